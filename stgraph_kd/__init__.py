@@ -1,0 +1,1 @@
+from stgraph_kd.errors import InputError, InputWarning

@@ -1,0 +1,48 @@
+"""How the package tells users about their input."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class InputError(ValueError):
+    """A mistake that the user can mend. The message names the cause and the way out."""
+
+
+class InputWarning(UserWarning):
+    """Input that is doubtful but usable."""
+
+
+def warn(*notes: str) -> None:
+    for note in notes:
+        warnings.warn(note, InputWarning, stacklevel=3)
+
+
+def choose(table: Mapping[str, T], name: str, what: str) -> T:
+    """Look `name` up, or say which names there are."""
+    if name not in table:
+        raise InputError(f"There is no {what} {name!r}. Choose from {', '.join(table)}.")
+    return table[name]
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Join names for a message, cutting a long list short."""
+    words = [str(name) for name in names]
+    rest = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
+
+
+@contextmanager
+def reading(name: object, what: str) -> Iterator[None]:
+    """Turn whatever another library's parser raises on a bad file into an `InputError`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"{error.filename or name}: there is no such file.") from error
+    except Exception as error:
+        raise InputError(f"{name} cannot be read as {what}: {error}") from error

@@ -1,0 +1,67 @@
+"""Recordings that providers publish as arrays: Dreem's HDF5 and ISRUC's MATLAB files."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from stgraph_kd.errors import InputError, reading
+from stgraph_kd.io.hypnogram import Hypnogram
+from stgraph_kd.io.labels import CODINGS, unknown_label
+from stgraph_kd.io.limits import check_duration, check_size
+from stgraph_kd.io.recording import Recording, Samples, Signal
+from stgraph_kd.sleep import EPOCH_SECONDS
+
+ISRUC_EPOCH_SAMPLES, ISRUC_EPOCHS_CUT = 6000, 30
+
+
+def open_dreem(path: Path) -> Recording:
+    import h5py
+
+    def load(key: str) -> Samples:
+        with reading(path, "a Dreem recording"), h5py.File(path) as file:
+            check_size(path, 1, file[key].size)
+            return np.asarray(file[key], np.float32).ravel()
+
+    def own_hypnogram(_: str | None) -> Hypnogram | None:
+        with reading(path, "a Dreem recording"), h5py.File(path) as file:
+            codes = [str(int(code)) for code in file.get("hypnogram", np.empty(0))[:]]
+        for code in set(codes) - set(CODINGS["aasm"]):
+            raise unknown_label(str(path), code, CODINGS["aasm"])
+        return (
+            Hypnogram.from_list(str(path), map(CODINGS["aasm"].__getitem__, codes))
+            if codes
+            else None
+        )
+
+    with reading(path, "a Dreem recording"), h5py.File(path) as file:
+        described = json.loads(file.attrs["description"])
+        duration = min(file[each["path"]].size / each["fs"] for each in described)
+        signals = [
+            Signal(Path(each["path"]).name, float(each["fs"]), "uV", partial(load, each["path"]))
+            for each in described
+        ]
+    check_duration(path, duration)
+    return Recording(str(path), signals, duration, own_hypnogram=own_hypnogram)
+
+
+def open_isruc_arrays(path: Path) -> Recording:
+    from scipy.io import loadmat, whosmat
+
+    def load(label: str) -> Samples:
+        with reading(path, "a MATLAB file"):
+            return np.asarray(loadmat(path, variable_names=[label])[label], np.float32).ravel()
+
+    with reading(path, "a MATLAB file"):
+        epochs = {
+            label: shape[0]
+            for label, shape, _ in whosmat(path)
+            if shape[1:] == (ISRUC_EPOCH_SAMPLES,)
+        }
+    if not epochs:
+        raise InputError(f"{path} holds no array [epoch, {ISRUC_EPOCH_SAMPLES}], as ISRUC's do.")
+    sfreq, duration = ISRUC_EPOCH_SAMPLES / EPOCH_SECONDS, min(epochs.values()) * EPOCH_SECONDS
+    check_duration(path, duration)
+    signals = [Signal(label, sfreq, "uV", partial(load, label)) for label in epochs]
+    return Recording(str(path), signals, duration, epochs_cut=ISRUC_EPOCHS_CUT)

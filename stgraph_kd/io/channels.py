@@ -1,0 +1,92 @@
+"""Channel names: the many spellings of a derivation, reduced to one."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+KINDS = ("eeg", "eog", "emg", "other")
+MASTOIDS = ("M1", "M2")
+# References that stand for "a quiet place", so that one may substitute for another.
+NEUTRAL_REFERENCES = (*MASTOIDS, "LER", "CLE", "AVG", "")
+
+_SIX_EEG = ("F3-M2", "C3-M2", "O1-M2", "F4-M1", "C4-M1", "O2-M1")
+_TWO_EOG = ("E1-M2", "E2-M1")
+CHANNEL_SETS = {
+    "6eeg": _SIX_EEG,
+    "4eeg+2eog": ("F3-M2", "C3-M2", "F4-M1", "C4-M1", *_TWO_EOG),
+    "6eeg+2eog": (*_SIX_EEG, *_TWO_EOG),
+}
+
+_SYNONYMS = {
+    "A1": "M1", "A2": "M2", "T3": "T7", "T4": "T8", "T5": "P7", "T6": "P8",
+    "LOC": "E1", "ROC": "E2", "REF": "", "LE": "LER", "AV": "AVG", "AVE": "AVG",
+}  # fmt: skip
+_SCALP = r"(?:FP|AF|FC|FT|CP|TP|PO|F|C|T|P|O|I)(?:Z|10|[1-9])"
+_ELECTRODE = rf"{_SCALP}|[AME][12]|[LR]OC|CHIN[123LRZ]"
+_DERIVATION = re.compile(rf"({_ELECTRODE})(?: ?({_ELECTRODE}|REF|LER?|CLE|AV[GE]?|[AM]1 ?[AM]2))?")
+_PREFIX = re.compile(r"^(?:(?:PSG|EEG|EOG|EMG) ?)+")
+_WHOLE_NAMES = (
+    (r"EOG ?(L|LEFT|LEFT HORIZ\w*|G|1)|(L|LEFT) ?EOG", "eog", "E1"),
+    (r"EOG ?(R|RIGHT|RIGHT HORIZ\w*|D|2)|(R|RIGHT) ?EOG", "eog", "E2"),
+    (r"EOG ?(H|HORIZ\w*)|H ?EOG", "eog", "EOG horizontal"),
+    (r"EOG", "eog", "EOG"),
+    (r"EMG|(EMG ?)?(CHIN|SUBMENTAL\w*|MENT\w*)( ?EMG)?", "emg", "Chin"),
+)
+
+
+@dataclass(frozen=True)
+class Channel:
+    """What a label says. `active` is the whole label where it names no electrode."""
+
+    kind: str
+    active: str
+    reference: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.active}-{self.reference}" if self.reference else self.active
+
+
+def _electrode(word: str) -> str:
+    if re.fullmatch(r"[AM]1 ?[AM]2", word):
+        return "LER"
+    word = _SYNONYMS.get(word, word)
+    return word.title() if word.startswith("CHIN") else word.replace("Z", "z").replace("FP", "Fp")
+
+
+@lru_cache(maxsize=4096)
+def parse_channel(label: str) -> Channel:
+    """Understand a label.
+
+    >>> [parse_channel(label).name for label in ("EEG C3-A2", "c3:m2", "LOC_A2", "EMG submental")]
+    ['C3-M2', 'C3-M2', 'E1-M2', 'Chin']
+    """
+    words = re.sub(r"[\s\-_:/().+\u2013\u2212]+", " ", label.upper()).strip().removeprefix("PSG ")
+    for pattern, kind, name in _WHOLE_NAMES:
+        if re.fullmatch(pattern, words):
+            return Channel(kind, name)
+    if match := _DERIVATION.fullmatch(_PREFIX.sub("", words)):
+        active, reference = _electrode(match[1]), _electrode(match[2] or "")
+        if active.startswith("Chin"):
+            return Channel("emg", "Chin" if reference.startswith("Chin") else active)
+        return Channel("eog" if active in ("E1", "E2") else "eeg", active, reference)
+    return Channel({"EEG": "eeg", "EOG": "eog"}.get(words[:3], "other"), label.strip())
+
+
+def split_request(request: str) -> tuple[str, str]:
+    """The name and the source of a channel asked for as `C3-M2` or as `C3-M2=its label`."""
+    name, _, source = request.partition("=")
+    if not (name and source):
+        name = source = request
+    return parse_channel(name).name, source
+
+
+def expand_channels(requests: Sequence[str]) -> tuple[str, ...]:
+    """Replace the names of channel sets by their channels."""
+    requests = [requests] if isinstance(requests, str) else requests
+    return tuple(each for name in requests for each in CHANNEL_SETS.get(name.lower(), (name,)))
+
+
+def channel_names(requests: Sequence[str]) -> tuple[str, ...]:
+    return tuple(split_request(request)[0] for request in expand_channels(requests))

@@ -1,0 +1,239 @@
+"""EDF, EDF+ and BDF (Kemp et al. 1992; Kemp and Olivan 2003).
+
+General readers join gaps, ignore decimal commas, or refuse a file for one Latin-1 comment, and
+leave no way to see that they did. The format is a fixed header and a matrix, so it is read here.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stgraph_kd.errors import InputError, reading
+from stgraph_kd.io.hypnogram import Event, Hypnogram, Seconds, from_events
+from stgraph_kd.io.labels import parse_coding
+from stgraph_kd.io.limits import MAX_STORED_SIGNALS, check_duration, check_size
+from stgraph_kd.io.recording import Recording, Samples, Signal
+
+BLOCK = 256
+_FIELD_WIDTHS = {
+    "label": 16, "transducer": 80, "unit": 8, "physical minimum": 8, "physical maximum": 8,
+    "digital minimum": 8, "digital maximum": 8, "filters": 80, "samples": 8,
+}  # fmt: skip
+_ANNOTATION_LIST = re.compile(
+    rb"([+-]\d{1,12}(?:[.,]\d{0,30})?)(?:\x15(\d{1,12}(?:[.,]\d{0,30})?))?\x14([^\x00]*)"
+)
+# Records whose stamps differ from the expected by less than this are contiguous.
+_JITTER_SECONDS = 0.02
+
+Fields = dict[str, str]
+
+
+def _text(field: bytes) -> str:
+    # The standard says ASCII, or UTF-8 in annotations. Bytes that are neither are Latin-1.
+    text = field.decode("utf-8", "surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), text).strip(" \x00")
+
+
+def _number(path: Path, text: str, what: str) -> float:
+    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?0?[012]?\d)?", text):
+        raise InputError(f"{path}: its header is damaged: the {what} is {text!r}. Export it again.")
+    return float(text.replace(",", "."))
+
+
+def _clock(header: bytes) -> datetime | None:
+    fields = re.findall(r"\d+", _text(header[168:176]) + " " + _text(header[176:184]))
+    try:
+        day, month, year, hour, minute, second = map(int, fields)
+        clock = datetime(year + (1900 if year >= 85 else 2000), month, day, hour, minute, second)
+    except ValueError:
+        return None
+    # Writers put the format's first instant where they know no start.
+    return None if clock == datetime(1985, 1, 1) else clock
+
+
+@dataclass(frozen=True)
+class _Records:
+    """The matrix of data records, mapped anew for each read so that its pages are let go."""
+
+    path: Path
+    offset: int
+    count: int
+    sample_bytes: int
+    bounds: list[int]
+
+    def bytes_of(self, index: int) -> NDArray[np.uint8]:
+        shape = (self.count, self.bounds[-1])
+        with reading(self.path, "EDF"):
+            matrix = np.memmap(self.path, np.uint8, "r", self.offset, shape)
+        return np.asarray(matrix[:, self.bounds[index] : self.bounds[index + 1]])
+
+    def digital(self, index: int) -> Samples:
+        raw = self.bytes_of(index)
+        if self.sample_bytes == 2:
+            return raw.view("<i2").astype(np.float32)
+        wide = np.zeros((self.count, raw.shape[1] // 3, 4), np.uint8)
+        wide[..., 1:] = raw.reshape(self.count, -1, 3)
+        return (wide.view("<i4")[..., 0] >> 8).astype(np.float32)
+
+
+def _read_header(path: Path) -> tuple[bytes, list[Fields]]:
+    with reading(path, "EDF"), path.open("rb") as file:
+        header = file.read(BLOCK)
+        if header.lstrip(b"\xef\xbb\xbf \r\n\t").lower().startswith((b"<!doctype", b"<html")):
+            raise InputError(f"{path} is a web page, not a recording. Sign in and download again.")
+        if len(header) < BLOCK or not header.startswith((b"0", b"\xffBIOSEMI")):
+            raise InputError(f"{path} does not begin as EDF or BDF does. Check the download.")
+        count = int(_number(path, _text(header[252:]), "number of signals"))
+        if not 0 < count <= MAX_STORED_SIGNALS:
+            raise InputError(f"{path} has {count} signals; 1 to {MAX_STORED_SIGNALS} can be read.")
+        signals: list[Fields] = [{} for _ in range(count)]
+        for name, width in _FIELD_WIDTHS.items():
+            for fields in signals:
+                fields[name] = _text(file.read(width))
+    return header, signals
+
+
+def _locate_records(path: Path, header: bytes, signals: list[Fields], notes: list[str]) -> _Records:
+    sample_bytes = 3 if header[0] == 0xFF else 2
+    samples = [int(_number(path, fields["samples"], "number of samples")) for fields in signals]
+    offset = BLOCK * (1 + len(signals))
+    if min(samples) < 0 or not sum(samples):
+        raise InputError(f"{path}: its header is damaged: a record has {min(samples)} samples.")
+    bounds = [0, *(sample_bytes * np.cumsum(samples, dtype=object))]
+    present = (path.stat().st_size - offset) // bounds[-1]
+    declared = int(_number(path, _text(header[236:244]), "number of records"))
+    if present < 1:
+        raise InputError(f"{path} ends before its first record. Copy or download it again.")
+    if declared > present:
+        notes.append(f"it is cut short: only {present} of its {declared} records are there.")
+    elif 0 < declared < present - 1:
+        notes.append(f"{present - declared} records after the {declared} declared are ignored.")
+    # Recorders write -1 or 0 until they close the file.
+    count = min(declared, present) if declared > 0 else present
+    return _Records(path, offset, count, sample_bytes, bounds)
+
+
+def _record_onsets(records: _Records, column: int) -> Seconds:
+    stamps = [_ANNOTATION_LIST.match(row.tobytes()) for row in records.bytes_of(column)[:, :64]]
+    if not all(stamps):
+        raise InputError(f"{records.path}: a record has lost its time stamp. Export it again.")
+    return np.array([float(stamp[1].replace(b",", b".")) for stamp in stamps if stamp])
+
+
+def _stretches(path: Path, onsets: Seconds, record_seconds: float) -> list[tuple[int, float]]:
+    """The first record and the onset of each stretch without a gap."""
+    stretches = [(0, 0.0)]
+    for index, onset in enumerate(onsets.tolist()):
+        first, began = stretches[-1]
+        lag = onset - began - (index - first) * record_seconds
+        if lag < -max(_JITTER_SECONDS, record_seconds / 2):
+            raise InputError(f"{path}: its records overlap at {onset:g} s. Export it again.")
+        if abs(lag) > _JITTER_SECONDS:
+            stretches.append((index, onset))
+    return stretches
+
+
+def _load(
+    records: _Records, index: int, fields: Fields, sfreq: float, stretches: list[tuple[int, float]]
+) -> Samples:
+    low, high, digital_low, digital_high = (
+        _number(records.path, fields[name], f"{name} of {fields['label']}")
+        for name in ("physical minimum", "physical maximum", "digital minimum", "digital maximum")
+    )
+    if low == high or digital_low == digital_high:
+        raise InputError(
+            f"{records.path}: {fields['label']!r} cannot be calibrated, since its header gives it "
+            "a range of zero. Leave it out with --channels, or export the file again."
+        )
+    gain = (high - low) / (digital_high - digital_low)
+    samples = records.digital(index)
+    samples *= np.float32(gain)
+    samples += np.float32(low - gain * digital_low)
+    if len(stretches) == 1:
+        return samples.ravel()
+    pieces = np.split(samples, [first for first, _ in stretches[1:]])
+    starts = [round(onset * sfreq) for _, onset in stretches]
+    length = max(start + piece.size for start, piece in zip(starts, pieces, strict=True))
+    check_size(records.path, 1, length)
+    timeline = np.zeros(length, np.float32)
+    for start, piece in zip(starts, pieces, strict=True):
+        timeline[max(start, 0) :][: piece.size] = piece.ravel()
+    return timeline
+
+
+def _events(records: _Records, columns: list[int], origin: float) -> Iterator[Event]:
+    for column in columns:
+        for onset, duration, texts in _ANNOTATION_LIST.findall(records.bytes_of(column).tobytes()):
+            for text in filter(None, texts.split(b"\x14")):
+                yield Event(
+                    float(onset.replace(b",", b".")) - origin,
+                    float(duration.replace(b",", b".") or "nan"),
+                    # EDFbrowser and MNE append the channel that an annotation is linked to.
+                    _text(text).partition("@@")[0],
+                )
+
+
+def _rails(fields: Fields) -> tuple[float, float] | None:
+    try:
+        ends = [
+            float(fields[f"physical {end}"].replace(",", ".")) for end in ("minimum", "maximum")
+        ]
+    except ValueError:
+        return None
+    return min(ends), max(ends)
+
+
+def open_edf(path: Path) -> Recording:
+    header, signals = _read_header(path)
+    record_seconds = _number(path, _text(header[244:252]), "duration of a record")
+    columns = [i for i, f in enumerate(signals) if f["label"][1:].lower() == "df annotations"]
+    data = [index for index in range(len(signals)) if index not in columns]
+    if data:
+        if record_seconds <= 0:
+            raise InputError(f"{path}: its header is damaged: a record lasts {record_seconds} s.")
+        check_duration(path, record_seconds * _number(path, _text(header[236:244]), "length"))
+    doubts: list[str] = []
+    records = _locate_records(path, header, signals, doubts)
+
+    origin, stretches = 0.0, [(0, 0.0)]
+    if columns and data and header[195:197] == b"+D":
+        onsets = _record_onsets(records, columns[0])
+        origin, stretches = onsets[0], _stretches(path, onsets - onsets[0], record_seconds)
+    elif columns and (
+        stamp := re.match(rb"\+(0\.\d+)\x14\x14", bytes(records.bytes_of(columns[0])[0]))
+    ):
+        origin = float(stamp[1])
+    duration = stretches[-1][1] + (records.count - stretches[-1][0]) * record_seconds
+    check_duration(path, max(duration if data else 0, abs(origin)))
+
+    def signal(index: int) -> Signal:
+        fields = signals[index]
+        sfreq = _number(path, fields["samples"], "number of samples") // 1 / record_seconds
+        load = partial(_load, records, index, fields, sfreq, stretches)
+        return Signal(fields["label"], sfreq, fields["unit"], load, _rails(fields))
+
+    def own_hypnogram(coding: str | None) -> Hypnogram | None:
+        return from_events(str(path), _events(records, columns, origin), parse_coding(coding))
+
+    clock = _clock(header)
+    recording = Recording(
+        name=str(path),
+        signals=[signal(index) for index in data],
+        duration=duration,
+        clock=clock and clock + timedelta(seconds=origin),
+        gaps=[
+            (began + (after - first) * record_seconds, resumed)
+            for (first, began), (after, resumed) in pairwise(stretches)
+        ],
+        own_hypnogram=own_hypnogram,
+    )
+    for doubt in doubts:
+        recording.note(doubt)
+    return recording

@@ -1,0 +1,74 @@
+"""Feature nights: `.npz` files of features that were computed elsewhere."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import ZipFile
+
+import numpy as np
+
+from stgraph_kd.errors import InputError, reading
+from stgraph_kd.io.hypnogram import Hypnogram
+from stgraph_kd.io.labels import parse_coding, stage_of, unknown_label
+from stgraph_kd.io.limits import check_duration, check_size
+from stgraph_kd.io.recording import Recording, Samples
+from stgraph_kd.sleep import EPOCH_SECONDS
+
+_WHAT = "a feature night, an .npz with features [epoch, channel, feature] and channels"
+
+
+@dataclass(frozen=True)
+class FeatureFile:
+    path: Path
+    channels: tuple[str, ...]
+    shape: tuple[int, ...]
+    labels: tuple[str, ...]
+    subject: str
+
+    def own_hypnogram(self, coding: str | None) -> Hypnogram | None:
+        table = parse_coding(coding)
+        stages = {}
+        for label in dict.fromkeys(self.labels):
+            if (stage := stage_of(label, table)) is None:
+                raise unknown_label(str(self.path), label, table)
+            stages[label] = stage
+        return (
+            Hypnogram.from_list(str(self.path), map(stages.__getitem__, self.labels))
+            if stages
+            else None
+        )
+
+    def as_recording(self) -> Recording:
+        duration = self.shape[0] * EPOCH_SECONDS
+        return Recording(str(self.path), [], duration, own_hypnogram=self.own_hypnogram)
+
+    def load(self) -> Samples:
+        with reading(self.path, _WHAT), np.load(self.path) as arrays:
+            features = np.asarray(arrays["features"], np.float32)
+        if len(bad := np.argwhere(~np.isfinite(features))):
+            raise InputError(
+                f"{self.path} holds NaN or infinite features, first in epoch {bad[0, 0]} of "
+                f"{self.channels[bad[0, 1]]}. Set all features of a missing epoch to zero."
+            )
+        return features
+
+
+def open_features(path: Path) -> FeatureFile:
+    with reading(path, _WHAT):
+        with ZipFile(path) as archive, archive.open("features.npy") as member:
+            check_size(path, 0, sum(each.file_size for each in archive.infolist()) / 4)
+            np.lib.format.read_magic(member)
+            shape = np.lib.format.read_array_header_1_0(member)[0]
+        with np.load(path) as arrays:
+            channels, labels, subject = (
+                tuple(np.ravel(arrays.get(key, [])).astype(str).tolist())
+                for key in ("channels", "stages", "subject")
+            )
+    if len(shape) != 3 or shape[1] != len(channels) or 0 in shape:
+        raise InputError(
+            f"{path} has features of shape {shape} and {len(channels)} channel names. "
+            "Store features as [epoch, channel, feature], with a name for each channel."
+        )
+    if labels and len(labels) != shape[0]:
+        raise InputError(f"{path} has {len(labels)} stages for {shape[0]} epochs. Give one each.")
+    check_duration(path, shape[0] * EPOCH_SECONDS)
+    return FeatureFile(path, channels, shape, labels, "".join(subject[:1]))

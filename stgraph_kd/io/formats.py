@@ -1,0 +1,93 @@
+"""Which reader opens which recording."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from stgraph_kd.errors import InputError
+from stgraph_kd.io.arrays import open_dreem, open_isruc_arrays
+from stgraph_kd.io.edf import open_edf
+from stgraph_kd.io.mne_formats import open_raw, open_with_mne
+from stgraph_kd.io.recording import Recording
+
+if TYPE_CHECKING:
+    from mne.io import BaseRaw
+
+PathOrName: TypeAlias = str | PathLike[str]
+Readable: TypeAlias = "PathOrName | BaseRaw"
+
+EDF_SUFFIXES = (".edf", ".bdf", ".rec")
+FEATURE_SUFFIX = ".npz"
+READERS: dict[str, Callable[[Path], Recording]] = {
+    **dict.fromkeys(EDF_SUFFIXES, open_edf),
+    **dict.fromkeys((".fif", ".vhdr", ".set"), open_with_mne),
+    ".h5": open_dreem,
+    ".mat": open_isruc_arrays,
+}
+
+# Labels that mean something in one cohort only.
+_ISRUC_LABELS = {"X1": "Chin", "24": "Chin"}
+_SHHS_LABELS = {"EEG": "C4-A1"} | dict.fromkeys(
+    ("EEG(SEC)", "EEG2", "EEG 2", "EEG SEC", "EEG(SEC2)"), "C3-A2"
+)
+_MESA_LABELS = {"EEG1": "Fz-Cz", "EEG2": "Cz-Oz", "EEG3": "C4-M1"}
+
+
+def _cohort_labels(path: Path, coding: str | None) -> dict[str, str]:
+    name = path.name.lower()
+    if (
+        coding == "isruc"
+        or re.fullmatch(r"\d+\.rec|subject\d+\.mat", name)
+        or (path.stem.isdigit() and path.with_name(f"{path.stem}_1.txt").exists())
+    ):
+        return _ISRUC_LABELS
+    return (
+        _SHHS_LABELS
+        if name.startswith("shhs")
+        else _MESA_LABELS
+        if name.startswith("mesa-")
+        else {}
+    )
+
+
+def open_recording(source: Readable, coding: str | None = None) -> Recording:
+    if not isinstance(source, str | PathLike):
+        return open_raw(source)
+    path = Path(source)
+    if not path.is_file():
+        raise InputError(f"{path}: there is no such file.")
+    if path.suffix.lower() not in READERS:
+        raise InputError(f"{path} is no recording that we read. These are: {', '.join(READERS)}.")
+    recording = READERS[path.suffix.lower()](path)
+    labels = _cohort_labels(path, coding)
+    recording.signals = [
+        replace(signal, label=labels.get(signal.label.upper(), signal.label))
+        for signal in recording.signals
+    ]
+    return recording
+
+
+def is_recording(path: Path) -> bool:
+    """Whether a file claims to hold signals. A damaged one does, so that it gets reported."""
+    suffix = path.suffix.lower()
+    if suffix in EDF_SUFFIXES:
+        try:
+            return bool(open_edf(path).signals)
+        except InputError:
+            return not re.search(r"hypno|scoring|annot| base$", path.stem.lower())
+    if suffix == ".mat":
+        return bool(re.fullmatch(r"subject\d+", path.stem.lower()))
+    return suffix in READERS or suffix == FEATURE_SUFFIX
+
+
+def files_under(folder: Path) -> list[Path]:
+    """All files in a tree, without hidden ones and the litter of archives and office programs."""
+    found = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        found += [Path(parent, name) for name in names if not name.startswith((".", "~$"))]
+    return sorted(found)

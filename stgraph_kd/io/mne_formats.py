@@ -1,0 +1,70 @@
+"""FIF, BrainVision, EEGLAB and `mne.io.Raw`, through MNE."""
+
+from datetime import timedelta
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from stgraph_kd.errors import reading
+from stgraph_kd.io.hypnogram import Event, from_events
+from stgraph_kd.io.labels import parse_coding
+from stgraph_kd.io.limits import check_duration
+from stgraph_kd.io.recording import Recording, Samples, Signal
+
+if TYPE_CHECKING:
+    from mne.io import BaseRaw
+
+
+def open_raw(raw: "BaseRaw", name: str = "the Raw object") -> Recording:
+    from mne.io.constants import FIFF
+
+    sfreq = raw.info["sfreq"]
+    check_duration(name, raw.n_times / sfreq)
+
+    def load(index: int) -> Samples:
+        with reading(name, "a recording"):
+            return np.asarray(raw.get_data([index], verbose="error")[0], np.float32)
+
+    # MNE types every unknown channel as EEG, so only the other types tell anything.
+    stated = {"eog": "eog", "ecg": "other", "stim": "other", "resp": "other"}
+    signals = [
+        Signal(
+            channel["ch_name"],
+            sfreq,
+            "V" if channel["unit"] == FIFF.FIFF_UNIT_V else "",
+            partial(load, index),
+            kind=stated.get(kind, ""),
+        )
+        for index, (channel, kind) in enumerate(
+            zip(raw.info["chs"], raw.get_channel_types(), strict=True)
+        )
+    ]
+    # Onsets count from the measurement's start, which cropping leaves behind. BrainVision
+    # markers come as "Comment/N2".
+    events = [
+        Event(float(a["onset"] - raw.first_time), float(a["duration"]), a["description"])
+        for a in raw.annotations
+    ]
+    texts = [event._replace(text=event.text.removeprefix("Comment/")) for event in events]
+    began = raw.info["meas_date"]
+    recording = Recording(
+        name=name,
+        signals=signals,
+        duration=raw.n_times / sfreq,
+        clock=began and began.replace(tzinfo=None) + timedelta(seconds=raw.first_time),
+        gaps=[(e.onset, e.onset + e.duration) for e in events if e.text == "BAD_ACQ_SKIP"],
+        own_hypnogram=cache(lambda coding: from_events(name, texts, parse_coding(coding))),
+    )
+    joints = ("boundary", "BAD boundary", "New Segment")
+    if any(event.text.startswith(joints) and event.onset > 1 for event in events):
+        recording.note("it was joined from pieces, so times after a joint may be off the clock.")
+    return recording
+
+
+def open_with_mne(path: Path) -> Recording:
+    import mne
+
+    with reading(path, "a recording"):
+        return open_raw(mne.io.read_raw(path, verbose="error"), str(path))

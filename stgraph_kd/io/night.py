@@ -1,0 +1,126 @@
+"""One night: signals or features, cut into epochs and matched with stages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from stgraph_kd.errors import InputError, warn
+from stgraph_kd.io.alignment import align
+from stgraph_kd.io.features import FeatureFile, open_features
+from stgraph_kd.io.formats import FEATURE_SUFFIX, PathOrName, Readable, open_recording
+from stgraph_kd.io.hypnogram import Stages
+from stgraph_kd.io.hypnogram_files import read_hypnogram
+from stgraph_kd.io.montage import Montage, Pick, shared_channels
+from stgraph_kd.io.recording import Recording, Samples
+from stgraph_kd.io.signals import gap_epochs, read_epochs
+from stgraph_kd.sleep import EPOCH_SECONDS, FLAT_MICROVOLTS, SFREQ, UNSCORED
+
+
+@dataclass(frozen=True)
+class Night:
+    #: Microvolts [epoch, channel, sample]; for a feature night, [epoch, channel, feature].
+    signals: Samples
+    channels: tuple[str, ...]
+    #: 0 to 4 for W, N1, N2, N3 and REM; -1 where unscored.
+    stages: Stages
+    #: None for a feature night.
+    sfreq: float | None
+    #: Seconds from the start of the recording to the first epoch.
+    start: float
+    #: When the recording began, if it says.
+    clock: datetime | None
+    #: The peak-to-peak microvolts of each channel's median live epoch; zero for features.
+    amplitudes: Samples
+
+
+@dataclass(frozen=True)
+class OpenNight:
+    """A night whose headers and labels have been read, but not yet its samples."""
+
+    recording: Recording
+    montage: Montage
+    start: float
+    stages: Stages
+    features: FeatureFile | None
+
+    def pick(self, channels: Sequence[str] | None) -> list[Pick]:
+        picks = self.montage.pick(channels or shared_channels([self.montage])[0])
+        for pick in picks:
+            if pick.substitute:
+                self.recording.note(f"{pick.substitute} is used as a substitute for {pick.name}.")
+        return picks
+
+    def read(self, picks: Sequence[Pick], sfreq: float = SFREQ) -> Night:
+        if self.features:
+            values = self.features.load()[:, [pick.terms[0][0] for pick in picks]]
+            values = values[round(self.start / EPOCH_SECONDS) :][: len(self.stages)]
+            amplitudes = np.zeros(len(picks), np.float32)
+        else:
+            values, spans = read_epochs(self.recording, picks, self.start, len(self.stages), sfreq)
+            live = [span[span >= FLAT_MICROVOLTS] for span in spans.T]
+            amplitudes = np.array(
+                [np.median(span) if len(span) else 0 for span in live], np.float32
+            )
+        return Night(
+            signals=values,
+            channels=tuple(pick.name for pick in picks),
+            stages=self.stages,
+            sfreq=None if self.features else sfreq,
+            start=self.start,
+            clock=self.recording.clock,
+            amplitudes=amplitudes,
+        )
+
+
+def open_night(
+    source: Readable,
+    hypnogram: PathOrName | None = None,
+    coding: str | None = None,
+    *,
+    labelled: bool = True,
+) -> OpenNight:
+    """Read all but the samples. Doubts collect in `recording.notes`."""
+    features = None
+    if isinstance(source, str | PathLike) and Path(source).suffix.lower() == FEATURE_SUFFIX:
+        features = open_features(Path(source))
+        recording, montage = features.as_recording(), Montage(str(source), features.channels)
+    else:
+        recording = open_recording(source, coding)
+        montage = Montage.of(recording)
+        if not recording.signals:
+            raise InputError(f"{recording.name} holds annotations only. Give the recording.")
+    labels = None
+    if labelled:
+        labels = read_hypnogram(hypnogram, coding) if hypnogram else recording.own_hypnogram(coding)
+    start, stages = align(labels, recording)
+    if (in_gap := gap_epochs(recording, start, len(stages))).any():
+        recording.note(f"{in_gap.sum()} epochs lie in a gap; they are kept in place, unscored.")
+        stages[in_gap] = UNSCORED
+    return OpenNight(recording, montage, start, stages, features)
+
+
+def read_night(
+    recording: Readable,
+    hypnogram: PathOrName | None = None,
+    *,
+    channels: Sequence[str] | None = None,
+    coding: str | None = None,
+    sfreq: float = SFREQ,
+) -> Night:
+    """Read one night. What is doubtful but readable is given as an `InputWarning`.
+
+    Args:
+        recording: A recording, a feature night or an `mne.io.Raw`.
+        hypnogram: A file of stages. By default, the recording's own annotations.
+        channels: Names in any usual spelling. By default, all EEG, EOG and chin channels.
+        coding: What integer labels mean: a name such as `"aasm"`, or `"0=W,1=N1,..."`.
+        sfreq: The rate that signals are resampled to.
+    """
+    opened = open_night(recording, hypnogram, coding)
+    night = opened.read(opened.pick(channels), sfreq)
+    warn(*opened.recording.notes)
+    return night

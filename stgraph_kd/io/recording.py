@@ -1,0 +1,59 @@
+"""What every file format is opened as: headers now, samples on demand."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stgraph_kd.io.hypnogram import Hypnogram
+
+Samples = NDArray[np.float32]
+
+_MICROVOLTS_IN = {"": 1e6, "m": 1e3, "milli": 1e3, "n": 1e-3, "nano": 1e-3}
+_MICROVOLTS_IN |= dict.fromkeys(("u", "\u03bc", "micro", "mikro", "mc", "mk"), 1.0)
+
+
+def microvolts_in(unit: str) -> float | None:
+    """How many microvolts `unit` is, or None if it is no voltage."""
+    word = unicodedata.normalize("NFKC", unit).lower()
+    match = re.fullmatch(r"(\w*?)v(?:o|ol|olts?)?", re.sub(r"[\s\[\]().]", "", word))
+    return _MICROVOLTS_IN.get(match[1]) if match else None
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One stored signal."""
+
+    label: str
+    sfreq: float
+    unit: str
+    #: Returns a new array of all samples, in `unit`, with any gaps filled by zeros.
+    load: Callable[[], Samples]
+    #: The least and greatest value that the file can hold, where the format has them.
+    rails: tuple[float, float] | None = None
+    #: The kind of channel, where the format states it.
+    kind: str = ""
+
+
+@dataclass
+class Recording:
+    name: str
+    signals: list[Signal]
+    duration: float
+    clock: datetime | None = None
+    #: From and to, in seconds, of stretches without data.
+    gaps: list[tuple[float, float]] = field(default_factory=list)
+    #: Reads the stages stored in the file itself, given the user's coding.
+    own_hypnogram: Callable[[str | None], Hypnogram | None] = lambda coding: None
+    #: Epochs that the provider is known to have cut from the end.
+    epochs_cut: int = 0
+    #: What is doubtful but readable.
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, doubt: str) -> None:
+        if (text := f"{self.name}: {doubt}") not in self.notes:
+            self.notes.append(text)

@@ -1,0 +1,22 @@
+"""Distillation losses: pure functions of a teacher's tensor and a student's.
+
+None detaches either side. A caller that wants a fixed teacher detaches its tensor.
+"""
+
+from stgraph_kd.losses.divergences import DIVERGENCES
+from stgraph_kd.losses.features import angle_loss, hint_loss, local_structure_loss, selectivity_loss
+from stgraph_kd.losses.logits import decoupled_loss, logit_loss, stage_loss
+from stgraph_kd.losses.relations import spatial_loss, temporal_loss
+
+__all__ = [
+    "DIVERGENCES",
+    "angle_loss",
+    "decoupled_loss",
+    "hint_loss",
+    "local_structure_loss",
+    "logit_loss",
+    "selectivity_loss",
+    "spatial_loss",
+    "stage_loss",
+    "temporal_loss",
+]

@@ -1,0 +1,14 @@
+"""The fixed vocabulary of sleep scoring."""
+
+STAGES = ("W", "N1", "N2", "N3", "REM")
+W, N1, N2, N3, REM = range(len(STAGES))
+UNSCORED = -1
+# Index -1 of this tuple is the name of UNSCORED.
+STAGE_NAMES = (*STAGES, "?")
+
+EPOCH_SECONDS = 30
+SFREQ = 100.0
+
+# A channel is flat in an epoch when it spans less than this. The first and last second are
+# ignored, because resampling lets a live neighbour ring into them.
+FLAT_MICROVOLTS = 0.5
