@@ -1,1 +1,43 @@
-from stgraph_kd.errors import InputError, InputWarning
+"""Distil a large multi-channel sleep-staging network into a tiny one.
+
+Each command is one function here. They load on first use, so that `stgraph_kd.nn` needs neither
+MNE nor Optuna, and `stgraph_kd.staging` no torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stgraph_kd.errors import InputError, InputWarning, TrainingError
+
+if TYPE_CHECKING:
+    from stgraph_kd.models import Adapter
+    from stgraph_kd.simulation import simulate
+    from stgraph_kd.staging import stage
+    from stgraph_kd.workflows.compare import compare
+    from stgraph_kd.workflows.evaluate import evaluate
+    from stgraph_kd.workflows.export import export
+    from stgraph_kd.workflows.inspect import inspect
+    from stgraph_kd.workflows.train import study, train
+
+__all__ = [
+    "Adapter", "InputError", "InputWarning", "TrainingError",
+    "compare", "evaluate", "export", "inspect", "simulate", "stage", "study", "train",
+]  # fmt: skip
+
+_HOMES = {
+    "Adapter": "models",
+    "compare": "workflows.compare",
+    "evaluate": "workflows.evaluate",
+    "export": "workflows.export",
+    "inspect": "workflows.inspect",
+    "simulate": "simulation",
+    "stage": "staging",
+    "study": "workflows.train",
+    "train": "workflows.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

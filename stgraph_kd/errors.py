@@ -12,6 +12,10 @@ class InputError(ValueError):
     """A mistake that the user can mend. The message names the cause and the way out."""
 
 
+class TrainingError(RuntimeError):
+    """Training began and could not be finished."""
+
+
 class InputWarning(UserWarning):
     """Input that is doubtful but usable."""
 

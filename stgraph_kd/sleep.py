@@ -1,5 +1,10 @@
 """The fixed vocabulary of sleep scoring."""
 
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
 STAGES = ("W", "N1", "N2", "N3", "REM")
 W, N1, N2, N3, REM = range(len(STAGES))
 UNSCORED = -1
@@ -12,3 +17,8 @@ SFREQ = 100.0
 # A channel is flat in an epoch when it spans less than this. The first and last second are
 # ignored, because resampling lets a live neighbour ring into them.
 FLAT_MICROVOLTS = 0.5
+
+
+def most_likely(probabilities: "NDArray[Any]") -> "NDArray[Any]":
+    """The stage of each row. A row of zeros, which has no live channel, is unscored."""
+    return (probabilities.argmax(-1) + 1) * probabilities.any(-1) - 1

@@ -43,7 +43,7 @@ def open_dreem(path: Path) -> Recording:
             for each in described
         ]
     check_duration(path, duration)
-    return Recording(str(path), signals, duration, own_hypnogram=own_hypnogram)
+    return Recording(str(path), signals, duration, stage_list=own_hypnogram)
 
 
 def open_isruc_arrays(path: Path) -> Recording:

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 
 from stgraph_kd.errors import InputError, listing, warn
-from stgraph_kd.io.formats import READERS, PathOrName, files_under, is_recording
+from stgraph_kd.io.formats import READERS, PathOrName, files_under, is_recording, outside_runs
 from stgraph_kd.io.layouts import LAYOUTS, Folder, same_stem
 from stgraph_kd.io.manifest import read_manifest
 from stgraph_kd.io.source import Source
@@ -63,9 +63,7 @@ def _scan(path: Path, scorer: int) -> list[Source]:
         return read_manifest(path)
     root = path if path.is_dir() else path.parent
     files = files_under(path) if path.is_dir() else sorted(root.iterdir())
-    # A run folder among the data holds arrays that are no nights.
-    runs = {file.parent for file in files if file.name == "run.json"}
-    files = [file for file in files if not runs.intersection(file.parents)]
+    files = outside_runs(files)
     if (root / "dataset_description.json").exists():
         aside = {root / "derivatives", root / "sourcedata"}
         files = [file for file in files if not aside.intersection(file.parents)]

@@ -16,8 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stgraph_kd.errors import InputError, reading
-from stgraph_kd.io.hypnogram import Event, Hypnogram, Seconds, from_events
-from stgraph_kd.io.labels import parse_coding
+from stgraph_kd.io.hypnogram import Event, Seconds
 from stgraph_kd.io.limits import MAX_STORED_SIGNALS, check_duration, check_size
 from stgraph_kd.io.recording import Recording, Samples, Signal
 
@@ -219,9 +218,6 @@ def open_edf(path: Path) -> Recording:
         load = partial(_load, records, index, fields, sfreq, stretches)
         return Signal(fields["label"], sfreq, fields["unit"], load, _rails(fields))
 
-    def own_hypnogram(coding: str | None) -> Hypnogram | None:
-        return from_events(str(path), _events(records, columns, origin), parse_coding(coding))
-
     clock = _clock(header)
     recording = Recording(
         name=str(path),
@@ -232,7 +228,7 @@ def open_edf(path: Path) -> Recording:
             (began + (after - first) * record_seconds, resumed)
             for (first, began), (after, resumed) in pairwise(stretches)
         ],
-        own_hypnogram=own_hypnogram,
+        events=partial(_events, records, columns, origin),
     )
     for doubt in doubts:
         recording.note(doubt)

@@ -39,7 +39,7 @@ class FeatureFile:
 
     def as_recording(self) -> Recording:
         duration = self.shape[0] * EPOCH_SECONDS
-        return Recording(str(self.path), [], duration, own_hypnogram=self.own_hypnogram)
+        return Recording(str(self.path), [], duration, stage_list=self.own_hypnogram)
 
     def load(self) -> Samples:
         with reading(self.path, _WHAT), np.load(self.path) as arrays:

@@ -91,3 +91,9 @@ def files_under(folder: Path) -> list[Path]:
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         found += [Path(parent, name) for name in names if not name.startswith((".", "~$"))]
     return sorted(found)
+
+
+def outside_runs(files: list[Path]) -> list[Path]:
+    """A run folder among the data holds arrays that are no nights."""
+    runs = {file.parent for file in files if file.name == "run.json"}
+    return [file for file in files if not runs.intersection(file.parents)] if runs else files

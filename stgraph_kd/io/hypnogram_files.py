@@ -12,7 +12,7 @@ from stgraph_kd.io.limits import read_small_file
 from stgraph_kd.io.stage_columns import Columns, find_columns
 from stgraph_kd.io.stage_table import from_table
 from stgraph_kd.io.tables import Row, read_rows, read_text
-from stgraph_kd.sleep import EPOCH_SECONDS
+from stgraph_kd.sleep import EPOCH_SECONDS, STAGES
 
 HYPNOGRAM_SUFFIXES = (
     ".edf",
@@ -26,6 +26,14 @@ HYPNOGRAM_SUFFIXES = (
     ".xlsx",
     ".json",
 )
+
+STAGING_COLUMNS = ("epoch", "onset", "stage", *(f"p_{stage}" for stage in STAGES))
+
+
+def is_staging_output(path: Path) -> bool:
+    """Whether `stage` wrote this file. Its stages are a model's, and are never taken as labels."""
+    with path.open("rb") as file:
+        return file.readline(200).startswith(",".join(STAGING_COLUMNS).encode())
 
 
 def _from_edf(path: Path, coding: str | None) -> Hypnogram | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from stgraph_kd.io.features import open_features
 from stgraph_kd.io.formats import FEATURE_SUFFIX
-from stgraph_kd.io.hypnogram_files import HYPNOGRAM_SUFFIXES
+from stgraph_kd.io.hypnogram_files import HYPNOGRAM_SUFFIXES, is_staging_output
 from stgraph_kd.io.labels import plain
 from stgraph_kd.io.source import Source
 from stgraph_kd.io.tables import read_records
@@ -59,6 +59,7 @@ class Folder:
         stems = dict.fromkeys((stem, re.sub(r"[ ._-](psg|raw|eeg)$", "", stem)))
         found = [path for each in stems for path in self._by_stem.get(each, ())]
         found = [path for path in found if path.parent == recording.parent] or found
+        found = [path for path in found if not is_staging_output(path)]
         # A JSON file beside another hypnogram describes the recording.
         return [path for path in found if path.suffix.lower() != ".json"] or found
 

@@ -1,15 +1,14 @@
 """FIF, BrainVision, EEGLAB and `mne.io.Raw`, through MNE."""
 
 from datetime import timedelta
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from stgraph_kd.errors import reading
-from stgraph_kd.io.hypnogram import Event, from_events
-from stgraph_kd.io.labels import parse_coding
+from stgraph_kd.io.hypnogram import Event
 from stgraph_kd.io.limits import check_duration
 from stgraph_kd.io.recording import Recording, Samples, Signal
 
@@ -55,7 +54,7 @@ def open_raw(raw: "BaseRaw", name: str = "the Raw object") -> Recording:
         duration=raw.n_times / sfreq,
         clock=began and began.replace(tzinfo=None) + timedelta(seconds=raw.first_time),
         gaps=[(e.onset, e.onset + e.duration) for e in events if e.text == "BAD_ACQ_SKIP"],
-        own_hypnogram=cache(lambda coding: from_events(name, texts, parse_coding(coding))),
+        events=lambda: texts,
     )
     joints = ("boundary", "BAD boundary", "New Segment")
     if any(event.text.startswith(joints) and event.onset > 1 for event in events):

@@ -2,14 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stgraph_kd.io.hypnogram import Hypnogram
+from stgraph_kd.io.hypnogram import Event, Hypnogram, from_events
+from stgraph_kd.io.labels import parse_coding
 
 Samples = NDArray[np.float32]
 
@@ -47,12 +48,19 @@ class Recording:
     clock: datetime | None = None
     #: From and to, in seconds, of stretches without data.
     gaps: list[tuple[float, float]] = field(default_factory=list)
-    #: Reads the stages stored in the file itself, given the user's coding.
-    own_hypnogram: Callable[[str | None], Hypnogram | None] = lambda coding: None
+    #: Reads the annotations in the file itself.
+    events: Callable[[], Iterable[Event]] = tuple
+    #: Reads the stages of a format that stores them as a list, given the user's coding.
+    stage_list: Callable[[str | None], Hypnogram | None] | None = None
     #: Epochs that the provider is known to have cut from the end.
     epochs_cut: int = 0
     #: What is doubtful but readable.
     notes: list[str] = field(default_factory=list)
+
+    def own_hypnogram(self, coding: str | None) -> Hypnogram | None:
+        if self.stage_list:
+            return self.stage_list(coding)
+        return from_events(self.name, self.events(), parse_coding(coding))
 
     def note(self, doubt: str) -> None:
         if (text := f"{self.name}: {doubt}") not in self.notes:

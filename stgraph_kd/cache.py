@@ -1,0 +1,74 @@
+"""The prepared cache. It is disposable: whatever is missing from it is computed again."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+from stgraph_kd.files import PARTIAL, replacing, write_file
+
+# Raise this when reading or a front changes its output.
+VERSION = 1
+
+
+def cache_folder() -> Path:
+    """A folder of our own, even if the variable names one that holds other things."""
+    return Path(os.environ.get("STGRAPH_KD_CACHE") or user_cache_path("stgraph_kd")) / "prepared"
+
+
+def entry(*key: object, suffix: str) -> Path:
+    return cache_folder() / (xxhash.xxh3_128_hexdigest(repr((VERSION, key)).encode()) + suffix)
+
+
+def save_array(path: Path, values: NDArray[Any]) -> None:
+    with replacing(path, durable=False) as file:
+        np.save(file, values)
+
+
+def is_whole(path: Path) -> bool:
+    try:
+        np.load(path, mmap_mode="r")
+    except (OSError, ValueError, EOFError):  # Absent, or cut short by a power failure.
+        return False
+    return True
+
+
+@lru_cache(maxsize=200)  # Each map holds a file descriptor, and macOS allows 256.
+def mapped(path: Path) -> NDArray[Any]:
+    return np.asarray(np.load(path, mmap_mode="r"))
+
+
+def file_digest(path: Path, skip: int = 0) -> str:
+    """A hash of the bytes after `skip`, remembered for as long as the file is untouched."""
+    status = path.stat()
+    stamp = entry(
+        path.resolve(), skip, status.st_size, status.st_mtime_ns, status.st_ctime_ns, suffix=".hash"
+    )
+    if stamp.exists() and len(known := stamp.read_text()) == 32:
+        return known
+    digest = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        file.seek(skip)
+        while block := file.read(2**20):
+            digest.update(block)
+    write_file(stamp, digest.hexdigest(), durable=False)
+    return digest.hexdigest()
+
+
+def cache_files() -> list[Path]:
+    return [
+        path
+        for path in cache_folder().glob("*")
+        if path.suffix in (".npy", ".json", ".hash", PARTIAL)
+    ]
+
+
+def clear_cache() -> None:
+    mapped.cache_clear()
+    for path in cache_files():
+        path.unlink(missing_ok=True)

@@ -1,0 +1,264 @@
+"""Flags to calls. Each command imports what it needs, so that help and staging start quickly."""
+
+import inspect as signatures
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from cyclopts import App, CycloptsError, Parameter
+
+import stgraph_kd
+from stgraph_kd import InputError, TrainingError
+from stgraph_kd.config import ADAPTERS, CompareSettings, Reading, TrainSettings, TuneSettings
+
+F = TypeVar("F", bound=Callable[..., Any])
+Names = Annotated[tuple[str, ...], Parameter(consume_multiple=True)]
+
+app = App(
+    name="stgraph-kd",
+    help="Distil a large sleep-staging network into a tiny one, and stage nights with it.",
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+
+
+def with_options(kind: type[Reading]) -> Callable[[F], F]:
+    """Give a command's `**options` the fields of `kind`. Only those that are typed are passed."""
+
+    def decorate(command: F) -> F:
+        own = [
+            p for p in signatures.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD
+        ]
+        for each in fields(kind):
+            if each.name in (*ADAPTERS, "variants"):  # Tables, for a config file.
+                continue
+            hints = Parameter(
+                help=each.metadata["help"],
+                group=each.metadata["group"],
+                consume_multiple=each.default == () or None,
+                negative=f"--no-{each.name.replace('_', '-')}" if each.default is True else (),
+                show_default=bool(each.default) and each.default is not MISSING,
+            )
+            default = {} if each.default is MISSING else each.default
+            own.append(
+                signatures.Parameter(
+                    each.name,
+                    signatures.Parameter.KEYWORD_ONLY,
+                    default=default,
+                    annotation=Annotated[each.type, hints],
+                )
+            )
+        command.__signature__ = signatures.Signature(own)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in own}
+        return command
+
+    return decorate
+
+
+def _show(results: dict[str, Any], folder: Path) -> None:
+    from stgraph_kd.report.summary import summary
+
+    print(f"\n{summary(results)}\n\nReport: {folder / 'report.html'}")
+
+
+def _training_command(name: str, function: str, kind: type[Reading], help: str) -> None:
+    def command(
+        *data: Annotated[Path, Parameter(help="Folders of nights, or manifests.")],
+        out: Annotated[Path, Parameter(help="The run folder. The same command again resumes it.")],
+        config: Annotated[
+            str | None, Parameter(help="A TOML file of options, or the name of a recipe.")
+        ] = None,
+        **options: Any,
+    ) -> None:
+        _show(getattr(stgraph_kd, function)(data, out, config=config, **options), out)
+
+    app.command(with_options(kind)(command), name=name, help=help)
+
+
+_training_command(
+    "tune",
+    "study",
+    TuneSettings,
+    "Train a teacher, search the loss weights, and keep the best student.",
+)
+_training_command(
+    "train", "train", TrainSettings, "Train a teacher and a student with fixed loss weights."
+)
+_training_command(
+    "compare",
+    "compare",
+    CompareSettings,
+    "Cross-validate methods against the student trained alone.",
+)
+
+
+@app.command
+@with_options(Reading)
+def evaluate(run: Path, /, *data: Path, out: Path | None = None, **options: Any) -> None:
+    """Score a run's student on people whom it has not seen.
+
+    Args:
+        run: A finished run.
+        data: Folders of scored nights, or manifests.
+        out: Where the report goes. By default, under the run's evaluations/.
+    """
+    results = stgraph_kd.evaluate(run, _some(data), out, **options)
+    _show(results, Path(results["folder"]))
+
+
+@app.command
+def stage(
+    model: Path,
+    /,
+    *files: Path,
+    out: Path,
+    channels: Names = (),
+    edf: bool = False,
+    picture: bool = False,
+    lights_off: str | None = None,
+    lights_on: str | None = None,
+) -> None:
+    """Stage recordings with a student.
+
+    Args:
+        model: A run folder or an exported .onnx file.
+        files: Recordings, feature nights, or folders of them.
+        out: The folder for a CSV a night and a table of sleep statistics.
+        channels: Where the recordings call a channel otherwise: 'C3-M2=its label'.
+        edf: Also write EDF+ annotations.
+        picture: Also draw the hypnogram and the probabilities.
+        lights_off: A clock time, or seconds from the start. By default, from the annotations.
+        lights_on: Likewise.
+    """
+    staged = stgraph_kd.stage(
+        model,
+        _some(files),
+        out,
+        channels=channels,
+        edf=edf,
+        picture=picture,
+        lights_off=lights_off,
+        lights_on=lights_on,
+    )
+    for path, written in staged.written.items():
+        night = staged.statistics[path]
+        print(f"{written}: {night['total_sleep']:g} of {night['time_in_bed']:g} minutes asleep")
+    if staged.failed:
+        total = len(staged.failed) + len(staged.written)
+        heading = [f"{len(staged.failed)} of {total} files were not staged:"] if total > 1 else []
+        raise InputError("\n  ".join([*heading, *staged.failed.values()]))
+
+
+@app.command
+def export(run: Path, /, *, out: Path) -> None:
+    """Write a run's student as one ONNX file, with reference input and output.
+
+    Args:
+        run: A finished run.
+        out: The file, ending in .onnx.
+    """
+    print(*stgraph_kd.export(run, out), sep="\n")
+
+
+@app.command
+@with_options(Reading)
+def inspect(*data: Path, **options: Any) -> None:
+    """List a cohort's nights, every doubt about them, and what training would use.
+
+    Args:
+        data: Folders of nights, or manifests.
+    """
+    found = stgraph_kd.inspect(_some(data), **options)
+    print(found)
+    if not found.nights:
+        raise InputError("No night can be used.")
+
+
+@app.command
+def simulate(
+    folder: Path,
+    /,
+    *,
+    subjects: int = 10,
+    hours: float = 4.0,
+    channels: Names = ("6eeg+2eog", "Chin"),
+    sfreq: int = 100,
+    layout: Literal["manifest", "isruc", "mass"] = "manifest",
+    seed: int = 0,
+) -> None:
+    """Write a simulated cohort of EDF nights with their hypnograms.
+
+    Args:
+        folder: A new or empty folder.
+        subjects: People, each with one night.
+        hours: The length of a night.
+        channels: Channels or channel sets.
+        sfreq: The sampling rate.
+        layout: How the files are named and arranged.
+        seed: Another seed gives other people.
+    """
+    stgraph_kd.simulate(
+        folder,
+        subjects=subjects,
+        hours=hours,
+        channels=channels,
+        sfreq=sfreq,
+        layout=layout,
+        seed=seed,
+    )
+    print(f"Simulated {subjects} nights in {folder}.")
+
+
+@app.command
+def cache(*, clear: bool = False) -> None:
+    """Show the place and size of the prepared cache. STGRAPH_KD_CACHE moves it.
+
+    Args:
+        clear: Empty it. Runs keep nothing there that cannot be computed again.
+    """
+    from stgraph_kd.cache import cache_files, cache_folder, clear_cache
+
+    if clear:
+        clear_cache()
+    print(f"{cache_folder()}: {sum(path.stat().st_size for path in cache_files()) / 1e6:,.1f} MB")
+
+
+def _some(paths: Sequence[Path]) -> Sequence[Path]:
+    if not paths:
+        raise InputError("Name the nights to read. See --help.")
+    return paths
+
+
+def _stop(message: object, status: int) -> None:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(status)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    from stgraph_kd.progress import log
+
+    log.warning(f"warning: {message}")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    # NumPy's BLAS is hardly used here, and its idle threads would spin beside torch's and ONNX's.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        warnings.simplefilter("default", stgraph_kd.InputWarning)
+        try:
+            app(
+                arguments, exit_on_error=False, print_error=False
+            )
+        except (InputError, CycloptsError) as error:
+            _stop(error, 2)
+        except (TrainingError, OSError) as error:
+            _stop(error, 1)
+        except KeyboardInterrupt:
+            _stop("Interrupted. The same command goes on from here.", 130)

@@ -1,0 +1,68 @@
+"""Figures from arrays. They use no pyplot, so they need no screen and leave no state."""
+
+import io
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+P = ParamSpec("P")
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+STAGE_COLOURS = ("#E69F00", "#56B4E9", "#0072B2", "#222F5B", "#CC79A7")
+INK, ACCENT, FAINT = "#0072B2", "#D55E00", "#999999"
+
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    # A dollar sign in a user's name is no formula.
+    "text.parse_math": False,
+    "axes.formatter.use_mathtext": False,
+}
+
+
+def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    @wraps(draw)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> Figure:
+        with matplotlib.rc_context(_STYLE):
+            return draw(*args, **kwargs)
+
+    return wrapped
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Lets a notebook show the figure before pyplot has been set up."""
+        return as_png(self)
+
+
+def panels(
+    count: int, size: tuple[float, float], columns: int = 4, **shared: Any
+) -> tuple[Figure, Any]:
+    """A figure of `count` panels, each `size` inches, and a flat array of their axes."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = _Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    axes = np.ravel(figure.subplots(rows, columns, squeeze=False, **shared))
+    for spare in axes[count:]:
+        spare.remove()
+    return figure, axes[:count]
+
+
+def as_png(figure: Figure, dpi: float = 130) -> bytes:
+    file = io.BytesIO()
+    with matplotlib.rc_context(_STYLE):
+        figure.savefig(
+            file,
+            format="png",
+            dpi=dpi,
+            metadata={"Software": None},
+            pil_kwargs={"compress_level": 3},
+        )
+    return file.getvalue()

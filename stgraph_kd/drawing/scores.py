@@ -1,0 +1,130 @@
+"""Scores, their spread, and what they depend on."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+
+from stgraph_kd.drawing import ACCENT, FAINT, INK, panels, styled
+from stgraph_kd.metrics.scores import Array
+from stgraph_kd.sleep import STAGES
+
+
+@styled
+def confusions(matrices: Mapping[str, Array]) -> Figure:
+    figure, axes = panels(len(matrices), (2.9, 2.9))
+    for axis, (title, counts) in zip(axes, matrices.items(), strict=True):
+        shares = counts / counts.sum(1, keepdims=True).clip(1e-9)
+        axis.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        for (row, column), share in np.ndenumerate(shares):
+            text = f"{100 * share:.0f}" if counts[row].any() else "–"
+            axis.text(
+                column,
+                row,
+                text,
+                ha="center",
+                va="center",
+                color="white" if share > 0.55 else "black",
+                in_layout=False,
+            )
+        axis.set_xticks(range(len(STAGES)), STAGES)
+        axis.set_yticks(range(len(STAGES)), STAGES)
+        axis.set(title=title, xlabel="predicted (% of row)", ylabel="scored")
+    return figure
+
+
+@styled
+def differences(rows: Mapping[str, Mapping[str, Any]]) -> Figure:
+    figure, (axis,) = panels(1, (7, 0.9 + 0.3 * len(rows)))
+    for place, row in enumerate(rows.values()):
+        colour = INK if row["established"] else FAINT
+        if row["interval"]:
+            axis.hlines(place, *(100 * end for end in row["interval"]), color=colour)
+        axis.plot(100 * row["macro_f1"], place, "o", color=colour)
+    axis.axvline(0, color="black", linewidth=0.7)
+    axis.set_yticks(range(len(rows)), list(rows))
+    axis.set(
+        ylim=(len(rows) - 0.5, -0.5),
+        xlabel="macro-F1 minus scratch's, with 95 % interval; grey is not established",
+    )
+    return figure
+
+
+@styled
+def by_night(names: Sequence[str], scores: Mapping[str, Array], student: str) -> Figure:
+    figure, (axis,) = panels(1, (10, 3.2))
+    order = np.argsort(scores[student])
+    for method, values in scores.items():
+        style = {"teacher": ("^", ACCENT), student: ("o", INK)}.get(method, ("x", FAINT))
+        axis.plot(100 * values[order], style[0], color=style[1], markersize=4, label=method)
+    if len(names) <= 40:
+        axis.set_xticks(
+            range(len(names)), [names[index] for index in order], rotation=60, ha="right"
+        )
+    axis.set(
+        xlabel="test nights, from the student's worst to its best",
+        ylabel="macro-F1",
+        xlim=(-0.7, len(names) - 0.3),
+    )
+    figure.legend(loc="outside upper right", ncols=3)
+    return figure
+
+
+@styled
+def bland_altman(pairs: Mapping[str, Array]) -> Figure:
+    """For each statistic, [night, 2]: the scorer's value and the student's."""
+    figure, axes = panels(len(pairs), (2.9, 2.5))
+    for axis, (title, values) in zip(axes, pairs.items(), strict=True):
+        values = values[np.isfinite(values).all(1)]
+        errors = values[:, 1] - values[:, 0]
+        axis.axhline(0, color=FAINT, linewidth=0.6)
+        axis.plot(values.mean(1), errors, "o", color=INK, markersize=3, alpha=0.8)
+        if len(errors) > 1:
+            bias, reach = errors.mean(), 1.96 * errors.std(ddof=1)
+            for level, line in ((bias, "-"), (bias - reach, "--"), (bias + reach, "--")):
+                axis.axhline(level, color=ACCENT, linestyle=line, linewidth=0.9)
+            title = f"{title}\n{bias:+.1f} ± {reach:.1f}"
+        axis.set(
+            title=title if len(errors) else f"{title}\nnever measured",
+            xlabel="mean of both",
+            ylabel="student − scorer",
+        )
+    return figure
+
+
+@styled
+def sensitivity(trials: Sequence[Mapping[str, Any]], searched: Sequence[str]) -> Figure:
+    """Pruned trials stopped early, so all are also compared at the last step that all reached."""
+    trials = [trial for trial in trials if trial["state"] != "fail"]
+    common = min(len(trial["scores"]) for trial in trials)
+    figure, axes = panels(len(searched), (3.4, 2.6), columns=3, sharey=True)
+    for axis, name in zip(axes, searched, strict=True):
+        values = [trial["knobs"][name] for trial in trials]
+        if common:
+            axis.plot(
+                values,
+                [100 * t["scores"][common - 1] for t in trials],
+                "x",
+                color=FAINT,
+                label="every trial, early on",
+            )
+        ended = [
+            (v, 100 * t["macro_f1"])
+            for v, t in zip(values, trials, strict=True)
+            if t["state"] == "complete"
+        ]
+        axis.plot(*zip(*ended, strict=True), "o", color=INK, label="best of a complete trial")
+        if not isinstance(values[0], str):
+            least = min(filter(None, values), default=1)
+            axis.set_xscale(
+                "symlog", linthresh=10 ** np.floor(np.log10(least))
+            ) if 0 in values else axis.set_xscale("log", base=2)
+            axis.xaxis.set_major_formatter("{x:g}")
+            axis.xaxis.set_minor_formatter(NullFormatter())
+        axis.set_xlabel(name)
+    for axis in axes[::3]:
+        axis.set_ylabel("validation macro-F1")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    return figure

@@ -1,0 +1,14 @@
+"""Scores, their uncertainty, and sleep statistics. Nothing here imports torch."""
+
+from stgraph_kd.metrics.scores import confusion_matrix, graph_liveliness, macro_f1, summarise
+from stgraph_kd.metrics.sleep_statistics import sleep_statistics
+from stgraph_kd.metrics.uncertainty import compare_methods
+
+__all__ = [
+    "compare_methods",
+    "confusion_matrix",
+    "graph_liveliness",
+    "macro_f1",
+    "sleep_statistics",
+    "summarise",
+]

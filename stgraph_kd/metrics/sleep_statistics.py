@@ -1,0 +1,41 @@
+"""The figures of a clinical sleep report."""
+
+import numpy as np
+
+from stgraph_kd.metrics.scores import Array
+from stgraph_kd.sleep import EPOCH_SECONDS, REM, STAGES, UNSCORED, W
+
+_MINUTES = EPOCH_SECONDS / 60
+
+
+def sleep_statistics(stages: Array) -> dict[str, float | None]:
+    """Minutes, and efficiency in percent, for the stages from lights off to lights on.
+
+    Latencies count from lights off, except `rem_latency`, which counts from sleep onset. What
+    did not happen has no latency: it is None, and not zero.
+
+    >>> night = sleep_statistics(np.array([0, 0, 1, 2, 0, 2, 0]))
+    >>> night["total_sleep"], night["wake_after_onset"], night["rem_latency"]
+    (1.5, 0.5, None)
+    """
+    asleep = np.flatnonzero(stages > W)
+    period = stages[asleep[0] : asleep[-1] + 1] if len(asleep) else stages[:0]
+
+    def first(found: Array) -> float | None:
+        return float(found.argmax() * _MINUTES) if found.any() else None
+
+    def minutes(found: Array) -> float:
+        return float(found.sum() * _MINUTES)
+
+    return {
+        "time_in_bed": len(stages) * _MINUTES,
+        "sleep_period": len(period) * _MINUTES,
+        "total_sleep": len(asleep) * _MINUTES,
+        "efficiency": 100 * len(asleep) / len(stages) if len(stages) else None,
+        "sleep_latency": first(stages > W),
+        "rem_latency": first(period == REM),
+        "wake_after_onset": minutes(period == W) if len(period) else None,
+        **{f"latency_{name}": first(stages == code) for code, name in enumerate(STAGES) if code},
+        **{f"minutes_{name}": minutes(stages == code) for code, name in enumerate(STAGES)},
+        "minutes_unscored": minutes(stages == UNSCORED),
+    }

@@ -1,0 +1,54 @@
+"""The models by name, and their weights on disk."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import msgspec
+from safetensors import safe_open
+from safetensors.torch import load_file, save
+
+from stgraph_kd.errors import InputError, choose, reading
+from stgraph_kd.files import write_file
+from stgraph_kd.models.adapter import Adapted, Adapter
+from stgraph_kd.models.cnn_rnn import CnnRnn, TinySleepNet
+from stgraph_kd.models.graphsleepnet import GraphSleepNet
+from stgraph_kd.models.network import Network, Spec
+from stgraph_kd.models.stgcn import Stgcn
+
+ADAPTED = "adapter"
+MODELS: dict[str, type[Network]] = {
+    "stgcn": Stgcn,
+    "cnn-rnn": CnnRnn,
+    "graphsleepnet": GraphSleepNet,
+    "tinysleepnet": TinySleepNet,
+}
+
+
+def build_network(spec: Spec, adapter: Adapter | None = None) -> Network:
+    if spec.model != ADAPTED:
+        return choose(MODELS, spec.model, "model")(spec)
+    if adapter is None:
+        raise InputError("These weights belong to a model of your own. Give its adapter again.")
+    return Adapted(spec, adapter)
+
+
+def save_network(network: Network, path: Path) -> None:
+    tensors = {
+        name: value.detach().cpu().contiguous().clone()
+        for name, value in network.state_dict().items()
+    }
+    write_file(path, save(tensors, {"spec": json.dumps(asdict(network.spec))}))
+
+
+def read_spec(path: Path) -> Spec:
+    with reading(path, "a network's weights"), safe_open(path, "pt") as file:
+        return msgspec.json.decode(file.metadata()["spec"], type=Spec)
+
+
+def load_network(path: str | Path, adapter: Adapter | None = None) -> Network:
+    """A run's `teacher.safetensors` or `student.safetensors`, ready to stage."""
+    network = build_network(read_spec(Path(path)), adapter)
+    with reading(path, "a network's weights"):
+        network.load_state_dict(load_file(path))
+    return network.eval()

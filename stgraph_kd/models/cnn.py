@@ -1,0 +1,105 @@
+"""The paper's encoder of one channel's epoch, arranged for speed.
+
+As written it is a strided convolution, ReLU, dropout and pooling by 8; three convolutions of 8
+taps with ReLU; pooling by 4 and dropout. These changes leave the result the same:
+
+- The first convolution is one matrix product, and everything stays channels-last.
+- ReLU comes after pooling, with which it commutes.
+- Positions that the last pooling discards are not computed.
+- Epochs pass in chunks that fit the processor's cache.
+
+One change does not: unless `paper` is set, the first dropout comes after the pooling.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from stgraph_kd.data.fronts import EPOCH_SAMPLES, SECOND
+
+_KERNEL, _TAPS, _FIRST_POOL, _LAST_POOL = SECOND // 2, 8, 8, 4
+_CHUNK_VALUES = 2**21
+
+
+def halve(x: Tensor, training: bool) -> Tensor:
+    """Dropout of 0.5. One random word decides eight values, where torch draws one for each."""
+    if not training:
+        return x
+    words = torch.empty(-(-x.numel() // 8), dtype=torch.int64, device=x.device).random_(
+        -(2**63), None
+    )
+    twos = words.view(torch.uint8)[: x.numel()].bitwise_and_(2)
+    return x * twos.as_strided(x.shape, x.stride()).to(x.dtype)
+
+
+class CnnEncoder(nn.Module):
+    """[..., sample] to [..., `features`]."""
+
+    def __init__(
+        self, width: int, *, paper: bool, stride: int = SECOND // 4, norm: bool = False
+    ) -> None:
+        super().__init__()
+        self.paper, self.stride, self.norm = paper, stride, norm
+        self.first = nn.Linear(_KERNEL, width)
+        self.convolutions = nn.ModuleList(nn.Conv2d(width, width, (1, _TAPS)) for _ in range(3))
+        self.norms = nn.ModuleList(
+            nn.BatchNorm2d(width) if norm else nn.Identity() for _ in range(4)
+        )
+        self.steps = EPOCH_SAMPLES // stride
+        self.pooled = self.steps // _FIRST_POOL // _LAST_POOL
+        self.features = self.pooled * width
+        self.chunk = max(1, _CHUNK_VALUES // (self.steps * width))
+
+    def _first(self, x: Tensor) -> Tensor:
+        spare = _KERNEL - self.stride
+        x = functional.pad(x, (spare // 2, spare - spare // 2))
+        if torch.jit.is_tracing():  # Exported, `unfold` would become a slice for each step.
+            return functional.conv1d(
+                x.unsqueeze(1), self.first.weight.unsqueeze(1), self.first.bias, self.stride
+            ).unsqueeze(2)
+        return (
+            self.first(x.unfold(1, _KERNEL, self.stride).contiguous())
+            .unsqueeze(1)
+            .permute(0, 3, 1, 2)
+        )
+
+    def _convolve(self, index: int, h: Tensor, positions: int) -> Tensor:
+        h = functional.pad(h, (_TAPS // 2 - 1, positions + _TAPS // 2 - h.size(-1)))
+        return self.norms[index + 1](self.convolutions[index](h))
+
+    def trunk(self, x: Tensor) -> Tensor:
+        """All but the last convolution: [n, sample] to [n, position, width]."""
+        h = self.norms[0](self._first(x))
+        h = functional.max_pool2d(halve(h, self.training and self.paper), (1, _FIRST_POOL)).relu()
+        h = halve(h, self.training and not self.paper)
+        for index in range(2):
+            h = self._convolve(index, h, self.steps // _FIRST_POOL).relu_()
+        return h.squeeze(2).transpose(1, 2)
+
+    def head(self, h: Tensor) -> Tensor:
+        positions = self.steps // _FIRST_POOL if self.norm else self.pooled * _LAST_POOL
+        h = self._convolve(2, h.unsqueeze(1).permute(0, 3, 1, 2), positions)
+        return functional.max_pool2d(h, (1, _LAST_POOL)).relu().permute(0, 2, 3, 1).flatten(1)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        """Encode signals [sequence, epoch, channel, sample], or what `trunk` made of them."""
+
+        def encode(rows: Tensor) -> Tensor:
+            return self.head(self.trunk(rows) if x.dim() == 4 else rows)
+
+        rows, live = x.flatten(0, 2), mask.flatten()
+        if torch.jit.is_tracing():
+            features = encode(rows) * live.unsqueeze(1)
+        else:
+            whole = bool(live.all())
+            rows = rows if whole else rows[live]
+            # Batch statistics need the whole batch, and a GPU has no use for chunks.
+            chunked = rows.is_cpu and not (self.norm and self.training)
+            features = rows.new_zeros(0, self.features)
+            if len(rows):
+                features = torch.cat(
+                    [encode(part) for part in rows.split(self.chunk if chunked else len(rows))]
+                )
+            if not whole:
+                features = features.new_zeros(len(live), self.features).index_put((live,), features)
+        return features.reshape(*mask.shape, self.features)

@@ -1,0 +1,126 @@
+"""Which figures a run gets, and what each one shows."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from stgraph_kd.drawing import graphs, nights, scores
+from stgraph_kd.metrics import macro_f1, sleep_statistics
+from stgraph_kd.runs import Predictions, Run
+
+Exhibit = tuple[str, str, Figure]
+
+_STATISTICS = {
+    "total_sleep": "total sleep (min)",
+    "efficiency": "efficiency (%)",
+    "sleep_latency": "sleep latency (min)",
+    "rem_latency": "REM latency (min)",
+    "wake_after_onset": "wake after onset (min)",
+    "minutes_N1": "N1 (min)",
+    "minutes_N2": "N2 (min)",
+    "minutes_N3": "N3 (min)",
+    "minutes_REM": "REM (min)",
+}
+
+
+def agreement(predictions: Predictions, method: str) -> dict[str, Any]:
+    """For each sleep statistic, [night, 2]: the scorer's and the method's, on scored epochs."""
+    both = predictions.stages, np.where(predictions.stages < 0, -1, predictions.by(method)[0])
+    parts = map(predictions.epochs_of, range(len(predictions.nights)))
+    found = [[sleep_statistics(stages[part]) for stages in both] for part in parts]
+    return {
+        title: np.array([[each[key] for each in pair] for pair in found], float)
+        for key, title in _STATISTICS.items()
+    }
+
+
+def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator[Exhibit]:
+    student, methods = results["method"], results["methods"]
+    if gaps := {name: row["difference"] for name, row in methods.items() if "difference" in row}:
+        yield (
+            "differences",
+            "Each method against the same student trained alone, paired by subject.",
+            scores.differences(gaps),
+        )
+    matrices = {name: np.array(row["confusion"]) for name, row in methods.items()}
+    yield (
+        "confusion",
+        "Of the epochs scored as each stage, the share given each prediction.",
+        scores.confusions(matrices),
+    )
+
+    names = predictions.nights.tolist()
+    by_night = {
+        name: macro_f1(predictions.confusions(name))
+        for name in dict.fromkeys(("teacher", "scratch", student))
+        if name in methods
+    }
+    yield "nights", "Macro-F1 for each test night.", scores.by_night(names, by_night, student)
+    order = np.argsort(by_night[student])
+    ranks = {order[len(order) // 2]: "the median night"} | {
+        order[-1]: "the best night",
+        order[0]: "the worst night",
+    }
+    shown = {
+        f"{names[night]}: {rank if len(order) > 1 else 'the test night'}, macro-F1 {100 * by_night[student][night]:.1f}": (
+            predictions.stages[part := predictions.epochs_of(night)],
+            predictions.by(student)[0, part],
+        )
+        for night, rank in ranks.items()
+    }
+    yield "hypnograms", "The student against the scorer.", nights.hypnograms(shown)
+    caption = (
+        "Bland-Altman plots of sleep statistics, a point a night: the bias and 1.96 deviations."
+    )
+    yield "agreement", caption, scores.bland_altman(agreement(predictions, student))
+
+
+def _of_graphs(arrays: Mapping[str, Any]) -> Iterator[Exhibit]:
+    night, roles = str(arrays["night"]), ("teacher", "student")
+    networks = {
+        role: graphs.Graphs(
+            arrays[f"{role}_channels"].tolist(),
+            arrays[role],
+            arrays[f"{role}_positions"],
+            arrays[f"{role}_distances"],
+        )
+        for role in roles
+        if role in arrays and arrays[role].shape[-1] > 1
+    }
+    if networks:
+        caption = f"Mean channel graphs by scored stage in {night}, from above. A wider line is a greater weight within that network."
+        yield "heads", caption, graphs.heads(networks, arrays["stages"])
+        yield (
+            "distance",
+            "Whether the learned edges follow the distance between electrodes.",
+            graphs.against_distance(networks),
+        )
+    moves = {
+        r: (n.channels, arrays[f"{r}_history"])
+        for r, n in networks.items()
+        if f"{r}_history" in arrays and arrays[f"{r}_history"].shape[-1] > 1
+    }
+    if moves:
+        caption = "How the edges moved during training, on one validation night. Those that moved most are named."
+        yield "movement", caption, graphs.movement(moves, arrays["history_passes"])
+    distances = {
+        role: arrays[f"{role}_similarity"] for role in roles if f"{role}_similarity" in arrays
+    }
+    caption = f"Distances between the features of epochs across {night}, under the scorer's stages. Light is similar."
+    yield (
+        "similarities",
+        caption,
+        graphs.similarities(distances, arrays["stages"][arrays["similarity_epochs"]]),
+    )
+
+
+def gallery(run: Run, results: Mapping[str, Any]) -> Iterator[Exhibit]:
+    """Each figure's name, its caption, and the figure."""
+    yield from _of_scores(Predictions.of(run), results)
+    if (run.path / "graphs.npz").exists():
+        yield from _of_graphs(run.read_arrays("graphs.npz"))
+    if results.get("searched"):
+        caption = "Each searched setting against the validation score. The others vary too."
+        yield "sensitivity", caption, scores.sensitivity(results["trials"], results["searched"])

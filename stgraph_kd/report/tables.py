@@ -1,0 +1,203 @@
+"""The tables of a run, as rows of cells, and as text and LaTeX."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stgraph_kd.metrics.scores import SCORES, number
+from stgraph_kd.runs import Predictions
+from stgraph_kd.sleep import STAGES
+
+Table = list[list[Any]]
+
+_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+        "\n": " ",
+    }
+)
+
+
+def points(fraction: float | None, digits: int = 1) -> float | None:
+    return None if fraction is None else round(100 * fraction, digits) + 0.0
+
+
+def _span(interval: Sequence[float | None] | None, digits: int = 1) -> str | None:
+    return f"({points(interval[0], digits)} to {points(interval[1], digits)})" if interval else None
+
+
+def _scores(row: Mapping[str, Any]) -> list[Any]:
+    return [
+        points(row["accuracy"]),
+        points(row["macro_f1"]),
+        row["kappa"] and round(row["kappa"], 3),
+    ]
+
+
+def methods_table(results: Mapping[str, Any]) -> Table:
+    table: Table = [
+        [
+            "method",
+            "parameters",
+            "accuracy",
+            "macro-F1",
+            "kappa",
+            "macro-F1 95 %",
+            "vs scratch",
+            "difference 95 %",
+            "p (Holm)",
+        ]
+    ]
+    for name, row in results["methods"].items():
+        gap = row.get("difference")
+        versus = (
+            [points(gap["macro_f1"], 2), _span(gap["interval"], 2), round(gap["p"], 3)]
+            if gap
+            else [None] * 3
+        )
+        table.append(
+            [name, row["parameters"], *_scores(row), _span(row["intervals"]["macro_f1"]), *versus]
+        )
+    filled = [
+        column
+        for column in range(len(table[0]))
+        if any(row[column] is not None for row in table[1:])
+    ]
+    return [[row[column] for column in filled] for row in table]
+
+
+def stages_table(results: Mapping[str, Any]) -> Table:
+    rows = (
+        [name, *(points(row["f1"][stage]) for stage in STAGES)]
+        for name, row in results["methods"].items()
+    )
+    return [["method", *(f"F1 {stage}" for stage in STAGES)], *rows]
+
+
+def costs_table(results: Mapping[str, Any]) -> Table:
+    table: Table = [
+        ["network", "channels", "parameters", "FLOPs per epoch", "weights (kB)", "ms per epoch"]
+    ]
+    for role, milliseconds in results["milliseconds_per_epoch"].items():
+        row, channels = results[role], ", ".join(results["channels"][role])
+        table.append(
+            [
+                role,
+                channels,
+                row["parameters"],
+                row["flops"],
+                round(row["bytes"] / 1000, 1),
+                float(f"{milliseconds:.2g}"),
+            ]
+        )
+    return table
+
+
+def cohorts_table(results: Mapping[str, Any]) -> Table:
+    rows = (
+        [cohort, name, *_scores(scores)]
+        for name, row in results["methods"].items()
+        for cohort, scores in row["cohorts"].items()
+    )
+    return [
+        ["cohort", "method", "accuracy", "macro-F1", "kappa"],
+        *sorted(rows, key=lambda row: row[0]),
+    ]
+
+
+def nights_table(results: Mapping[str, Any], predictions: Predictions) -> Table:
+    table: Table = [["night", "subject", "scored epochs", "accuracy", "macro-F1", "kappa"]]
+    confusions = predictions.confusions(results["method"])
+    for night, subject, confusion in zip(
+        predictions.nights.tolist(), predictions.subjects.tolist(), confusions, strict=True
+    ):
+        table.append(
+            [
+                night,
+                subject,
+                round(confusion.sum()),
+                *_scores({name: number(score(confusion)) for name, score in SCORES.items()}),
+            ]
+        )
+    return table
+
+
+def trials_table(results: Mapping[str, Any]) -> Table:
+    table: Table = [["trial", "state", *results["searched"], "validation macro-F1"]]
+    for trial in results["trials"]:
+        values = [trial["knobs"][name] for name in results["searched"]]
+        values = [value if isinstance(value, str) else float(f"{value:.3g}") for value in values]
+        state = "winner" if trial["number"] == results["winner"] else trial["state"]
+        table.append([trial["number"], state, *values, points(trial["macro_f1"])])
+    return table
+
+
+def data_table(results: Mapping[str, Any]) -> Table:
+    table: Table = [["cohort", "layout", "wake", "nights", "subjects", "epochs"]]
+    for name, row in results["data"]["cohorts"].items():
+        wake = "not trimmed here"
+        if row["trimmed_nights"]:
+            wake = f"{row['trimmed_nights']} nights trimmed to {row['wake_minutes_kept']:g} minutes around sleep"
+        layout = row["layout"] + (
+            "; each file stands for a person" if row["files_stand_for_subjects"] else ""
+        )
+        table.append([name, layout, wake, row["nights"], row["subjects"], row["epochs"]])
+    return table
+
+
+def all_tables(results: Mapping[str, Any], predictions: Predictions) -> dict[str, Table]:
+    tables = {
+        "methods": methods_table(results),
+        "stages": stages_table(results),
+        "costs": costs_table(results),
+        "nights": nights_table(results, predictions),
+        "data": data_table(results),
+    }
+    if len(results["student"]["cohorts"]) > 1:
+        tables["cohorts"] = cohorts_table(results)
+    return tables | ({"trials": trials_table(results)} if "trials" in results else {})
+
+
+def shown(cell: Any) -> str:
+    return "" if cell is None else f"{cell:,}" if isinstance(cell, int) else str(cell)
+
+
+def as_text(table: Table, left: int = 1) -> str:
+    """Columns for a terminal. The first `left` are aligned to the left."""
+    rows = [
+        ["".join(c if c.isprintable() else " " for c in shown(cell)) for cell in row]
+        for row in table
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if column < left else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )
+
+
+def as_latex(table: Table) -> str:
+    header, *body = (
+        " & ".join(shown(cell).translate(_LATEX) for cell in row) + r" \\" for row in table
+    )
+    columns = "l" + "r" * (len(table[0]) - 1)
+    return "\n".join(
+        [
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\hline",
+            header,
+            r"\hline",
+            *body,
+            r"\hline",
+            r"\end{tabular}",
+            "",
+        ]
+    )

@@ -1,0 +1,131 @@
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stgraph_kd.errors import InputError, listing, reading
+from stgraph_kd.files import PARTIAL, replacing, write_file
+
+FORMAT = 1
+_RECORD, _LOCK = "run.json", ".lock"
+
+
+def _differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
+    found = []
+    for key, value in ours.items():
+        before = theirs.get(key)
+        if before == value:
+            continue
+        if key != "nights":
+            found.append(f"{key} was {json.dumps(before)} and is now {json.dumps(value)}")
+            continue
+        before = before or {}
+        changes = {
+            "new": value.keys() - before.keys(),
+            "missing": before.keys() - value.keys(),
+            "changed": {
+                name for name in value.keys() & before.keys() if value[name] != before[name]
+            },
+        }
+        found += [
+            f"the data has {how} nights: {listing(sorted(names), 4)}"
+            for how, names in changes.items()
+            if names
+        ]
+    return found
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        with reading(self.path / name, "JSON"):
+            return dict(json.loads((self.path / name).read_text("utf-8")))
+
+    def write_json(self, name: str, content: Mapping[str, Any]) -> None:
+        write_file(self.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+
+    def read_arrays(self, name: str) -> dict[str, Any]:
+        with reading(self.path / name, "arrays"), np.load(self.path / name) as arrays:
+            return dict(arrays)
+
+    def write_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
+        with replacing(self.path / name) as file:
+            np.savez_compressed(file, allow_pickle=False, **arrays)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What the run is: its format, its id, and the work that it was started for."""
+        record = self.read_json(_RECORD)
+        if not isinstance(record.get("format"), int) or "work" not in record:
+            raise InputError(
+                f"{self.path} holds another program's {_RECORD}. Choose another folder."
+            )
+        if record["format"] > FORMAT:
+            raise InputError(
+                f"{self.path} has format {record['format']}, and this version of stgraph_kd reads "
+                f"up to {FORMAT}. Upgrade stgraph_kd."
+            )
+        return record
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / "results.json").exists()
+
+    @property
+    def results(self) -> dict[str, Any]:
+        return self.read_json("results.json")
+
+    def file(self, name: str) -> Path:
+        if not (self.path / name).exists():
+            raise InputError(
+                f"{self.path} has no {name}. Give a finished run of train or tune that made one."
+            )
+        return self.path / name
+
+    def check(self, work: Mapping[str, Any]) -> None:
+        """Refuse a folder that holds anything but this same work."""
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file. Give --out a new or empty folder.")
+        held = [p.name for p in self.path.glob("*") if p.name != _LOCK and p.suffix != PARTIAL]
+        if held and _RECORD not in held:
+            raise InputError(
+                f"{self.path} already holds {listing(held, 3)}. Give --out a new or empty folder."
+            )
+        if held and (
+            differences := _differences(json.loads(json.dumps(work)), self.record["work"])
+        ):
+            raise InputError(
+                f"{self.path} holds other work: {'; '.join(differences[:5])}. "
+                "Repeat its command to go on with it, or give --out a new folder."
+            )
+
+    def lock(self) -> Any:
+        """Held while the folder's shared state changes. The system frees it if we are killed."""
+        from filelock import FileLock
+
+        return FileLock(self.path / _LOCK)
+
+    def claim(self, work: Mapping[str, Any]) -> None:
+        self.check(work)
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self.lock():
+            self.check(work)
+            if not (self.path / _RECORD).exists():
+                self.write_json(_RECORD, {"format": FORMAT, "id": uuid.uuid4().hex, "work": work})
+
+
+def open_run(path: str | PathLike[str]) -> Run:
+    """A finished run."""
+    run = Run(Path(path))
+    if not (run.path / _RECORD).is_file():
+        raise InputError(f"{path} is no run folder: it has no {_RECORD}. Give what --out named.")
+    if run.record and not run.finished:
+        raise InputError(f"{path} is not finished. Repeat its command to go on with it.")
+    return run

@@ -1,0 +1,109 @@
+"""Every test epoch, for every method and seed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from stgraph_kd.io.source import Source
+from stgraph_kd.metrics import compare_methods, confusion_matrix, summarise
+from stgraph_kd.metrics.scores import Array
+from stgraph_kd.runs.folder import Run
+from stgraph_kd.sleep import most_likely
+
+_FILE = "predictions.npz"
+
+
+@dataclass(frozen=True)
+class Predictions:
+    #: [night]
+    nights: Array
+    subjects: Array
+    cohorts: Array
+    #: [epoch]: the index of its night, its place in that night, and the scorer's stage.
+    night: Array
+    epoch: Array
+    stages: Array
+    #: [method]
+    methods: Array
+    #: [method, seed, epoch]
+    predicted: Array
+    #: [epoch, stage]: of the student, for its first seed.
+    probabilities: Array
+
+    @classmethod
+    def gather(
+        cls,
+        nights: Sequence[tuple[Source, int, Array]],
+        probabilities: Mapping[str, Sequence[Sequence[Array]]],
+        student: str,
+    ) -> "Predictions":
+        """From each night's source, first epoch and stages, and probabilities [method][seed][night]."""
+        sources, firsts, stages = zip(*nights, strict=True)
+        predicted = [
+            [most_likely(np.concatenate(seed)) for seed in seeds]
+            for seeds in probabilities.values()
+        ]
+        return cls(
+            nights=np.array([source.recording.stem for source in sources]),
+            subjects=np.array([source.subject for source in sources]),
+            cohorts=np.array([source.cohort for source in sources]),
+            night=np.repeat(np.arange(len(nights), dtype=np.int32), list(map(len, stages))),
+            epoch=np.concatenate(
+                [
+                    first + np.arange(len(s), dtype=np.int32)
+                    for first, s in zip(firsts, stages, strict=True)
+                ]
+            ),
+            stages=np.concatenate(stages).astype(np.int8),
+            methods=np.array(list(probabilities)),
+            predicted=np.array(predicted, np.int8),
+            probabilities=np.concatenate(probabilities[student][0]),
+        )
+
+    @classmethod
+    def of(cls, run: Run) -> "Predictions":
+        arrays = run.read_arrays(_FILE)
+        return cls(**{each.name: arrays[each.name] for each in fields(cls)})
+
+    def save(self, run: Run) -> None:
+        run.write_arrays(_FILE, vars(self))
+
+    def by(self, method: str) -> Array:
+        """[seed, epoch]"""
+        return self.predicted[self.methods.tolist().index(method)]
+
+    def epochs_of(self, night: int) -> slice:
+        return slice(*np.searchsorted(self.night, [night, night + 1]))
+
+    def confusions(self, method: str) -> Array:
+        """[night, 5, 5], averaged over seeds."""
+        parts = map(self.epochs_of, range(len(self.nights)))
+        return np.array(
+            [
+                np.mean(
+                    [confusion_matrix(self.stages[part], seed[part]) for seed in self.by(method)], 0
+                )
+                for part in parts
+            ]
+        )
+
+    def scores(self, baseline: str) -> dict[str, dict[str, Any]]:
+        by_night = {method: self.confusions(method) for method in self.methods.tolist()}
+        by_subject = {
+            method: np.array(
+                [each[self.subjects == name].sum(0) for name in np.unique(self.subjects)]
+            )
+            for method, each in by_night.items()
+        }
+        return {
+            method: row
+            | {
+                "cohorts": {
+                    str(name): summarise(by_night[method][self.cohorts == name].sum(0))
+                    for name in np.unique(self.cohorts)
+                }
+            }
+            for method, row in compare_methods(by_subject, baseline).items()
+        }

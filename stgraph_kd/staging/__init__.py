@@ -1,0 +1,7 @@
+"""An exported student applied to nights. Nothing here imports torch."""
+
+from stgraph_kd.staging.batch import stage
+from stgraph_kd.staging.result import Staging
+from stgraph_kd.staging.stager import Stager, Stream
+
+__all__ = ["Stager", "Staging", "Stream", "stage"]

@@ -1,0 +1,77 @@
+"""What an exported model says of itself, in its ONNX metadata."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from stgraph_kd.errors import InputError, reading
+from stgraph_kd.io.recording import Samples
+from stgraph_kd.sleep import EPOCH_SECONDS, SFREQ, STAGES
+
+FORMAT = 1
+KEY = "stgraph_kd"
+INPUT, OUTPUT, MONTAGE, STATE, NEXT_STATE = (
+    "signals",
+    "probabilities",
+    "montage",
+    "state",
+    "next_state",
+)
+CHECK_EPOCHS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    format: int = FORMAT
+    model: str
+    channels: list[str]
+    #: The channels as training asked for them, which may name a device's own labels.
+    requests: list[str]
+    #: None for a model of feature nights.
+    sfreq: float | None
+    #: Samples or features in an epoch.
+    size: int
+    stages: tuple[str, ...] = STAGES
+    epoch_seconds: int = EPOCH_SECONDS
+    causal: bool
+    #: Whether it leaves a flat channel out, where other models read it as zeros.
+    masks_channels: bool
+    #: Whether it was trained to take other montages.
+    any_montage: bool
+    #: For each channel, the typical peak-to-peak microvolts of an epoch, or each feature's mean.
+    typical: list[list[float]]
+    #: For each channel, each feature's deviation. Empty for signals.
+    deviation: list[list[float]]
+    #: Its probabilities for `reference_input(CHECK_EPOCHS)`, by which damage shows.
+    check: list[list[float]]
+
+    def as_metadata(self) -> dict[str, str]:
+        return {KEY: json.dumps(asdict(self))}
+
+    @classmethod
+    def from_metadata(cls, name: object, metadata: Mapping[str, str]) -> "Card":
+        if KEY not in metadata:
+            raise InputError(f"{name} is an ONNX model, but not one that stgraph_kd exported.")
+        with reading(name, "an exported student"):
+            content = json.loads(metadata[KEY])
+            if content["format"] > FORMAT:
+                raise InputError(
+                    f"{name} has format {content['format']}, and this version of stgraph_kd reads "
+                    f"up to {FORMAT}. Upgrade stgraph_kd."
+                )
+            return cls(**content)
+
+    def reference_input(self, epochs: int) -> Samples:
+        """Made-up input of a realistic size. It comes from a formula, and from nobody's sleep."""
+        rows = np.arange(epochs * len(self.channels)).reshape(epochs, -1, 1)
+        steps = np.arange(self.size)
+        if self.sfreq is None:
+            wave = np.sin(1.7 * rows + 2.3 * steps)
+            return (np.array(self.typical) + np.array(self.deviation) * wave).astype(np.float32)
+        seconds = steps / SFREQ
+        # A sweep has power in every band, and a tone makes the epochs differ.
+        wave = np.sin(np.pi * 11 * (seconds % 4) ** 2 + rows) / (1 + 2 * (seconds % 4))
+        wave += np.sin(2 * np.pi * (1 + 5 * rows % 13) * seconds) / 2
+        return (np.array(self.typical) / 3 * wave).astype(np.float32)

@@ -1,0 +1,48 @@
+"""The epochs between lights off and lights on."""
+
+from stgraph_kd.errors import InputError
+from stgraph_kd.io.hypnogram import DAY, seconds_of_day
+from stgraph_kd.io.labels import plain
+from stgraph_kd.io.recording import Recording
+from stgraph_kd.io.times import as_number, as_time_of_day
+from stgraph_kd.sleep import EPOCH_SECONDS
+
+#: Seconds from the start, or a clock time.
+Moment = float | str | None
+
+_MARKS = {"off": ("lightsoff", "lightoff", "lightsout"), "on": ("lightson", "lighton")}
+
+
+def _seconds(moment: float | str, recording: Recording, *, after: float | None) -> float:
+    if (seconds := as_number(moment) if isinstance(moment, str) else moment) is not None:
+        return seconds
+    if (time := as_time_of_day(str(moment))) is None:
+        raise InputError(
+            f"{moment!r} is neither seconds from the start nor a clock time such as 23:10."
+        )
+    if recording.clock is None:
+        raise InputError(f"{recording.name} has no start time. Give the lights in seconds.")
+    offset = time - seconds_of_day(recording.clock)
+    if after is not None:
+        return after + (offset - after) % DAY
+    # The lights may have gone off before the recording began.
+    return offset % DAY if offset % DAY < recording.duration else offset % DAY - DAY
+
+
+def time_in_bed(recording: Recording, epochs: int, lights_off: Moment, lights_on: Moment) -> slice:
+    events = [(plain(event.text), event.onset) for event in recording.events()]
+    marks = {
+        kind: [onset for text, onset in events if text in words] for kind, words in _MARKS.items()
+    }
+    off = (
+        min(marks["off"], default=0.0)
+        if lights_off is None
+        else _seconds(lights_off, recording, after=None)
+    )
+    on = max((onset for onset in marks["on"] if onset > off), default=recording.duration)
+    if lights_on is not None:
+        on = _seconds(lights_on, recording, after=off)
+    first, last = (min(max(round(each / EPOCH_SECONDS), 0), epochs) for each in (off, on))
+    if first >= last and (lights_off is not None or lights_on is not None):
+        raise InputError(f"No epoch of {recording.name} lies between lights off and lights on.")
+    return slice(first, last) if first < last else slice(0, epochs)

@@ -1,0 +1,1 @@
+"""Methods as sums of named loss terms, and the one loop that trains them all."""

@@ -1,0 +1,8 @@
+"""`python -m stgraph_kd.tune DATA --out RUN`. From Python, call `stgraph_kd.study`."""
+
+import sys
+
+from stgraph_kd.cli import main
+
+if __name__ == "__main__":
+    main(["tune", *sys.argv[1:]])

@@ -1,0 +1,1 @@
+"""One function for each command. Import them from `stgraph_kd`, which loads them on demand."""

@@ -1,0 +1,146 @@
+"""A network as one ONNX file, from microvolts to probabilities."""
+
+import copy
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from stgraph_kd.data import Sequences
+from stgraph_kd.data.fronts import EPOCH_SAMPLES
+from stgraph_kd.errors import TrainingError
+from stgraph_kd.models import Network
+from stgraph_kd.models.stgcn import Stgcn
+from stgraph_kd.sleep import SFREQ
+from stgraph_kd.staging.card import CHECK_EPOCHS, INPUT, MONTAGE, NEXT_STATE, OUTPUT, STATE, Card
+from stgraph_kd.staging.stager import open_session
+
+OPSET = 17
+_TRACED_EPOCHS, _CHECKED_EPOCHS = 7, (1, CHECK_EPOCHS, 20, 53)
+
+
+class Deployed(nn.Module):
+    """A network with its front, for one night [epoch, channel, sample]."""
+
+    def __init__(self, network: Network, optional: Sequence[str] = ()) -> None:
+        super().__init__()
+        self.network, self.optional = network, optional
+
+    def forward(self, signals: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
+        network, inputs = self.network, dict(zip(self.optional, given, strict=True))
+        mask = network.front.present(signals).unsqueeze(0)
+        montage = inputs[MONTAGE].unsqueeze(0) if MONTAGE in inputs else network.view.montage
+        ones = torch.ones_like(mask[..., 0], dtype=torch.long)
+        batch = Sequences(network.front(signals).unsqueeze(0), mask, montage, ones.sum(1), -ones)
+        logits, *state = (
+            network.resume(batch, inputs[STATE]) if STATE in inputs else (network(batch).logits,)
+        )  # type: ignore[operator]
+        return logits[0].softmax(-1) * mask[0].float().amax(-1, keepdim=True), *state
+
+
+def describe(
+    network: Network,
+    requests: Mapping[str, str],
+    amplitudes: Mapping[str, float],
+    *,
+    any_montage: bool,
+) -> Card:
+    spec, of_features = network.spec, network.spec.front == "features"
+    mean, deviation = (
+        part.tolist()
+        for part in network.scaler.statistics(network.view.montage[0].to(network.scaler.mean))
+    )
+    return Card(
+        model=spec.model,
+        channels=list(spec.channels),
+        requests=[requests.get(name, name) for name in spec.channels],
+        sfreq=None if of_features else SFREQ,
+        size=spec.features if of_features else EPOCH_SAMPLES,
+        causal=spec.causal,
+        masks_channels=not network.FIXED_MONTAGE,
+        any_montage=any_montage and not network.FIXED_MONTAGE,
+        typical=mean if of_features else [[amplitudes[name]] for name in spec.channels],
+        deviation=deviation if of_features else [],
+        check=[],
+    )
+
+
+def _trace(network: Network, card: Card) -> onnx.ModelProto:
+    defaults = {MONTAGE: network.view.montage[0]} if card.any_montage else {}
+    if isinstance(network, Stgcn) and card.causal:
+        defaults[STATE] = network.initial_state()
+    axes = {INPUT: {0: "epoch"}, OUTPUT: {0: "epoch"}}
+    if card.any_montage:
+        axes |= {INPUT: {0: "epoch", 1: "channel"}, MONTAGE: {0: "channel"}}
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        # The tracer warns of all that it might get wrong. The checks below show whether it did.
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            Deployed(network, list(defaults)).eval(),
+            (torch.from_numpy(card.reference_input(_TRACED_EPOCHS)), *defaults.values()),
+            file,  # type: ignore[arg-type]
+            input_names=[INPUT, *defaults],
+            output_names=[OUTPUT, NEXT_STATE] if card.causal else [OUTPUT],
+            dynamic_axes=axes,
+            opset_version=OPSET,
+            # The newer exporter fixes an LSTM's sequence length without saying so.
+            dynamo=False,
+        )
+    model = onnx.load_from_string(file.getvalue())
+    # An input that is also an initializer is optional.
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(v.numpy(), name) for name, v in defaults.items()
+    )
+    _shorten_names(model.graph)
+    return model
+
+
+def _shorten_names(graph: onnx.GraphProto) -> None:
+    """The exporter's names spell out module paths, and would outweigh a student's weights."""
+    kept = {"", *(each.name for each in (*graph.input, *graph.output, *graph.initializer))}
+    short: dict[str, str] = {}
+    if any(attribute.HasField("g") for node in graph.node for attribute in node.attribute):
+        return  # Subgraphs refer to these names too.
+    for node in graph.node:
+        node.name = node.doc_string = ""
+        for names in (node.input, node.output):
+            names[:] = [
+                name if name in kept else short.setdefault(name, f"t{len(short)}") for name in names
+            ]
+
+
+@torch.no_grad()
+def to_onnx(network: Network, card: Card) -> bytes:
+    """Export, and check the result against torch at other lengths and with a dead channel."""
+    network = copy.deepcopy(network).cpu().eval()
+    reference = Deployed(network).eval()
+    try:
+        model = _trace(network, card)
+        session = open_session(model.SerializeToString(), threads=1)
+        for epochs in _CHECKED_EPOCHS:
+            signals = card.reference_input(epochs)
+            signals[5:9, 0] = signals[12:14] = 0
+            expected = reference(torch.from_numpy(signals))[0].numpy()
+            np.testing.assert_allclose(
+                session.run([OUTPUT], {INPUT: signals})[0],
+                expected,
+                atol=1e-3,
+                err_msg=f"for {epochs} epochs",
+            )
+    except Exception as error:
+        raise TrainingError(
+            f"The student does not export to ONNX faithfully: {str(error).strip()[:400]}"
+        ) from error
+    check = (
+        reference(torch.from_numpy(card.reference_input(CHECK_EPOCHS)))[0]
+        .double()
+        .round(decimals=6)
+    )
+    onnx.helper.set_model_props(model, replace(card, check=check.tolist()).as_metadata())
+    return model.SerializeToString()

@@ -1,0 +1,70 @@
+"""The same plan, followed by several processes that share out its jobs."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import loky
+import torch
+
+from stgraph_kd.config import Sharing
+from stgraph_kd.workflows.experiment import Experiment, choose_device
+from stgraph_kd.workflows.jobs import Workshop
+
+_MOST_WORKERS_BY_DEFAULT = 4
+
+
+def worker_count(experiment: Experiment) -> int:
+    settings = experiment.settings
+    if not isinstance(settings, Sharing):
+        return 1
+    on_cpu = choose_device(settings.device).type == "cpu"
+    return settings.workers or (min(loky.cpu_count(), _MOST_WORKERS_BY_DEFAULT) if on_cpu else 1)
+
+
+@contextmanager
+def computing(experiment: Experiment) -> Iterator[None]:
+    """Set torch up for repeatable training, and leave the caller's state as it was."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(
+        experiment.settings.threads or max(1, loky.cpu_count() // worker_count(experiment))
+    )
+    try:
+        with (
+            torch.random.fork_rng(devices=range(torch.cuda.device_count())),
+            torch.backends.cudnn.flags(enabled=True, deterministic=True),
+        ):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def _help(experiment: Experiment, plan: Callable[[Workshop], None], parent: int) -> None:
+    threading.Thread(target=_die_with, args=[parent], daemon=True).start()
+    with computing(experiment):
+        plan(Workshop(experiment, first=False))
+
+
+def follow(experiment: Experiment, plan: Callable[[Workshop], None]) -> None:
+    """Follow `plan` here and in the helpers, until it ends here.
+
+    A plan ends only when all its jobs are done, so what a failed helper leaves is done here.
+    """
+    helpers = worker_count(experiment) - 1
+    pool = loky.ProcessPoolExecutor(helpers) if helpers else None
+    try:
+        for _ in range(helpers):
+            assert pool
+            pool.submit(_help, experiment, plan, os.getpid())
+        plan(Workshop(experiment))
+    finally:
+        if pool:
+            pool.shutdown(kill_workers=True)
