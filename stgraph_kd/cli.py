@@ -253,9 +253,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.showwarning = _show_warning
         warnings.simplefilter("default", stgraph_kd.InputWarning)
         try:
-            app(
-                arguments, exit_on_error=False, print_error=False
-            )
+            app(arguments, exit_on_error=False, print_error=False)
         except (InputError, CycloptsError) as error:
             _stop(error, 2)
         except (TrainingError, OSError) as error:

@@ -34,7 +34,8 @@ class Reading:
 
     channels: tuple[str, ...] = _data(
         (),
-        "Channels, or a set: 6eeg, 4eeg+2eog, 6eeg+2eog. By default, the EEG, EOG and chin channels that all nights share.",
+        "Channels, or a set: 6eeg, 4eeg+2eog, 6eeg+2eog. By default, the EEG, EOG and chin "
+        "channels that all nights share.",
     )
     coding: str | None = _data(
         None, "What integer labels mean: aasm, isruc, nsrr, ucddb, or pairs such as 0=W,1=N1."
@@ -46,7 +47,8 @@ class Reading:
     skip_bad: bool = _data(False, "Go on without the nights that cannot be read.")
     trim_wake: float | None = _data(
         None,
-        "Minutes of wake to keep before and after sleep; inf keeps all. By default 30 for Sleep-EDF's cassette nights, and all elsewhere.",
+        "Minutes of wake to keep before and after sleep; inf keeps all. By default 30 for "
+        "Sleep-EDF's cassette nights, and all elsewhere.",
         least=0,
     )
     drop_last: int = _data(
@@ -108,7 +110,8 @@ class Settings(Reading):
 
     passes: int | None = _training(
         None,
-        "Passes over the training data. By default the model's own, and fewer for a large cohort.",
+        "Passes over the training data. By default the model's own: more for a tiny cohort, "
+        "fewer for a large one.",
         least=1,
     )
     sequence: int | None = _training(
@@ -119,13 +122,18 @@ class Settings(Reading):
     )
     channel_dropout: float | None = _training(
         None,
-        "The share of sequences in which the student loses channels. By default 0.5 for several montages, else 0.",
+        "The share of sequences in which the student loses channels. By default 0.5 for several "
+        "montages, else 0.",
         least=0,
         most=1,
     )
     cache_teacher_encoder: bool = _training(
         True,
-        "For cnn-rnn: freeze all but the last layer of the teacher's CNN during distillation, and compute it once. Off with --paper.",
+        "For cnn-rnn: freeze all but the last layer of the teacher's CNN during distillation, "
+        "and compute it once. Off with --paper.",
+    )
+    mixed_precision: bool = _training(
+        True, "Train CNN encoders in bfloat16 on processors that have it. Off with --paper."
     )
     seed: int = _training(0, "One seed gives one result.", least=0, most=2**31)
     device: str = _training(

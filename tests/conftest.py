@@ -1,8 +1,16 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import stgraph_kd
+from stgraph_kd.sleep import STAGES
+
+# Two test processes share two cores.
+os.environ["LOKY_MAX_CPU_COUNT"] = os.environ["OMP_NUM_THREADS"] = "1"
+
+CHANNELS = ("F3-M2", "C3-M2", "O1-M2", "E1-M2")
 SHARED = Path(__file__).parents[2] / "shared"
 
 
@@ -16,3 +24,59 @@ def shared():
     if not (SHARED / "data").is_dir():
         pytest.skip("the real and awkward files in ../shared/data are absent")
     return SHARED / "data"
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """Six short simulated nights of four channels."""
+    folder = tmp_path_factory.mktemp("data") / "lab"
+    return stgraph_kd.simulate(folder, subjects=6, hours=1, channels=CHANNELS)
+
+
+@pytest.fixture(scope="session")
+def run(cohort, tmp_path_factory):
+    """A finished study with a student that has learned."""
+    out = tmp_path_factory.mktemp("runs") / "study"
+    stgraph_kd.study(cohort, out, trials=3, passes=80, workers=1, teacher_width=24)
+    return out
+
+
+@pytest.fixture(scope="session")
+def strangers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "clinic"
+    return stgraph_kd.simulate(folder, subjects=2, hours=1, channels=CHANNELS, sfreq=128, seed=1)
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing takes longer than these tests' training, and has tests of its own."""
+    monkeypatch.setattr("stgraph_kd.report.page.write_report", lambda *_: None)
+    monkeypatch.setattr("stgraph_kd.workflows.board.Board.log_pictures", lambda *_: None)
+
+
+def write_features(folder, subjects=6, epochs=100, channels=CHANNELS, seed=0, prefix="s"):
+    """Feature nights in which one noisy feature stands for each stage."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(subjects):
+        rng = np.random.default_rng([seed, number])
+        stages = np.repeat(rng.permutation(epochs // 5) % 5, 5)
+        features = 3 * np.eye(5)[stages][:, None] + rng.normal(size=(epochs, len(channels), 5))
+        names = np.array(STAGES)[stages]
+        np.savez(
+            folder / f"{prefix}{number}.npz",
+            features=features,
+            channels=channels,
+            stages=names,
+            subject=f"{prefix}{number}",
+        )
+    return folder
+
+
+def edit_night(path, **changes):
+    arrays = dict(np.load(path))
+    np.savez(path, **arrays | {name: change(arrays[name]) for name, change in changes.items()})
+
+
+@pytest.fixture
+def features(tmp_path):
+    return write_features(tmp_path / "features")

@@ -92,7 +92,7 @@ class _BandPower(Signals):
 
     def power(self, x: Tensor) -> Tensor:
         """Square microvolts [..., frame, band]."""
-        # A product, since few runtimes have a fast DFT. Stored, its matrix would outweigh a student.
+        # A product, since few runtimes have a fast DFT. Stored, it would outweigh a student.
         basis = torch.cos(self.times @ self.rates + self.phases) * self.window
         # Centring the basis removes each frame's mean.
         spectrum = x.reshape(-1, self.FRAME) @ (basis - basis.mean(0))

@@ -96,7 +96,8 @@ def _without_copies(nights: list[PreparedNight]) -> list[PreparedNight]:
     for night in nights:
         if (original := originals.setdefault(night.content, night)) is not night:
             warn(
-                f"{night.source.recording} is a copy of {original.source.recording}, and is left out."
+                f"{night.source.recording} is a copy of {original.source.recording}, and is left "
+                "out."
             )
             old, new = (alias.get(each.subject, each.subject) for each in (night, original))
             alias = {name: new if to == old else to for name, to in alias.items()} | {old: new}

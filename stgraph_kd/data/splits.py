@@ -37,7 +37,8 @@ def _split(
     if len(rest) < 2:
         raise InputError(
             f"There are {len(order)} subjects ({listing(sorted(order))}), and {len(test)} would be "
-            "tested. Training, validation and test each need their own: add subjects, or test fewer."
+            "tested. Training, validation and test each need their own: add subjects, or test "
+            "fewer."
         )
     count = min(max(1, round(validation_share * len(order))), len(rest) - 1)
     return Split(*(tuple(sorted(part)) for part in (rest[count:], rest[:count], test)))

@@ -56,22 +56,35 @@ def _without_copies(sources: list[Source]) -> list[Source]:
     return list(best.values())
 
 
-def _scan(path: Path, scorer: int) -> list[Source]:
-    if not path.exists():
-        raise InputError(f"{path}: there is no such folder or manifest.")
-    if path.is_file() and path.suffix.lower() in _MANIFEST_SUFFIXES:
+def _scan(path: Path, only: set[Path], scorer: int) -> list[Source]:
+    """The nights of a manifest or a folder, or `only` some that lie directly in that folder."""
+    if path.is_file():
         return read_manifest(path)
-    root = path if path.is_dir() else path.parent
-    files = files_under(path) if path.is_dir() else sorted(root.iterdir())
-    files = outside_runs(files)
-    if (root / "dataset_description.json").exists():
-        aside = {root / "derivatives", root / "sourcedata"}
+    files = outside_runs(
+        sorted(filter(Path.is_file, path.iterdir())) if only else files_under(path)
+    )
+    if (path / "dataset_description.json").exists():
+        aside = {path / "derivatives", path / "sourcedata"}
         files = [file for file in files if not aside.intersection(file.parents)]
     recordings = {file: None for file in files if is_recording(file)}
-    folder = Folder(root, [file for file in files if file not in recordings], scorer)
-    if path.is_dir() and (manifest := folder.named(root / "_", "manifest.csv", "manifest.tsv")):
+    folder = Folder(path, [file for file in files if file not in recordings], scorer)
+    if not only and (manifest := folder.named(path / "_", "manifest.csv", "manifest.tsv")):
         return read_manifest(manifest)
-    return _without_copies([_source(file, folder) for file in recordings if path in (file, root)])
+    return _without_copies([_source(f, folder) for f in recordings if f in only or not only])
+
+
+def _cohorts(data: Data) -> dict[Path, set[Path]]:
+    """Each folder or manifest is a cohort. So are the recordings named from one folder."""
+    cohorts: dict[Path, set[Path]] = {}
+    paths = as_paths(data)
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: there is no such folder or manifest.")
+        if path.is_dir() or path.suffix.lower() in _MANIFEST_SUFFIXES:
+            cohorts[path] = set()
+        elif path.parent not in paths:
+            cohorts.setdefault(path.parent, set()).add(path)
+    return cohorts
 
 
 def _name_subjects(sources: list[Source], pattern: str) -> list[Source]:
@@ -94,14 +107,12 @@ def _name_subjects(sources: list[Source], pattern: str) -> list[Source]:
 
 def _let_files_stand_for_people(sources: list[Source], where: Path) -> None:
     people = defaultdict(list)
+    several_folders = len({source.recording.parent for source in sources}) > 1
     for source in sources:
         name = source.recording.stem.lower()
         # "night1" alone numbers files, but within "p01/" it numbers that person's nights.
         person = _NIGHT_MARK.sub("", name).strip(" _-")
-        in_own_folder = (
-            len({each.recording.parent for each in sources}) > 1 if not person else False
-        )
-        people[person or (source.recording.parent if in_own_folder else name)].append(source)
+        people[person or (source.recording.parent if several_folders else name)].append(source)
     for nights in people.values():
         if len(nights) > 1:
             raise InputError(
@@ -140,9 +151,9 @@ def find_nights(
 ) -> list[Source]:
     """The nights in one or more folders or manifests."""
     nights: dict[Path, Source] = {}
-    paths = as_paths(data)
-    for path in paths:
-        sources = _scan(path, scorer)
+    paths = _cohorts(data)
+    for path, only in paths.items():
+        sources = _scan(path, only, scorer)
         if labelled and (unscored := [s.recording.name for s in sources if s.model_scored]):
             warn(f"Left out, since only a model has scored them: {listing(unscored, 3)}.")
             sources = [source for source in sources if not source.model_scored]

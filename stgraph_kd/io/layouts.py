@@ -17,7 +17,10 @@ from stgraph_kd.io.labels import plain
 from stgraph_kd.io.source import Source
 from stgraph_kd.io.tables import read_records
 
-_LABEL_WORDS = "hypnogram|hypno|hyp|stages?|staging|sleepstages|scoring|sleepscoring|labels|annotations?|events|nsrr|profusion"
+_LABEL_WORDS = (
+    "hypnogram|hypno|hyp|stages?|staging|sleepstages|scoring|sleepscoring|labels|annotations?|"
+    "events|nsrr|profusion"
+)
 
 
 @dataclass(frozen=True)

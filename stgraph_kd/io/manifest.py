@@ -17,13 +17,13 @@ _HEADINGS = {
 
 def read_manifest(path: Path) -> list[Source]:
     """Paths count from the manifest's folder."""
-    sources = []
+    sources: list[Source] = []
     for line, record in read_records(path, set(_HEADINGS["recording"])):
         cells = {
             role: next((record[word] for word in words if word in record), None)
             for role, words in _HEADINGS.items()
         }
-        has_subjects = cells["subject"] is not None or any(not s.file_is_subject for s in sources)
+        has_subjects = cells["subject"] is not None
         for role in ("recording", "subject") if has_subjects else ("recording",):
             if not cells[role]:
                 raise InputError(f"{path}, line {line}: the {role} is missing. Fill it in.")

@@ -109,7 +109,8 @@ class Montage:
         for index, _ in (term for pick in picks for term in pick.terms):
             if not self._usable(index):
                 raise InputError(
-                    f"{self.name}: {self.labels[index]} is sampled at {self.rates[index]:g} Hz, and "
+                    f"{self.name}: {self.labels[index]} is sampled at {self.rates[index]:g} Hz, "
+                    "and "
                     f"staging needs {MIN_SFREQ:g} to {MAX_SFREQ:g}. Leave it out with --channels."
                 )
         for key in ("name", "terms"):

@@ -61,7 +61,7 @@ def channel_distances(names: Sequence[str]) -> NDArray[np.float32]:
     """Distances in head radii. A channel of unknown place is equally far from all."""
     positions = channel_positions(names)
     distances = np.linalg.norm(positions[:, None] - positions, axis=-1)
-    known = positions.any(axis=1)
+    known = np.linalg.norm(positions, axis=1) > 0
     distances = np.where(known[:, None] & known, distances, 1.0).astype(np.float32)
     np.fill_diagonal(distances, 0)
     return distances

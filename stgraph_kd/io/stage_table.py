@@ -38,8 +38,7 @@ def _bare_list(name: str, columns: Columns, coding: Coding) -> Hypnogram:
         for index, (row, text) in enumerate(zip(columns.rows, texts, strict=True))
         if _is_label(row, columns, coding)
         or len(text) <= 3
-        or text[0].isdigit()
-        and len(row.cells) > 1
+        or (text[0].isdigit() and len(row.cells) > 1)
         or text in texts[max(index - 1, 0) : index] + texts[index + 1 : index + 2]
     ]
     rows = columns.rows[labels[0] : labels[-1] + 1] if labels else columns.rows
@@ -86,7 +85,8 @@ def _events(name: str, columns: Columns, coding: Coding) -> Hypnogram:
     by_clock = columns.onset is None
     column = columns.clock if by_clock else columns.onset
     units = [columns.seconds_in(each) for each in (column, columns.end, columns.duration)]
-    events, first = [], None
+    events: list[Event] = []
+    first = None
     for row in columns.rows:
         text = row.get(columns.stage)
         onset = _seconds(row.get(column), units[0])

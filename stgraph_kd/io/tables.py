@@ -87,7 +87,7 @@ def read_records(path: Path, headings: set[str]) -> list[tuple[int, dict[str, st
     at = max(headers, key=lambda index: sum(map(bool, rows[index].cells)))
     names = [plain(cell) for cell in rows[at].cells]
     return [
-        (row.line, dict(zip(names, row.cells, strict=False)))
+        (row.line, {name: row.get(column) for column, name in enumerate(names)})
         for row in rows[at + 1 :]
         if row.cells != rows[at].cells
     ]

@@ -158,7 +158,8 @@ class Adapted(Network):
         for name in adapter.channel_layers:
             if outputs[name].size(adapter.channel_axis) != channels:
                 raise ValueError(
-                    f"{name} gives {tuple(outputs[name].shape)}, without {channels} channels on axis {adapter.channel_axis}"
+                    f"{name} gives {tuple(outputs[name].shape)}, without {channels} channels on "
+                    f"axis {adapter.channel_axis}"
                 )
             folded = by_epoch or outputs[name].size(0) == sequences * padded
             parts.append(

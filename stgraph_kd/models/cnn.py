@@ -21,6 +21,13 @@ _KERNEL, _TAPS, _FIRST_POOL, _LAST_POOL = SECOND // 2, 8, 8, 4
 _CHUNK_VALUES = 2**21
 
 
+def use_mixed_precision(network: nn.Module) -> None:
+    """Only where the processor computes in bfloat16 itself: emulated, it is far slower."""
+    for module in network.modules():
+        if isinstance(module, CnnEncoder):
+            module.mixed_precision = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def halve(x: Tensor, training: bool) -> Tensor:
     """Dropout of 0.5. One random word decides eight values, where torch draws one for each."""
     if not training:
@@ -40,6 +47,8 @@ class CnnEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self.paper, self.stride, self.norm = paper, stride, norm
+        #: Whether to train in bfloat16. Weights and staging stay in float32.
+        self.mixed_precision = False
         self.first = nn.Linear(_KERNEL, width)
         self.convolutions = nn.ModuleList(nn.Conv2d(width, width, (1, _TAPS)) for _ in range(3))
         self.norms = nn.ModuleList(
@@ -85,7 +94,8 @@ class CnnEncoder(nn.Module):
         """Encode signals [sequence, epoch, channel, sample], or what `trunk` made of them."""
 
         def encode(rows: Tensor) -> Tensor:
-            return self.head(self.trunk(rows) if x.dim() == 4 else rows)
+            with torch.autocast("cpu", enabled=self.mixed_precision and self.training):
+                return self.head(self.trunk(rows) if x.dim() == 4 else rows).float()
 
         rows, live = x.flatten(0, 2), mask.flatten()
         if torch.jit.is_tracing():

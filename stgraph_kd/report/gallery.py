@@ -63,8 +63,9 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
         order[-1]: "the best night",
         order[0]: "the worst night",
     }
+    ranks = ranks if len(order) > 1 else {0: "the only test night"}
     shown = {
-        f"{names[night]}: {rank if len(order) > 1 else 'the test night'}, macro-F1 {100 * by_night[student][night]:.1f}": (
+        f"{names[night]}: {rank}, macro-F1 {100 * by_night[student][night]:.1f}": (
             predictions.stages[part := predictions.epochs_of(night)],
             predictions.by(student)[0, part],
         )
@@ -90,7 +91,10 @@ def _of_graphs(arrays: Mapping[str, Any]) -> Iterator[Exhibit]:
         if role in arrays and arrays[role].shape[-1] > 1
     }
     if networks:
-        caption = f"Mean channel graphs by scored stage in {night}, from above. A wider line is a greater weight within that network."
+        caption = (
+            f"Mean channel graphs by scored stage in {night}, from above. A wider line is a "
+            "greater weight within that network."
+        )
         yield "heads", caption, graphs.heads(networks, arrays["stages"])
         yield (
             "distance",
@@ -103,12 +107,18 @@ def _of_graphs(arrays: Mapping[str, Any]) -> Iterator[Exhibit]:
         if f"{r}_history" in arrays and arrays[f"{r}_history"].shape[-1] > 1
     }
     if moves:
-        caption = "How the edges moved during training, on one validation night. Those that moved most are named."
+        caption = (
+            "How the edges moved during training, on one validation night. Those that moved "
+            "most are named."
+        )
         yield "movement", caption, graphs.movement(moves, arrays["history_passes"])
     distances = {
         role: arrays[f"{role}_similarity"] for role in roles if f"{role}_similarity" in arrays
     }
-    caption = f"Distances between the features of epochs across {night}, under the scorer's stages. Light is similar."
+    caption = (
+        f"Distances between the features of epochs across {night}, under the scorer's stages. "
+        "Light is similar."
+    )
     yield (
         "similarities",
         caption,

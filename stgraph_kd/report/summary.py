@@ -18,7 +18,8 @@ def verdict(results: Mapping[str, Any]) -> list[str]:
     student, subjects = results["student"], _tested(results)
     which = "The student" if results["method"] == "student" else f"The {results['method']} student"
     lines = [
-        f"{which} has {student['parameters']:,} parameters and scores macro-F1 {points(student['macro_f1'])} "
+        f"{which} has {student['parameters']:,} parameters and scores macro-F1 "
+        f"{points(student['macro_f1'])} "
         f"on {subjects} {'subject' if subjects == 1 else 'subjects'} whom it has not seen."
     ]
     gaps = {

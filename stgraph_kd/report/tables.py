@@ -143,7 +143,10 @@ def data_table(results: Mapping[str, Any]) -> Table:
     for name, row in results["data"]["cohorts"].items():
         wake = "not trimmed here"
         if row["trimmed_nights"]:
-            wake = f"{row['trimmed_nights']} nights trimmed to {row['wake_minutes_kept']:g} minutes around sleep"
+            wake = (
+                f"{row['trimmed_nights']} nights trimmed to {row['wake_minutes_kept']:g} minutes "
+                "around sleep"
+            )
         layout = row["layout"] + (
             "; each file stands for a person" if row["files_stand_for_subjects"] else ""
         )

@@ -39,7 +39,7 @@ class Predictions:
         probabilities: Mapping[str, Sequence[Sequence[Array]]],
         student: str,
     ) -> "Predictions":
-        """From each night's source, first epoch and stages, and probabilities [method][seed][night]."""
+        """From (source, first epoch, stages) for each night, and [method][seed][night]."""
         sources, firsts, stages = zip(*nights, strict=True)
         predicted = [
             [most_likely(np.concatenate(seed)) for seed in seeds]

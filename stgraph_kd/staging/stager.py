@@ -111,7 +111,8 @@ class Stager:
                 )
                 if shift.mean() > _DEVIATIONS:
                     doubts.append(
-                        f"the features of {name} lie {shift.mean():.0f} deviations from the training data."
+                        f"the features of {name} lie {shift.mean():.0f} deviations from the "
+                        "training data."
                     )
             elif not night.amplitudes[column]:
                 effect = (
@@ -180,7 +181,7 @@ class Stream:
         self._state: dict[str, Samples] = {}
 
     def push(self, epoch: Samples) -> tuple[str, Samples]:
-        """One epoch [channel, sample], in microvolts at the model's rate, to its stage and probabilities."""
+        """The stage and probabilities of [channel, sample], in microvolts at the model's rate."""
         signals = np.asarray(epoch, np.float32)
         if signals.shape != self._shape:
             raise InputError(f"An epoch must have the shape {self._shape}, not {signals.shape}.")

@@ -18,7 +18,8 @@ from stgraph_kd.training.terms import TERMS, TITLES, Knobs, Meeting
 
 # Macro-F1 counts the rare stages as much as the common ones.
 STAGE_WEIGHTS = (1.0, 1.6, 1.0, 1.5, 1.1)
-_MOST_EPOCHS_SEEN, _STEPS_IN_A_PASS, _SMALLEST_STEP, _SHORTEST_SEQUENCE = 5_000_000, 36, 256, 64
+_STEPS_IN_A_PASS, _SMALLEST_STEP, _SHORTEST_SEQUENCE = 36, 256, 64
+_FEWEST_STEPS, _MOST_EPOCHS_SEEN = 500, 5_000_000
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,9 @@ class Pace:
         step = min(max(epochs // _STEPS_IN_A_PASS, _SMALLEST_STEP), most)
         sequence = min(max(step // 8, _SHORTEST_SEQUENCE), *(n.spec.sequence for n in networks))
         batch = max(2, step // sequence)
-        passes = passes or min(networks[0].PASSES, max(4, _MOST_EPOCHS_SEEN // epochs))
-        return cls(sequence, batch, -(-epochs // (batch * sequence)), passes)
+        steps = -(-epochs // (batch * sequence))
+        usual = min(networks[0].PASSES, max(4, _MOST_EPOCHS_SEEN // epochs))
+        return cls(sequence, batch, steps, passes or max(usual, _FEWEST_STEPS // steps))
 
 
 def _select(batch: Sequences, columns: Tensor) -> Sequences:

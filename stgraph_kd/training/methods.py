@@ -32,18 +32,44 @@ METHODS = {
     "scratch": Method("none", space=_RATE),
     "mutual": Method(
         "learning",
-        {"beta": 0.1, "gamma": 1.0, "divergence": "kl", "logit": 4.0, "joint": 0.0, "feedback": 0.0, "temperature": 1.0},
-        {"beta": (0.01, 10), "gamma": (0.1, 10), "divergence": list(DIVERGENCES), "logit": (1, 16), **_RATE},
+        {
+            "beta": 0.1,
+            "gamma": 1.0,
+            "divergence": "kl",
+            "logit": 4.0,
+            "joint": 0.0,
+            "feedback": 0.0,
+            "temperature": 1.0,
+        },
+        {
+            "beta": (0.01, 10),
+            "gamma": (0.1, 10),
+            "divergence": list(DIVERGENCES),
+            "logit": (1, 16),
+            **_RATE,
+        },
         first_trials=(PAPER, {"beta": 0.0, "gamma": 0.0}, {}),
     ),
-    "kd": Method("fixed", {"stage": 0.1, "logit": 0.9, "temperature": 4.0}, {"stage": (0.03, 1), "temperature": (1, 8), **_RATE}),
-    "dkd": Method("fixed", {"target": 1.0, "rest": 8.0, "temperature": 4.0}, {"target": (0.3, 4), "rest": (0.25, 8), "temperature": (1, 8), **_RATE}),
+    "kd": Method(
+        "fixed",
+        {"stage": 0.1, "logit": 0.9, "temperature": 4.0},
+        {"stage": (0.03, 1), "temperature": (1, 8), **_RATE},
+    ),
+    "dkd": Method(
+        "fixed",
+        {"target": 1.0, "rest": 8.0, "temperature": 4.0},
+        {"target": (0.3, 4), "rest": (0.25, 8), "temperature": (1, 8), **_RATE},
+    ),
     "fitnets": Method("fixed", {"hint": 100.0}, {"hint": (0.1, 100), **_RATE}),
     "nst": Method("fixed", {"selectivity": 50.0}, {"selectivity": (0.1, 100), **_RATE}),
-    "rkd": Method("fixed", {"distance": 25.0, "angle": 50.0}, {"distance": (0.25, 50), "angle": (0.5, 100), **_RATE}),
+    "rkd": Method(
+        "fixed",
+        {"distance": 25.0, "angle": 50.0},
+        {"distance": (0.25, 50), "angle": (0.5, 100), **_RATE},
+    ),
     "lsp": Method("fixed", {"structure": 100.0}, {"structure": (1, 300), **_RATE}),
     "dml": Method("fresh", {"peer": 1.0}, {"peer": (0.1, 10), **_RATE}),
-}  # fmt: skip
+}
 
 
 def given_knobs(settings: Settings) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Muon for a network's hidden matrices and AdamW for the rest, on one schedule."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from torch import Tensor, nn, optim
 
@@ -41,7 +42,7 @@ class Optimisers:
         }
 
     def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
-        states = [part.state_dict() | {"state": {}} for part in self.parts]
+        states: list[dict[str, Any]] = [part.state_dict() | {"state": {}} for part in self.parts]
         for key, value in tensors.items():
             number, index, name = key.split(".")
             states[int(number)]["state"].setdefault(int(index), {})[name] = value

@@ -14,6 +14,8 @@ Knobs = Mapping[str, Any]
 
 # Terms over triples, or over all nodes, compare this many epochs at a time.
 _STRETCH = 8
+# Pairs grow with the square, so of a longer sequence only this many epochs are compared.
+_MOST_EPOCHS = 64
 _RAMP = 0.1
 
 
@@ -71,7 +73,9 @@ def spatial(m: Meeting) -> Tensor:
 
 
 def temporal(m: Meeting) -> Tensor:
-    return losses.temporal_loss(m.teacher.epochs, m.student.epochs, m.epoch_mask)
+    some = slice(None), slice(None, None, -(-m.batch.x.size(1) // _MOST_EPOCHS))
+    mask = m.batch.mask[some].any(-1)
+    return losses.temporal_loss(m.teacher.epochs[some], m.student.epochs[some], mask)
 
 
 def joint(m: Meeting) -> Tensor:

@@ -37,7 +37,8 @@ def _rows(settings: CompareSettings) -> dict[str, Settings]:
             raise InputError(f"The variant {name!r} has the name of another row. Rename it.")
         if foreign := changes.keys() - set(LOSS_OPTIONS):
             raise InputError(
-                f"The variant {name!r} sets {listing(foreign)}. Only {listing(LOSS_OPTIONS)} may differ."
+                f"The variant {name!r} sets {listing(foreign)}. Only {listing(LOSS_OPTIONS)} may "
+                "differ."
             )
         rows[name] = (
             own if changes.get("method", settings.method) == settings.method else {}
@@ -113,7 +114,7 @@ def compare(
         for number, (name, row) in enumerate(rows.items()):
             # A variant's name is the user's text, and no name for a file.
             slug = name if name in METHODS else f"variant-{number}"
-            common = {
+            common: dict[str, Any] = {
                 "role": "student",
                 "method": row.method,
                 "knobs": rehearsal.knobs(row),
@@ -129,7 +130,7 @@ def compare(
                         **common,
                     )
                     for t in fold
-                ]  # type: ignore[arg-type]
+                ]
                 for fold in teachers
             ]
             for fold, (job, *_) in enumerate(plan.grids[name] if settings.trials else ()):

@@ -63,7 +63,8 @@ def _within(design: Design, budget: int) -> Design:
 
     if not (fitting := bisect_right(_WIDTHS, budget, key=lambda width: at(width).parameters)):
         raise InputError(
-            f"The smallest {design.spec.model} has {at(_WIDTHS[0]).parameters} parameters. Raise --max-parameters."
+            f"The smallest {design.spec.model} has {at(_WIDTHS[0]).parameters} parameters. Raise "
+            "--max-parameters."
         )
     return at(_WIDTHS[fitting - 1])
 

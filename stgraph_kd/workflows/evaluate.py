@@ -56,13 +56,16 @@ def evaluate(
         found.entries = [entry for entry in found.entries if entry.source.subject not in known]
         if not found.entries:
             raise InputError(
-                f"The run has seen all of these subjects: {listing(sorted(known))}. Give it others. If "
-                "they only share their names, tell the cohorts apart in a manifest's subject column."
+                f"The run has seen all of these subjects: {listing(sorted(known))}. Give it "
+                "others. If "
+                "they only share their names, tell the cohorts apart in a manifest's subject "
+                "column."
             )
         log.info(f"Left out, since the run has seen them: {listing(sorted(known))}.")
     if namesakes := ({s.subject for s in sightings} - known) & {s.subject for s in seen.sightings}:
         warn(
-            f"{listing(sorted(namesakes))} are taken for other people than their namesakes in the run's own cohort."
+            f"{listing(sorted(namesakes))} are taken for other people than their namesakes in "
+            "the run's own cohort."
         )
 
     def score(entry: Entry) -> Array:

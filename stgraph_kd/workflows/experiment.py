@@ -156,7 +156,8 @@ def _designs(
     spelt = {name.lower(): name for name in channels}
     if missing := [name for name in own if name.lower() not in spelt]:
         raise InputError(
-            f"The student's {listing(missing)} is not among the teacher's {listing(channels)}. Add it to --channels."
+            f"The student's {listing(missing)} is not among the teacher's {listing(channels)}. "
+            "Add it to --channels."
         )
     student = design(
         "student",

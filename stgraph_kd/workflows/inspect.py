@@ -75,9 +75,11 @@ def inspect(data: Data, **options: Any) -> Inspection:
         scored = sum(int((entry.night.stages[entry.kept] != UNSCORED).sum()) for entry in entries)
         minutes = {entry.wake_minutes for entry in entries} - {None}
         summary += [
-            f"{cohort} ({layouts}): {len(entries)} nights of {len({e.source.subject for e in entries})} subjects, {scored:,} scored epochs",
+            f"{cohort} ({layouts}): {len(entries)} nights of "
+            f"{len({e.source.subject for e in entries})} subjects, {scored:,} scored epochs",
             f"  channels: {', '.join(channels)}",
-            f"  wake: {f'trimmed to {minutes.pop():g} minutes around sleep' if minutes else 'not trimmed'}",
+            "  wake: "
+            f"{f'trimmed to {minutes.pop():g} minutes around sleep' if minutes else 'not trimmed'}",
         ]
     if summary and found.faults:
         summary.append("It would stop for the unusable nights, unless given --skip-bad.")

@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.models import Network
+from stgraph_kd.models.cnn import use_mixed_precision
 from stgraph_kd.models.cnn_rnn import CnnRnn
 from stgraph_kd.progress import bar
 from stgraph_kd.training.lesson import Lesson, Pace
@@ -138,7 +139,7 @@ class Workshop:
         )
 
     def lesson(self, job: Job, *, rehearsal: bool = False) -> tuple[Lesson, Pace, Optimisers]:
-        """Set a job up. A rehearsal makes do with an untrained teacher and one night's statistics."""
+        """Set a job up. A rehearsal makes do with an untrained teacher and one night's scale."""
         experiment, settings = self.experiment, self.experiment.settings
         role, device = METHODS[job.method].teacher, choose_device(settings.device)
         teacher = self.networks(job.needs)["teacher"] if job.needs and not rehearsal else None
@@ -167,6 +168,9 @@ class Workshop:
             teacher_view=view,
             device=device,
         )
+
+        for network in lesson.networks if settings.mixed_precision and not settings.paper else ():
+            use_mixed_precision(network)
 
         def learner(network: Network, factor: float) -> tuple[Network, float, list[Any]]:
             return (

@@ -37,9 +37,10 @@ class Deployed(nn.Module):
         montage = inputs[MONTAGE].unsqueeze(0) if MONTAGE in inputs else network.view.montage
         ones = torch.ones_like(mask[..., 0], dtype=torch.long)
         batch = Sequences(network.front(signals).unsqueeze(0), mask, montage, ones.sum(1), -ones)
-        logits, *state = (
-            network.resume(batch, inputs[STATE]) if STATE in inputs else (network(batch).logits,)
-        )  # type: ignore[operator]
+        if isinstance(network, Stgcn) and STATE in inputs:
+            logits, *state = network.resume(batch, inputs[STATE])
+        else:
+            logits, state = network(batch).logits, []
         return logits[0].softmax(-1) * mask[0].float().amax(-1, keepdim=True), *state
 
 

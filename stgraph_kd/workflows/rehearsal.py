@@ -114,7 +114,8 @@ class Rehearsal:
         write_file(experiment.run.path / "config.toml", config)
         split, epochs = experiment.splits[0], sum(map(len, experiment.nights))
         log.info(
-            f"{len(experiment.nights)} nights, {epochs:,} epochs: {len(split.train)} subjects train, "
+            f"{len(experiment.nights)} nights, {epochs:,} epochs: {len(split.train)} subjects "
+            "train, "
             f"{len(split.validation)} validate and {len(split.test)} test"
             + (
                 f", in each of {len(experiment.splits)} folds."
@@ -125,12 +126,14 @@ class Rehearsal:
         if experiment.unlabelled:
             used = len(experiment.unlabelled_beside(split.train))
             log.info(
-                f"{used} unlabelled nights are used; {len(experiment.unlabelled) - used} are copies, or of subjects held out."
+                f"{used} unlabelled nights are used; {len(experiment.unlabelled) - used} are "
+                "copies, or of subjects held out."
             )
         for role in ("teacher", "student"):
             design = getattr(experiment, role)
             log.info(
-                f"The {role} has {design.parameters:,} parameters and reads {', '.join(design.spec.channels)}."
+                f"The {role} has {design.parameters:,} parameters and reads "
+                f"{', '.join(design.spec.channels)}."
             )
         duration = (
             f"{seconds / 3600:.1f} hours"
@@ -140,5 +143,6 @@ class Rehearsal:
             else "a minute"
         )
         log.info(
-            f"Estimated time: about {duration}. Watch it with: tensorboard --logdir {experiment.run.path / 'tensorboard'}"
+            f"Estimated time: about {duration}. Watch it with: tensorboard --logdir "
+            f"{experiment.run.path / 'tensorboard'}"
         )

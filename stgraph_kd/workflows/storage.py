@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import optuna
 import sqlalchemy
@@ -48,6 +48,7 @@ def check_url(url: str) -> sqlalchemy.URL:
 
 
 def open_study(run: Run, url: sqlalchemy.URL | None, name: str) -> optuna.Study:
+    engine: dict[str, Any]
     if url:
         # One server may hold the studies of many runs.
         name, engine = f"{run.record['id']}/{name}", {"pool_pre_ping": True}
@@ -55,7 +56,7 @@ def open_study(run: Run, url: sqlalchemy.URL | None, name: str) -> optuna.Study:
         url, engine = (
             sqlalchemy.URL.create("sqlite", database=str(run.path / "study.db")),
             {"connect_args": {"timeout": 60}},
-        )  # type: ignore[dict-item]
+        )
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     # Workers that create the tables together would collide.
     with run.lock():

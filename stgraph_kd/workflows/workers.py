@@ -1,6 +1,8 @@
 """The same plan, followed by several processes that share out its jobs."""
 
+import ctypes
 import os
+import platform
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -24,9 +26,18 @@ def worker_count(experiment: Experiment) -> int:
     return settings.workers or (min(loky.cpu_count(), _MOST_WORKERS_BY_DEFAULT) if on_cpu else 1)
 
 
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each step's memory, which costs a quarter of the step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+
+
 @contextmanager
 def computing(experiment: Experiment) -> Iterator[None]:
     """Set torch up for repeatable training, and leave the caller's state as it was."""
+    _keep_freed_memory()
     before = torch.get_num_threads()
     torch.set_num_threads(
         experiment.settings.threads or max(1, loky.cpu_count() // worker_count(experiment))

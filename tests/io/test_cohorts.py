@@ -51,11 +51,18 @@ def test_isruc_arrays_lack_the_last_30_epochs(tmp_path):
 @pytest.mark.parametrize(
     ("pairs", "subjects"),
     [
-        ({"SC4001E0-PSG": "SC4001EC-Hypnogram", "SC4002E0-PSG": "SC4002EH-Hypnogram", "ST7001J0-PSG": "ST7001JP-Hypnogram"}, ["SC00", "SC00", "ST00"]),
+        (
+            {
+                "SC4001E0-PSG": "SC4001EC-Hypnogram",
+                "SC4002E0-PSG": "SC4002EH-Hypnogram",
+                "ST7001J0-PSG": "ST7001JP-Hypnogram",
+            },
+            ["SC00", "SC00", "ST00"],
+        ),
         ({"01-03-0001 PSG": "01-03-0001 Base"}, ["01-03-0001"]),
         ({"SN001": "SN001_sleepscoring"}, ["SN001"]),
     ],
-)  # fmt: skip
+)
 def test_layouts_with_edf_hypnograms(tmp_path, pairs, subjects):
     for recording, hypnogram in pairs.items():
         write_edf(tmp_path / f"{recording}.edf")
@@ -130,7 +137,8 @@ def test_names_that_suggest_one_person_stop_the_run(tmp_path, stems):
     "text",
     [
         "recording,hypnogram,subject\nin/a.edf,in/a.txt,Zoë\nin/b.edf,in/b.txt,Zoë\n",
-        "Our cohort;;\r\n\r\nSubject ID;Recording;HYPNOGRAM\r\nZoë;in\\a.edf;in\\a.txt\r\n;;\r\n Zoë ;in/b.edf;in/b.txt",
+        "Our cohort;;\r\n\r\nSubject ID;Recording;HYPNOGRAM\r\nZoë;in\\a.edf;in\\a.txt\r\n;;\r\n"
+        " Zoë ;in/b.edf;in/b.txt",
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])

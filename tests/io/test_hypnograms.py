@@ -32,20 +32,56 @@ EXPORTS = {
     "yasa text": lines("{}.0", CODES, head="# made by YASA\n"),
     "yasa csv": lines("{i},{},0.93", STAGES, head=",Stage,Confidence\n"),
     "pandas series": lines("{i},{}", CODES, head=",stage\n"),
-    "luna": lines("{}\t.\t.\t{t}.000\t{e}.000\t.", STAGES, head="class\tinstance\tchannel\tstart\tstop\tmeta\n"),
-    "wonambi": lines("{},{t},{e},{},Good", CLOCKS, WONAMBI, head="Wonambi v7\nclock start time,start,end,stage,quality\n"),
-    "remlogic 12 h": lines("{}\tSLEEP-{}\t30", TWELVE, ["S0", "S1", "S2", "S4", "REM", "S2"], head="Events Included:\nSLEEP-S0\n\nTime [hh:mm:ss]\tEvent\tDuration[s]\n"),
-    "domino": lines("{},000; {}", CLOCKS, STAGES, head="Signal ID: SchlafProfil\\profil\nStart Time: 01.03.2021 23:59:00\nUnit: \nEvents list: N4,N3,N2,N1,REM,Wake,Movement\nRate: 30 s\n\n"),
-    "hmc": lines("01.03.21, {}, {t}, 30, Sleep stage {}, ", [c.replace(":", ".") for c in CLOCKS], STAGES, head="Date, Time, Recording onset, Duration, Annotation, Linked channel\n01.03.21, 23.59.00, 0, 0, Lights off, \n"),
-    "iso dates": lines("{}T{},{}", dated("2021-03-01", "2021-03-02"), CLOCKS, STAGES, head="time,stage\n"),
-    "us dates": lines("{} {};{}", dated("3/1/2021", "3/2/2021"), TWELVE, STAGES, head="Start;Stage\n"),
-    "spelt dates": lines('"{} {}",{}', dated("Mar 1, 2021", "Mar 2, 2021"), CLOCKS, STAGES, head="time,stage\n"),
+    "luna": lines(
+        "{}\t.\t.\t{t}.000\t{e}.000\t.",
+        STAGES,
+        head="class\tinstance\tchannel\tstart\tstop\tmeta\n",
+    ),
+    "wonambi": lines(
+        "{},{t},{e},{},Good",
+        CLOCKS,
+        WONAMBI,
+        head="Wonambi v7\nclock start time,start,end,stage,quality\n",
+    ),
+    "remlogic 12 h": lines(
+        "{}\tSLEEP-{}\t30",
+        TWELVE,
+        ["S0", "S1", "S2", "S4", "REM", "S2"],
+        head="Events Included:\nSLEEP-S0\n\nTime [hh:mm:ss]\tEvent\tDuration[s]\n",
+    ),
+    "domino": lines(
+        "{},000; {}",
+        CLOCKS,
+        STAGES,
+        head=(
+            "Signal ID: SchlafProfil\\profil\nStart Time: 01.03.2021 23:59:00\nUnit: \nEvents "
+            "list: N4,N3,N2,N1,REM,Wake,Movement\nRate: 30 s\n\n"
+        ),
+    ),
+    "hmc": lines(
+        "01.03.21, {}, {t}, 30, Sleep stage {}, ",
+        [c.replace(":", ".") for c in CLOCKS],
+        STAGES,
+        head=(
+            "Date, Time, Recording onset, Duration, Annotation, Linked channel\n01.03.21, "
+            "23.59.00, 0, 0, Lights off, \n"
+        ),
+    ),
+    "iso dates": lines(
+        "{}T{},{}", dated("2021-03-01", "2021-03-02"), CLOCKS, STAGES, head="time,stage\n"
+    ),
+    "us dates": lines(
+        "{} {};{}", dated("3/1/2021", "3/2/2021"), TWELVE, STAGES, head="Start;Stage\n"
+    ),
+    "spelt dates": lines(
+        '"{} {}",{}', dated("Mar 1, 2021", "Mar 2, 2021"), CLOCKS, STAGES, head="time,stage\n"
+    ),
     "foreign header": lines("{};{};30", CLOCKS, STAGES, head="Aanvang;Gebeurtenis;Duur\n"),
     "decimal commas": lines("{t},0;30,0;{}", STAGES, head="Night 3;;\n;;\nONSET;DURATION;STAGE\n"),
     "no header": lines("{t} 30 {}", STAGES),
     "epoch numbers": lines("{n}|{}", CODES, head="Epoch|Stage\n"),
     "milliseconds": lines("{t}000,{}", STAGES, head="onset [ms],stage\n"),
-}  # fmt: skip
+}
 
 
 @pytest.fixture(scope="module")

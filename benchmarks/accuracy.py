@@ -1,0 +1,245 @@
+"""Accuracy on real band powers: trained on the 44 development subjects, scored on the 15 aside.
+
+python benchmarks/accuracy.py default | everyone | unlabelled | variants | sizes | raw | shortcuts
+"""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import (
+    ASIDE,
+    BANDS,
+    COMMAND,
+    DEVELOPMENT,
+    ROOT,
+    WORK,
+    linked,
+    nights_of,
+    process,
+    resynthesised,
+)
+from cyclopts import App
+from loky import get_reusable_executor
+
+import stgraph_kd
+from stgraph_kd.config import Reading
+from stgraph_kd.data.prepare import prepare
+from stgraph_kd.drawing import ACCENT, INK, as_png, panels
+from stgraph_kd.io.survey import survey
+from stgraph_kd.metrics import graph_liveliness, macro_f1
+from stgraph_kd.models import load_network
+from stgraph_kd.sleep import most_likely
+from stgraph_kd.staging import Stager
+from stgraph_kd.training.prediction import confusion, portray, predict
+
+app = App()
+SEEDS = (0, 1, 2)
+development, aside = nights_of("development", DEVELOPMENT), nights_of("aside", ASIDE)
+
+
+def prepared(network: Any, data: Path) -> Any:
+    found = survey(data, Reading())
+    found.choose_channels(network.spec.channels)
+    return prepare(found, [network.front])
+
+
+def score(weights: Path, data: Path = aside) -> float:
+    network = load_network(weights)
+    return 100 * float(macro_f1(confusion(network, prepared(network, data))))
+
+
+def show(title: str, values: list[float], digits: int = 2) -> None:
+    each = ", ".join(f"{value:.{digits}f}" for value in values)
+    print(f"{title}: {np.mean(values):.{digits}f} ({each})", flush=True)
+
+
+def timed_study(data: Path, out: Path, *flags: object) -> float:
+    """Minutes that the command took when it ran."""
+    if not (record := out.with_suffix(".json")).exists():
+        record.write_text(
+            json.dumps(process(*COMMAND, "tune", data, "--out", out, *flags).seconds / 60)
+        )
+    return json.loads(record.read_text())
+
+
+def _train(call: dict[str, Any]) -> Path:
+    warnings.simplefilter("ignore", stgraph_kd.InputWarning)
+    logging.getLogger("stgraph_kd").disabled = True
+    stgraph_kd.train(**{"data": development, "threads": 1, **call})
+    return call["out"]
+
+
+def train_all(
+    arms: dict[str, dict[str, Any]], seeds: tuple[int, ...] = SEEDS, *, taught: bool = False
+) -> dict[str, list[Path]]:
+    """Each arm for each seed, two at a time. With `taught`, all share one teacher for a seed."""
+    calls = {
+        name: [
+            {"out": WORK / f"{name}-{seed}".replace(" ", "-"), "seed": seed, **options}
+            | (
+                {"teacher": WORK / f"default-settings-{seed}"}
+                if taught and "method" not in options
+                else {}
+            )
+            for seed in seeds
+        ]
+        for name, options in arms.items()
+    }
+    pending = {name: get_reusable_executor(2).map(_train, each) for name, each in calls.items()}
+    return {name: list(runs) for name, runs in pending.items()}
+
+
+def robustness(run: Path) -> dict[str, float]:
+    """Percentages of stages that change, with the exported student."""
+    stager, network = Stager(run), load_network(run / "student.safetensors")
+    changed: dict[str, list[Any]] = {
+        "against torch": [],
+        "with 2 h of wake at each end": [],
+        "given 90 minutes": [],
+    }
+    for night in prepared(network, aside):
+        x = night.values("features")
+        whole, asleep = most_likely(stager.probabilities(x)), np.flatnonzero(night.stages > 0)
+        # The night's own wake before and after sleep, repeated in order.
+        wake = np.resize(np.r_[: asleep[0], asleep[-1] + 1 : len(x)], 240)
+        padded = most_likely(stager.probabilities(np.concatenate([x[wake], x, x[wake]])))[240:-240]
+        early = most_likely(stager.probabilities(x[:180]))[:175]
+        for found, other in zip(
+            changed.values(), (most_likely(predict(network, night)), padded, early), strict=True
+        ):
+            found.append(other != whole[: len(other)])
+    worst = 100 * max(each.mean() for each in changed["with 2 h of wake at each end"])
+    return {name: 100 * np.concatenate(each).mean() for name, each in changed.items()} | {
+        "with wake, worst night": worst
+    }
+
+
+@app.command
+def default() -> None:
+    """The default study with --refit. Its folder keeps the student from before the refit too."""
+    runs = [WORK / f"study-{seed}" for seed in SEEDS]
+    show(
+        "minutes",
+        [timed_study(development, run, "--refit", "--seed", seed) for seed, run in enumerate(runs)],
+    )
+    print("parameters:", load_network(runs[0] / "student.safetensors").parameter_count)
+    for name in ("before_refit/teacher", "before_refit/student", "scratch", "teacher", "student"):
+        show(name, [score(run / f"{name}.safetensors") for run in runs])
+    for name in ("before_refit/teacher", "teacher"):
+        teachers = [load_network(run / f"{name}.safetensors") for run in runs]
+        graphs = [
+            [graph_liveliness(portray(t, night).adjacency) for night in prepared(t, aside)]
+            for t in teachers
+        ]
+        for key in ("entropy", "variance_share"):
+            show(f"{name} {key}", [np.mean([night[key] for night in each]) for each in graphs], 3)
+    changes = [robustness(run) for run in runs]
+    for key in changes[0]:
+        show(f"% of stages changed {key}", [each[key] for each in changes])
+
+
+@app.command
+def everyone() -> None:
+    """The time of the default study on all 59 subjects."""
+    print(f"{timed_study(BANDS, WORK / 'study-everyone'):.1f} minutes")
+
+
+def report(runs: dict[str, list[Path]]) -> None:
+    for name, each in runs.items():
+        show(name, [score(run / "student.safetensors") for run in each])
+
+
+@app.command
+def unlabelled() -> None:
+    """An Fpz-Cz student with labels for every fifth development subject."""
+    few = {
+        "data": nights_of("every-fifth", DEVELOPMENT[::5]),
+        "student_channels": ["Fpz-Cz"],
+        "refit": True,
+    }
+    taught = few | {"unlabelled": development}
+    arms = {
+        "few taught": taught,
+        "few self-trained": taught | {"channels": ["Fpz-Cz"]},
+        "few alone": few | {"method": "scratch"},
+    }
+    report(train_all(arms))
+
+
+@app.command
+def variants() -> None:
+    """What channel dropout and causality cost, beside `train` with default settings."""
+    report(train_all({"default settings": {}}))
+    arms = {
+        "one channel": {"student_channels": ["Fpz-Cz"]},
+        "dropout": {"channel_dropout": 0.5},
+        "causal": {"causal": True},
+    }
+    report(runs := train_all(arms, taught=True))
+    scores = []
+    for run in runs["dropout"]:
+        scores.append(
+            100 * stgraph_kd.evaluate(run, aside, channels=["Fpz-Cz"])["student"]["macro_f1"]
+        )
+    show("dropout, given Fpz-Cz alone", scores)
+
+
+@app.command
+def sizes() -> None:
+    """Macro-F1 against parameters, drawn into docs/sizes.png. The teacher is the default one."""
+    train_all({"default settings": {}})
+    figure, (axis,) = panels(1, (6, 3.4))
+    for label, colour, options in (
+        ("with a teacher", INK, {}),
+        ("alone", ACCENT, {"method": "scratch"}),
+    ):
+        arms = {
+            f"{size} {label}": {"max_parameters": size, **options}
+            for size in (500, 1500, 5000, 20_000, 100_000)
+        }
+        runs = train_all(arms, taught=True)
+        counts = [
+            load_network(each[0] / "student.safetensors").parameter_count for each in runs.values()
+        ]
+        scores = np.array(
+            [[score(run / "student.safetensors") for run in each] for each in runs.values()]
+        )
+        for count, each in zip(counts, scores, strict=True):
+            show(f"{count} parameters {label}", list(each))
+        axis.plot(counts, scores.mean(1), "o-", color=colour, label=label)
+        axis.plot(counts, scores, ".", color=colour, alpha=0.35)
+    axis.set(xscale="log", xlabel="parameters", ylabel="macro-F1 on the 15 subjects aside")
+    axis.xaxis.set_major_formatter("{x:,.0f}")
+    axis.legend()
+    (ROOT / "docs/sizes.png").write_bytes(as_png(figure))
+
+
+@app.command
+def raw() -> None:
+    """40 resynthesised nights against the same nights' band powers."""
+    forty = linked("forty", sorted(development.iterdir())[:40])
+    runs = train_all(
+        {"signals": {"data": resynthesised(forty)}, "bands": {"data": forty}}, seeds=(0, 1)
+    )
+    show("band powers", [score(run / "student.safetensors") for run in runs["bands"]])
+    show(
+        "signals",
+        [score(run / "student.safetensors", resynthesised(aside)) for run in runs["signals"]],
+    )
+
+
+@app.command
+def shortcuts() -> None:
+    """The default study without pruning, against the one with it."""
+    timed_study(development, WORK / "study-0", "--refit", "--seed", 0)
+    timed_study(development, WORK / "study-unpruned", "--no-prune")
+    show("pruned", [score(WORK / "study-0/before_refit/student.safetensors")])
+    show("unpruned", [score(WORK / "study-unpruned/student.safetensors")])
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,51 @@
+"""Against braindecode's Chambon tutorial: the same resynthesised nights, one thread, three seeds.
+
+Needs benchmarks/peers.sh. Its best pass is picked on the test nights, which favours it. Our times
+are those of the whole `train` command from an empty cache, export and report included.
+"""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from common import ASIDE, COMMAND, DEVELOPMENT, PEERS, nights_of, process, resynthesised
+
+PASSES = 10
+
+train = resynthesised(nights_of("chambon-train", DEVELOPMENT[:10]))
+test = resynthesised(nights_of("chambon-test", ASIDE[:3]))
+os.environ["OMP_NUM_THREADS"] = "1"
+for seed in range(3):
+    script = Path(__file__).with_name("with_braindecode.py")
+    lines = subprocess.check_output([PEERS, script, train, test, str(seed), str(PASSES)], text=True)
+    best = max(map(json.loads, lines.splitlines()), key=lambda each: each["macro_f1"])
+    print(
+        f"seed {seed}: braindecode {best['macro_f1']:.1f} after {best['seconds']:.0f} s", flush=True
+    )
+    for flags in (("--method", "scratch", "--passes", 4), ("--method", "scratch")):
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["STGRAPH_KD_CACHE"] = scratch
+            cost = process(
+                *COMMAND,
+                "train",
+                train,
+                "--out",
+                f"{scratch}/run",
+                "--seed",
+                seed,
+                "--threads",
+                1,
+                *flags,
+            )
+            process(*COMMAND, "evaluate", f"{scratch}/run", test, "--out", f"{scratch}/test")
+            score = (
+                100
+                * json.loads(Path(scratch, "test/results.json").read_text())["student"]["macro_f1"]
+            )
+        print(
+            f"  ours {' '.join(map(str, flags))}: {score:.1f} after {cost.seconds:.1f} s, "
+            f"{cost.seconds / best['seconds']:.2f} of its time",
+            flush=True,
+        )

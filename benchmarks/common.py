@@ -1,0 +1,87 @@
+"""What the benchmarks share: their folders, and the timing of whole processes."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[1]
+SHARED = Path(os.environ.get("SHARED", ROOT.parent / "shared"))
+BANDS = SHARED / "data/sleep-edf-bands"
+#: Runs are kept here, so that a benchmark that is stopped goes on. Delete it to measure anew.
+WORK = Path(os.environ.get("BENCHMARK_WORK", ROOT / "runs/benchmarks"))
+PEERS = ROOT / ".venv-peers/bin/python"
+COMMAND = (sys.executable, "-m", "stgraph_kd")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
+
+
+def process(*command: object) -> Cost:
+    """The wall time and peak memory of a whole process."""
+    with tempfile.TemporaryFile("w+") as output:
+        began = time.perf_counter()
+        child = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - began
+        if status:
+            output.seek(0)
+            raise SystemExit(output.read())
+    return Cost(seconds, usage.ru_maxrss / 1024)
+
+
+def seconds_of(action: Callable[[], object], repeats: int = 1) -> float:
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def subject_of(path: Path) -> str:
+    return path.name[3:5]
+
+
+SUBJECTS = sorted({subject_of(path) for path in BANDS.glob("SC*.npz")})
+ASIDE = SUBJECTS[::4]
+DEVELOPMENT = [subject for subject in SUBJECTS if subject not in ASIDE]
+
+
+def linked(name: str, files: list[Path]) -> Path:
+    folder = WORK / name
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in files:
+        if not (folder / path.name).exists():
+            (folder / path.name).symlink_to(path.resolve())
+    return folder
+
+
+def nights_of(name: str, subjects: list[str]) -> Path:
+    return linked(name, [path for path in BANDS.glob("SC*.npz") if subject_of(path) in subjects])
+
+
+def simulated(name: str, **options: object) -> Path:
+    """In a process of its own: a child's peak memory starts from that of its parent."""
+    if not (WORK / name).exists():
+        flags = [
+            part for key, value in options.items() for part in (f"--{key}", *str(value).split())
+        ]
+        process(*COMMAND, "simulate", WORK / name, *flags)
+    return WORK / name
+
+
+def resynthesised(bands: Path) -> Path:
+    folder = bands.with_name(f"{bands.name}-raw")
+    if not folder.exists():
+        process(sys.executable, SHARED / "tools/resynthesise.py", bands, folder)
+    return folder

@@ -1,0 +1,67 @@
+import pytest
+import torch
+from torch import nn
+
+from stgraph_kd import Adapter, InputError, InputWarning, train
+from stgraph_kd.staging import Stager
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+class ByEpoch(nn.Module):
+    def __init__(self, width=4):
+        super().__init__()
+        self.filters = nn.Conv2d(1, width, (1, 50), (1, 50))
+        self.head = nn.Linear(width, 5)
+
+    def forward(self, x):
+        return self.head(self.filters(x.unsqueeze(1)).abs().mean((2, 3)))
+
+
+def continuous():
+    return nn.Sequential(
+        nn.Conv1d(4, 6, 50, 50), nn.ReLU(), nn.AvgPool1d(60), nn.Conv1d(6, 5, 3, padding=1)
+    )
+
+
+def test_a_module_teaches_its_channel_graph_and_is_left_unchanged(cohort, tmp_path):
+    module = ByEpoch()
+    before = module.head.weight.clone()
+    adapter = Adapter(module, channel_layers=("filters",), channel_axis=2)
+    results = train(cohort, tmp_path / "run", teacher_adapter=adapter, passes=1, beta=1)
+    assert (
+        results["teacher"]["parameters"] == 229
+        and results["teacher"]["graph"]
+        and not results["dropped_terms"]
+    )
+    assert torch.equal(module.head.weight, before)
+
+
+def test_a_config_file_names_a_student_that_mixes_its_channels(cohort, tmp_path):
+    (tmp_path / "own.toml").write_text(
+        'beta = 1\n[student_adapter]\nmodel = "tests.test_adapter:continuous"\ntakes = '
+        '"continuous"\n'
+        'stage_axis = 1\nepoch_layer = "2"\nfeature_axis = 1\n'
+    )
+    with pytest.warns(InputWarning, match="student has no features for each channel"):
+        results = train(
+            cohort, tmp_path / "run", config=tmp_path / "own.toml", passes=1, teacher_width=4
+        )
+    assert "spatial" in results["dropped_terms"]
+    assert len(Stager(tmp_path / "run").stage(cohort / "sim0-001.edf").stages) == 120
+
+
+@pytest.mark.parametrize(
+    ("adapter", "reason"),
+    [
+        (Adapter(ByEpoch, epoch_layer="nothing"), "no layer nothing. It has filters, head"),
+        (Adapter(ByEpoch, channel_layers=("filters",), channel_axis=3), "without 4 channels"),
+        (Adapter(continuous, takes="continuous"), "without 5 stages"),
+        ({"model": "no.such:model"}, "cannot be built"),
+        ({"modle": "x"}, "malformed"),
+    ],
+)
+def test_a_wrong_adapter_is_refused_before_training(cohort, tmp_path, adapter, reason):
+    with pytest.raises(InputError, match=reason):
+        train(cohort, tmp_path / "run", teacher_adapter=adapter)
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+from stgraph_kd import compare, simulate
+from stgraph_kd.config import RECIPES
+from stgraph_kd.report.summary import verdict
+from stgraph_kd.training.methods import METHODS
+from stgraph_kd.workflows.jobs import Workshop
+from tests.conftest import edit_night, write_features
+
+pytestmark = pytest.mark.usefixtures("no_report")
+QUICK = {"teacher_width": 8, "student_width": 4, "workers": 1, "folds": 2}
+
+
+def test_every_subject_is_tested_once_and_every_method_is_tuned_in_each_fold(features, tmp_path):
+    results = compare(
+        features, tmp_path / "run", methods=["kd"], seeds=2, trials=2, passes=2, **QUICK
+    )
+    assert list(results["methods"]) == ["teacher", "scratch", "kd"]
+    assert sorted(s for fold in results["folds"] for s in fold["test"]) == [
+        f"s{n}" for n in range(6)
+    ]
+    assert all(
+        not set(fold["test"]) & {*fold["train"], *fold["validation"]} for fold in results["folds"]
+    )
+    assert np.load(tmp_path / "run/predictions.npz")["predicted"].shape == (3, 2, 600)
+    assert len(list((tmp_path / "run/work").rglob("scratch-trial-*.safetensors"))) == 4
+    assert "not established for kd" in " ".join(verdict(results))
+
+
+def test_an_interrupted_comparison_repeats_no_training(features, tmp_path, monkeypatch):
+    finished, discard = [], Workshop.discard
+
+    def stumble(workshop, job):
+        discard(workshop, job)
+        finished.append(job.name)
+        if len(finished) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Workshop, "discard", stumble)
+    options = {"methods": ["mutual"], "seeds": 1, "passes": 1, **QUICK}
+    with pytest.raises(KeyboardInterrupt):
+        compare(features, tmp_path / "run", **options)
+    compare(features, tmp_path / "run", **options)
+    assert len(finished) == len(set(finished)) == 6
+
+
+@pytest.mark.slow
+def test_with_shuffled_labels_every_method_scores_at_chance(tmp_path):
+    data, options = (
+        write_features(tmp_path / "data", subjects=10, epochs=300),
+        {"seeds": 1, "passes": 12, **QUICK},
+    )
+    assert (
+        compare(data, tmp_path / "true", methods=["scratch"], **options)["student"]["kappa"] > 0.5
+    )
+    rng = np.random.default_rng(0)
+    for path in data.iterdir():
+        edit_night(path, stages=rng.permutation)
+    kappas = {
+        name: row["kappa"]
+        for name, row in compare(data, tmp_path / "run", **options)["methods"].items()
+    }
+    print(kappas)
+    assert set(kappas) == {"teacher", *METHODS}
+    assert max(map(abs, kappas.values())) < 0.03
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", sorted(path.stem for path in RECIPES.glob("*.toml")))
+def test_each_recipe_runs_to_its_end_without_our_changes(recipe, tmp_path):
+    data = simulate(
+        tmp_path / "data", subjects=4, hours=0.5, layout="mass" if "mass" in recipe else "isruc"
+    )
+    results = compare(data, tmp_path / "run", config=recipe, folds=2, seeds=1, passes=1, workers=1)
+    assert len(results["methods"]) in (6, 10) and not results["cached_teacher_encoder"]
+    mutual = [folds[0] for folds in results["knobs"].values() if "feedback" in folds[0]]
+    assert mutual and all((k["logit"], k["joint"], k["feedback"]) == (0, 0, 1) for k in mutual)

@@ -1,0 +1,45 @@
+import re
+import runpy
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import stgraph_kd
+from stgraph_kd.io import read_hypnogram
+from stgraph_kd.sleep import STAGES
+from tests.io.files import write_annotations
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(("name", "least"), [("graph_layers.py", 85), ("live_staging.py", 65)])
+def test_an_example_learns(name, least):
+    printed = subprocess.check_output([sys.executable, EXAMPLES / name], text=True)
+    assert int(re.search(r"(\d+)%", printed)[1]) >= least
+
+
+def test_the_sleep_edf_example_with_simulated_nights_for_the_download(
+    tmp_path, monkeypatch, capsys
+):
+    folder = stgraph_kd.simulate(
+        tmp_path / "data", subjects=4, hours=0.5, channels=["EEG Fpz-Cz", "EOG horizontal"]
+    )
+    nights = []
+    for number, path in enumerate(sorted(folder.glob("*.edf"))):
+        stages = [STAGES[stage] for stage in read_hypnogram(path.with_suffix(".txt")).epochs()]
+        write_annotations(hypnogram := folder / f"SC40{number}1EC-Hypnogram.edf", stages)
+        nights.append([path.rename(folder / f"SC40{number}1E0-PSG.edf"), hypnogram])
+    monkeypatch.setattr(
+        "mne.datasets.sleep_physionet.age.fetch_data", lambda subjects, **_: nights[: len(subjects)]
+    )
+    monkeypatch.setattr(
+        stgraph_kd, "study", partial(stgraph_kd.study, trials=1, passes=1), raising=False
+    )
+    monkeypatch.setattr(sys, "argv", ["sleep_edf.py", str(tmp_path / "run"), "3"])
+    runpy.run_path(str(EXAMPLES / "sleep_edf.py"))
+    assert "data (Sleep-EDF): 3 nights of 3 subjects" in capsys.readouterr().out
+    assert (tmp_path / "run/student.onnx").exists()

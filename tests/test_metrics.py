@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from sklearn.metrics import accuracy_score, cohen_kappa_score, f1_score
+
+from stgraph_kd.metrics import (
+    compare_methods,
+    confusion_matrix,
+    graph_liveliness,
+    sleep_statistics,
+    summarise,
+)
+from stgraph_kd.metrics.uncertainty import holm
+
+
+def test_scores_agree_with_scikit_learn_on_a_night_without_rem():
+    rng = np.random.default_rng(0)
+    scored = rng.integers(-1, 4, 500)
+    predicted = np.where(rng.random(500) < 0.6, scored.clip(0), rng.integers(4, size=500))
+    scores, pair = (
+        summarise(confusion_matrix(scored, predicted)),
+        (scored[scored >= 0], predicted[scored >= 0]),
+    )
+    assert scores["accuracy"] == pytest.approx(accuracy_score(*pair))
+    assert scores["macro_f1"] == pytest.approx(f1_score(*pair, average="macro"))
+    assert scores["kappa"] == pytest.approx(cohen_kappa_score(*pair))
+    assert scores["f1"]["REM"] is None
+
+
+def synthetic(rng, ease, gain=0.0):
+    """A method's confusion matrices, for subjects of differing ease that suit it by chance."""
+    right = (ease + gain + rng.normal(0, 0.03, len(ease))).clip(0, 1)[:, None, None]
+    rows = right * np.eye(5) + (1 - right) * (1 - np.eye(5)) / 4
+    return rng.multinomial([150, 60, 400, 130, 160], rows).astype(float)
+
+
+def claims(subjects, methods, gain, repeats):
+    rng, found = np.random.default_rng(subjects), []
+    for repeat in range(repeats):
+        ease = rng.uniform(0.6, 0.85, subjects)
+        confusions = {"scratch": synthetic(rng, ease)} | {
+            str(n): synthetic(rng, ease, gain) for n in range(methods)
+        }
+        rows = compare_methods(confusions, "scratch", repeat)
+        found.append(
+            any(row["difference"]["established"] for row in rows.values() if "difference" in row)
+        )
+    return np.mean(found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("subjects", "methods"), [(10, 1), (59, 1), (20, 8)])
+def test_about_one_comparison_in_twenty_claims_a_difference_that_is_not_there(subjects, methods):
+    share = claims(subjects, methods, 0.0, 600)
+    print(f"{subjects} subjects, {methods} methods: {share:.1%}")
+    assert 0.02 < share < 0.075
+
+
+def test_a_real_difference_is_found_unless_subjects_are_too_few():
+    assert claims(20, 2, 0.05, 10) == 1
+    assert claims(5, 1, 0.2, 5) == 0
+
+
+def test_holm():
+    assert holm(np.array([0.04, 0.01, 0.03, 0.6])) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+
+
+def test_flat_and_fixed_graphs_are_told_from_living_ones():
+    fixed = np.tile(np.eye(3), (4, 1, 1))
+    assert graph_liveliness(np.full((4, 3, 3), 1 / 3))["entropy"] == pytest.approx(1)
+    assert graph_liveliness(fixed) == {"entropy": 0, "variance_share": 0}
+    assert graph_liveliness(np.stack([np.roll(np.eye(3), k, 0) for k in range(3)]))[
+        "variance_share"
+    ] == pytest.approx(1)
+
+
+def test_sleep_statistics_of_a_known_night():
+    night = sleep_statistics(np.repeat([0, 1, 2, 0, -1, 3, 4, 0], [20, 4, 60, 6, 2, 40, 20, 8]))
+    expected = {
+        "time_in_bed": 80,
+        "sleep_period": 66,
+        "total_sleep": 62,
+        "efficiency": 77.5,
+        "sleep_latency": 10,
+        "rem_latency": 56,
+        "latency_REM": 66,
+        "wake_after_onset": 3,
+        "minutes_N3": 20,
+        "minutes_unscored": 1,
+    }
+    assert {key: night[key] for key in expected} == expected
+    assert sleep_statistics(np.zeros(4, int))["sleep_latency"] is None
