@@ -93,11 +93,11 @@ def test_an_interrupted_study_resumes_to_the_same_result(features, tmp_path, mon
     monkeypatch.setattr("stgraph_kd.training.loop._SECONDS_BETWEEN_CHECKPOINTS", 0)
     passes, log_pass = [], Board.log_pass
 
-    def stumble(board, history):
-        passes.append(len(history))
+    def stumble(board, done):
+        passes.append(len(done.history))
         if len(passes) in (2, 12):
             raise error
-        log_pass(board, history)
+        log_pass(board, done)
 
     monkeypatch.setattr(Board, "log_pass", stumble)
     for _ in range(2):

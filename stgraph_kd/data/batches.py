@@ -4,10 +4,10 @@ They equal `to_dense` of the same `SleepGraph`s. Building and collating those gr
 more than a student's whole step.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ from torch import Tensor
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.data.sequences import Sequences
 from stgraph_kd.io.positions import describe_montage
+
+_SAMPLED_EPOCHS = 20_000
 
 
 class Window(NamedTuple):
@@ -61,39 +63,42 @@ class View:
             torch.from_numpy(y),
         )
 
-    def moments(
-        self, nights: Sequence[PreparedNight], has_features: bool
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The count [channel, 1], mean and variance [channel, feature] of live epochs.
-
-        About 200 epochs of each night are read. The variance of a signal is the typical
-        epoch's, which artefacts do not inflate.
-        """
-        totals = np.zeros(
-            (3, len(self.channels), nights[0].values(self.front).shape[-1] if has_features else 1)
-        )
-        for night in nights:
-            step = max(1, len(night) // 200)
+    def _samples(self, nights: Sequence[PreparedNight]) -> Iterator[tuple[int, int, Any]]:
+        """Each night's and channel's index, with rows of values from evenly spaced live epochs."""
+        wanted = min(max(_SAMPLED_EPOCHS // len(nights), 25), 200)
+        for index, night in enumerate(nights):
+            step = max(1, len(night) // wanted)
             values, present = night.values(self.front)[::step], night.present[::step]
-            for column, name in enumerate(self.channels):
-                if (
-                    name not in night.channels
-                    or not (live := present[:, own := night.channels.index(name)]).any()
-                ):
-                    continue
-                rows = values[live, own].reshape(-1, values.shape[-1]).astype(np.float64)
-                mean, square = (
-                    (rows.mean(0), np.square(rows).mean(0))
-                    if has_features
-                    else (0, np.median(rows.var(1)))
-                )
-                totals[:, column] += live.sum() * np.stack(
-                    np.broadcast_arrays(1, mean, square)
-                ).reshape(3, -1)
-        mean, square = totals[1:] / totals[0].clip(1)
-        parts = totals[0, :, :1], mean, (square - mean**2).clip(0)
-        count, means, variances = (torch.from_numpy(part).float() for part in parts)
-        return count, means, variances
+            for own, name in enumerate(night.channels):
+                if name in self.channels and present[:, own].any():
+                    rows = values[present[:, own], own].reshape(-1, values.shape[-1])
+                    yield index, self.channels.index(name), rows
+
+    def moments(self, nights: Sequence[PreparedNight], has_features: bool) -> tuple[Tensor, ...]:
+        """The count [channel, 1] of live samples, and their mean and variance [channel, feature].
+
+        A signal's variance is that of a night's typical epoch, which artefacts do not inflate.
+        """
+        features = nights[0].values(self.front).shape[-1] if has_features else 1
+        count, total, squares = np.zeros((3, len(self.channels), features))
+        for _, column, rows in self._samples(nights):
+            count[column] += len(rows)
+            if has_features:
+                total[column] += rows.sum(0, np.float64)
+                squares[column] += np.square(rows, dtype=np.float64).sum(0)
+            else:
+                squares[column] += len(rows) * np.median(rows.var(1))
+        mean = total / count.clip(1)
+        variance = (squares / count.clip(1) - mean**2).clip(0)
+        return tuple(torch.from_numpy(part).float() for part in (count[:, :1], mean, variance))
+
+    def night_offsets(self, nights: Sequence[PreparedNight]) -> Tensor:
+        """[night, channel, feature]: normal weights on these give offsets as between real nights."""
+        shape = len(nights), len(self.channels), nights[0].values(self.front).shape[-1]
+        means = torch.full(shape, torch.nan)
+        for index, column, rows in self._samples(nights):
+            means[index, column] = torch.from_numpy(rows.mean(0))
+        return ((means - means.nanmean(0)) / means.isfinite().sum(0).sqrt()).nan_to_num()
 
 
 def draw_windows(

@@ -17,7 +17,7 @@ EPOCH_SAMPLES = EPOCH_SECONDS * SECOND
 
 # Augmentation, in deviations of a feature: an offset for a whole sequence, as another head or
 # amplifier would give, and noise for each epoch.
-OFFSET, NOISE = 0.45, 0.15
+OFFSET, NOISE = 0.35, 0.15
 
 
 class Front(nn.Module):

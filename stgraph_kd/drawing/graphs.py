@@ -41,6 +41,13 @@ def _from_above(positions: Array) -> Array:
     return places
 
 
+def _arcs(ends: Array) -> Array:
+    """[edge, 2, xy] to [edge, point, xy]. Straight edges between midline channels would overlap."""
+    start, chord = ends[:, :1], ends[:, 1:] - ends[:, :1]
+    along = np.linspace(0, 1, 12)[:, None]
+    return start + along * chord + 0.6 * along * (1 - along) * chord[..., ::-1] * [1, -1]
+
+
 def _head(axis: Any, graphs: Graphs, weights: Array | None, strongest: float) -> None:
     axis.add_patch(Circle((0, 0), 1, fill=False, color=FAINT))
     axis.plot([-0.1, 0, 0.1], [0.995, 1.12, 0.995], color=FAINT, linewidth=1)
@@ -53,7 +60,7 @@ def _head(axis: Any, graphs: Graphs, weights: Array | None, strongest: float) ->
         shares = weights[shown] / strongest
         colours = [(INK, float(0.1 + 0.9 * share)) for share in shares.clip(0, 1)]
         axis.add_collection(
-            LineCollection(list(places[ends]), linewidths=4 * shares, colors=colours)
+            LineCollection(list(_arcs(places[ends])), linewidths=4 * shares, colors=colours)
         )
         axis.plot(*places.T, "o", color="black", markersize=3)
         for name, (x, y) in (

@@ -75,7 +75,7 @@ def by_night(names: Sequence[str], scores: Mapping[str, Array], student: str) ->
 @styled
 def bland_altman(pairs: Mapping[str, Array]) -> Figure:
     """For each statistic, [night, 2]: the scorer's value and the student's."""
-    figure, axes = panels(len(pairs), (2.9, 2.5))
+    figure, axes = panels(len(pairs), (3.3, 2.3), columns=3)
     for axis, (title, values) in zip(axes, pairs.items(), strict=True):
         values = values[np.isfinite(values).all(1)]
         errors = values[:, 1] - values[:, 0]

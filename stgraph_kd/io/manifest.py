@@ -40,7 +40,6 @@ def read_manifest(path: Path) -> list[Source]:
                 hypnogram,
                 subject=cells["subject"] or recording.stem,
                 layout="manifest",
-                scope=cells["cohort"] or "",
                 cohort=cells["cohort"] or "",
                 coding=cells["coding"] or None,
                 file_is_subject=not has_subjects,

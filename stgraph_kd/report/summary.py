@@ -46,6 +46,8 @@ def verdict(results: Mapping[str, Any]) -> list[str]:
         lines.append(
             "So few test subjects cannot establish any difference. `compare` tests on all of them."
         )
+    if students and results["command"] == "tune":
+        lines.append("The student alone was not tuned. `compare --trials` gives both one budget.")
     if not students and results["command"] == "train" and results["teacher"]:
         lines.append("Whether the teacher helped is not tested here. `compare` does that.")
     if results.get("left_out"):

@@ -68,6 +68,7 @@ class Lesson:
         self.networks = [student, teacher] if teacher else [student]
         self.regressor: nn.Module = nn.Identity()
         self.shared = None
+        self._night_offsets: dict[View, Tensor] = {}
         if teacher and teacher.spec.channels != student.spec.channels:
             columns = [teacher.spec.channels.index(name) for name in student.spec.channels]
             self.shared = torch.tensor(columns, device=self.device)
@@ -99,9 +100,16 @@ class Lesson:
         batch = view.gather(windows).to(self.device)
         if not self.augmented:
             return batch
-        return batch._replace(
-            x=network.front.augment(batch.x, network.scaler.statistics(batch.montage[0])[1])
-        )
+        x = batch.x
+        if network.front.has_features:
+            if view not in self._night_offsets:
+                offsets = view.night_offsets([*self.labelled, *self.unlabelled])
+                self._night_offsets[view] = offsets.to(self.device)
+            offsets = self._night_offsets[view]
+            shift = torch.tensordot(torch.randn(len(x), len(offsets), device=x.device), offsets, 1)
+            x += shift[:, None, :, None] if x.dim() == 5 else shift[:, None]
+        spread = network.scaler.statistics(batch.montage[0])[1]
+        return batch._replace(x=network.front.augment(x, spread))
 
     def _batches(self, windows: list[Window]) -> tuple[Sequences, Sequences]:
         """The teacher's and the student's. Where they read one front, the disturbance is one."""

@@ -19,6 +19,8 @@ from stgraph_kd.training.prediction import confusion, portray
 from stgraph_kd.training.snapshot import Snapshot, copied
 
 VALIDATIONS = 10
+# While the rate is high, a good validation score is mostly luck, and does not hold in the test.
+_ELIGIBLE_FROM = 0.8
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
 
 
@@ -76,7 +78,7 @@ def fit(
 ) -> Snapshot:
     """Train, going on from `checkpoint` if it exists.
 
-    Returns the weights at the student's best validation, or the last if there is none.
+    Returns the weights at the student's best late validation, or the last if there is none.
     """
     networks = {"student": lesson.student}
     if lesson.teacher and lesson.teacher_learns:
@@ -94,7 +96,8 @@ def fit(
         }
         if validation and index + 1 in validated:
             entry |= _validate(networks, validation)
-        if not validation or entry.get("student", -1) >= max(done.scores, default=0):
+        entry["eligible"] = index + 1 >= _ELIGIBLE_FROM * pace.passes and "student" in entry
+        if not validation or (entry["eligible"] and entry["student"] >= done.best):
             done.states |= {f"best {role}": copied(n.state_dict()) for role, n in networks.items()}
         done.history.append(entry)
         on_pass(done)

@@ -28,6 +28,11 @@ class Snapshot:
     def scores(self) -> list[float]:
         return [entry["student"] for entry in self.history if "student" in entry]
 
+    @property
+    def best(self) -> float:
+        """The score of the checkpoint that is kept."""
+        return max((entry["student"] for entry in self.history if entry["eligible"]), default=0.0)
+
     def save(self, path: Path) -> None:
         tensors = {
             f"{group}/{name}": value

@@ -14,8 +14,10 @@ from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.metrics import graph_liveliness
 from stgraph_kd.training.lesson import Lesson
 from stgraph_kd.training.prediction import confusion, portray
+from stgraph_kd.training.snapshot import Snapshot
 
-BEST = "validation/best_macro_f1"
+# The latest validation score, until there is a checkpoint; then that checkpoint's.
+SCORE = "validation/score"
 _SECONDS_BETWEEN_PICTURES = 60
 
 
@@ -66,13 +68,13 @@ class Board(_Events):
         self._night = (validation or lesson.labelled)[0]
         self._drawn = time.monotonic()
 
-    def log_pass(self, history: list[dict[str, Any]]) -> None:
-        entry = history[-1]
+    def log_pass(self, done: Snapshot) -> None:
+        history, entry = done.history, done.history[-1]
         values = {f"loss/{name}": value for name, value in entry["terms"].items()}
         if "student" in entry:
             values["validation/teacher_macro_f1"] = entry.get("teacher")
             values[f"validation/{self._role}_macro_f1"] = entry["student"]
-            values[BEST] = max(each.get("student", 0) for each in history)
+            values[SCORE] = done.best or entry["student"]
             for role, network in self._networks.items():
                 if (adjacency := portray(network, self._night).adjacency) is not None:
                     values |= {
@@ -121,7 +123,9 @@ class Board(_Events):
 def declare_hyperparameters(folder: Path, names: Sequence[str]) -> None:
     events = _Events(folder)
     events.add(
-        hparams_config_pb([HParam(name) for name in names], [Metric(BEST, display_name="macro-F1")])
+        hparams_config_pb(
+            [HParam(name) for name in names], [Metric(SCORE, display_name="macro-F1")]
+        )
     )
     events.close()
 

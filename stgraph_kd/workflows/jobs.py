@@ -215,7 +215,7 @@ class Workshop:
         ):
 
             def on_pass(done: Snapshot) -> None:
-                board.log_pass(done.history)
+                board.log_pass(done)
                 progress.n = len(done.history) * pace.steps
                 if "student" in done.history[-1]:
                     progress.set_postfix_str(f"validation macro-F1 {100 * done.scores[-1]:.1f}")

@@ -106,7 +106,7 @@ class Study:
             declare_hyperparameters(folder, [*names, "state"])
         try:
             workshop.perform(job, partial(self._judge, workshop, study, trial))
-            score = max(workshop.obtain(job).scores)
+            score = workshop.obtain(job).best
             outcome = f"macro-F1 {100 * score:.1f}"
         except optuna.TrialPruned:
             state, outcome = TrialState.PRUNED, "pruned"
@@ -158,7 +158,7 @@ def trial_rows(trials: list[FrozenTrial]) -> list[dict[str, Any]]:
         {
             "number": trial.number,
             "state": trial.state.name.lower(),
-            "macro_f1": trial.value,
+            "macro_f1": trial.value if trial.state == TrialState.COMPLETE else None,
             "scores": [score for _, score in sorted(trial.intermediate_values.items())],
             "knobs": trial.user_attrs["knobs"],
         }
