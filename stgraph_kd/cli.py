@@ -1,7 +1,9 @@
 """Flags to calls. Each command imports what it needs, so that help and staging start quickly."""
 
 import inspect as signatures
+import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -236,7 +238,9 @@ def _some(paths: Sequence[Path]) -> Sequence[Path]:
 
 
 def _stop(message: object, status: int) -> None:
-    print(f"error: {message}", file=sys.stderr)
+    # A mistyped command may put a database's URL where a path belongs.
+    text = re.sub(r"(:/+[^:/@\s]+:)\S+@", r"\1***@", str(message))
+    print(f"error: {text}", file=sys.stderr)
     sys.exit(status)
 
 
@@ -249,6 +253,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     # NumPy's BLAS is hardly used here, and its idle threads would spin beside torch's and ONNX's.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         warnings.simplefilter("default", stgraph_kd.InputWarning)

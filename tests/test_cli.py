@@ -23,6 +23,7 @@ from tests.conftest import edit_night, write_features
         ("tune good --config typo.toml", "Did you mean 'passes'"),
         ("tune good --config types.toml", "--passes"),
         ("tune good --storage postgresql://me:secret@127.0.0.1:1/db", "cannot be reached"),
+        ("tune good postgresql://me:secret@127.0.0.1/db", "me:***@"),
         ("train good --model cnn-rnn", "feature nights"),
         ("train good --model graphsleepnet --causal", "causal"),
         ("train good --method kd --beta 2", "no use for --beta"),

@@ -77,7 +77,7 @@ class View:
     def moments(self, nights: Sequence[PreparedNight], has_features: bool) -> tuple[Tensor, ...]:
         """The count [channel, 1] of live samples, and their mean and variance [channel, feature].
 
-        A signal's variance is that of a night's typical epoch, which artefacts do not inflate.
+        A signal's variance is its typical epoch's, which artefacts do not inflate.
         """
         features = nights[0].values(self.front).shape[-1] if has_features else 1
         count, total, squares = np.zeros((3, len(self.channels), features))

@@ -108,8 +108,12 @@ def _name_subjects(sources: list[Source], pattern: str) -> list[Source]:
 def _let_files_stand_for_people(sources: list[Source], where: Path) -> None:
     people = defaultdict(list)
     several_folders = len({source.recording.parent for source in sources}) > 1
-    for source in sources:
-        name = source.recording.stem.lower()
+    names = [source.recording.stem.lower() for source in sources]
+    # "patient_1" to "patient_9" are nine people, but "anna_1", "anna_2" and "ben_1" are two.
+    counted = [re.fullmatch(r"(.*[a-z])[ _-]?0?[1-3]", name) for name in names]
+    if all(counted) and len({match[1] for match in counted if match}) > 1:
+        names = [match[1] for match in counted if match]
+    for source, name in zip(sources, names, strict=True):
         # "night1" alone numbers files, but within "p01/" it numbers that person's nights.
         person = _NIGHT_MARK.sub("", name).strip(" _-")
         people[person or (source.recording.parent if several_folders else name)].append(source)

@@ -12,7 +12,7 @@ from stgraph_kd.io.limits import read_small_file
 from stgraph_kd.io.stage_columns import Columns, find_columns
 from stgraph_kd.io.stage_table import from_table
 from stgraph_kd.io.tables import Row, read_rows, read_text
-from stgraph_kd.sleep import EPOCH_SECONDS, STAGES
+from stgraph_kd.sleep import EPOCH_SECONDS, STAGES, UNSCORED
 
 HYPNOGRAM_SUFFIXES = (
     ".edf",
@@ -106,7 +106,7 @@ def read_hypnogram(path: PathOrName, coding: str | None = None) -> Hypnogram:
         hypnogram = _from_cells(path, cells, table)
     else:
         hypnogram = _from_table(path, table)
-    if hypnogram is None or not len(hypnogram.stages):
+    if hypnogram is None or (hypnogram.stages == UNSCORED).all():
         raise InputError(
             f"{path} holds no sleep stages. If its labels are integers, give --coding."
         )

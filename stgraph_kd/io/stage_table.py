@@ -1,19 +1,23 @@
 """One reader for every hypnogram that is a table: a stage column and perhaps a time column."""
 
 import math
+import re
 from dataclasses import replace
+from datetime import date, datetime, timedelta
 
 import numpy as np
 
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.hypnogram import DAY, Event, Hypnogram, from_events
 from stgraph_kd.io.labels import Coding, as_code, plain, stage_of, unknown_label
+from stgraph_kd.io.limits import MAX_DAYS
 from stgraph_kd.io.stage_columns import Columns
 from stgraph_kd.io.tables import Row
 from stgraph_kd.io.times import as_dates, as_number, as_time_of_day
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
 
 _OWN_CODES = {str(stage): stage for stage in range(-1, 5)}
+_SERIAL_ZERO = datetime(1899, 12, 30)
 _BLANK = ("", "na", "nan", "none", "null")
 
 
@@ -81,38 +85,52 @@ def _unwrap(times: list[float]) -> tuple[list[float], float]:
     return (np.array(times) + period * wraps).tolist(), period
 
 
+def _as_meant(texts: list[str]) -> tuple[list[str], bool]:
+    """Undo what spreadsheets do to onsets, and say whether they turn out to be clock times."""
+    numbers = [as_number(text) for text in texts]
+    known = [number for number in numbers if number is not None]
+    if len(known) < 2:
+        return texts, False
+    # A date and time may be saved as days since 1900.
+    if 30_000 < min(known) < max(known) < min(min(known) + MAX_DAYS, 80_000):
+        days = (timedelta(seconds=round((number or 0) * DAY)) for number in numbers)
+        return [
+            "" if n is None else str(_SERIAL_ZERO + d) for n, d in zip(numbers, days, strict=True)
+        ], True
+    # 1,020 after 990 is a thousand and twenty.
+    ungrouped = [re.sub(r"(?<=\d)[.,](?=\d{3}(?!\d))", "", text) for text in texts]
+    others = [number for text in ungrouped if (number := as_number(text)) is not None]
+    return (ungrouped if known != sorted(known) and others == sorted(others) else texts), False
+
+
 def _events(name: str, columns: Columns, coding: Coding) -> Hypnogram:
-    by_clock = columns.onset is None
-    column = columns.clock if by_clock else columns.onset
+    column = columns.clock if columns.onset is None else columns.onset
+    texts, by_clock = _as_meant([row.get(column) for row in columns.rows])
+    by_clock = by_clock or columns.onset is None
     units = [columns.seconds_in(each) for each in (column, columns.end, columns.duration)]
     events: list[Event] = []
-    first = None
-    for row in columns.rows:
+    dates: tuple[date, ...] = ()
+    for row, when in zip(columns.rows, texts, strict=True):
         text = row.get(columns.stage)
-        onset = _seconds(row.get(column), units[0])
-        if onset is None:
-            if (
-                _is_label(row, columns, coding)
-                and sum(map(bool, row.cells)) > 1
-                and (events or any(c.isdigit() for c in row.get(column)))
-            ):
+        if (onset := _seconds(when, units[0])) is None:
+            # Above the first row of a table without a header, a preamble may name stages too.
+            in_table = events or columns.heading
+            if in_table and _is_label(row, columns, coding):
                 raise InputError(f"{name}, line {row.line}: {row.get(column)!r} is no time.")
             continue
         if not columns.mixed or as_code(text):
-            if plain(text) in _BLANK and not events:
-                continue
             text = "?" if _stage(name, row, columns, coding) == UNSCORED else text
         duration = _seconds(row.get(columns.duration), units[2])
         if duration is None and (end := _seconds(row.get(columns.end), units[1])) is not None:
             duration = (end - onset) % (DAY / 2) if by_clock else end - onset
+        if by_clock and not events:
+            dates = as_dates(when) or as_dates(row.get(columns.date))
         events.append(Event(onset, math.nan if duration is None else duration, text))
-        first = first or row
-    if not by_clock or first is None:
+    if not (by_clock and events):
         return _timed(name, events, coding)
 
     times, period = _unwrap([event.onset for event in events])
     events = [e._replace(onset=time - times[0]) for e, time in zip(events, times, strict=True)]
-    dates = as_dates(first.get(column)) or as_dates(first.get(columns.date))
     return replace(_timed(name, events, coding), time_of_day=times[0], dates=dates, period=period)
 
 

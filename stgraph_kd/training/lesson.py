@@ -56,6 +56,8 @@ class Lesson:
     knobs: Knobs
     labelled: Sequence[PreparedNight]
     unlabelled: Sequence[PreparedNight] = ()
+    #: The nights whose differences the augmentation imitates. By default, the labelled.
+    variety: Sequence[PreparedNight] = ()
     teacher_learns: bool = False
     paper: bool = False
     channel_dropout: float = 0.0
@@ -103,7 +105,7 @@ class Lesson:
         x = batch.x
         if network.front.has_features:
             if view not in self._night_offsets:
-                offsets = view.night_offsets([*self.labelled, *self.unlabelled])
+                offsets = view.night_offsets(self.variety or self.labelled)
                 self._night_offsets[view] = offsets.to(self.device)
             offsets = self._night_offsets[view]
             shift = torch.tensordot(torch.randn(len(x), len(offsets), device=x.device), offsets, 1)

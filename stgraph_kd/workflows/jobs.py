@@ -19,7 +19,7 @@ from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.models import Network
 from stgraph_kd.models.cnn import use_mixed_precision
 from stgraph_kd.models.cnn_rnn import CnnRnn
-from stgraph_kd.progress import bar
+from stgraph_kd.progress import bar, log
 from stgraph_kd.training.lesson import Lesson, Pace
 from stgraph_kd.training.loop import fit
 from stgraph_kd.training.methods import METHODS
@@ -145,8 +145,14 @@ class Workshop:
         teacher = self.networks(job.needs)["teacher"] if job.needs and not rehearsal else None
         torch.manual_seed(job.seed)
         labelled = experiment.of(job.train)
-        unlabelled = experiment.unlabelled_beside(job.train) if role != "none" else []
-        sample = labelled[:1] if rehearsal else labelled + unlabelled
+        # Without a teacher they have no target, but they still show a teacher how nights differ.
+        beside = (
+            experiment.unlabelled_beside(job.train)
+            if role != "none" or job.role == "teacher"
+            else []
+        )
+        unlabelled = beside if role != "none" else []
+        sample = labelled[:1] if rehearsal else labelled + beside
         design = getattr(experiment, job.role)
         student = self._new(design, sample)
         if role != "none" and teacher is None:
@@ -162,6 +168,7 @@ class Workshop:
             job.knobs,
             labelled,
             unlabelled,
+            variety=sample,
             teacher_learns=role in ("learning", "fresh") and not job.freeze_teacher,
             paper=settings.paper,
             channel_dropout=experiment.channel_dropout if job.role == "student" else 0.0,
@@ -234,6 +241,15 @@ class Workshop:
             )
             board.log_pictures(len(done.history))
         done.save(self._path(job.name, ".safetensors"))
+        if not judge:  # A study reports its own trials.
+            log.info(
+                f"{job.name}: "
+                + (f"validation macro-F1 {100 * done.best:.1f}" if validation else "trained")
+            )
+        self.discard(job)
+
+    def forget(self, job: Job) -> None:
+        self._path(job.name, ".safetensors").unlink(missing_ok=True)
         self.discard(job)
 
     def discard(self, job: Job) -> None:

@@ -69,9 +69,11 @@ class Study:
                 ]
                 if not all(trial.state.is_finished() for trial in trials):
                     return False
-            study.add_trial(
-                self.search.propose(ordinal, trials, derive_seed(self.job.seed, ordinal, 1))
-            )
+            proposal = self.search.propose(ordinal, trials, derive_seed(self.job.seed, ordinal, 1))
+            proposal.number = ordinal
+            # Files of this name can only be left from a database that has since been emptied.
+            workshop.forget(self.job_of(proposal))
+            study.add_trial(proposal)
             trial = study.get_trials(deepcopy=False)[ordinal]
             (lock := workshop.lock(self.job_of(trial).name)).acquire()
             return trial, lock
@@ -107,7 +109,7 @@ class Study:
         try:
             workshop.perform(job, partial(self._judge, workshop, study, trial))
             score = workshop.obtain(job).best
-            outcome = f"macro-F1 {100 * score:.1f}"
+            outcome = f"validation macro-F1 {100 * score:.1f}"
         except optuna.TrialPruned:
             state, outcome = TrialState.PRUNED, "pruned"
         except (OSError, MemoryError, InputError, *STORAGE_ERRORS):
@@ -123,7 +125,7 @@ class Study:
         )
         study.tell(trial.number, score, state)
         workshop.discard(job)
-        log.info(f"{job.name}: {outcome:<13}  {describe_knobs(dict(job.knobs), names)}")
+        log.info(f"{job.name}: {outcome:<24}  {describe_knobs(dict(job.knobs), names)}")
 
     def work(self, workshop: Workshop, *, wait: bool = True) -> list[FrozenTrial]:
         """Do trials until all have finished or, without `wait`, until none is free."""

@@ -46,7 +46,7 @@ def _student_job(rehearsal: Rehearsal, name: str) -> Job:
 def _on_everyone(experiment: Experiment, job: Job) -> Job:
     everyone = tuple(sorted({night.subject for night in experiment.nights}))
     teacher = job.teacher and _on_everyone(experiment, job.teacher)
-    return replace(job, name=f"refit-{job.role}", train=everyone, validation=(), teacher=teacher)
+    return replace(job, name=f"refit-{job.name}", train=everyone, validation=(), teacher=teacher)
 
 
 def _begin(

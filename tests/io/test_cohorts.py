@@ -122,6 +122,7 @@ def test_files_stand_for_people_and_say_so(tmp_path):
         ("p01_night1", "p01_night2"),
         ("p01_1", "p01_2"),
         ("p01a", "p01b"),
+        ("p01x_1", "p01x_2", "p02x_1"),
         ("p01/night1", "p01/night2", "p02/night1"),
         ("a/p01", "b/p01"),
     ],

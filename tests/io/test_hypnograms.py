@@ -80,6 +80,9 @@ EXPORTS = {
     "decimal commas": lines("{t},0;30,0;{}", STAGES, head="Night 3;;\n;;\nONSET;DURATION;STAGE\n"),
     "no header": lines("{t} 30 {}", STAGES),
     "epoch numbers": lines("{n}|{}", CODES, head="Epoch|Stage\n"),
+    "serial dates": lines(
+        "{:.6f},{}", [44257 + (30 * n - 60) / 86400 for n in range(6)], STAGES, head="start,stage\n"
+    ),
     "milliseconds": lines("{t}000,{}", STAGES, head="onset [ms],stage\n"),
 }
 
@@ -163,6 +166,7 @@ def test_a_coding_can_be_spelt_out(recording, tmp_path):
         ("onset,anna,ben\n0,W,W\n30,N1,N2\n", "anna, ben"),
         ("onset,stage\n0,W\n0,N1\n30,N1\n", "two stages"),
         ("onset,stage\n0,W\n3O,N1\n60,N1\n", "line 3"),
+        ("onset,stage\nn/a,W\n30,N1\n60,N1\n", "line 2"),
         ("onset,duration,stage\n0,9999999999,W\n", "limit"),
         ("time,stage\n15:00:00,W\n15:00:30,N1\n", "No label"),
         ("onset,stage_ai\n0,1\n30,2\n", "no column"),
@@ -177,3 +181,8 @@ def test_what_cannot_be_known_is_refused_with_its_cause(recording, tmp_path, tex
 def test_a_json_list(tmp_path):
     (tmp_path / "h.json").write_text(json.dumps([0, -1, 4]))
     assert names(read_hypnogram(tmp_path / "h.json", "aasm").epochs()) == ["W", "?", "REM"]
+
+
+def test_grouped_thousands_are_not_decimals(tmp_path):
+    (tmp_path / "h.csv").write_text('onset,stage\n960,W\n990,N1\n"1,020",N2\n')
+    assert read_hypnogram(tmp_path / "h.csv").onsets.tolist() == [960, 990, 1020]
