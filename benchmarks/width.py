@@ -1,0 +1,105 @@
+"""Every command, from small to large input, to show where time grows faster than the data.
+
+Whole processes on simulated data, so each time includes imports, export and the report.
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from common import COMMAND, WORK, process, seconds_of
+
+from stgraph_kd.config import TrainSettings
+from stgraph_kd.losses import DIVERGENCES
+from stgraph_kd.models import MODELS
+from stgraph_kd.simulation import simulate
+from stgraph_kd.training.methods import METHODS
+from stgraph_kd.workflows.experiment import set_up
+from stgraph_kd.workflows.jobs import Job
+from stgraph_kd.workflows.rehearsal import Rehearsal
+from stgraph_kd.workflows.workers import computing
+
+ROWS = ("AF", "F", "FC", "C", "CP", "P", "PO")
+ELECTRODES = [f"{row}{place}" for place in "3412z56789" for row in ROWS]
+
+
+def feature_nights(folder: Path, nights: int, first: int = 0) -> Path:
+    folder.mkdir()
+    for number in range(first, first + nights):
+        rng = np.random.default_rng(number)
+        stages = np.repeat(rng.integers(5, size=48), 20)
+        features = np.eye(10)[stages][:, None] + rng.normal(size=(960, 3, 10))
+        names = np.array(["W", "N1", "N2", "N3", "REM"])[stages]
+        np.savez(
+            folder / f"{number}.npz",
+            features=features.astype("f"),
+            channels=ELECTRODES[:3],
+            stages=names,
+            subject=f"s{number}",
+        )
+    return folder
+
+
+def commands(scratch: Path) -> None:
+    print(f"--help: {min(process(*COMMAND, 'tune', '--help').seconds for _ in range(3)):.2f} s")
+    for nights in (10, 1000):
+        data, run = feature_nights(scratch / f"{nights}", nights), scratch / f"run-{nights}"
+        calls = {
+            "inspect": ("inspect", data),
+            "train, one pass": ("train", data, "--out", run, "--passes", 1),
+            "evaluate": ("evaluate", run, feature_nights(scratch / f"new-{nights}", nights, 5000)),
+            "stage": ("stage", run, data, "--out", scratch / f"staged-{nights}"),
+            "export": ("export", run, "--out", scratch / f"{nights}.onnx"),
+        }
+        print(
+            f"{nights} nights:",
+            "; ".join(
+                f"{name} {process(*COMMAND, *call).seconds:.1f} s" for name, call in calls.items()
+            ),
+            flush=True,
+        )
+
+
+def steps(scratch: Path) -> None:
+    """Milliseconds of training for 1,000 epochs, on one thread."""
+
+    def milliseconds(data: Path, **options: object) -> str:
+        experiment = set_up(
+            "train",
+            [data],
+            scratch / "unused",
+            TrainSettings(passes=1, threads=1, cache_teacher_encoder=False, **options),
+        )
+        with computing(experiment):
+            rehearsal, train = Rehearsal(experiment), experiment.splits[0].train
+            job = Job(
+                "job",
+                train,
+                (),
+                0,
+                method=experiment.settings.method,
+                knobs=rehearsal.knobs(experiment.settings),
+            )
+            return f"{1e6 * rehearsal.seconds(job) / sum(map(len, experiment.of(train))):.0f}"
+
+    for channels in (2, 8, 64):
+        data = scratch / f"channels-{channels}"
+        seconds = seconds_of(
+            lambda data=data, names=ELECTRODES[:channels]: simulate(
+                data, subjects=3, hours=2, channels=names
+            )
+        )
+        print(f"{channels} channels, simulated in {seconds:.1f} s; ms for 1,000 epochs:")
+        for option, names in (("model", MODELS), ("method", METHODS), ("divergence", DIVERGENCES)):
+            print(
+                "  ",
+                ", ".join(f"{name} {milliseconds(data, **{option: name})}" for name in names),
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    WORK.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=WORK) as folder:
+        commands(Path(folder))
+        steps(Path(folder))
