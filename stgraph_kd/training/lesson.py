@@ -20,6 +20,8 @@ from stgraph_kd.training.terms import TERMS, TITLES, Knobs, Meeting
 STAGE_WEIGHTS = (1.0, 1.6, 1.0, 1.5, 1.1)
 _STEPS_IN_A_PASS, _SMALLEST_STEP, _SHORTEST_SEQUENCE = 36, 256, 64
 _FEWEST_STEPS, _MOST_EPOCHS_SEEN = 500, 5_000_000
+# Where the teacher stands in for a scorer, bolder answers teach better.
+_SHARPNESS = 2.0
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class Lesson:
         self.cost = torch.from_numpy(channel_distances(student.spec.channels)).to(self.device)
         self.stage_weights = None if self.paper else torch.tensor(STAGE_WEIGHTS, device=self.device)
         self.augmented = not self.paper and all(network.AUGMENTED for network in self.networks)
+        self.teacher_scores = bool(self.unlabelled) and not (self.teacher_learns or self.paper)
         for network in self.networks:
             network.to(self.device).eval()
         if teacher and self.knobs.get("hint"):
@@ -114,11 +117,18 @@ class Lesson:
         return batch._replace(x=network.front.augment(x, spread))
 
     def _batches(self, windows: list[Window]) -> tuple[Sequences, Sequences]:
-        """The teacher's and the student's. Where they read one front, the disturbance is one."""
+        """The teacher's and the student's. Where they read one front, the disturbance is one.
+
+        A teacher that scores unlabelled nights reads them undisturbed.
+        """
         first = self.teacher or self.student
         view = self.teacher_view or first.view
-        theirs = self._gather(first, view, windows)
-        if view.front != self.student.view.front:
+        theirs = (
+            view.gather(windows).to(self.device)
+            if self.teacher_scores
+            else self._gather(first, view, windows)
+        )
+        if self.teacher_scores or view.front != self.student.view.front:
             ours = self._gather(self.student, self.student.view, windows)
         else:
             ours = theirs if self.shared is None else _select(theirs, self.shared)
@@ -141,6 +151,8 @@ class Lesson:
             teacher = self.teacher(theirs)
         if self.teacher_learns:
             terms |= self._own_terms(teacher, theirs, "teacher_")
+        if self.teacher_scores:
+            teacher = teacher._replace(logits=_SHARPNESS * teacher.logits)
         meeting = Meeting(
             teacher,
             student,

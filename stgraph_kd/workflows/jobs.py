@@ -162,6 +162,8 @@ class Workshop:
             (view, labelled), (_, unlabelled) = (
                 with_trunk(teacher, n) for n in (labelled, unlabelled)
             )
+        # With unlabelled nights to score, a trained teacher that learns on only gets worse.
+        rests = job.freeze_teacher or bool(unlabelled and not settings.paper)
         lesson = Lesson(
             student,
             teacher,
@@ -169,7 +171,7 @@ class Workshop:
             labelled,
             unlabelled,
             variety=sample,
-            teacher_learns=role in ("learning", "fresh") and not job.freeze_teacher,
+            teacher_learns=role == "fresh" or (role == "learning" and not rests),
             paper=settings.paper,
             channel_dropout=experiment.channel_dropout if job.role == "student" else 0.0,
             teacher_view=view,

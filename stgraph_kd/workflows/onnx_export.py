@@ -78,6 +78,9 @@ def _trace(network: Network, card: Card) -> onnx.ModelProto:
     axes = {INPUT: {0: "epoch"}, OUTPUT: {0: "epoch"}}
     if card.any_montage:
         axes |= {INPUT: {0: "epoch", 1: "channel"}, MONTAGE: {0: "channel"}}
+    # Buffers that are not persistent would be folded into one large Fourier basis.
+    for name, buffer in list(network.front.named_buffers()):
+        network.front.register_buffer(name, buffer, persistent=True)
     file = io.BytesIO()
     with warnings.catch_warnings():
         # The tracer warns of all that it might get wrong. The checks below show whether it did.
