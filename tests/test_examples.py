@@ -40,6 +40,7 @@ def test_the_sleep_edf_example_with_simulated_nights_for_the_download(
         stgraph_kd, "study", partial(stgraph_kd.study, trials=1, passes=1), raising=False
     )
     monkeypatch.setattr(sys, "argv", ["sleep_edf.py", str(tmp_path / "run"), "3"])
-    runpy.run_path(str(EXAMPLES / "sleep_edf.py"))
+    with pytest.warns(stgraph_kd.InputWarning, match="spatial term is dropped"):
+        runpy.run_path(str(EXAMPLES / "sleep_edf.py"))
     assert "data (Sleep-EDF): 3 nights of 3 subjects" in capsys.readouterr().out
     assert (tmp_path / "run/student.onnx").exists()

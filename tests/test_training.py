@@ -182,6 +182,18 @@ def test_a_one_channel_student_learns_from_unlabelled_nights_of_nobody_held_out(
     assert Stager(tmp_path / "run").stage(alone / "s0.npz").channels == ("C3-M2",)
 
 
+def test_a_teacher_that_scores_unlabelled_nights_stays_as_it_was(features, tmp_path):
+    train(features, tmp_path / "first", **QUICK)
+    more = write_features(tmp_path / "more", seed=1, prefix="u")
+    for name, options in (("scoring", {"unlabelled": more}), ("mutual", {})):
+        train(features, tmp_path / name, teacher=tmp_path / "first", **options, **QUICK)
+    first, scoring, mutual = (
+        load_file(tmp_path / name / "teacher.safetensors")["head.weight"]
+        for name in ("first", "scoring", "mutual")
+    )
+    assert (first == scoring).all() and (first != mutual).any()
+
+
 def test_two_montages_train_a_student_that_stages_a_third_in_any_order(cohort, tmp_path):
     other = stgraph_kd.simulate(
         tmp_path / "other",

@@ -93,7 +93,7 @@ class View:
         return tuple(torch.from_numpy(part).float() for part in (count[:, :1], mean, variance))
 
     def night_offsets(self, nights: Sequence[PreparedNight]) -> Tensor:
-        """[night, channel, feature]: normal weights on these give offsets as between real nights."""
+        """[night, channel, feature]: normal weights on these give offsets as between nights."""
         shape = len(nights), len(self.channels), nights[0].values(self.front).shape[-1]
         means = torch.full(shape, torch.nan)
         for index, column, rows in self._samples(nights):

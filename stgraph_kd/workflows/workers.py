@@ -3,10 +3,11 @@
 import ctypes
 import os
 import platform
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import loky
 import torch
@@ -64,6 +65,17 @@ def _help(experiment: Experiment, plan: Callable[[Workshop], None], parent: int)
         plan(Workshop(experiment, first=False))
 
 
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Processes started here stay so. Their parent stops them, without a traceback from each."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(
+                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)
+            )
+        yield
+
+
 def follow(experiment: Experiment, plan: Callable[[Workshop], None]) -> None:
     """Follow `plan` here and in the helpers, until it ends here.
 
@@ -72,9 +84,10 @@ def follow(experiment: Experiment, plan: Callable[[Workshop], None]) -> None:
     helpers = worker_count(experiment) - 1
     pool = loky.ProcessPoolExecutor(helpers) if helpers else None
     try:
-        for _ in range(helpers):
-            assert pool
-            pool.submit(_help, experiment, plan, os.getpid())
+        with _deaf_to_ctrl_c():
+            for _ in range(helpers):
+                assert pool
+                pool.submit(_help, experiment, plan, os.getpid())
         plan(Workshop(experiment))
     finally:
         if pool:
