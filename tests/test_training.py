@@ -15,7 +15,9 @@ from stgraph_kd.metrics import confusion_matrix, macro_f1
 from stgraph_kd.runs import Run
 from stgraph_kd.staging import Stager
 from stgraph_kd.training import terms
+from stgraph_kd.training.methods import METHODS
 from stgraph_kd.workflows.board import Board
+from stgraph_kd.workflows.search import Search
 from tests.conftest import CHANNELS, edit_night, write_features
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -259,3 +261,11 @@ def test_evaluate_leaves_out_whom_the_run_has_seen_and_repeats_its_test_score(
     assert set(results["left_out"]) == seen(run)
     assert results["student"]["cohorts"]["lab"]["confusion"] == earlier["student"]["confusion"]
     assert results["student"]["cohorts"]["clinic"]["accuracy"] > 0.6
+
+
+def test_a_short_study_tries_every_divergence():
+    search = Search("mutual", METHODS["mutual"].knobs | {"rate": 1.0}, frozenset())
+    tried = {
+        search.propose(ordinal, [], 0).user_attrs["knobs"]["divergence"] for ordinal in range(6)
+    }
+    assert tried == {"kl", "tv", "mmd", "wasserstein"}

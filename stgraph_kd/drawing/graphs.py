@@ -111,7 +111,7 @@ def movement(histories: Mapping[str, tuple[Sequence[str], Array]], passes: Array
     figure, axes = panels(len(histories), (5.2, 2.9))
     for axis, (role, (channels, history)) in zip(axes, histories.items(), strict=True):
         weights = _pairs(history)
-        named = np.argsort(-np.ptp(weights, axis=0))[:5]
+        named = np.sort(np.argsort(-np.ptp(weights, axis=0))[:5])
         axis.plot(passes, np.delete(weights, named, 1)[:, :_MOST_EDGES], color=FAINT, linewidth=0.5)
         for pair, (a, b) in zip(
             named, np.transpose(np.triu_indices(history.shape[-1], 1))[named], strict=True

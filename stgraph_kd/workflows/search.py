@@ -51,6 +51,10 @@ class Search:
             sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
             study = optuna.create_study(direction="maximize", sampler=sampler)
             study.add_trials(trial for trial in earlier if trial.state.is_finished())
+            # Left to chance, a short study would never try some divergences.
+            others = [name for name in DIVERGENCES if name != self.knobs.get("divergence")]
+            if "divergence" in distributions and (turn := ordinal - len(openings)) < len(others):
+                study.enqueue_trial({"divergence": others[turn]})
             params = study.ask(distributions).params
             knobs = {**self.knobs, **params}
             if "beta" in params:

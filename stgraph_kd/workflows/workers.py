@@ -70,9 +70,8 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
     """Processes started here stay so. Their parent stops them, without a traceback from each."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            stack.callback(
-                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)
-            )
+            before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            stack.callback(signal.signal, signal.SIGINT, before)
         yield
 
 
