@@ -96,7 +96,8 @@ def heads(networks: Mapping[str, Graphs], stages: Array) -> Figure:
 
 @styled
 def matrices(networks: Mapping[str, tuple[Sequence[str], Array]]) -> Figure:
-    figure, axes = panels(len(networks), (4, 3.4))
+    # TensorBoard shows narrow pictures.
+    figure, axes = panels(len(networks), (4, 3.4), columns=1)
     for axis, (role, (channels, adjacency)) in zip(axes, networks.items(), strict=True):
         figure.colorbar(axis.imshow(adjacency, cmap="Blues", vmin=0), ax=axis, shrink=0.8)
         ticks = range(0, len(channels), -(-len(channels) // _MOST_LABELS))
