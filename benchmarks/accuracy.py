@@ -73,9 +73,7 @@ def _train(call: dict[str, Any]) -> Path:
     return call["out"]
 
 
-def train_all(
-    arms: dict[str, dict[str, Any]], seeds: tuple[int, ...] = SEEDS, *, taught: bool = False
-) -> dict[str, list[Path]]:
+def train_all(arms: dict[str, dict[str, Any]], *, taught: bool = False) -> dict[str, list[Path]]:
     """Each arm for each seed, two at a time. With `taught`, all share one teacher for a seed."""
     calls = {
         name: [
@@ -85,7 +83,7 @@ def train_all(
                 if taught and "method" not in options
                 else {}
             )
-            for seed in seeds
+            for seed in SEEDS
         ]
         for name, options in arms.items()
     }
@@ -172,9 +170,10 @@ def unlabelled() -> None:
 
 @app.command
 def variants() -> None:
-    """What channel dropout and causality cost, beside `train` with default settings."""
+    """What channel dropout and causality cost. The teacher is the default one."""
     report(train_all({"default settings": {}}))
-    arms = {
+    arms: dict[str, dict[str, Any]] = {
+        "5000 with a teacher": {"max_parameters": 5000},
         "one channel": {"student_channels": ["Fpz-Cz"]},
         "dropout": {"channel_dropout": 0.5},
         "causal": {"causal": True},
@@ -222,9 +221,7 @@ def sizes() -> None:
 def raw() -> None:
     """40 resynthesised nights against the same nights' band powers."""
     forty = linked("forty", sorted(development.iterdir())[:40])
-    runs = train_all(
-        {"signals": {"data": resynthesised(forty)}, "bands": {"data": forty}}, seeds=(0, 1)
-    )
+    runs = train_all({"signals": {"data": resynthesised(forty)}, "bands": {"data": forty}})
     show("band powers", [score(run / "student.safetensors") for run in runs["bands"]])
     show(
         "signals",
@@ -234,11 +231,14 @@ def raw() -> None:
 
 @app.command
 def shortcuts() -> None:
-    """The default study without pruning, against the one with it."""
-    timed_study(development, WORK / "study-0", "--refit", "--seed", 0)
-    timed_study(development, WORK / "study-unpruned", "--no-prune")
-    show("pruned", [score(WORK / "study-0/before_refit/student.safetensors")])
-    show("unpruned", [score(WORK / "study-unpruned/student.safetensors")])
+    """Studies of 20 trials and 10 passes, with and without pruning."""
+    for name in ("prune", "no-prune"):
+        runs = [WORK / f"{name}-{seed}" for seed in SEEDS]
+        for seed, run in enumerate(runs):
+            timed_study(
+                development, run, f"--{name}", "--trials", 20, "--passes", 10, "--seed", seed
+            )
+        report({name: runs})
 
 
 if __name__ == "__main__":
