@@ -1,5 +1,6 @@
 """Flags to calls. Each command imports what it needs, so that help and staging start quickly."""
 
+import gc
 import inspect as signatures
 import io
 import os
@@ -69,6 +70,16 @@ def _show(results: dict[str, Any], folder: Path) -> None:
     print(f"\n{summary(results)}\n\nReport: {folder / 'report.html'}")
 
 
+def _load(function: str) -> Any:
+    """Importing torch makes very many lasting objects. Searching them for garbage takes seconds."""
+    gc.disable()
+    try:
+        return getattr(stgraph_kd, function)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _training_command(name: str, function: str, kind: type[Reading], help: str) -> None:
     def command(
         *data: Annotated[Path, Parameter(help="Folders of nights, or manifests.")],
@@ -78,7 +89,7 @@ def _training_command(name: str, function: str, kind: type[Reading], help: str) 
         ] = None,
         **options: Any,
     ) -> None:
-        _show(getattr(stgraph_kd, function)(data, out, config=config, **options), out)
+        _show(_load(function)(data, out, config=config, **options), out)
 
     app.command(with_options(kind)(command), name=name, help=help)
 
