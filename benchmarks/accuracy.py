@@ -34,7 +34,7 @@ from stgraph_kd.metrics import graph_liveliness, macro_f1
 from stgraph_kd.models import load_network
 from stgraph_kd.sleep import most_likely
 from stgraph_kd.staging import Stager
-from stgraph_kd.training.prediction import confusion, portray, predict
+from stgraph_kd.training.prediction import examine, portray, predict
 
 app = App()
 SEEDS = (0, 1, 2)
@@ -49,7 +49,7 @@ def prepared(network: Any, data: Path) -> Any:
 
 def score(weights: Path, data: Path = aside) -> float:
     network = load_network(weights)
-    return 100 * float(macro_f1(confusion(network, prepared(network, data))))
+    return 100 * float(macro_f1(examine(network, prepared(network, data))[0]))
 
 
 def show(title: str, values: list[float], digits: int = 2) -> None:

@@ -11,11 +11,11 @@ import torch
 
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.errors import TrainingError
-from stgraph_kd.metrics import macro_f1
+from stgraph_kd.metrics import graph_liveliness, macro_f1
 from stgraph_kd.models import Network
 from stgraph_kd.training.lesson import Lesson, Pace
 from stgraph_kd.training.optimisers import Optimisers
-from stgraph_kd.training.prediction import confusion, portray
+from stgraph_kd.training.prediction import examine
 from stgraph_kd.training.snapshot import Snapshot, copied
 
 VALIDATIONS = 10
@@ -57,10 +57,12 @@ def _train_pass(
 
 
 def _validate(networks: dict[str, Network], nights: Sequence[PreparedNight]) -> dict[str, Any]:
-    entry: dict[str, Any] = {"graphs": {}}
+    entry: dict[str, Any] = {"graphs": {}, "liveliness": {}}
     for role, network in networks.items():
-        entry[role] = float(np.nan_to_num(macro_f1(confusion(network, nights))))
-        if (adjacency := portray(network, nights[0]).adjacency) is not None:
+        confusion, portrait = examine(network, nights)
+        entry[role] = float(np.nan_to_num(macro_f1(confusion)))
+        if (adjacency := portrait.adjacency) is not None:
+            entry["liveliness"][role] = graph_liveliness(adjacency)
             entry["graphs"][role] = adjacency.mean(0).astype(float).round(4).tolist()
     return entry
 

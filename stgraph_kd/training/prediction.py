@@ -21,6 +21,7 @@ _PICTURED_EPOCHS = 160
 class Portrait(NamedTuple):
     """What a network makes of one night."""
 
+    probabilities: Array
     channels: tuple[str, ...]
     #: [epoch, channel, channel]. None for a network that mixes its channels at once.
     adjacency: Array | None
@@ -35,24 +36,34 @@ def _run(network: Network, night: PreparedNight) -> tuple[Output, Sequences]:
     return network.eval()(batch), batch
 
 
-def predict(network: Network, night: PreparedNight) -> Array:
-    """Probabilities [epoch, stage], all zero where the network has no live channel."""
-    output, batch = _run(network, night)
+def _probabilities(output: Output, batch: Sequences) -> Array:
     return (output.logits.softmax(-1) * batch.mask.any(-1, keepdim=True))[0].cpu().numpy()
 
 
-def confusion(network: Network, nights: Sequence[PreparedNight]) -> Array:
-    return np.sum([confusion_matrix(n.stages, most_likely(predict(network, n))) for n in nights], 0)
+def predict(network: Network, night: PreparedNight) -> Array:
+    """Probabilities [epoch, stage], all zero where the network has no live channel."""
+    return _probabilities(*_run(network, night))
 
 
 def portray(network: Network, night: PreparedNight) -> Portrait:
     output, batch = _run(network, night)
     epochs = np.unique(np.linspace(0, len(night) - 1, _PICTURED_EPOCHS).astype(int))
     distances = relative_distances(output.epochs[0, epochs]).cpu().numpy()
-    channels = network.spec.channels
+    probabilities, channels = _probabilities(output, batch), network.spec.channels
     if (adjacency := output.adjacency(batch)) is None:
-        return Portrait(channels, None, distances, epochs)
+        return Portrait(probabilities, channels, None, distances, epochs)
     # Of several cohorts' channels, only this night's are shown.
     own = [column for column, name in enumerate(channels) if name in night.channels]
     graphs = adjacency[0][:, own][:, :, own].cpu().numpy()
-    return Portrait(tuple(channels[column] for column in own), graphs, distances, epochs)
+    return Portrait(probabilities, tuple(channels[c] for c in own), graphs, distances, epochs)
+
+
+def examine(network: Network, nights: Sequence[PreparedNight]) -> tuple[Array, Portrait]:
+    """The confusion matrix of all nights and a portrait of the first, running each night once."""
+    portrait = portray(network, nights[0])
+    answers = [portrait.probabilities, *(predict(network, night) for night in nights[1:])]
+    matrices = [
+        confusion_matrix(night.stages, most_likely(answer))
+        for night, answer in zip(nights, answers, strict=True)
+    ]
+    return np.sum(matrices, 0), portrait

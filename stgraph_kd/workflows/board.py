@@ -11,9 +11,8 @@ from tensorboard.plugins.hparams.summary_v2 import HParam, Metric, hparams_confi
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.metrics import graph_liveliness
 from stgraph_kd.training.lesson import Lesson
-from stgraph_kd.training.prediction import confusion, portray
+from stgraph_kd.training.prediction import examine, portray
 from stgraph_kd.training.snapshot import Snapshot
 
 # The latest validation score, until there is a checkpoint; then that checkpoint's.
@@ -75,11 +74,9 @@ class Board(_Events):
             values["validation/teacher_macro_f1"] = entry.get("teacher")
             values[f"validation/{self._role}_macro_f1"] = entry["student"]
             values[SCORE] = done.best or entry["student"]
-            for role, network in self._networks.items():
-                if (adjacency := portray(network, self._night).adjacency) is not None:
-                    values |= {
-                        f"graph/{role}_{name}": v for name, v in graph_liveliness(adjacency).items()
-                    }
+            for role, figures in entry["liveliness"].items():
+                shown = self._role if role == "student" else role
+                values |= {f"graph/{shown}_{name}": value for name, value in figures.items()}
         self.scalars(values, len(history))
         if time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
             self.log_pictures(len(history))
@@ -106,7 +103,7 @@ class Board(_Events):
             figures["channel_graphs"] = graphs.matrices(means)
         if self._validation:
             figures["confusion"] = scores.confusions(
-                {self._role: confusion(self._networks[self._role], self._validation)}
+                {self._role: examine(self._networks[self._role], self._validation)[0]}
             )
         for name, figure in figures.items():
             width, height = figure.canvas.get_width_height()
