@@ -48,8 +48,10 @@ class Signals(Front):
     has_features = False
 
     def present(self, x: Tensor) -> Tensor:
-        inner = x[..., SECOND:-SECOND]
-        return inner.amax(-1) - inner.amin(-1) >= FLAT_MICROVOLTS
+        # Exported, a slice of the signals themselves would be a copy of the night.
+        seconds = x.reshape(*x.shape[:-1], EPOCH_SAMPLES // SECOND, SECOND)
+        highest, lowest = seconds.amax(-1)[..., 1:-1], seconds.amin(-1)[..., 1:-1]
+        return highest.amax(-1) - lowest.amin(-1) >= FLAT_MICROVOLTS
 
     def augment(self, x: Tensor, spread: Tensor) -> Tensor:
         """Shift by up to three seconds, as TinySleepNet does, and vary the gain."""
