@@ -26,28 +26,12 @@ for seed in range(3):
     print(
         f"seed {seed}: braindecode {best['macro_f1']:.1f} after {best['seconds']:.0f} s", flush=True
     )
-    for flags in (("--method", "scratch", "--passes", 4), ("--method", "scratch")):
-        with tempfile.TemporaryDirectory() as scratch:
-            os.environ["STGRAPH_KD_CACHE"] = scratch
-            cost = process(
-                *COMMAND,
-                "train",
-                train,
-                "--out",
-                f"{scratch}/run",
-                "--seed",
-                seed,
-                "--threads",
-                1,
-                *flags,
-            )
-            process(*COMMAND, "evaluate", f"{scratch}/run", test, "--out", f"{scratch}/test")
-            score = (
-                100
-                * json.loads(Path(scratch, "test/results.json").read_text())["student"]["macro_f1"]
-            )
-        print(
-            f"  ours {' '.join(map(str, flags))}: {score:.1f} after {cost.seconds:.1f} s, "
-            f"{cost.seconds / best['seconds']:.2f} of its time",
-            flush=True,
-        )
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["STGRAPH_KD_CACHE"] = scratch
+        run, scores = Path(scratch, "run"), Path(scratch, "test")
+        flags = "--method", "scratch", "--seed", seed, "--threads", 1
+        seconds = process(*COMMAND, "train", train, "--out", run, *flags).seconds
+        process(*COMMAND, "evaluate", run, test, "--out", scores)
+        score = 100 * json.loads((scores / "results.json").read_text())["student"]["macro_f1"]
+    share = seconds / best["seconds"]
+    print(f"  ours {score:.1f} after {seconds:.1f} s, {share:.2f} of its time", flush=True)
