@@ -173,7 +173,7 @@ def variants() -> None:
     """What channel dropout and causality cost. The teacher is the default one."""
     report(train_all({"default settings": {}}))
     arms: dict[str, dict[str, Any]] = {
-        "5000 with a teacher": {"max_parameters": 5000},
+        "all channels": {},
         "one channel": {"student_channels": ["Fpz-Cz"]},
         "dropout": {"channel_dropout": 0.5},
         "causal": {"causal": True},
@@ -197,7 +197,7 @@ def sizes() -> None:
         ("alone", ACCENT, {"method": "scratch"}),
     ):
         arms = {
-            f"{size} {label}": {"max_parameters": size, **options}
+            f"{size} {label}": {"max_parameters": size, "passes": 20, **options}
             for size in (500, 1500, 5000, 20_000, 100_000)
         }
         runs = train_all(arms, taught=True)
