@@ -46,7 +46,7 @@ def commands(scratch: Path) -> None:
         data, run = feature_nights(scratch / f"{nights}", nights), scratch / f"run-{nights}"
         calls = {
             "inspect": ("inspect", data),
-            "train, one pass": ("train", data, "--out", run, "--passes", 1),
+            "train, one pass": ("train", data, "--out", run, "--passes", 1, "--threads", 1),
             "evaluate": ("evaluate", run, feature_nights(scratch / f"new-{nights}", nights, 5000)),
             "stage": ("stage", run, data, "--out", scratch / f"staged-{nights}"),
             "export": ("export", run, "--out", scratch / f"{nights}.onnx"),

@@ -63,6 +63,11 @@ class TinySleepNet(Network):
         )
         self.head = nn.Linear(spec.width, len(STAGES))
 
+    @property
+    def step_epochs(self) -> int:
+        # Batch norm holds a whole step at once: with 64 channels, 14 GB.
+        return self.STEP_EPOCHS * 8 // max(len(self.spec.channels), 8)
+
     def encode(self, x: Tensor, batch: Sequences) -> Tensor:
         return self.encoder(x, batch.mask)
 

@@ -149,6 +149,10 @@ class Network(nn.Module):
     def learning_rate(self) -> float:
         return self.LEARNING_RATE
 
+    @property
+    def step_epochs(self) -> int:
+        return self.STEP_EPOCHS
+
     def hidden_matrices(self) -> list[nn.Parameter]:
         """The weights that Muon trains. AdamW trains the rest."""
         return []

@@ -34,7 +34,7 @@ class Pace:
     @classmethod
     def of(cls, networks: Sequence[Network], epochs: int, passes: int | None) -> "Pace":
         """Small cohorts get smaller steps, so that they get enough; large ones, fewer passes."""
-        most = min(network.STEP_EPOCHS for network in networks)
+        most = min(network.step_epochs for network in networks)
         step = min(max(epochs // _STEPS_IN_A_PASS, _SMALLEST_STEP), most)
         sequence = min(max(step // 8, _SHORTEST_SEQUENCE), *(n.spec.sequence for n in networks))
         batch = max(2, step // sequence)
