@@ -5,6 +5,7 @@ python benchmarks/accuracy.py default | everyone | unlabelled | variants | sizes
 
 import json
 import logging
+import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,7 @@ from stgraph_kd.staging import Stager
 from stgraph_kd.training.prediction import examine, portray, predict
 
 app = App()
-SEEDS = (0, 1, 2)
+SEEDS = range(int(os.environ.get("SEEDS", "3")))
 development, aside = nights_of("development", DEVELOPMENT), nights_of("aside", ASIDE)
 
 
