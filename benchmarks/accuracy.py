@@ -30,7 +30,7 @@ import stgraph_kd
 from stgraph_kd.config import Reading
 from stgraph_kd.data.prepare import prepare
 from stgraph_kd.drawing import ACCENT, INK, as_png, panels
-from stgraph_kd.io.survey import survey
+from stgraph_kd.io.cohorts.cohort import survey
 from stgraph_kd.metrics import graph_liveliness, macro_f1
 from stgraph_kd.models import load_network
 from stgraph_kd.sleep import most_likely
@@ -39,7 +39,8 @@ from stgraph_kd.training.prediction import examine, portray, predict
 
 app = App()
 SEEDS = range(int(os.environ.get("SEEDS", "3")))
-development, aside = nights_of("development", DEVELOPMENT), nights_of("aside", ASIDE)
+development = nights_of("development", DEVELOPMENT)
+aside = nights_of("aside", ASIDE)
 
 
 def prepared(network: Any, data: Path) -> Any:
@@ -94,7 +95,8 @@ def train_all(arms: dict[str, dict[str, Any]], *, taught: bool = False) -> dict[
 
 def robustness(run: Path) -> dict[str, float]:
     """Percentages of stages that change, with the exported student."""
-    stager, network = Stager(run), load_network(run / "student.safetensors")
+    stager = Stager(run)
+    network = load_network(run / "student.safetensors")
     changed: dict[str, list[Any]] = {
         "against torch": [],
         "with 2 h of wake at each end": [],
@@ -102,7 +104,8 @@ def robustness(run: Path) -> dict[str, float]:
     }
     for night in prepared(network, aside):
         x = night.values("features")
-        whole, asleep = most_likely(stager.probabilities(x)), np.flatnonzero(night.stages > 0)
+        whole = most_likely(stager.probabilities(x))
+        asleep = np.flatnonzero(night.stages > 0)
         # The night's own wake before and after sleep, repeated in order.
         wake = np.resize(np.r_[: asleep[0], asleep[-1] + 1 : len(x)], 240)
         padded = most_likely(stager.probabilities(np.concatenate([x[wake], x, x[wake]])))[240:-240]

@@ -28,7 +28,8 @@ for seed in range(3):
     )
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["STGRAPH_KD_CACHE"] = scratch
-        run, scores = Path(scratch, "run"), Path(scratch, "test")
+        run = Path(scratch, "run")
+        scores = Path(scratch, "test")
         flags = "--method", "scratch", "--seed", seed, "--threads", 1
         seconds = process(*COMMAND, "train", train, "--out", run, *flags).seconds
         process(*COMMAND, "evaluate", run, test, "--out", scores)

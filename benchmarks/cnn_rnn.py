@@ -36,10 +36,8 @@ def as_sequences(
     experiment: Experiment, subjects: tuple[str, ...]
 ) -> tuple[torch.Tensor, torch.Tensor]:
     nights = experiment.of(subjects)
-    x, y = (
-        np.concatenate([n.values("signals") for n in nights]),
-        np.concatenate([n.stages for n in nights]),
-    )
+    x = np.concatenate([n.values("signals") for n in nights])
+    y = np.concatenate([n.stages for n in nights])
     return torch.tensor(x / x.std()).unflatten(0, (-1, 20)), torch.tensor(y).unflatten(0, (-1, 20))
 
 

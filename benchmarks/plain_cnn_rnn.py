@@ -22,7 +22,8 @@ class Plain(nn.Module):
         )
         self.encoder = nn.Sequential(*first, *later, nn.MaxPool1d(4), nn.Flatten())
         self.recurrent = nn.LSTM(channels * 3 * width, width, batch_first=True, bidirectional=True)
-        self.dropout, self.head = nn.Dropout(0.5), nn.Linear(2 * width, 5)
+        self.dropout = nn.Dropout(0.5)
+        self.head = nn.Linear(2 * width, 5)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         nodes = self.encoder(x.reshape(-1, 1, x.size(-1))).reshape(*x.shape[:3], -1)

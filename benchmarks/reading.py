@@ -18,7 +18,7 @@ import sys, time
 from stgraph_kd.config import Reading
 from stgraph_kd.data.fronts import Spectrogram
 from stgraph_kd.data.prepare import prepare
-from stgraph_kd.io.survey import survey
+from stgraph_kd.io.cohorts.cohort import survey
 began = time.perf_counter()
 found = survey(sys.argv[1], Reading(subject_pattern="(.+)"))
 found.choose_channels(())
@@ -31,17 +31,16 @@ def against_mne() -> None:
     folder = simulated(
         "eight-hours", subjects=1, hours=8, sfreq=200, channels="6eeg+2eog Chin ECG Flow"
     )
-    path, channels = folder / "sim0-001.edf", list(CHANNEL_SETS["6eeg+2eog"])
+    path = folder / "sim0-001.edf"
+    channels = list(CHANNEL_SETS["6eeg+2eog"])
 
     def with_mne() -> None:
         mne.io.read_raw_edf(path, include=channels, preload=True, verbose="error").resample(
             100, verbose="error"
         )
 
-    theirs, ours = (
-        seconds_of(with_mne, 3),
-        seconds_of(lambda: read_night(path, channels=channels), 3),
-    )
+    theirs = seconds_of(with_mne, 3)
+    ours = seconds_of(lambda: read_night(path, channels=channels), 3)
     print(
         f"8 channels of 8 hours, 200 to 100 Hz: MNE {theirs:.2f} s, ours {ours:.3f} s, "
         f"{theirs / ours:.1f} times as fast"
@@ -50,12 +49,10 @@ def against_mne() -> None:
 
 def anonymous_megabytes(*command: object) -> float:
     """The peak of a process's memory without its mapped files. Linux only."""
-    child, peak = (
-        subprocess.Popen(
-            list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ),
-        0,
+    child = subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
+    peak = 0
     while child.poll() is None:
         lines = Path(f"/proc/{child.pid}/status").read_text().splitlines()
         peak = max([peak, *(int(line.split()[1]) for line in lines if line.startswith("RssAnon"))])

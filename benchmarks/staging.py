@@ -66,10 +66,8 @@ def race(title: str, model: Path, files: list[Path], repeats: int, *, peer: bool
 
 
 def main(quick: bool) -> None:
-    model, night = (
-        student("six-channel-student"),
-        simulated("eight-hours", subjects=1, hours=8, **ELEVEN) / "sim0-001.edf",
-    )
+    model = student("six-channel-student")
+    night = simulated("eight-hours", subjects=1, hours=8, **ELEVEN) / "sim0-001.edf"
     print(f"student.onnx: {model.stat().st_size / 1000:.0f} kB")
     race("8 hours", model, [night], 3, peer=True)
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
@@ -86,7 +84,8 @@ def main(quick: bool) -> None:
     from stgraph_kd.staging import Stager
 
     stager = Stager(student("causal-student", "--causal"), threads=1)
-    stream, epochs = stager.stream(), stager.card.reference_input(500)
+    stream = stager.stream()
+    epochs = stager.card.reference_input(500)
     print(
         "one streamed epoch on one core: "
         f"{seconds_of(lambda: list(map(stream.push, epochs)), 3) / 500 * 1000:.2f} ms"

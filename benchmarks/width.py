@@ -43,7 +43,8 @@ def feature_nights(folder: Path, nights: int, first: int = 0) -> Path:
 def commands(scratch: Path) -> None:
     print(f"--help: {min(process(*COMMAND, 'tune', '--help').seconds for _ in range(3)):.2f} s")
     for nights in (10, 1000):
-        data, run = feature_nights(scratch / f"{nights}", nights), scratch / f"run-{nights}"
+        data = feature_nights(scratch / f"{nights}", nights)
+        run = scratch / f"run-{nights}"
         calls = {
             "inspect": ("inspect", data),
             "train, one pass": ("train", data, "--out", run, "--passes", 1, "--threads", 1),
@@ -71,7 +72,8 @@ def steps(scratch: Path) -> None:
             TrainSettings(passes=1, threads=1, cache_teacher_encoder=False, **options),
         )
         with computing(experiment):
-            rehearsal, train = Rehearsal(experiment), experiment.splits[0].train
+            rehearsal = Rehearsal(experiment)
+            train = experiment.splits[0].train
             job = Job(
                 "job",
                 train,

@@ -25,7 +25,8 @@ CODES = {f"Sleep stage {name}": code for code, name in enumerate("W123R")}
 
 
 def load(folder: str) -> tuple[torch.Tensor, torch.Tensor]:
-    signals, stages = [], []
+    signals = []
+    stages = []
     for path in sorted(Path(folder).glob("*-PSG.edf")):
         raw = mne.io.read_raw_edf(path, preload=True, verbose="error").filter(
             None, 30, verbose="error"
@@ -47,7 +48,10 @@ def around(x: torch.Tensor, middles: torch.Tensor) -> torch.Tensor:
     return x[(middles[:, None] + torch.arange(-1, 2)).clamp(0, len(x) - 1)]
 
 
-train, test, seed, passes = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
+train = sys.argv[1]
+test = sys.argv[2]
+seed = int(sys.argv[3])
+passes = int(sys.argv[4])
 torch.set_num_threads(1)
 torch.manual_seed(seed)
 x, y = load(train)
@@ -60,10 +64,8 @@ model = nn.Sequential(
     nn.Dropout(0.5),
     nn.Linear(3 * features.len_last_layer, 5),
 )
-optimiser, weights = (
-    torch.optim.Adam(model.parameters(), 1e-3),
-    (y >= 0).sum() / (5 * y[y >= 0].bincount()),
-)
+optimiser = torch.optim.Adam(model.parameters(), 1e-3)
+weights = (y >= 0).sum() / (5 * y[y >= 0].bincount())
 spent = time.perf_counter() - began
 test_x, test_y = load(test)
 for _ in range(passes):

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from common import COMMAND, DEVELOPMENT, nights_of, process
 
-data, seconds, trials = nights_of("development", DEVELOPMENT), [], []
+data = nights_of("development", DEVELOPMENT)
+seconds = []
+trials = []
 for workers in (1, 2):
     with tempfile.TemporaryDirectory() as out:
         flags = "--trials", 20, "--passes", 10, "--workers", workers, "--threads", 1

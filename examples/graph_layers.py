@@ -26,8 +26,10 @@ class Decoder(nn.Module):
     def __init__(self, width: int = 16) -> None:
         super().__init__()
         self.embed = nn.Linear(4 + len(ELECTRODES), width)
-        self.adjacency, self.convolution = AdaptiveAdjacency(width), GCNConv(width, width)
-        self.pooling, self.head = ChannelPooling(width), nn.Linear(width, 2)
+        self.adjacency = AdaptiveAdjacency(width)
+        self.convolution = GCNConv(width, width)
+        self.pooling = ChannelPooling(width)
+        self.head = nn.Linear(width, 2)
 
     def forward(self, batch: Batch) -> Tensor:
         h = self.embed(batch.x).relu()
@@ -36,7 +38,8 @@ class Decoder(nn.Module):
 
 
 torch.manual_seed(0)
-trials, model = [trial(number % 2) for number in range(800)], Decoder()
+trials = [trial(number % 2) for number in range(800)]
+model = Decoder()
 optimiser = torch.optim.Adam(model.parameters(), 0.01)
 for _ in range(15):
     for batch in DataLoader(trials[:600], batch_size=32, shuffle=True):

@@ -17,7 +17,7 @@ from stgraph_kd.data.fronts import Spectrogram, front_for
 from stgraph_kd.data.prepare import prepare
 from stgraph_kd.data.splits import split_subjects
 from stgraph_kd.io import read_night
-from stgraph_kd.io.survey import survey
+from stgraph_kd.io.cohorts.cohort import survey
 from stgraph_kd.nn import DenseSpatioTemporalBlock, SpatioTemporalBlock
 from tests.conftest import CHANNELS, edit_night
 from tests.io.files import write_annotations, write_edf

@@ -44,12 +44,15 @@ class View:
         x = (np.empty if whole else np.zeros)(
             shape + windows[0].night.values(self.front).shape[2:], np.float32
         )
-        mask, y = np.zeros(shape, bool), np.full(shape[:2], -1)
+        mask = np.zeros(shape, bool)
+        y = np.full(shape[:2], -1)
         for row, (night, start, stop) in enumerate(windows):
-            values, present = night.values(self.front)[start:stop], night.present[start:stop]
+            values = night.values(self.front)[start:stop]
+            present = night.present[start:stop]
             y[row, : stop - start] = night.stages[start:stop]
             if night.channels == self.channels:
-                x[row, : stop - start], mask[row, : stop - start] = values, present
+                x[row, : stop - start] = values
+                mask[row, : stop - start] = present
                 continue
             for column, name in enumerate(self.channels):
                 if name in night.channels:
@@ -68,7 +71,8 @@ class View:
         wanted = min(max(_SAMPLED_EPOCHS // len(nights), 25), 200)
         for index, night in enumerate(nights):
             step = max(1, len(night) // wanted)
-            values, present = night.values(self.front)[::step], night.present[::step]
+            values = night.values(self.front)[::step]
+            present = night.present[::step]
             for own, name in enumerate(night.channels):
                 if name in self.channels and present[:, own].any():
                     rows = values[present[:, own], own].reshape(-1, values.shape[-1])

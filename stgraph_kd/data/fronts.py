@@ -17,7 +17,8 @@ EPOCH_SAMPLES = EPOCH_SECONDS * SECOND
 
 # Augmentation, in deviations of a feature: an offset for a whole sequence, as another head or
 # amplifier would give, and noise for each epoch.
-OFFSET, NOISE = 0.35, 0.15
+OFFSET = 0.35
+NOISE = 0.15
 
 
 class Front(nn.Module):
@@ -50,7 +51,8 @@ class Signals(Front):
     def present(self, x: Tensor) -> Tensor:
         # Exported, a slice of the signals themselves would be a copy of the night.
         seconds = x.reshape(*x.shape[:-1], EPOCH_SAMPLES // SECOND, SECOND)
-        highest, lowest = seconds.amax(-1)[..., 1:-1], seconds.amin(-1)[..., 1:-1]
+        highest = seconds.amax(-1)[..., 1:-1]
+        lowest = seconds.amin(-1)[..., 1:-1]
         return highest.amax(-1) - lowest.amin(-1) >= FLAT_MICROVOLTS
 
     def augment(self, x: Tensor, spread: Tensor) -> Tensor:

@@ -14,9 +14,9 @@ from stgraph_kd import cache
 from stgraph_kd.data.fronts import Front
 from stgraph_kd.errors import warn
 from stgraph_kd.files import write_file
-from stgraph_kd.io.hypnogram import Stages
-from stgraph_kd.io.source import Source
-from stgraph_kd.io.survey import Entry, Survey
+from stgraph_kd.io.cohorts.cohort import Entry, Survey
+from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.sleep import UNSCORED
 
 
@@ -54,7 +54,8 @@ def _cached_facts(path: Path, arrays: dict[str, Path]) -> dict[str, Any] | None:
 
 
 def _prepare(entry: Entry, requests: Sequence[str], fronts: Sequence[Front]) -> PreparedNight:
-    opened, name = entry.night, entry.night.recording.name
+    opened = entry.night
+    name = entry.night.recording.name
     picks = opened.pick(requests)
     digests = entry.digests()
     key = digests, picks, opened.start, len(opened.stages), opened.recording.gaps

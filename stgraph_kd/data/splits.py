@@ -18,7 +18,8 @@ class Split:
 
 def _dealt(cohorts: Mapping[str, str], seed: int) -> list[str]:
     """The subjects at random, with each cohort spread evenly, so that any run of them is fair."""
-    rng, members = np.random.default_rng(seed), defaultdict(list)
+    rng = np.random.default_rng(seed)
+    members = defaultdict(list)
     for subject in sorted(cohorts):
         members[cohorts[subject]].append(subject)
     places = {

@@ -13,7 +13,8 @@ from stgraph_kd.drawing import FAINT, INK, STAGE_COLOURS, panels, styled
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.sleep import STAGES
 
-_MOST_LABELS, _MOST_EDGES = 22, 60
+_MOST_LABELS = 22
+_MOST_EDGES = 60
 
 
 class Graphs(NamedTuple):
@@ -43,7 +44,8 @@ def _from_above(positions: Array) -> Array:
 
 def _arcs(ends: Array) -> Array:
     """[edge, 2, xy] to [edge, point, xy]. Straight edges between midline channels would overlap."""
-    start, chord = ends[:, :1], ends[:, 1:] - ends[:, :1]
+    start = ends[:, :1]
+    chord = ends[:, 1:] - ends[:, :1]
     along = np.linspace(0, 1, 12)[:, None]
     return start + along * chord + 0.6 * along * (1 - along) * chord[..., ::-1] * [1, -1]
 
@@ -129,7 +131,8 @@ def movement(histories: Mapping[str, tuple[Sequence[str], Array]], passes: Array
 def against_distance(networks: Mapping[str, Graphs]) -> Figure:
     figure, axes = panels(len(networks), (4.4, 2.8))
     for axis, (role, graphs) in zip(axes, networks.items(), strict=True):
-        distances, weights = _pairs(graphs.distances), _pairs(graphs.adjacency.mean(0))
+        distances = _pairs(graphs.distances)
+        weights = _pairs(graphs.adjacency.mean(0))
         axis.plot(distances, weights, "o", color=INK, markersize=4, alpha=0.8)
         if len(weights) > 3 and distances.std() > 0 and weights.std() > 0:
             role = f"{role}: r = {np.corrcoef(distances, weights)[0, 1]:.2f}"

@@ -82,7 +82,8 @@ def bland_altman(pairs: Mapping[str, Array]) -> Figure:
         axis.axhline(0, color=FAINT, linewidth=0.6)
         axis.plot(values.mean(1), errors, "o", color=INK, markersize=3, alpha=0.8)
         if len(errors) > 1:
-            bias, reach = errors.mean(), 1.96 * errors.std(ddof=1)
+            bias = errors.mean()
+            reach = 1.96 * errors.std(ddof=1)
             for level, line in ((bias, "-"), (bias - reach, "--"), (bias + reach, "--")):
                 axis.axhline(level, color=ACCENT, linestyle=line, linewidth=0.9)
             title = f"{title}\n{bias:+.1f} ± {reach:.1f}"

@@ -1,7 +1,7 @@
 """Files and folders to nights. Nothing here imports torch."""
 
-from stgraph_kd.io.cohorts import find_nights
-from stgraph_kd.io.hypnogram_files import read_hypnogram
+from stgraph_kd.io.cohorts.discovery import find_nights
+from stgraph_kd.io.hypnograms.formats import read_hypnogram
 from stgraph_kd.io.night import Night, read_night
 
 __all__ = ["Night", "find_nights", "read_hypnogram", "read_night"]

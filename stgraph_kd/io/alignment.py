@@ -6,7 +6,7 @@ from datetime import timedelta
 import numpy as np
 
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.hypnogram import (
+from stgraph_kd.io.hypnograms.hypnogram import (
     DAY,
     SLACK,
     Hypnogram,
@@ -16,7 +16,7 @@ from stgraph_kd.io.hypnogram import (
     seconds_of_day,
 )
 from stgraph_kd.io.limits import MAX_DAYS
-from stgraph_kd.io.recording import Recording
+from stgraph_kd.io.recordings.recording import Recording
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
 
 # Timed labels commonly run a little past the signal, or stop a little short of it.
@@ -83,7 +83,8 @@ def _check_count(hypnogram: Hypnogram, recording: Recording, epochs: int) -> Non
 
 
 def _check_fit(hypnogram: Hypnogram, recording: Recording, stages: Stages) -> None:
-    scored, used = int((hypnogram.epochs() != UNSCORED).sum()), int((stages != UNSCORED).sum())
+    scored = int((hypnogram.epochs() != UNSCORED).sum())
+    used = int((stages != UNSCORED).sum())
     if scored and not used:
         raise InputError(
             f"No label of {hypnogram.name} falls within {recording.name}. "

@@ -67,7 +67,8 @@ def parse_channel(label: str) -> Channel:
         if re.fullmatch(pattern, words):
             return Channel(kind, name)
     if match := _DERIVATION.fullmatch(_PREFIX.sub("", words)):
-        active, reference = _electrode(match[1]), _electrode(match[2] or "")
+        active = _electrode(match[1])
+        reference = _electrode(match[2] or "")
         if active.startswith("Chin"):
             return Channel("emg", "Chin" if reference.startswith("Chin") else active)
         return Channel("eog" if active in ("E1", "E2") else "eeg", active, reference)

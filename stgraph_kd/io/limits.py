@@ -10,7 +10,8 @@ MAX_STORED_SIGNALS = 512
 MAX_CHANNELS = 256
 MAX_NIGHT_BYTES = 8 * 2**30
 MAX_TABLE_BYTES = 32 * 2**20
-MIN_SFREQ, MAX_SFREQ = 40.0, 50_000.0
+MIN_SFREQ = 40.0
+MAX_SFREQ = 50_000.0
 
 
 def check_duration(name: object, seconds: float) -> None:

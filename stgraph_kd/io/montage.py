@@ -16,7 +16,7 @@ from stgraph_kd.io.channels import (
     split_request,
 )
 from stgraph_kd.io.limits import MAX_SFREQ, MIN_SFREQ
-from stgraph_kd.io.recording import Recording
+from stgraph_kd.io.recordings.recording import Recording
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Montage:
     @classmethod
     def of(cls, recording: Recording) -> "Montage":
         signals = recording.signals
-        labels, rates = tuple(s.label for s in signals), tuple(s.sfreq for s in signals)
+        labels = tuple(s.label for s in signals)
+        rates = tuple(s.sfreq for s in signals)
         return cls(recording.name, labels, rates, tuple(s.kind for s in signals))
 
     @cached_property
@@ -85,7 +86,8 @@ class Montage:
     def find(self, request: str) -> Pick | None:
         name, source = split_request(request)
         if request in self.labels:
-            name, source = parse_channel(request).name, request
+            name = parse_channel(request).name
+            source = request
         if (index := self._stored(source)) is not None:
             return Pick(name, ((index, 1),))
         wanted = parse_channel(source)
@@ -148,7 +150,8 @@ def shared_channels(montages: Sequence[Montage]) -> tuple[list[str], list[str]]:
     distinct = {(montage.labels, montage.rates): montage for montage in montages}
     defaults = {key: montage.defaults() for key, montage in distinct.items()}
     votes = Counter(name for m in montages for name in defaults[m.labels, m.rates])
-    shared, left_out = [], []
+    shared = []
+    left_out = []
     used: set[tuple[int, tuple[tuple[int, int], ...]]] = set()
     for name, _ in votes.most_common():
         picks = [montage.find(name) for montage in distinct.values()]

@@ -10,13 +10,13 @@ import numpy as np
 
 from stgraph_kd.errors import InputError, warn
 from stgraph_kd.io.alignment import align
-from stgraph_kd.io.features import FeatureFile, open_features
-from stgraph_kd.io.formats import FEATURE_SUFFIX, PathOrName, Readable, open_recording
-from stgraph_kd.io.hypnogram import Stages
-from stgraph_kd.io.hypnogram_files import read_hypnogram
+from stgraph_kd.io.hypnograms.formats import read_hypnogram
+from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.montage import Montage, Pick, shared_channels
-from stgraph_kd.io.recording import Recording, Samples
-from stgraph_kd.io.signals import gap_epochs, read_epochs
+from stgraph_kd.io.recordings.features import FeatureFile, open_features
+from stgraph_kd.io.recordings.formats import FEATURE_SUFFIX, PathOrName, Readable, open_recording
+from stgraph_kd.io.recordings.recording import Recording, Samples
+from stgraph_kd.io.recordings.signals import gap_epochs, read_epochs
 from stgraph_kd.sleep import EPOCH_SECONDS, FLAT_MICROVOLTS, SFREQ, UNSCORED
 
 
@@ -87,7 +87,8 @@ def open_night(
     features = None
     if isinstance(source, str | PathLike) and Path(source).suffix.lower() == FEATURE_SUFFIX:
         features = open_features(Path(source))
-        recording, montage = features.as_recording(), Montage(str(source), features.channels)
+        recording = features.as_recording()
+        montage = Montage(str(source), features.channels)
     else:
         recording = open_recording(source, coding)
         montage = Montage.of(recording)

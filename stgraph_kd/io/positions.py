@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 
 from stgraph_kd.io.channels import KINDS, parse_channel
 
-IDENTITY, KIND, ACTIVE, REFERENCE = 0, 1, slice(2, 5), slice(5, 8)
+IDENTITY = 0
+KIND = 1
+ACTIVE = slice(2, 5)
+REFERENCE = slice(5, 8)
 MONTAGE_COLUMNS = 8
 
 # Right, front, up, on a head of radius 1. An unknown electrode lies at the origin.

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from zipfile import ZipFile
 
 from stgraph_kd.errors import InputError, reading
-from stgraph_kd.io.labels import plain
+from stgraph_kd.io.hypnograms.labels import plain
 from stgraph_kd.io.limits import MAX_TABLE_BYTES, read_small_file
 
-_MAX_COLUMNS, _MAX_ROWS = 256, 1_000_000
+_MAX_COLUMNS = 256
+_MAX_ROWS = 1_000_000
 
 
 class Row(NamedTuple):

@@ -30,7 +30,8 @@ def as_time_of_day(text: str) -> float | None:
     """
     if not (match := _CLOCK.search(text)):
         return None
-    hour, minute = int(match[1] or match[5]), int(match[2] or match[6])
+    hour = int(match[1] or match[5])
+    minute = int(match[2] or match[6])
     if match[4]:
         hour = hour % 12 + 12 * (match[4].lower() == "p")
     return hour * 3600 + minute * 60 + float((match[3] or match[7] or "0").replace(",", "."))

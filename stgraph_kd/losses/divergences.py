@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 BLUR = 0.1
-_SYMMETRIC_STEPS, _STEPS = 6, 50
+_SYMMETRIC_STEPS = 6
+_STEPS = 50
 
 
 def kl(log_p: Tensor, log_q: Tensor, _: Tensor) -> Tensor:
@@ -33,7 +34,8 @@ def wasserstein(log_p: Tensor, log_q: Tensor, cost: Tensor) -> Tensor:
 
     At the fixed point the potentials are the gradient, so the iterations need no autograd.
     """
-    p, q = log_p.exp(), log_q.exp()
+    p = log_p.exp()
+    q = log_q.exp()
     with torch.no_grad():
         # The bound keeps the scalings within float32.
         kernel = torch.exp(-(cost / BLUR).clamp_max(40))
@@ -47,7 +49,8 @@ def wasserstein(log_p: Tensor, log_q: Tensor, cost: Tensor) -> Tensor:
             v = q / ((p / (v @ kernel)) @ kernel)
         a = 1 / (v @ kernel)
         b = 1 / ((p * a) @ kernel)
-        f, g = BLUR * (a / own[0]).log(), BLUR * (b / own[1]).log()
+        f = BLUR * (a / own[0]).log()
+        g = BLUR * (b / own[1]).log()
     return (p * f + q * g).sum(-1)
 
 

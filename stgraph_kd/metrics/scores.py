@@ -12,7 +12,8 @@ Array = NDArray[Any]
 
 def confusion_matrix(scored: Array, predicted: Array) -> Array:
     """Counts over the epochs that have both a scored and a predicted stage."""
-    keep, size = (scored >= 0) & (predicted >= 0), len(STAGES)
+    keep = (scored >= 0) & (predicted >= 0)
+    size = len(STAGES)
     cells = scored[keep].astype(np.int64) * size + predicted[keep]
     return np.bincount(cells, minlength=size**2).reshape(size, size)
 

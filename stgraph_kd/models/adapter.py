@@ -100,7 +100,8 @@ class Adapted(Network):
 
     def __init__(self, spec: Spec, adapter: Adapter) -> None:
         super().__init__(spec)
-        self.adapter, self.module = adapter, adapter.build()
+        self.adapter = adapter
+        self.module = adapter.build()
         self.layers = [*filter(None, [adapter.epoch_layer]), *adapter.channel_layers]
         known = [name for name, _ in self.module.named_modules() if name]
         if missing := [name for name in self.layers if name not in known]:
@@ -133,7 +134,8 @@ class Adapted(Network):
                 hook.remove()
 
     def relate(self, nodes: Tensor, batch: Sequences) -> Output:
-        adapter, (sequences, epochs, channels) = self.adapter, batch.mask.shape
+        adapter = self.adapter
+        (sequences, epochs, channels) = batch.mask.shape
         by_epoch = adapter.takes == "epochs"
         # A model of sequences gets them at the one length that it was trained on.
         piece = 1 if by_epoch else self.spec.sequence

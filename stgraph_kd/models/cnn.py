@@ -17,7 +17,10 @@ from torch.nn import functional
 
 from stgraph_kd.data.fronts import EPOCH_SAMPLES, SECOND
 
-_KERNEL, _TAPS, _FIRST_POOL, _LAST_POOL = SECOND // 2, 8, 8, 4
+_KERNEL = SECOND // 2
+_TAPS = 8
+_FIRST_POOL = 8
+_LAST_POOL = 4
 _CHUNK_VALUES = 2**21
 
 
@@ -46,7 +49,9 @@ class CnnEncoder(nn.Module):
         self, width: int, *, paper: bool, stride: int = SECOND // 4, norm: bool = False
     ) -> None:
         super().__init__()
-        self.paper, self.stride, self.norm = paper, stride, norm
+        self.paper = paper
+        self.stride = stride
+        self.norm = norm
         #: Whether to train in bfloat16. Weights and staging stay in float32.
         self.mixed_precision = False
         self.first = nn.Linear(_KERNEL, width)
@@ -97,7 +102,8 @@ class CnnEncoder(nn.Module):
             with torch.autocast("cpu", enabled=self.mixed_precision and self.training):
                 return self.head(self.trunk(rows) if x.dim() == 4 else rows).float()
 
-        rows, live = x.flatten(0, 2), mask.flatten()
+        rows = x.flatten(0, 2)
+        live = mask.flatten()
         if torch.jit.is_tracing():
             features = encode(rows) * live.unsqueeze(1)
         else:

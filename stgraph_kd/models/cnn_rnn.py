@@ -18,7 +18,8 @@ class CnnRnn(Network):
     """One CNN for all channels; their features side by side into a bidirectional LSTM."""
 
     FRONTS: ClassVar = {"cnn": "signals"}
-    TEACHER_WIDTH, STUDENT_WIDTH = 128, 32
+    TEACHER_WIDTH = 128
+    STUDENT_WIDTH = 32
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -35,7 +36,8 @@ class CnnRnn(Network):
 
     def _across_epochs(self, x: Tensor, lengths: Tensor) -> Tensor:
         # A night is staged in pieces of the length that the LSTM was trained on.
-        epochs, piece = x.size(1), self.spec.sequence
+        epochs = x.size(1)
+        piece = self.spec.sequence
         x = functional.pad(x, (0, 0, 0, (piece - epochs % piece) % piece))
         lengths = (lengths.unsqueeze(1) - torch.arange(0, epochs, piece, device=x.device)).clamp(
             0, piece
@@ -52,7 +54,8 @@ class TinySleepNet(Network):
     """Supratak and Guo 2020: a finer stride, batch norm, and an LSTM that runs one way."""
 
     FRONTS: ClassVar = {"cnn": "signals"}
-    TEACHER_WIDTH, STUDENT_WIDTH = 128, 32
+    TEACHER_WIDTH = 128
+    STUDENT_WIDTH = 32
     AUGMENTED = True
 
     def __init__(self, spec: Spec) -> None:

@@ -13,7 +13,8 @@ from stgraph_kd.nn import DenseAdaptiveAdjacency, DenseChebConv, DenseTemporalCo
 from stgraph_kd.sleep import STAGES
 
 CONTEXT = 5
-PENALTY, SPARSITY = 1e-4, 1e-3
+PENALTY = 1e-4
+SPARSITY = 1e-3
 
 
 class _Attention(nn.Module):
@@ -40,7 +41,8 @@ class GraphSleepNet(Network):
     """Stages the middle of five epochs. Windows slide over a padded night, so none is lost."""
 
     FRONTS: ClassVar = {"entropy": "entropy", "features": "features"}
-    TEACHER_WIDTH, STUDENT_WIDTH = 32, 15
+    TEACHER_WIDTH = 32
+    STUDENT_WIDTH = 15
     LEARNING_RATE = 5e-3
 
     def __init__(self, spec: Spec) -> None:

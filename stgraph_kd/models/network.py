@@ -103,7 +103,8 @@ class Scaler(nn.Module):
         mean, deviation = (part.unsqueeze(1) for part in self.statistics(montage))
         gain = mask.unsqueeze(-1) / deviation
         if x.dim() == 5:
-            mean, gain = mean.unsqueeze(-2), gain.unsqueeze(-2)
+            mean = mean.unsqueeze(-2)
+            gain = gain.unsqueeze(-2)
         # The bound keeps an artefact from saturating all that follows it.
         return (x - mean).mul_(gain).clamp_(-20, 20)
 

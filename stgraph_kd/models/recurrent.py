@@ -14,7 +14,8 @@ class BidirectionalLSTM(nn.Module):
         self.backwards = nn.LSTM(features, hidden, batch_first=True)
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
-        sequences, epochs = x.size(0), x.size(1)
+        sequences = x.size(0)
+        epochs = x.size(1)
         mirrored = (lengths.unsqueeze(1) - 1 - torch.arange(epochs, device=x.device)).clamp_min(0)
         order = (
             mirrored + epochs * torch.arange(sequences, device=x.device).unsqueeze(1)

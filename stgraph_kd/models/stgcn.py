@@ -58,9 +58,15 @@ class Stgcn(Network):
     """Encoder, adaptive adjacency, Chebyshev convolution, pooling, convolutions and an LSTM."""
 
     FRONTS: ClassVar = {"spectrogram": "spectrogram", "cnn": "signals", "features": "features"}
-    TEACHER_WIDTH, STUDENT_WIDTH, STUDENT_BUDGET = 48, 16, 5000
-    SEQUENCE, STEP_EPOCHS, PASSES = 256, 2048, 40
-    FIXED_MONTAGE, CAN_BE_CAUSAL, AUGMENTED = False, True, True
+    TEACHER_WIDTH = 48
+    STUDENT_WIDTH = 16
+    STUDENT_BUDGET = 5000
+    SEQUENCE = 256
+    STEP_EPOCHS = 2048
+    PASSES = 40
+    FIXED_MONTAGE = False
+    CAN_BE_CAUSAL = True
+    AUGMENTED = True
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)

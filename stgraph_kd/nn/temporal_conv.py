@@ -15,7 +15,8 @@ class DenseTemporalConv(nn.Linear):
         self, in_channels: int, out_channels: int, dilation: int = 1, causal: bool = False
     ) -> None:
         super().__init__(3 * in_channels, out_channels)
-        self.dilation, self.causal = dilation, causal
+        self.dilation = dilation
+        self.causal = causal
 
     def forward(self, x: Tensor) -> Tensor:
         step = self.dilation

@@ -37,7 +37,8 @@ def agreement(predictions: Predictions, method: str) -> dict[str, Any]:
 
 
 def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator[Exhibit]:
-    student, methods = results["method"], results["methods"]
+    student = results["method"]
+    methods = results["methods"]
     if gaps := {name: row["difference"] for name, row in methods.items() if "difference" in row}:
         yield (
             "differences",
@@ -79,7 +80,8 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
 
 
 def _of_graphs(arrays: Mapping[str, Any]) -> Iterator[Exhibit]:
-    night, roles = str(arrays["night"]), ("teacher", "student")
+    night = str(arrays["night"])
+    roles = ("teacher", "student")
     networks = {
         role: graphs.Graphs(
             arrays[f"{role}_channels"].tolist(),

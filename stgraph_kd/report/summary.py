@@ -15,7 +15,8 @@ def _tested(results: Mapping[str, Any]) -> int:
 
 
 def verdict(results: Mapping[str, Any]) -> list[str]:
-    student, subjects = results["student"], _tested(results)
+    student = results["student"]
+    subjects = _tested(results)
     which = "The student" if results["method"] == "student" else f"The {results['method']} student"
     lines = [
         f"{which} has {student['parameters']:,} parameters and scores macro-F1 "

@@ -85,7 +85,8 @@ def costs_table(results: Mapping[str, Any]) -> Table:
         ["network", "channels", "parameters", "FLOPs per epoch", "weights (kB)", "ms per epoch"]
     ]
     for role, milliseconds in results["milliseconds_per_epoch"].items():
-        row, channels = results[role], ", ".join(results["channels"][role])
+        row = results[role]
+        channels = ", ".join(results["channels"][role])
         table.append(
             [
                 role,

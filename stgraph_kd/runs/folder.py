@@ -12,7 +12,8 @@ from stgraph_kd.errors import InputError, listing, reading
 from stgraph_kd.files import PARTIAL, replacing, write_file
 
 FORMAT = 1
-_RECORD, _LOCK = "run.json", ".lock"
+_RECORD = "run.json"
+_LOCK = ".lock"
 
 
 def _differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stgraph_kd.io.source import Source
+from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.metrics import compare_methods, confusion_matrix, summarise
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.runs.folder import Run

@@ -37,9 +37,11 @@ class Seen:
 
     def among(self, nights: Iterable[Sighting]) -> set[str]:
         """The subjects of `nights` that were seen, by their name or by any of their nights."""
-        people, contents = {s.person for s in self.sightings}, {s.content for s in self.sightings}
+        people = {s.person for s in self.sightings}
+        contents = {s.content for s in self.sightings}
         # A name without a cohort may be that of any cohort.
-        names, loose = {name for _, name in people}, {name for scope, name in people if not scope}
+        names = {name for _, name in people}
+        loose = {name for scope, name in people if not scope}
         return {
             night.subject
             for night in nights

@@ -12,7 +12,7 @@ import numpy as np
 from stgraph_kd.errors import InputError, choose
 from stgraph_kd.files import as_csv, write_file
 from stgraph_kd.io.channels import expand_channels
-from stgraph_kd.io.hypnogram import Stages
+from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.limits import MAX_SFREQ, MIN_SFREQ, check_duration, check_size
 from stgraph_kd.progress import bar
 from stgraph_kd.simulation.physiology import draw_signals, draw_stages
@@ -66,11 +66,9 @@ def simulate(
     seed: int = 0,
 ) -> Path:
     """Write one night for each of `subjects` simulated people into a new or empty folder."""
-    folder, labels, write_stages = (
-        Path(folder),
-        expand_channels(channels),
-        choose(_LAYOUTS, layout, "layout"),
-    )
+    folder = Path(folder)
+    labels = expand_channels(channels)
+    write_stages = choose(_LAYOUTS, layout, "layout")
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} is not empty. Give a new or empty folder.")
     if not (

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.fft import irfft, rfftfreq
 
 from stgraph_kd.io.channels import parse_channel
-from stgraph_kd.io.hypnogram import Stages
+from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.positions import channel_distances, channel_positions
-from stgraph_kd.io.recording import Samples
+from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.sleep import EPOCH_SECONDS, N1, N2, N3, REM, W
 
@@ -71,7 +71,8 @@ def draw_signals(
     stages: Stages, channels: Sequence[str], sfreq: int, rng: np.random.Generator
 ) -> Samples:
     """Microvolts [epoch, channel, sample]."""
-    alpha_hz, spindle_hz = rng.normal(10, 0.7), rng.normal(13, 0.5)
+    alpha_hz = rng.normal(10, 0.7)
+    spindle_hz = rng.normal(13, 0.5)
     gain, depth, tone = rng.lognormal(0, 0.25, 3)
     kinds = np.array([parse_channel(name).kind for name in channels])
     right, front, _ = channel_positions(channels).T
@@ -101,7 +102,8 @@ def draw_signals(
         np.outer(tone * by_stage(_MUSCLE, 0.35), np.where(kinds == "emg", 1, 0.2)),
     )
     signals = _noise(np.stack(parts, -1), shapes, rng)
-    distances, of_eeg = channel_distances(channels), kinds == "eeg"
+    distances = channel_distances(channels)
+    of_eeg = kinds == "eeg"
     for stage, reach in enumerate(_COUPLING):
         mixing = np.exp(-2 * distances / reach) * (
             np.outer(of_eeg, of_eeg) | np.eye(len(kinds), dtype=bool)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from stgraph_kd.errors import InputError
 from stgraph_kd.files import as_csv, inert, write_file
-from stgraph_kd.io.cohorts import Data, as_paths
-from stgraph_kd.io.formats import PathOrName, files_under, is_recording, outside_runs
-from stgraph_kd.io.hypnogram_files import is_staging_output
+from stgraph_kd.io.cohorts.discovery import Data, as_paths
+from stgraph_kd.io.hypnograms.formats import is_staging_output
+from stgraph_kd.io.recordings.formats import PathOrName, files_under, is_recording, outside_runs
 from stgraph_kd.progress import bar
 from stgraph_kd.staging.lights import Moment
 from stgraph_kd.staging.stager import Stager
@@ -79,7 +79,9 @@ def stage(
 
     A file that cannot be staged is listed in the result and does not stop the others.
     """
-    stager, out, staged = Stager(model, channels=channels), Path(out), Staged()
+    stager = Stager(model, channels=channels)
+    out = Path(out)
+    staged = Staged()
     if out.is_file():
         raise InputError(f"{out} is a file. Give --out a folder.")
     table = out / f"{STATISTICS}.csv"
@@ -103,10 +105,8 @@ def stage(
                     else _name(Path(source), taken, out)
                 )
                 taken.add(name.casefold())
-                staged.written[path], staged.statistics[path] = (
-                    out / f"{name}.csv",
-                    night.statistics,
-                )
+                staged.written[path] = out / f"{name}.csv"
+                staged.statistics[path] = night.statistics
                 figures = {
                     key: value and round(value, 2) for key, value in night.statistics.items()
                 }

@@ -7,18 +7,16 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from stgraph_kd.errors import InputError, reading
-from stgraph_kd.io.recording import Samples
+from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.sleep import EPOCH_SECONDS, SFREQ, STAGES
 
 FORMAT = 1
 KEY = "stgraph_kd"
-INPUT, OUTPUT, MONTAGE, STATE, NEXT_STATE = (
-    "signals",
-    "probabilities",
-    "montage",
-    "state",
-    "next_state",
-)
+INPUT = "signals"
+OUTPUT = "probabilities"
+MONTAGE = "montage"
+STATE = "state"
+NEXT_STATE = "next_state"
 CHECK_EPOCHS = 3
 
 

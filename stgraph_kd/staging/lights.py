@@ -1,9 +1,9 @@
 """The epochs between lights off and lights on."""
 
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.hypnogram import DAY, seconds_of_day
-from stgraph_kd.io.labels import plain
-from stgraph_kd.io.recording import Recording
+from stgraph_kd.io.hypnograms.hypnogram import DAY, seconds_of_day
+from stgraph_kd.io.hypnograms.labels import plain
+from stgraph_kd.io.recordings.recording import Recording
 from stgraph_kd.io.times import as_number, as_time_of_day
 from stgraph_kd.sleep import EPOCH_SECONDS
 

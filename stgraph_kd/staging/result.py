@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stgraph_kd.files import replacing, write_file
-from stgraph_kd.io.formats import PathOrName
-from stgraph_kd.io.hypnogram import Stages
-from stgraph_kd.io.hypnogram_files import STAGING_COLUMNS
-from stgraph_kd.io.recording import Samples
+from stgraph_kd.io.hypnograms.formats import STAGING_COLUMNS
+from stgraph_kd.io.hypnograms.hypnogram import Stages
+from stgraph_kd.io.recordings.formats import PathOrName
+from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.metrics import sleep_statistics
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES
 
@@ -39,7 +39,8 @@ class Staging:
         return sleep_statistics(self.stages[self.in_bed])
 
     def _bouts(self) -> list[tuple[int, int, str]]:
-        bouts, onset = [], 0
+        bouts = []
+        onset = 0
         for name, run in groupby(self.names):
             duration = EPOCH_SECONDS * len(list(run))
             bouts.append((onset, duration, f"Sleep stage {name.replace('REM', 'R')}"))

@@ -9,11 +9,11 @@ import onnxruntime
 
 from stgraph_kd.errors import InputError, listing, reading, warn
 from stgraph_kd.io.channels import expand_channels, parse_channel, split_request
-from stgraph_kd.io.formats import PathOrName, Readable
 from stgraph_kd.io.montage import Montage
 from stgraph_kd.io.night import Night, OpenNight, open_night
 from stgraph_kd.io.positions import describe_montage
-from stgraph_kd.io.recording import Samples
+from stgraph_kd.io.recordings.formats import PathOrName, Readable
+from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.runs import open_run
 from stgraph_kd.sleep import SFREQ, STAGE_NAMES, most_likely
 from stgraph_kd.staging.card import CHECK_EPOCHS, INPUT, MONTAGE, OUTPUT, STATE, Card
@@ -21,7 +21,8 @@ from stgraph_kd.staging.lights import Moment, time_in_bed
 from stgraph_kd.staging.result import Staging
 
 # How far from the training data a night may lie unremarked: as a factor, and in deviations.
-_AMPLITUDE_FACTOR, _DEVIATIONS = 4.0, 3.0
+_AMPLITUDE_FACTOR = 4.0
+_DEVIATIONS = 3.0
 
 
 def open_session(model: bytes, threads: int = 0) -> Any:
@@ -177,7 +178,8 @@ class Stream:
     """Live staging in constant memory. It gives what staging the whole night gives."""
 
     def __init__(self, session: Any, shape: tuple[int, int]) -> None:
-        self._session, self._shape = session, shape
+        self._session = session
+        self._shape = shape
         self._state: dict[str, Samples] = {}
 
     def push(self, epoch: Samples) -> tuple[str, Samples]:

@@ -18,8 +18,11 @@ from stgraph_kd.training.terms import TERMS, TITLES, Knobs, Meeting
 
 # Macro-F1 counts the rare stages as much as the common ones.
 STAGE_WEIGHTS = (1.0, 1.6, 1.0, 1.5, 1.1)
-_STEPS_IN_A_PASS, _SMALLEST_STEP, _SHORTEST_SEQUENCE = 36, 256, 64
-_FEWEST_STEPS, _MOST_EPOCHS_SEEN = 500, 5_000_000
+_STEPS_IN_A_PASS = 36
+_SMALLEST_STEP = 256
+_SHORTEST_SEQUENCE = 64
+_FEWEST_STEPS = 500
+_MOST_EPOCHS_SEEN = 5_000_000
 # Where the teacher stands in for a scorer, bolder answers teach better.
 _SHARPNESS = 2.0
 
@@ -68,7 +71,8 @@ class Lesson:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
 
     def __post_init__(self) -> None:
-        student, teacher = self.student, self.teacher
+        student = self.student
+        teacher = self.teacher
         self.networks = [student, teacher] if teacher else [student]
         self.regressor: nn.Module = nn.Identity()
         self.shared = None

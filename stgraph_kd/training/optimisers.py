@@ -5,13 +5,15 @@ from typing import Any
 
 from torch import Tensor, nn, optim
 
-_WEIGHT_DECAY, _WARM_UP = 0.05, 0.1
+_WEIGHT_DECAY = 0.05
+_WARM_UP = 0.1
 
 
 class Optimisers:
     def __init__(self, learners: Sequence[tuple[nn.Module, float, Sequence[nn.Parameter]]]) -> None:
         """Takes each module with its peak learning rate and its hidden matrices."""
-        hidden, rest = [], []
+        hidden = []
+        rest = []
         for module, rate, matrices in learners:
             others = [p for p in module.parameters() if all(p is not matrix for matrix in matrices)]
             hidden += [{"params": list(matrices), "peak": rate}] if matrices else []

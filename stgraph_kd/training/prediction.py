@@ -49,7 +49,8 @@ def portray(network: Network, night: PreparedNight) -> Portrait:
     output, batch = _run(network, night)
     epochs = np.unique(np.linspace(0, len(night) - 1, _PICTURED_EPOCHS).astype(int))
     distances = relative_distances(output.epochs[0, epochs]).cpu().numpy()
-    probabilities, channels = _probabilities(output, batch), network.spec.channels
+    probabilities = _probabilities(output, batch)
+    channels = network.spec.channels
     if (adjacency := output.adjacency(batch)) is None:
         return Portrait(probabilities, channels, None, distances, epochs)
     # Of several cohorts' channels, only this night's are shown.

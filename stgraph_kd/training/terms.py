@@ -45,7 +45,8 @@ class Meeting:
         return None if (live := self.batch.mask.any(-1)).all() else live
 
     def nodes(self) -> tuple[Tensor, Tensor]:
-        theirs, ours = self.teacher.nodes, self.student.nodes
+        theirs = self.teacher.nodes
+        ours = self.student.nodes
         assert theirs is not None and ours is not None
         return (theirs if self.shared is None else theirs[:, :, self.shared]), ours
 
@@ -56,7 +57,8 @@ def _stretches(values: Tensor) -> Tensor:
 
 
 def spatial(m: Meeting) -> Tensor:
-    theirs, ours = m.teacher.edge_scores(m.teacher_batch.mask), m.student.edge_scores(m.batch.mask)
+    theirs = m.teacher.edge_scores(m.teacher_batch.mask)
+    ours = m.student.edge_scores(m.batch.mask)
     assert theirs is not None and ours is not None
     if m.shared is not None:
         theirs = theirs[..., m.shared, :][..., m.shared]
@@ -90,7 +92,9 @@ def logit(m: Meeting) -> Tensor:
 
 
 def peer(m: Meeting) -> Tensor:
-    theirs, ours, mask = m.teacher.logits, m.student.logits, m.epoch_mask
+    theirs = m.teacher.logits
+    ours = m.student.logits
+    mask = m.epoch_mask
     return losses.logit_loss(theirs.detach(), ours, mask) + losses.logit_loss(
         ours.detach(), theirs, mask
     )

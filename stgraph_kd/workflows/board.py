@@ -62,13 +62,16 @@ class Board(_Events):
         pictures: bool,
     ) -> None:
         super().__init__(folder)
-        self._role, self._validation, self._pictures = role, validation, pictures
+        self._role = role
+        self._validation = validation
+        self._pictures = pictures
         self._networks = dict(zip((role, "teacher"), lesson.networks, strict=False))
         self._night = (validation or lesson.labelled)[0]
         self._drawn = time.monotonic()
 
     def log_pass(self, done: Snapshot) -> None:
-        history, entry = done.history, done.history[-1]
+        history = done.history
+        entry = done.history[-1]
         values = {f"loss/{name}": value for name, value in entry["terms"].items()}
         if "student" in entry:
             values["validation/teacher_macro_f1"] = entry.get("teacher")

@@ -6,7 +6,7 @@ from typing import Any
 
 from stgraph_kd.config import LOSS_OPTIONS, CompareSettings, Settings, make_settings
 from stgraph_kd.errors import InputError, choose, listing
-from stgraph_kd.io.cohorts import Data
+from stgraph_kd.io.cohorts.discovery import Data
 from stgraph_kd.progress import bar, log
 from stgraph_kd.training.methods import METHODS, given_knobs
 from stgraph_kd.training.prediction import predict

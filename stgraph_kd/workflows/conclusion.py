@@ -28,7 +28,8 @@ def save_networks(
 ) -> None:
     for role, network in networks.items():
         save_network(network, folder / f"{role}.safetensors")
-    student, nights = networks["student"], experiment.of(job.train)
+    student = networks["student"]
+    nights = experiment.of(job.train)
     spans = {
         name: [
             span
@@ -104,10 +105,8 @@ def conclude(
     )
     experiment.run.write_arrays("graphs.npz", graphs)
 
-    methods, costs = (
-        predictions.scores(BASELINE),
-        {role: measure(network) for role, network in networks.items()},
-    )
+    methods = predictions.scores(BASELINE)
+    costs = {role: measure(network) for role, network in networks.items()}
     for name, row in methods.items():
         row |= costs["teacher" if name == "teacher" else "student"][0]
     results: dict[str, Any] = {"teacher": None, **details}

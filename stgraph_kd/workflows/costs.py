@@ -16,10 +16,8 @@ _EPOCHS = 120
 @torch.no_grad()
 def measure(network: Network) -> tuple[dict[str, int], float]:
     """Its size and its FLOPs for an epoch, front included; and milliseconds for one on a core."""
-    deployed, spec = (
-        Deployed(copy.deepcopy(network).cpu()).eval().requires_grad_(False),
-        network.spec,
-    )
+    deployed = Deployed(copy.deepcopy(network).cpu()).eval().requires_grad_(False)
+    spec = network.spec
     signals = 20 * torch.randn(
         _EPOCHS, len(spec.channels), spec.features if spec.front == "features" else EPOCH_SAMPLES
     )

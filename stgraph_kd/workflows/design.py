@@ -74,7 +74,8 @@ def new_design(
 ) -> Design:
     adapter = getattr(settings, f"{role}_adapter")
     model = ADAPTED if adapter else settings.model
-    kind, given_width = kind_of(model), getattr(settings, f"{role}_width")
+    kind = kind_of(model)
+    given_width = getattr(settings, f"{role}_width")
     causal = settings.causal and role == "student"
     if causal and not kind.CAN_BE_CAUSAL:
         raise InputError(f"{model} cannot be made causal. Use --model stgcn.")

@@ -9,8 +9,8 @@ import xxhash
 
 from stgraph_kd.config import Reading, make_settings, read_config
 from stgraph_kd.errors import InputError, listing, warn
-from stgraph_kd.io.cohorts import Data, as_paths
-from stgraph_kd.io.survey import Entry, survey
+from stgraph_kd.io.cohorts.cohort import Entry, survey
+from stgraph_kd.io.cohorts.discovery import Data, as_paths
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Predictions, Run, Seen, open_run
@@ -28,8 +28,10 @@ def evaluate(
         out: Where the results and the report go. By default, under the run's `evaluations/`.
         options: Those of `stgraph_kd.config.Reading`. The run's own data is read as it was then.
     """
-    trained, paths = open_run(run), [path.resolve() for path in as_paths(data)]
-    model, before = trained.file("student.onnx"), read_config(trained.file("config.toml"))
+    trained = open_run(run)
+    paths = [path.resolve() for path in as_paths(data)]
+    model = trained.file("student.onnx")
+    before = read_config(trained.file("config.toml"))
     if set(map(str, paths)) <= set(before["data"]):
         options = {
             f.name: before[f.name]
@@ -46,7 +48,8 @@ def evaluate(
     name = f"{paths[0].stem}-{xxhash.xxh32_hexdigest(repr(work).encode())}"
     folder = Run(Path(out) if out else trained.path / "evaluations" / name)
     folder.check(work)
-    stager, found = Stager(model, channels=reading.channels, threads=1), survey(data, reading)
+    stager = Stager(model, channels=reading.channels, threads=1)
+    found = survey(data, reading)
 
     sightings = found.each(
         lambda e: Sighting(e.source.subject, e.source.scope, e.digests()[0]), "checking"

@@ -17,8 +17,8 @@ from stgraph_kd.data.prepare import PreparedNight, prepare
 from stgraph_kd.data.splits import Split, split_subjects
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.io.channels import channel_names, split_request
-from stgraph_kd.io.cohorts import Data, as_paths
-from stgraph_kd.io.survey import survey
+from stgraph_kd.io.cohorts.cohort import survey
+from stgraph_kd.io.cohorts.discovery import Data, as_paths
 from stgraph_kd.models import Adapter
 from stgraph_kd.models.catalogue import read_spec
 from stgraph_kd.runs import Run, Seen, open_run
@@ -175,7 +175,8 @@ def _designs(
 
 
 def _earlier(settings: Settings) -> tuple[dict[str, Path], Seen]:
-    weights, seen = {}, Seen()
+    weights = {}
+    seen = Seen()
     if init := getattr(settings, "init", None):
         run = open_run(init)
         weights["student"] = run.file("student.safetensors")

@@ -16,8 +16,10 @@ _REFERENCE_EPOCHS = 12
 
 def export(run: str | PathLike[str], out: str | PathLike[str]) -> list[Path]:
     """Write a run's student to `out`, and reference input and output beside it."""
-    out, stager = Path(out), Stager(open_run(run).file("student.onnx"))
-    model, reference = stager.path.read_bytes(), out.with_suffix(".reference.npz")
+    out = Path(out)
+    stager = Stager(open_run(run).file("student.onnx"))
+    model = stager.path.read_bytes()
+    reference = out.with_suffix(".reference.npz")
     if out.is_dir() or out.suffix.lower() != ".onnx":
         raise InputError(f"--out must name a file that ends in .onnx, not {out}.")
     if out.exists() and out.read_bytes() != model:

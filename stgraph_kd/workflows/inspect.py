@@ -7,8 +7,8 @@ import numpy as np
 
 from stgraph_kd.config import Reading, make_settings
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.cohorts import Data
-from stgraph_kd.io.survey import Entry, survey
+from stgraph_kd.io.cohorts.cohort import Entry, survey
+from stgraph_kd.io.cohorts.discovery import Data
 from stgraph_kd.report.tables import as_text
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES, UNSCORED
 
@@ -67,7 +67,8 @@ def inspect(data: Data, **options: Any) -> Inspection:
             **dict(zip(STAGE_NAMES, counts.tolist(), strict=True)),
         }
 
-    nights, summary = found.each(describe, "reading"), []
+    nights = found.each(describe, "reading")
+    summary = []
     for cohort, channels in found.channels.items():
         if not (entries := [entry for entry in found.entries if entry.source.cohort == cohort]):
             continue

@@ -130,7 +130,8 @@ class Workshop:
         return network
 
     def caches_teacher(self, job: Job) -> bool:
-        experiment, settings = self.experiment, self.experiment.settings
+        experiment = self.experiment
+        settings = self.experiment.settings
         return bool(
             job.needs
             and settings.cache_teacher_encoder
@@ -140,8 +141,10 @@ class Workshop:
 
     def lesson(self, job: Job, *, rehearsal: bool = False) -> tuple[Lesson, Pace, Optimisers]:
         """Set a job up. A rehearsal makes do with an untrained teacher and one night's scale."""
-        experiment, settings = self.experiment, self.experiment.settings
-        role, device = METHODS[job.method].teacher, choose_device(settings.device)
+        experiment = self.experiment
+        settings = self.experiment.settings
+        role = METHODS[job.method].teacher
+        device = choose_device(settings.device)
         teacher = self.networks(job.needs)["teacher"] if job.needs and not rehearsal else None
         torch.manual_seed(job.seed)
         labelled = experiment.of(job.train)
@@ -205,10 +208,8 @@ class Workshop:
         if self.is_done(job):
             return
         lesson, pace, optimisers = self.lesson(job)
-        validation, checkpoint = (
-            self.experiment.of(job.validation),
-            self._path(job.name, ".checkpoint"),
-        )
+        validation = self.experiment.of(job.validation)
+        checkpoint = self._path(job.name, ".checkpoint")
         folder = self.experiment.run.path / "tensorboard" / job.name
         with (
             closing(

@@ -21,7 +21,8 @@ from stgraph_kd.staging.card import CHECK_EPOCHS, INPUT, MONTAGE, NEXT_STATE, OU
 from stgraph_kd.staging.stager import open_session
 
 OPSET = 17
-_TRACED_EPOCHS, _CHECKED_EPOCHS = 7, (1, CHECK_EPOCHS, 20, 53)
+_TRACED_EPOCHS = 7
+_CHECKED_EPOCHS = (1, CHECK_EPOCHS, 20, 53)
 
 
 class Deployed(nn.Module):
@@ -29,10 +30,12 @@ class Deployed(nn.Module):
 
     def __init__(self, network: Network, optional: Sequence[str] = ()) -> None:
         super().__init__()
-        self.network, self.optional = network, optional
+        self.network = network
+        self.optional = optional
 
     def forward(self, signals: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
-        network, inputs = self.network, dict(zip(self.optional, given, strict=True))
+        network = self.network
+        inputs = dict(zip(self.optional, given, strict=True))
         mask = network.front.present(signals).unsqueeze(0)
         montage = inputs[MONTAGE].unsqueeze(0) if MONTAGE in inputs else network.view.montage
         ones = torch.ones_like(mask[..., 0], dtype=torch.long)
@@ -40,7 +43,8 @@ class Deployed(nn.Module):
         if isinstance(network, Stgcn) and STATE in inputs:
             logits, *state = network.resume(batch, inputs[STATE])
         else:
-            logits, state = network(batch).logits, []
+            logits = network(batch).logits
+            state = []
         return logits[0].softmax(-1) * mask[0].float().amax(-1, keepdim=True), *state
 
 
@@ -51,7 +55,8 @@ def describe(
     *,
     any_montage: bool,
 ) -> Card:
-    spec, of_features = network.spec, network.spec.front == "features"
+    spec = network.spec
+    of_features = network.spec.front == "features"
     mean, deviation = (
         part.tolist()
         for part in network.scaler.statistics(network.view.montage[0].to(network.scaler.mean))

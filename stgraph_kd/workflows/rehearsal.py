@@ -112,7 +112,8 @@ class Rehearsal:
             ) from None
         experiment.run.claim(experiment.work)
         write_file(experiment.run.path / "config.toml", config)
-        split, epochs = experiment.splits[0], sum(map(len, experiment.nights))
+        split = experiment.splits[0]
+        epochs = sum(map(len, experiment.nights))
         log.info(
             f"{len(experiment.nights)} nights, {epochs:,} epochs: {len(split.train)} subjects "
             "train, "

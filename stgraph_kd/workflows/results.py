@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from stgraph_kd.config import Reading
-from stgraph_kd.io.source import Source
+from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.runs import FORMAT, Predictions, Run
 
 _PACKAGES = ("stgraph_kd", "torch", "torch-geometric", "mne", "numpy", "optuna", "onnxruntime")

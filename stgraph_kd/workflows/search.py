@@ -36,7 +36,8 @@ class Search:
 
     def propose(self, ordinal: int, earlier: Sequence[FrozenTrial], seed: int) -> FrozenTrial:
         """The first trials are the method's own. TPE draws the others."""
-        distributions, first = self.distributions, METHODS[self.method].first_trials
+        distributions = self.distributions
+        first = METHODS[self.method].first_trials
         openings: list[dict[str, Any]] = []
         for change in first:
             if (

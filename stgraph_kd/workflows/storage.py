@@ -51,12 +51,11 @@ def open_study(run: Run, url: sqlalchemy.URL | None, name: str) -> optuna.Study:
     engine: dict[str, Any]
     if url:
         # One server may hold the studies of many runs.
-        name, engine = f"{run.record['id']}/{name}", {"pool_pre_ping": True}
+        name = f"{run.record['id']}/{name}"
+        engine = {"pool_pre_ping": True}
     else:
-        url, engine = (
-            sqlalchemy.URL.create("sqlite", database=str(run.path / "study.db")),
-            {"connect_args": {"timeout": 60}},
-        )
+        url = sqlalchemy.URL.create("sqlite", database=str(run.path / "study.db"))
+        engine = {"connect_args": {"timeout": 60}}
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     # Workers that create the tables together would collide.
     with run.lock():
@@ -68,7 +67,8 @@ def open_study(run: Run, url: sqlalchemy.URL | None, name: str) -> optuna.Study:
 
 def patiently(action: Callable[[], T], *, remote: bool) -> T:
     """Repeat an action for as long as a server may take to restart."""
-    lost, failed = 0.0, -float("inf")
+    lost = 0.0
+    failed = -float("inf")
     while True:
         try:
             return action()

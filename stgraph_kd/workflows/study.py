@@ -45,7 +45,8 @@ class Study:
     url: sqlalchemy.URL | None
 
     def job_of(self, trial: FrozenTrial) -> Job:
-        name, seed = f"{self.job.name}{trial.number:02d}", derive_seed(self.job.seed, trial.number)
+        name = f"{self.job.name}{trial.number:02d}"
+        seed = derive_seed(self.job.seed, trial.number)
         return replace(self.job, name=name, seed=seed, knobs=trial.user_attrs["knobs"])
 
     def _claim(
@@ -101,7 +102,9 @@ class Study:
     def _run(self, workshop: Workshop, study: optuna.Study, trial: FrozenTrial) -> None:
         if study.get_trials(deepcopy=False)[trial.number].state.is_finished():
             return  # Its worker told the result between our look and our lock.
-        job, state, score = self.job_of(trial), TrialState.COMPLETE, None
+        job = self.job_of(trial)
+        state = TrialState.COMPLETE
+        score = None
         names = list(self.search.distributions)
         folder = workshop.experiment.run.path / "tensorboard"
         if trial.number == 0 and workshop.experiment.command == "tune":
@@ -111,11 +114,13 @@ class Study:
             score = workshop.obtain(job).best
             outcome = f"validation macro-F1 {100 * score:.1f}"
         except optuna.TrialPruned:
-            state, outcome = TrialState.PRUNED, "pruned"
+            state = TrialState.PRUNED
+            outcome = "pruned"
         except (OSError, MemoryError, InputError, *STORAGE_ERRORS):
             raise  # The machine failed and not the trial, which stays to be taken over.
         except Exception as error:
-            state, outcome = TrialState.FAIL, f"failed: {error}"
+            state = TrialState.FAIL
+            outcome = f"failed: {error}"
             optuna.Trial(study, trial._trial_id).set_user_attr(
                 "cause", f"{type(error).__name__}: {error}"
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 from stgraph_kd.config import TrainSettings, TuneSettings
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.cohorts import Data
+from stgraph_kd.io.cohorts.discovery import Data
 from stgraph_kd.models import save_network
 from stgraph_kd.progress import log
 from stgraph_kd.training.methods import METHODS, given_knobs
@@ -26,7 +26,8 @@ PRUNED_SHARE = 0.55
 
 
 def _student_job(rehearsal: Rehearsal, name: str) -> Job:
-    experiment, settings = rehearsal.experiment, rehearsal.experiment.settings
+    experiment = rehearsal.experiment
+    settings = rehearsal.experiment.settings
     split = experiment.splits[0]
     teacher = Job(
         "teacher", split.train, split.validation, derive_seed(settings.seed, 0), role="teacher"
@@ -65,7 +66,9 @@ def _begin(
 def _end(
     experiment: Experiment, job: Job, alone: Job | None, details: dict[str, Any]
 ) -> dict[str, Any]:
-    workshop, run, split = Workshop(experiment), experiment.run, experiment.splits[0]
+    workshop = Workshop(experiment)
+    run = experiment.run
+    split = experiment.splits[0]
     refit = _on_everyone(experiment, job) if getattr(experiment.settings, "refit", False) else None
     networks = workshop.networks(job)
     final = workshop.networks(refit) if refit else networks
@@ -170,7 +173,8 @@ def study(
         beside = [job.needs, _on_everyone(experiment, job).needs if settings.refit else None, alone]
         plan = _TuningPlan([each for each in beside if each], tuning)
 
-        trial, teacher = rehearsal.seconds(job), rehearsal.seconds(job.needs) if job.needs else 0
+        trial = rehearsal.seconds(job)
+        teacher = rehearsal.seconds(job.needs) if job.needs else 0
         trials = (
             settings.trials * (PRUNED_SHARE if settings.prune else 1) / worker_count(experiment)
         )

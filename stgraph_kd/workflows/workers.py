@@ -30,7 +30,8 @@ def worker_count(experiment: Experiment) -> int:
 def _keep_freed_memory() -> None:
     """Stop glibc from returning each step's memory, which costs a quarter of the step."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold = -1
+        mmap_threshold = -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
 

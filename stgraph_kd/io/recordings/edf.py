@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stgraph_kd.errors import InputError, reading
-from stgraph_kd.io.hypnogram import Event, Seconds
+from stgraph_kd.io.hypnograms.hypnogram import Event, Seconds
 from stgraph_kd.io.limits import MAX_STORED_SIGNALS, check_duration, check_size
-from stgraph_kd.io.recording import Recording, Samples, Signal
+from stgraph_kd.io.recordings.recording import Recording, Samples, Signal
 
 BLOCK = 256
 _FIELD_WIDTHS = {
@@ -201,10 +201,12 @@ def open_edf(path: Path) -> Recording:
     doubts: list[str] = []
     records = _locate_records(path, header, signals, doubts)
 
-    origin, stretches = 0.0, [(0, 0.0)]
+    origin = 0.0
+    stretches = [(0, 0.0)]
     if columns and data and header[195:197] == b"+D":
         onsets = _record_onsets(records, columns[0])
-        origin, stretches = onsets[0], _stretches(path, onsets - onsets[0], record_seconds)
+        origin = onsets[0]
+        stretches = _stretches(path, onsets - onsets[0], record_seconds)
     elif columns and (
         stamp := re.match(rb"\+(0\.\d+)\x14\x14", bytes(records.bytes_of(columns[0])[0]))
     ):

@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Pick
-from stgraph_kd.io.recording import Recording, Samples, Signal, microvolts_in
+from stgraph_kd.io.recordings.recording import Recording, Samples, Signal, microvolts_in
 from stgraph_kd.sleep import EPOCH_SECONDS, FLAT_MICROVOLTS
 
 # The span of a typical epoch, beyond which no EEG, EOG or chin channel is in microvolts.
 PLAUSIBLE_MICROVOLTS = (1.0, 10_000.0)
 MAX_THREADS = 4
 _SHORTEST_GAP_SECONDS = 1.0
-_CLIPPED_SHARE, _FLAT_SHARE = 0.01, 0.02
+_CLIPPED_SHARE = 0.01
+_FLAT_SHARE = 0.02
 # A prime stride sees all phases of any rhythm while it reads few samples.
 _STRIDE = 101
 
@@ -46,7 +47,8 @@ def _load_microvolts(recording: Recording, signal: Signal) -> Samples:
             )
     if signal.rails:
         low, high = signal.rails
-        some, margin = samples[::_STRIDE].astype(np.float64), (high - low) * 1e-5
+        some = samples[::_STRIDE].astype(np.float64)
+        margin = (high - low) * 1e-5
         share = np.mean((some <= low + margin) | (some >= high - margin))
         if share > _CLIPPED_SHARE:
             recording.note(f"{signal.label} is clipped in {share:.0%} of its samples.")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.source import Source
+from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.io.tables import read_records
 
 _HEADINGS = {

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.io.labels import Coding, as_code, plain, stage_of
+from stgraph_kd.io.hypnograms.labels import Coding, as_code, plain, stage_of
 from stgraph_kd.io.tables import Row
 from stgraph_kd.io.times import as_number, as_time_of_day
 
@@ -147,7 +147,8 @@ def find_columns(name: str, rows: list[Row], coding: Coding) -> Columns:
     ]
     unnamed: dict[int, list[float]] = {}
     for column in (column for column in range(width) if column != stage):
-        cells, role = [row.get(column) for row in staged], _role(header.get(column))
+        cells = [row.get(column) for row in staged]
+        role = _role(header.get(column))
         numbers = [number for cell in cells if (number := as_number(cell)) is not None]
         if role in ("end", "duration", "epoch", "date"):
             setattr(columns, role, column)

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.arrays import open_dreem, open_isruc_arrays
-from stgraph_kd.io.edf import open_edf
-from stgraph_kd.io.mne_formats import open_raw, open_with_mne
-from stgraph_kd.io.recording import Recording
+from stgraph_kd.io.recordings.arrays import open_dreem, open_isruc_arrays
+from stgraph_kd.io.recordings.edf import open_edf
+from stgraph_kd.io.recordings.mne_formats import open_raw, open_with_mne
+from stgraph_kd.io.recordings.recording import Recording
 
 if TYPE_CHECKING:
     from mne.io import BaseRaw

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from stgraph_kd.errors import InputError, reading
-from stgraph_kd.io.hypnogram import Hypnogram
-from stgraph_kd.io.labels import CODINGS, unknown_label
+from stgraph_kd.io.hypnograms.hypnogram import Hypnogram
+from stgraph_kd.io.hypnograms.labels import CODINGS, unknown_label
 from stgraph_kd.io.limits import check_duration, check_size
-from stgraph_kd.io.recording import Recording, Samples, Signal
+from stgraph_kd.io.recordings.recording import Recording, Samples, Signal
 from stgraph_kd.sleep import EPOCH_SECONDS
 
-ISRUC_EPOCH_SAMPLES, ISRUC_EPOCHS_CUT = 6000, 30
+ISRUC_EPOCH_SAMPLES = 6000
+ISRUC_EPOCHS_CUT = 30
 
 
 def open_dreem(path: Path) -> Recording:
@@ -61,7 +62,8 @@ def open_isruc_arrays(path: Path) -> Recording:
         }
     if not epochs:
         raise InputError(f"{path} holds no array [epoch, {ISRUC_EPOCH_SAMPLES}], as ISRUC's do.")
-    sfreq, duration = ISRUC_EPOCH_SAMPLES / EPOCH_SECONDS, min(epochs.values()) * EPOCH_SECONDS
+    sfreq = ISRUC_EPOCH_SAMPLES / EPOCH_SECONDS
+    duration = min(epochs.values()) * EPOCH_SECONDS
     check_duration(path, duration)
     signals = [Signal(label, sfreq, "uV", partial(load, label)) for label in epochs]
     return Recording(str(path), signals, duration, epochs_cut=ISRUC_EPOCHS_CUT)

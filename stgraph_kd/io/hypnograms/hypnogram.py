@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.labels import Coding, stage_of, unknown_label
+from stgraph_kd.io.hypnograms.labels import Coding, stage_of, unknown_label
 from stgraph_kd.io.limits import check_duration
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
 
@@ -133,7 +133,8 @@ def _check_strangers(hypnogram: Hypnogram, others: list[Event], coding: Coding) 
 
 def from_events(name: str, events: Iterable[Event], coding: Coding) -> Hypnogram | None:
     """The stages among timed events, or None if there are none."""
-    bouts, others = [], []
+    bouts = []
+    others = []
     for event in events:
         if (stage := stage_of(event.text, coding)) is None:
             others.append(event)

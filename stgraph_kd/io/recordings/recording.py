@@ -9,8 +9,8 @@ from datetime import datetime
 import numpy as np
 from numpy.typing import NDArray
 
-from stgraph_kd.io.hypnogram import Event, Hypnogram, from_events
-from stgraph_kd.io.labels import parse_coding
+from stgraph_kd.io.hypnograms.hypnogram import Event, Hypnogram, from_events
+from stgraph_kd.io.hypnograms.labels import parse_coding
 
 Samples = NDArray[np.float32]
 

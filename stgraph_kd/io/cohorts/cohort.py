@@ -14,14 +14,14 @@ from stgraph_kd.cache import file_digest
 from stgraph_kd.config import Reading
 from stgraph_kd.errors import InputError, listing, warn
 from stgraph_kd.io.channels import expand_channels, split_request
-from stgraph_kd.io.cohorts import Data, find_nights
-from stgraph_kd.io.edf import BLOCK
-from stgraph_kd.io.formats import EDF_SUFFIXES
-from stgraph_kd.io.labels import parse_coding
+from stgraph_kd.io.cohorts.discovery import Data, find_nights
+from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.io.hypnograms.labels import parse_coding
 from stgraph_kd.io.montage import shared_channels
 from stgraph_kd.io.night import OpenNight
-from stgraph_kd.io.signals import MAX_THREADS
-from stgraph_kd.io.source import Source
+from stgraph_kd.io.recordings.edf import BLOCK
+from stgraph_kd.io.recordings.formats import EDF_SUFFIXES
+from stgraph_kd.io.recordings.signals import MAX_THREADS
 from stgraph_kd.progress import bar
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED, W
 
@@ -140,7 +140,8 @@ class Survey:
 
 def _entry(source: Source, reading: Reading, labelled: bool) -> Entry:
     night = source.open(labelled=labelled)
-    first, last = 0, len(night.stages)
+    first = 0
+    last = len(night.stages)
     if not labelled:
         return Entry(source, night, slice(first, last), None)
     last -= max(reading.drop_last - night.recording.epochs_cut, 0)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from stgraph_kd.errors import reading
-from stgraph_kd.io.hypnogram import Event
+from stgraph_kd.io.hypnograms.hypnogram import Event
 from stgraph_kd.io.limits import check_duration
-from stgraph_kd.io.recording import Recording, Samples, Signal
+from stgraph_kd.io.recordings.recording import Recording, Samples, Signal
 
 if TYPE_CHECKING:
     from mne.io import BaseRaw

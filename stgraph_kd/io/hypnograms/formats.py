@@ -4,13 +4,20 @@ import json
 from pathlib import Path
 
 from stgraph_kd.errors import InputError, reading
-from stgraph_kd.io.edf import open_edf
-from stgraph_kd.io.formats import EDF_SUFFIXES, PathOrName
-from stgraph_kd.io.hypnogram import Event, Hypnogram, from_events, refuse_pages
-from stgraph_kd.io.labels import CODINGS, Coding, as_code, parse_coding, plain, stage_of_word
+from stgraph_kd.io.hypnograms.hypnogram import Event, Hypnogram, from_events, refuse_pages
+from stgraph_kd.io.hypnograms.labels import (
+    CODINGS,
+    Coding,
+    as_code,
+    parse_coding,
+    plain,
+    stage_of_word,
+)
+from stgraph_kd.io.hypnograms.stage_columns import Columns, find_columns
+from stgraph_kd.io.hypnograms.stage_table import from_table
 from stgraph_kd.io.limits import read_small_file
-from stgraph_kd.io.stage_columns import Columns, find_columns
-from stgraph_kd.io.stage_table import from_table
+from stgraph_kd.io.recordings.edf import open_edf
+from stgraph_kd.io.recordings.formats import EDF_SUFFIXES, PathOrName
 from stgraph_kd.io.tables import Row, read_rows, read_text
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGES, UNSCORED
 
@@ -94,7 +101,8 @@ def read_hypnogram(path: PathOrName, coding: str | None = None) -> Hypnogram:
 
     `.epochs()` on the result gives one stage an epoch.
     """
-    path, table = Path(path), parse_coding(coding)
+    path = Path(path)
+    table = parse_coding(coding)
     suffix = path.suffix.lower()
     if suffix in EDF_SUFFIXES:
         hypnogram = _from_edf(path, coding)

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from stgraph_kd.io.features import open_features
-from stgraph_kd.io.formats import FEATURE_SUFFIX
-from stgraph_kd.io.hypnogram_files import HYPNOGRAM_SUFFIXES, is_staging_output
-from stgraph_kd.io.labels import plain
-from stgraph_kd.io.source import Source
+from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES, is_staging_output
+from stgraph_kd.io.hypnograms.labels import plain
+from stgraph_kd.io.recordings.features import open_features
+from stgraph_kd.io.recordings.formats import FEATURE_SUFFIX
 from stgraph_kd.io.tables import read_records
 
 _LABEL_WORDS = (
@@ -93,7 +93,8 @@ def isruc(path: Path, folder: Folder) -> Source | None:
         path, f"{number}_1.txt", f"{number}_1.xlsx"
     ):
         return None
-    home, subject = path.absolute().parent, number
+    home = path.absolute().parent
+    subject = number
     if match[2]:
         # The provider's arrays lie apart from the labels, which stay in the subject's folder.
         labels = [p for name in names for p in folder.others if p.name.lower() == name]

@@ -8,10 +8,16 @@ from os import PathLike
 from pathlib import Path
 
 from stgraph_kd.errors import InputError, listing, warn
-from stgraph_kd.io.formats import READERS, PathOrName, files_under, is_recording, outside_runs
-from stgraph_kd.io.layouts import LAYOUTS, Folder, same_stem
-from stgraph_kd.io.manifest import read_manifest
-from stgraph_kd.io.source import Source
+from stgraph_kd.io.cohorts.layouts import LAYOUTS, Folder, same_stem
+from stgraph_kd.io.cohorts.manifest import read_manifest
+from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.io.recordings.formats import (
+    READERS,
+    PathOrName,
+    files_under,
+    is_recording,
+    outside_runs,
+)
 
 Data = PathOrName | Sequence[PathOrName]
 

@@ -7,10 +7,10 @@ from zipfile import ZipFile
 import numpy as np
 
 from stgraph_kd.errors import InputError, reading
-from stgraph_kd.io.hypnogram import Hypnogram
-from stgraph_kd.io.labels import parse_coding, stage_of, unknown_label
+from stgraph_kd.io.hypnograms.hypnogram import Hypnogram
+from stgraph_kd.io.hypnograms.labels import parse_coding, stage_of, unknown_label
 from stgraph_kd.io.limits import check_duration, check_size
-from stgraph_kd.io.recording import Recording, Samples
+from stgraph_kd.io.recordings.recording import Recording, Samples
 from stgraph_kd.sleep import EPOCH_SECONDS
 
 _WHAT = "a feature night, an .npz with features [epoch, channel, feature] and channels"

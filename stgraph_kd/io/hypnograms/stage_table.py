@@ -8,10 +8,10 @@ from datetime import date, datetime, timedelta
 import numpy as np
 
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.hypnogram import DAY, Event, Hypnogram, from_events
-from stgraph_kd.io.labels import Coding, as_code, plain, stage_of, unknown_label
+from stgraph_kd.io.hypnograms.hypnogram import DAY, Event, Hypnogram, from_events
+from stgraph_kd.io.hypnograms.labels import Coding, as_code, plain, stage_of, unknown_label
+from stgraph_kd.io.hypnograms.stage_columns import Columns
 from stgraph_kd.io.limits import MAX_DAYS
-from stgraph_kd.io.stage_columns import Columns
 from stgraph_kd.io.tables import Row
 from stgraph_kd.io.times import as_dates, as_number, as_time_of_day
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED

@@ -1,0 +1,1 @@
+"""Folders and manifests, read as the nights of a `Cohort` and their subjects."""

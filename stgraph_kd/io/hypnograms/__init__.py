@@ -1,0 +1,1 @@
+"""Files of stage labels, read as a `Hypnogram`."""

@@ -1,0 +1,1 @@
+"""Files of signals or features, opened as a `Recording` and read as epochs."""
