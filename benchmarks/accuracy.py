@@ -1,6 +1,7 @@
 """Accuracy on real band powers: trained on the 44 development subjects, scored on the 15 aside.
 
-python benchmarks/accuracy.py default | everyone | unlabelled | variants | sizes | raw | shortcuts
+python benchmarks/accuracy.py default | everyone | unlabelled | variants | sizes | raw | models
+    | shortcuts
 """
 
 import json
@@ -30,12 +31,12 @@ import stgraph_kd
 from stgraph_kd.config import Reading
 from stgraph_kd.data.prepare import prepare
 from stgraph_kd.drawing import ACCENT, INK, as_png, panels
-from stgraph_kd.io.cohorts.cohort import survey
+from stgraph_kd.io.cohorts.cohort import open_cohort
 from stgraph_kd.metrics import graph_liveliness, macro_f1
 from stgraph_kd.models import load_network
 from stgraph_kd.sleep import most_likely
 from stgraph_kd.staging import Stager
-from stgraph_kd.training.prediction import examine, portray, predict
+from stgraph_kd.training.prediction import night_outputs, predict, sum_confusions
 
 app = App()
 SEEDS = range(int(os.environ.get("SEEDS", "3")))
@@ -44,14 +45,14 @@ aside = nights_of("aside", ASIDE)
 
 
 def prepared(network: Any, data: Path) -> Any:
-    found = survey(data, Reading())
-    found.choose_channels(network.spec.channels)
-    return prepare(found, [network.front])
+    cohort = open_cohort(data, Reading())
+    cohort.choose_channels(network.spec.channels)
+    return prepare(cohort, [network.front])
 
 
 def score(weights: Path, data: Path = aside) -> float:
     network = load_network(weights)
-    return 100 * float(macro_f1(examine(network, prepared(network, data))[0]))
+    return 100 * float(macro_f1(sum_confusions(network, prepared(network, data))))
 
 
 def show(title: str, values: list[float], digits: int = 2) -> None:
@@ -134,7 +135,7 @@ def default() -> None:
     for name in ("before_refit/teacher", "teacher"):
         teachers = [load_network(run / f"{name}.safetensors") for run in runs]
         graphs = [
-            [graph_liveliness(portray(t, night).adjacency) for night in prepared(t, aside)]
+            [graph_liveliness(night_outputs(t, night).adjacency) for night in prepared(t, aside)]
             for t in teachers
         ]
         for key in ("entropy", "variance_share"):
@@ -231,6 +232,17 @@ def raw() -> None:
         "signals",
         [score(run / "student.safetensors", resynthesised(aside)) for run in runs["signals"]],
     )
+
+
+@app.command
+def models() -> None:
+    """Each model that reads features, with its default teacher."""
+    runs = train_all({f"model {name}": {"model": name} for name in ("graphsleepnet", "bstt")})
+    for name, each in runs.items():
+        for role in ("teacher", "student"):
+            count = load_network(each[0] / f"{role}.safetensors").parameter_count
+            scores = [score(run / f"{role}.safetensors") for run in each]
+            show(f"{name}, {role} of {count:,} parameters", scores)
 
 
 @app.command

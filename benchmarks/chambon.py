@@ -17,7 +17,7 @@ PASSES = 10
 train = resynthesised(nights_of("chambon-train", DEVELOPMENT[:4]))
 test = resynthesised(nights_of("chambon-test", ASIDE[:3]))
 os.environ["OMP_NUM_THREADS"] = "1"
-# Our training tells glibc to keep freed memory. The peer gets the same.
+# Our training gets glibc to keep freed memory. The peer is told to.
 os.environ |= {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 for seed in range(3):
     script = Path(__file__).with_name("with_braindecode.py")

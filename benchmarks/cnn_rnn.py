@@ -6,7 +6,7 @@ python benchmarks/cnn_rnn.py one-pass | study
 import copy
 import shutil
 import warnings
-from dataclasses import replace
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
@@ -14,50 +14,48 @@ from common import COMMAND, WORK, process, seconds_of, simulated
 from cyclopts import App
 from plain_cnn_rnn import Plain, one_pass
 
-from stgraph_kd.config import TrainSettings
-from stgraph_kd.training.methods import default_knobs
-from stgraph_kd.workflows.experiment import Experiment, set_up
-from stgraph_kd.workflows.jobs import Job, Workshop
-from stgraph_kd.workflows.workers import computing
+from stgraph_kd.experiments.experiment import Experiment
+from stgraph_kd.experiments.jobs import single_student_job
+from stgraph_kd.experiments.planning import open_experiment
+from stgraph_kd.experiments.trainers import build_trainer
+from stgraph_kd.experiments.worker import Worker
 
 app = App()
 warnings.filterwarnings("ignore", "Using padding='same'")
 data = simulated("six-channels", subjects=7, hours=4, channels="6eeg")
 
 
-def experiment_with(**options: object) -> Experiment:
+def opened(**options: object) -> AbstractContextManager[Experiment]:
     shutil.rmtree(WORK / "cnn-rnn", ignore_errors=True)
-    return set_up(
-        "train", [data], WORK / "cnn-rnn", TrainSettings(model="cnn-rnn", passes=1, **options)
-    )
+    settings = TrainSettings(model="cnn-rnn", passes=1, beta=5, gamma=1, **options)
+    return open_experiment("train", [data], WORK / "cnn-rnn", settings)
+
+
+def experiment_with() -> Experiment:
+    with opened() as experiment:
+        return experiment
 
 
 def as_sequences(
     experiment: Experiment, subjects: tuple[str, ...]
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    nights = experiment.of(subjects)
+    nights = experiment.nights_of(subjects)
     x = np.concatenate([n.values("signals") for n in nights])
     y = np.concatenate([n.stages for n in nights])
     return torch.tensor(x / x.std()).unflatten(0, (-1, 20)), torch.tensor(y).unflatten(0, (-1, 20))
 
 
 def our_pass(**options: object) -> float:
-    experiment = experiment_with(**options)
-    teacher = Job("teacher", experiment.splits[0].train, (), 0, role="teacher")
-    knobs = default_knobs(replace(experiment.settings, beta=5, gamma=1))
-    with computing(experiment):
-        lesson, pace, optimisers = Workshop(experiment).lesson(
-            replace(teacher, role="student", method="mutual", knobs=knobs, teacher=teacher)
-        )
-        for network in lesson.networks:
-            network.train()
+    with opened(**options) as experiment:
+        job = single_student_job(experiment, "student")
+        worker = Worker(experiment)
+        worker.complete(job.teacher)
+        trainer = build_trainer(experiment, job, worker.store.networks(job.teacher)["teacher"])
+        trainer.set_training_mode()
 
         def run() -> None:
-            for _ in range(pace.steps):
-                lesson.total(
-                    lesson.terms(lesson.draw(pace, np.random.default_rng()), 0.5)
-                ).backward()
-                optimisers.step(0.5)
+            for batch in trainer.task.batches(np.random.default_rng()):
+                trainer.step(batch, 0.5)
 
         return seconds_of(run, 3)
 

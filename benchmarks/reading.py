@@ -16,13 +16,13 @@ from stgraph_kd.io.channels import CHANNEL_SETS
 PREPARE = """
 import sys, time
 from stgraph_kd.config import Reading
-from stgraph_kd.data.fronts import Spectrogram
+from stgraph_kd.data.preprocessing import Spectrogram
 from stgraph_kd.data.prepare import prepare
-from stgraph_kd.io.cohorts.cohort import survey
+from stgraph_kd.io.cohorts.cohort import open_cohort
 began = time.perf_counter()
-found = survey(sys.argv[1], Reading(subject_pattern="(.+)"))
-found.choose_channels(())
-prepare(found, [Spectrogram()])
+cohort = open_cohort(sys.argv[1], Reading(subject_pattern="(.+)"))
+cohort.choose_channels(())
+prepare(cohort, [Spectrogram()])
 print(time.perf_counter() - began)
 """
 

@@ -4,20 +4,16 @@ Whole processes on simulated data, so each time includes imports, export and the
 """
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from common import COMMAND, WORK, process, seconds_of
 
-from stgraph_kd.config import TrainSettings
-from stgraph_kd.losses import DIVERGENCES
-from stgraph_kd.models import MODELS
-from stgraph_kd.simulation import simulate
-from stgraph_kd.training.methods import METHODS
-from stgraph_kd.workflows.experiment import set_up
-from stgraph_kd.workflows.jobs import Job
-from stgraph_kd.workflows.rehearsal import Rehearsal
-from stgraph_kd.workflows.workers import computing
+from stgraph_kd.distill import METHODS
+from stgraph_kd.experiments.jobs import single_student_job
+from stgraph_kd.experiments.opening import estimate_seconds
+from stgraph_kd.experiments.planning import open_experiment
 
 ROWS = ("AF", "F", "FC", "C", "CP", "P", "PO")
 ELECTRODES = [f"{row}{place}" for place in "3412z56789" for row in ROWS]
@@ -65,24 +61,11 @@ def steps(scratch: Path) -> None:
     """Milliseconds of training for 1,000 epochs, on one thread."""
 
     def milliseconds(data: Path, **options: object) -> str:
-        experiment = set_up(
-            "train",
-            [data],
-            scratch / "unused",
-            TrainSettings(passes=1, threads=1, cache_teacher_encoder=False, **options),
-        )
-        with computing(experiment):
-            rehearsal = Rehearsal(experiment)
-            train = experiment.splits[0].train
-            job = Job(
-                "job",
-                train,
-                (),
-                0,
-                method=experiment.settings.method,
-                knobs=rehearsal.knobs(experiment.settings),
-            )
-            return f"{1e6 * rehearsal.seconds(job) / sum(map(len, experiment.of(train))):.0f}"
+        settings = TrainSettings(passes=1, threads=1, **options)
+        with open_experiment("train", [data], scratch / "unused", settings) as experiment:
+            job = replace(single_student_job(experiment, "job"), teacher=None)
+            epochs = sum(map(len, experiment.nights_of(job.train)))
+            return f"{1e6 * estimate_seconds(experiment, job) / epochs:.0f}"
 
     for channels in (2, 8, 64):
         data = scratch / f"channels-{channels}"

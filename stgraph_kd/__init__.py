@@ -13,15 +13,18 @@ if TYPE_CHECKING:
     from stgraph_kd.models import Adapter
     from stgraph_kd.simulation import simulate
     from stgraph_kd.staging import stage
+    from stgraph_kd.tuning.graph_models import tune_models
     from stgraph_kd.workflows.compare import compare
     from stgraph_kd.workflows.evaluate import evaluate
     from stgraph_kd.workflows.export import export
     from stgraph_kd.workflows.inspect import inspect
-    from stgraph_kd.workflows.train import study, train
+    from stgraph_kd.workflows.train import train
+    from stgraph_kd.workflows.tune import study
 
 __all__ = [
     "Adapter", "InputError", "InputWarning", "TrainingError",
     "compare", "evaluate", "export", "inspect", "simulate", "stage", "study", "train",
+    "tune_models",
 ]  # fmt: skip
 
 _HOMES = {
@@ -32,8 +35,9 @@ _HOMES = {
     "inspect": "workflows.inspect",
     "simulate": "simulation",
     "stage": "staging",
-    "study": "workflows.train",
+    "study": "workflows.tune",
     "train": "workflows.train",
+    "tune_models": "tuning.graph_models",
 }
 
 

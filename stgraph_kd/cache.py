@@ -12,8 +12,9 @@ from platformdirs import user_cache_path
 
 from stgraph_kd.files import PARTIAL, replacing, write_file
 
-# Raise this when reading or a front changes its output.
+# Raise this when reading or a preprocessing changes its output.
 VERSION = 1
+_LARGEST_KEPT_MAP = 2**25
 
 
 def cache_folder() -> Path:
@@ -38,8 +39,22 @@ def is_whole(path: Path) -> bool:
     return True
 
 
-@lru_cache(maxsize=200)  # Each map holds a file descriptor, and macOS allows 256.
 def mapped(path: Path) -> NDArray[Any]:
+    """A large array is mapped anew for each read, so that its pages do not stay in the process."""
+    kept = _kept_map(path)
+    return _map(path) if kept is None else kept
+
+
+def close_maps() -> None:
+    _kept_map.cache_clear()
+
+
+@lru_cache(maxsize=200)  # Each map holds a file descriptor, and macOS allows 256.
+def _kept_map(path: Path) -> NDArray[Any] | None:
+    return _map(path) if path.stat().st_size <= _LARGEST_KEPT_MAP else None
+
+
+def _map(path: Path) -> NDArray[Any]:
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
@@ -69,6 +84,6 @@ def cache_files() -> list[Path]:
 
 
 def clear_cache() -> None:
-    mapped.cache_clear()
+    close_maps()
     for path in cache_files():
         path.unlink(missing_ok=True)

@@ -16,7 +16,8 @@ from cyclopts import App, CycloptsError, Parameter
 
 import stgraph_kd
 from stgraph_kd import InputError, TrainingError
-from stgraph_kd.config import ADAPTERS, CompareSettings, Reading, TrainSettings, TuneSettings
+from stgraph_kd.config import CompareSettings, Reading, TrainSettings, TuneSettings
+from stgraph_kd.config.parsing import OBJECT_OPTIONS
 
 F = TypeVar("F", bound=Callable[..., Any])
 Names = Annotated[tuple[str, ...], Parameter(consume_multiple=True)]
@@ -39,7 +40,7 @@ def with_options(kind: type[Reading]) -> Callable[[F], F]:
             p for p in signatures.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD
         ]
         for each in fields(kind):
-            if each.name in (*ADAPTERS, "variants"):  # Tables, for a config file.
+            if each.name in OBJECT_OPTIONS:
                 continue
             hints = Parameter(
                 help=each.metadata["help"],
@@ -276,4 +277,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except (TrainingError, OSError) as error:
             _stop(error, 1)
         except KeyboardInterrupt:
-            _stop("Interrupted. The same command goes on from here.", 130)
+            _stop("Interrupted. The same command resumes from here.", 130)

@@ -23,7 +23,8 @@ class _AboveBars(logging.Handler):
 
 
 log.addHandler(_AboveBars())
-log.setLevel(logging.INFO)
+if log.level == logging.NOTSET:  # The caller may have chosen a level before this import.
+    log.setLevel(logging.INFO)
 log.propagate = False
 
 

@@ -51,7 +51,9 @@ def strangers(tmp_path_factory):
 def no_report(monkeypatch):
     """Drawing takes longer than these tests' training, and has tests of its own."""
     monkeypatch.setattr("stgraph_kd.report.page.write_report", lambda *_: None)
-    monkeypatch.setattr("stgraph_kd.workflows.board.Board.log_pictures", lambda *_: None)
+    monkeypatch.setattr(
+        "stgraph_kd.training.tensorboard_logger.TensorBoardLogger.log_pictures", lambda *_: None
+    )
 
 
 def write_features(folder, subjects=6, epochs=100, channels=CHANNELS, seed=0, prefix="s"):

@@ -1,8 +1,12 @@
+import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch_geometric.nn import GCN, GraphSAGE
 
 from stgraph_kd import Adapter, InputError, InputWarning, train
+from stgraph_kd.distill import GraphClassifier, Output
+from stgraph_kd.nn import ChannelPooling, SpatioTemporalBlock
 from stgraph_kd.staging import Stager
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -65,3 +69,49 @@ def test_a_wrong_adapter_is_refused_before_training(cohort, tmp_path, adapter, r
     with pytest.raises(InputError, match=reason):
         train(cohort, tmp_path / "run", teacher_adapter=adapter)
     assert not (tmp_path / "run").exists()
+
+
+class GraphStager(nn.Module):
+    """It takes the whole batch, and has a graph of its own."""
+
+    def __init__(self, features=9, width=6):
+        super().__init__()
+        self.block = SpatioTemporalBlock(features, width)
+        self.pooling = ChannelPooling(width)
+        self.head = nn.Linear(width, 5)
+
+    def forward(self, batch):
+        nodes = self.block(batch.x, batch.edge_index, batch.temporal_edge_index, batch.present)
+        epochs = self.pooling(nodes, batch.epoch_index, batch.y.size(0))
+        scores = self.block.adjacency.scores(batch.x, batch.edge_index)
+        return Output(self.head(epochs), epochs, nodes, scores)
+
+
+@pytest.mark.parametrize("role", ["teacher", "student"])
+@pytest.mark.parametrize("neighbours", [None, 2])
+@pytest.mark.parametrize(
+    "model",
+    [GraphStager(), GraphSAGE(-1, 8, 2, 5), GraphClassifier(GCN(9, 8, 2), 5)],
+    ids=["own", "stock", "classifier"],
+)
+def test_a_pyg_model_is_a_teacher_or_an_exported_student(cohort, tmp_path, role, neighbours, model):
+    adapter = Adapter(model, takes="graphs", preprocessing="entropy")
+    options = {f"{role}_adapter": adapter, "neighbours": neighbours, "teacher_width": 4}
+    if role == "teacher":
+        del options["teacher_width"]
+    results = train(cohort, tmp_path, passes=2, beta=1, **options)
+    assert not results["dropped_terms"] and results[role]["graph"]
+    night = cohort / f"{results['split']['test'][0]}.edf"
+    np.testing.assert_allclose(
+        Stager(tmp_path).stage(night).probabilities,
+        np.load(tmp_path / "predictions.npz")["probabilities"],
+        atol=1e-3,
+    )
+
+
+def test_a_bare_pyg_model_is_known_by_its_layers_and_learns(features, tmp_path):
+    model = GraphSAGE(5, 16, 2, 5)
+    results = train(
+        features, tmp_path / "run", teacher_adapter=model, passes=30, learning_rate=0.02
+    )
+    assert results["teacher"]["accuracy"] > 0.9

@@ -1,11 +1,11 @@
 import numpy as np
+import optuna
 import pytest
 
 from stgraph_kd import compare, simulate
-from stgraph_kd.config import RECIPES
-from stgraph_kd.report.summary import verdict
-from stgraph_kd.training.methods import METHODS
-from stgraph_kd.workflows.jobs import Workshop
+from stgraph_kd.config.parsing import RECIPES
+from stgraph_kd.distill import METHODS
+from stgraph_kd.experiments.store import JobStore
 from tests.conftest import edit_night, write_features
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -25,19 +25,24 @@ def test_every_subject_is_tested_once_and_every_method_is_tuned_in_each_fold(fea
     )
     assert np.load(tmp_path / "run/predictions.npz")["predicted"].shape == (3, 2, 600)
     assert len(list((tmp_path / "run/work").rglob("scratch-trial-*.safetensors"))) == 4
-    assert "not established for kd" in " ".join(verdict(results))
+    for method in ("scratch", "kd"):
+        for fold, knobs in enumerate(results["knobs"][method]):
+            study = optuna.load_study(
+                study_name=f"fold-{fold}/{method}", storage=f"sqlite:///{tmp_path}/run/study.db"
+            )
+            assert knobs == max(study.trials, key=lambda trial: trial.value).user_attrs["knobs"]
 
 
 def test_an_interrupted_comparison_repeats_no_training(features, tmp_path, monkeypatch):
-    finished, discard = [], Workshop.discard
+    finished, save = [], JobStore.save
 
-    def stumble(workshop, job):
-        discard(workshop, job)
+    def stumble(store, job, result):
+        save(store, job, result)
         finished.append(job.name)
         if len(finished) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Workshop, "discard", stumble)
+    monkeypatch.setattr(JobStore, "save", stumble)
     options = {"methods": ["mutual"], "seeds": 1, "passes": 1, **QUICK}
     with pytest.raises(KeyboardInterrupt):
         compare(features, tmp_path / "run", **options)

@@ -11,35 +11,109 @@ from torch_geometric.loader import DataLoader
 import stgraph_kd
 from stgraph_kd import InputError, InputWarning, cache
 from stgraph_kd.config import Reading
-from stgraph_kd.data import NearestChannels, SleepGraph, night_graphs, to_dense
-from stgraph_kd.data.batches import View, Window, drop_channels
-from stgraph_kd.data.fronts import Spectrogram, front_for
+from stgraph_kd.data import (
+    NearestChannels,
+    SleepDataset,
+    SleepGraph,
+    SleepLoader,
+    night_graphs,
+    to_dense,
+)
+from stgraph_kd.data.augmentation import drop_channels
 from stgraph_kd.data.prepare import prepare
+from stgraph_kd.data.preprocessing import Spectrogram, make_preprocessing
 from stgraph_kd.data.splits import split_subjects
+from stgraph_kd.data.windows import Window
 from stgraph_kd.io import read_night
-from stgraph_kd.io.cohorts.cohort import survey
-from stgraph_kd.nn import DenseSpatioTemporalBlock, SpatioTemporalBlock
-from tests.conftest import CHANNELS, edit_night
+from stgraph_kd.io.cohorts.cohort import open_cohort
+from stgraph_kd.io.recordings.signals import epoch_spans
+from stgraph_kd.nn import ChannelPooling, DenseSpatioTemporalBlock, SpatioTemporalBlock
+from stgraph_kd.sleep import FLAT_MICROVOLTS
+from tests.conftest import CHANNELS, edit_night, write_features
 from tests.io.files import write_annotations, write_edf
 
 
 def prepared(data, front="features", **options):
-    found = survey(data, Reading(**options))
-    found.choose_channels(options.get("channels", ()))
-    return prepare(found, [front_for(front)])
+    cohort = open_cohort(data, Reading(**options))
+    cohort.choose_channels(options.get("channels", ()))
+    return prepare(cohort, [make_preprocessing(front)])
 
 
-def test_pygs_loader_and_the_fast_path_give_the_same_batch(cohort):
-    night = prepared(cohort, "spectrogram")[0]
-    graphs = night_graphs(
-        read_night(night.source.recording, night.source.hypnogram), 50, Spectrogram()
+def assert_same_graphs(first, second):
+    assert set(first.keys()) == set(second.keys())
+    for key, value in first:
+        torch.testing.assert_close(value, second[key], msg=key)
+
+
+@pytest.mark.parametrize("transform", [None, NearestChannels(2)])
+def test_our_loader_yields_the_batches_of_pygs(cohort, transform):
+    dataset = SleepDataset(cohort, 50, transform=transform)
+    assert len(dataset) == 18 and len(SleepLoader(dataset, 4)) == 5
+    for ours, theirs in zip(SleepLoader(dataset, 4), DataLoader(dataset, 4), strict=True):
+        assert isinstance(ours, Batch)
+        assert_same_graphs(ours, theirs)
+        assert_same_graphs(ours[1], theirs[1])
+
+
+def test_a_datasets_graphs_are_those_of_the_night_read_by_itself(cohort):
+    night = read_night(cohort / "sim0-001.edf", cohort / "sim0-001.txt")
+    dataset = SleepDataset(cohort, 50)
+    for index, graph in enumerate(night_graphs(night, 50, Spectrogram())):
+        assert_same_graphs(dataset[index], graph)
+
+
+def test_a_dataset_splits_by_subject_and_a_shuffled_loader_loses_nothing(features):
+    parts = SleepDataset(features, 30).split(seed=3)
+    people = [set(part.subjects) for part in parts]
+    assert list(map(len, people)) == [4, 1, 1] and len(set.union(*people)) == 6
+    ordered, shuffled = (
+        torch.cat([batch.x for batch in SleepLoader(parts[0], 3, shuffle)])
+        for shuffle in (False, True)
     )
-    (batch,) = DataLoader(graphs, batch_size=3)
-    windows = [Window(night, 0, 50), Window(night, 50, 100), Window(night, 100, 120)]
-    theirs, ours = to_dense(batch), View("spectrogram", CHANNELS).gather(windows)
-    for field in ("x", "mask", "lengths", "y"):
-        torch.testing.assert_close(getattr(theirs, field), getattr(ours, field))
-    assert (theirs.montage == ours.montage).all()
+    assert not ordered.equal(shuffled) and ordered.sort(0)[0].equal(shuffled.sort(0)[0])
+
+
+def test_a_channel_that_a_night_lacks_is_a_node_that_is_not_present(features, tmp_path):
+    other = write_features(tmp_path / "other", 1, channels=["Cz", "C3-M2"], seed=1, prefix="t")
+    dataset = SleepDataset([features, other], 100)
+    assert dataset.channels == (*CHANNELS, "Cz")
+    last = to_dense(dataset[-1])
+    assert last.mask.all(1).tolist() == [[False, True, False, False, True]]
+    assert np.allclose(last.x[0, :, [4, 1]], np.load(other / "t0.npz")["features"])
+
+
+def test_epoch_index_pools_each_epoch_of_a_batch_and_epoch_is_refused():
+    graphs = [SleepGraph.from_epochs(torch.randn(n, 4, 3), CHANNELS) for n in (3, 2)]
+    batch, pooling = Batch.from_data_list(graphs), ChannelPooling(3)
+    torch.testing.assert_close(
+        pooling(batch.x, batch.epoch_index), torch.cat([pooling(g.x, g.epoch) for g in graphs])
+    )
+    with pytest.raises(ValueError, match="epoch_index"):
+        pooling(batch.x, batch.epoch)
+
+
+@pytest.mark.parametrize(("start", "first"), [(0, 0), (1, 0), (40, 38), (95, 91)])
+def test_context_is_real_epochs_without_labels(features, start, first):
+    dataset = SleepDataset(features)
+    night = dataset.windows[0].night
+    batch = to_dense(dataset.collate([Window(night, start, start + 5, context=2)]))
+    assert np.array_equal(batch.x[0], night.values("features")[first : first + 9])
+    assert batch.y[~batch.is_context].tolist() == night.stages[start : start + 5].tolist()
+    assert (batch.y[batch.is_context] == -1).all()
+
+
+def test_channels_of_unknown_place_are_thinned_too():
+    graph = SleepGraph.from_epochs(torch.zeros(1, 40, 1), [f"EEG {n:03d}" for n in range(40)])
+    source, target = NearestChannels(4)(graph).edge_index
+    assert source[target == 20].tolist() == [18, 19, 20, 21, 22] and len(source) == 40 * 5
+
+
+def test_reading_and_the_exported_graph_call_the_same_epochs_flat():
+    signals = torch.randn(200, 2, 3000) * torch.linspace(0, 0.14, 200)[:, None, None]
+    signals[..., :100] = 50
+    live = make_preprocessing("signals").present(signals).numpy()
+    assert 0.3 < live.mean() < 0.7
+    assert np.array_equal(live, epoch_spans(signals.numpy()) >= FLAT_MICROVOLTS)
 
 
 def test_mixed_and_thinned_montages_batch_and_both_blocks_agree():
@@ -76,7 +150,7 @@ def test_the_cache_is_keyed_by_content_and_mends_itself(features, tmp_path):
     assert prepared(shutil.copytree(features, tmp_path / "moved"))[0].arrays == first.arrays
     assert prepared(features, channels=CHANNELS[:2])[0].arrays != first.arrays
     expected = first.values("features").copy()
-    cache.mapped.cache_clear()
+    cache.close_maps()
     first.arrays["features"].write_bytes(first.arrays["features"].read_bytes()[:500])
     with ThreadPoolExecutor(2) as pool:
         for nights in pool.map(prepared, [features] * 2):

@@ -16,9 +16,17 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(("name", "least"), [("graph_layers.py", 85), ("live_staging.py", 65)])
-def test_an_example_learns(name, least):
-    printed = subprocess.check_output([sys.executable, EXAMPLES / name], text=True)
+@pytest.mark.parametrize(
+    ("name", "least"),
+    [
+        ("graph_layers.py", 85),
+        ("live_staging.py", 65),
+        ("distil_pyg_model.py", 80),
+        ("pyg_teacher.py", 65),
+    ],
+)
+def test_an_example_learns(name, least, tmp_path):
+    printed = subprocess.check_output([sys.executable, EXAMPLES / name, tmp_path], text=True)
     assert int(re.search(r"(\d+)%", printed)[1]) >= least
 
 

@@ -1,4 +1,8 @@
-"""A released run folder keeps opening. It is from simulated nights, without its report and logs."""
+"""Released run folders keep opening. They are from simulated nights, without reports and logs.
+
+`format_1` is a whole study. `format_1_models` has a run of each other kind of network, and in
+`answers.npz` what the release computed with all these weights.
+"""
 
 import shutil
 from pathlib import Path
@@ -9,10 +13,11 @@ import pytest
 import torch
 
 import stgraph_kd
+from stgraph_kd.exporting.onnx_file import Deployed
 from stgraph_kd.models import load_network
 from stgraph_kd.report import figures
+from stgraph_kd.runs import open_run
 from stgraph_kd.staging import Stager
-from stgraph_kd.workflows.onnx_export import Deployed
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -22,13 +27,37 @@ def stored(tmp_path):
     return Path(shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "stored"))
 
 
-def test_its_weights_still_compute_what_its_export_does(stored, tmp_path):
-    stgraph_kd.export(stored, tmp_path / "again.onnx")
-    signals = Stager(stored).card.reference_input(30)
-    with torch.no_grad():
-        (now,) = Deployed(load_network(stored / "student.safetensors"))(torch.from_numpy(signals))
-    for model in (stored / "student.onnx", tmp_path / "again.onnx"):
-        np.testing.assert_allclose(Stager(model).probabilities(signals), now, atol=1e-3)
+HERE = Path(__file__).parent
+each_run = pytest.mark.parametrize(
+    "folder",
+    [HERE / "format_1", *sorted(filter(Path.is_dir, (HERE / "format_1_models").iterdir()))],
+    ids=lambda folder: folder.name,
+)
+
+
+@each_run
+def test_weights_and_exports_still_give_the_released_answers(folder, tmp_path):
+    answers = np.load(HERE / "format_1_models/answers.npz")
+    model, _ = stgraph_kd.export(folder, tmp_path / "again.onnx")
+    signals = Stager(model).card.reference_input(45)
+    np.testing.assert_allclose(
+        Stager(model).probabilities(signals), answers[f"{folder.name} student"], atol=1e-3
+    )
+    for role in ("teacher", "student"):
+        with torch.no_grad():
+            (now,) = Deployed(load_network(folder / f"{role}.safetensors"))(
+                torch.from_numpy(signals)
+            )
+        np.testing.assert_allclose(now, answers[f"{folder.name} {role}"], atol=1e-5)
+
+
+@each_run
+def test_each_run_stages_evaluates_and_teaches(folder, strangers, cohort, tmp_path):
+    assert len(stgraph_kd.stage(folder, strangers, tmp_path / "staged").written) == 2
+    scores = stgraph_kd.evaluate(folder, strangers, tmp_path / "scores")["student"]
+    assert np.sum(scores["confusion"]) == 240
+    taught = stgraph_kd.train(cohort, tmp_path / "new", teacher=folder, passes=1, student_width=4)
+    assert taught["teacher"]["parameters"] == open_run(folder).results["teacher"]["parameters"]
 
 
 def test_its_figures_and_trials_open(stored):

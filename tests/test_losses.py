@@ -10,10 +10,11 @@ from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 
 from stgraph_kd import losses
 from stgraph_kd.losses import DIVERGENCES, spatial_loss, temporal_loss
-from stgraph_kd.losses.divergences import BLUR
+from tests.compilers import each_compiler
 
 each_divergence = pytest.mark.parametrize("divergence", DIVERGENCES)
 approx = pytest.approx
+BLUR = 0.1
 
 
 @pytest.fixture
@@ -194,3 +195,142 @@ def test_feature_losses_agree_with_plain_definitions():
 
     squared = cdist(t[:, :3], s, "sqeuclidean").diagonal().mean() / 3
     assert losses.hint_loss(teacher[..., :3], student).item() == approx(squared, rel=1e-5)
+
+
+def thinned():
+    """A mask of edges for four graphs, and the same as a shuffled edge list."""
+    ring = torch.eye(5, dtype=torch.bool).roll(1, 0)
+    edge_mask = (torch.rand(4, 5, 5) > 0.4) | ring
+    graph, target, source = edge_mask.nonzero()[torch.randperm(int(edge_mask.sum()))].T
+    edge_index = torch.stack([source, target]) + 5 * graph
+    return edge_mask, (graph, target, source), edge_index
+
+
+@each_divergence
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("dead", [False, True])
+@pytest.mark.parametrize("with_cost", [False, True])
+def test_an_edge_list_gives_the_dense_loss_and_gradient(
+    graphs, divergence, standardize, dead, with_cost
+):
+    teacher, student, cost = graphs
+    edge_mask, places, edge_index = thinned()
+    mask = torch.arange(20).view(4, 5) % 7 > 0 if dead else None
+    options = {"cost": cost if with_cost else None, "standardize": standardize}
+    student.requires_grad_()
+    dense = spatial_loss(teacher, student, divergence, mask=mask, edge_mask=edge_mask, **options)
+    listed = spatial_loss(
+        teacher[places],
+        student[places],
+        divergence,
+        mask=mask.flatten() if dead else None,
+        edge_index=edge_index,
+        **options,
+    )
+    assert dense > 0.01 and listed.item() == approx(dense.item(), rel=1e-4)
+    gradients = [torch.autograd.grad(loss, student)[0] for loss in (dense, listed)]
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
+
+
+def test_an_edge_mask_agrees_with_scipy_and_with_minus_infinity(graphs):
+    teacher, student, _ = graphs
+    edge_mask = thinned()[0]
+    absent = [scores.masked_fill(~edge_mask, -torch.inf) for scores in (teacher, student)]
+    counted = (edge_mask & ~torch.eye(5, dtype=torch.bool)).sum(-1).flatten().numpy() >= 2
+    expected = rel_entr(*(rows(scores)[counted] for scores in absent)).sum(-1).mean()
+    masked = spatial_loss(teacher, student, edge_mask=edge_mask, standardize=False)
+    assert masked.item() == approx(expected, rel=1e-5)
+    loss = spatial_loss(absent[0], absent[1].requires_grad_())
+    assert loss == spatial_loss(teacher, student, edge_mask=edge_mask)
+    assert torch.autograd.grad(loss, absent[1])[0].isfinite().all()
+
+
+def test_batch_names_a_graph_that_falls_into_parts():
+    torch.manual_seed(0)
+    edge_mask = torch.block_diag(torch.ones(3, 3), torch.ones(3, 3)).bool()
+    teacher = torch.randn(6, 6) * torch.arange(1, 7).unsqueeze(1) ** 2
+    student = torch.randn(6, 6)
+    listed = spatial_loss(
+        teacher[edge_mask],
+        student[edge_mask],
+        edge_index=edge_mask.nonzero().T.flip(0),
+        batch=torch.zeros(6, dtype=torch.long),
+    )
+    assert listed.item() == approx(spatial_loss(teacher, student, edge_mask=edge_mask).item())
+
+
+def test_local_structure_on_an_edge_list_equals_the_dense_form():
+    teacher, student = torch.randn(5, 8), torch.randn(5, 3)
+    complete = torch.ones(5, 5).nonzero().T
+    torch.testing.assert_close(
+        losses.local_structure_loss(teacher, student, edge_index=complete),
+        losses.local_structure_loss(teacher, student),
+    )
+
+
+@pytest.mark.parametrize("unscored", [-1, -100])
+def test_any_negative_label_is_unscored(unscored):
+    logits = torch.randn(3, 4)
+    expected = torch.nn.functional.cross_entropy(logits[1:], torch.tensor([2, 0]))
+    torch.testing.assert_close(losses.stage_loss(logits, torch.tensor([unscored, 2, 0])), expected)
+
+
+ones = torch.ones
+SQUARE = torch.ones(4, 4).nonzero().T
+
+
+@pytest.mark.parametrize(
+    ("misuse", "reason"),
+    [
+        (lambda: spatial_loss(ones(9), ones(9)), "with edge_index"),
+        (lambda: spatial_loss(ones(9, 1), ones(9, 1)), "with edge_index"),
+        (lambda: spatial_loss(ones(3, 3), ones(2, 3, 3)), "student must have the shape"),
+        (lambda: spatial_loss(ones(9), ones(9), edge_index=SQUARE), r"\[16\]"),
+        (lambda: spatial_loss(ones(16), ones(16), edge_index=SQUARE.T), "edge_index must"),
+        (lambda: spatial_loss(ones(2, 3, 3), ones(2, 3, 3), mask=ones(2, 1).bool()), "mask"),
+        (lambda: spatial_loss(ones(3, 3), ones(3, 3), mask=ones(3)), "boolean"),
+        (lambda: spatial_loss(ones(3, 3), ones(3, 3), "mmd", cost=ones(3)), "cost"),
+        (lambda: spatial_loss(ones(16), ones(16), "mmd", cost=ones(3, 3), edge_index=SQUARE), "3"),
+        (lambda: spatial_loss(ones(3, 3), ones(3, 3), "js"), "Choose from kl"),
+        (lambda: temporal_loss(ones(8, 1, 4), ones(8, 1, 4)), "one epoch"),
+        (lambda: temporal_loss(ones(1, 8, 4), ones(2, 8, 4)), "last axis only"),
+        (lambda: losses.logit_loss(ones(8, 1), ones(8, 1)), "two classes"),
+        (lambda: losses.logit_loss(ones(8, 1, 2), ones(8, 2)), "student must have the shape"),
+        (lambda: losses.logit_loss(ones(8, 2), ones(8, 2), temperature=0), "above zero"),
+        (lambda: losses.stage_loss(ones(2, 3, 5), ones(3, 2).long()), "labels"),
+        (lambda: losses.decoupled_loss(ones(3, 5), ones(3, 5), ones(1).long()), "labels"),
+        (lambda: losses.hint_loss(ones(3, 5), ones(3, 1)), "regressed"),
+        (lambda: losses.angle_loss(ones(8, 2, 4), ones(8, 2, 4)), "three epochs"),
+        (lambda: losses.selectivity_loss(ones(8, 4), ones(8, 4)), "position"),
+    ],
+)
+def test_a_wrong_shape_is_an_error_and_not_a_number(misuse, reason):
+    with pytest.raises(ValueError, match=reason):
+        misuse()
+
+
+def calls():
+    torch.manual_seed(0)
+    graphs = torch.randn(2, 2, 4, 4)
+    features = torch.randn(2, 6, 8), torch.randn(2, 6, 3)
+    logits = torch.randn(2, 6, 5), torch.randn(2, 6, 5)
+    labels = torch.randint(-1, 5, (2, 6))
+    edge_list = {"edge_index": SQUARE, "cost": 1 + torch.eye(4), "mask": ones(4).bool()}
+    return [
+        (spatial_loss, (*graphs, "kl"), {}),
+        (spatial_loss, (*graphs[0].flatten(1), "mmd"), edge_list),
+        (temporal_loss, (*features, labels >= 0), {}),
+        (losses.angle_loss, features, {}),
+        (losses.selectivity_loss, features, {}),
+        (losses.local_structure_loss, features, {}),
+        (losses.hint_loss, logits, {}),
+        (losses.logit_loss, logits, {}),
+        (losses.decoupled_loss, (*logits, labels), {}),
+        (losses.stage_loss, (logits[0], labels), {}),
+    ]
+
+
+@pytest.mark.parametrize(("loss", "arguments", "options"), calls())
+@each_compiler
+def test_compiled_losses_give_the_same(compiler, loss, arguments, options):
+    torch.testing.assert_close(compiler(loss)(*arguments, **options), loss(*arguments, **options))

@@ -1,48 +1,71 @@
 """One contract for every model, with every method and with export."""
 
+import copy
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from torch.distributions import Bernoulli, Normal, kl_divergence
 from torch.nn import functional
 from torch_geometric.data import Batch
 
-from stgraph_kd.config import Settings, TrainSettings
-from stgraph_kd.data import NearestChannels, SleepGraph
-from stgraph_kd.data.batches import Window
+from stgraph_kd.config import LossSettings, ModelSettings, TrainSettings
+from stgraph_kd.data import NearestChannels, SleepGraph, to_dense
+from stgraph_kd.data.builder import GraphBuilder
+from stgraph_kd.data.graph import ChannelGraph
+from stgraph_kd.data.windows import Window
+from stgraph_kd.distill import METHODS
+from stgraph_kd.experiments.design import new_design
+from stgraph_kd.experiments.jobs import Job
+from stgraph_kd.experiments.planning import open_experiment
+from stgraph_kd.experiments.trainers import build_trainer
+from stgraph_kd.exporting.onnx_file import describe, to_onnx
 from stgraph_kd.losses import DIVERGENCES, spatial_loss, stage_loss, temporal_loss
 from stgraph_kd.models import MODELS, load_network, save_network
 from stgraph_kd.models.cnn import CnnEncoder, halve
 from stgraph_kd.staging import Stager
-from stgraph_kd.training.methods import METHODS, active_terms, default_knobs
+from stgraph_kd.training.hyperparameters import Hyperparameters
 from stgraph_kd.training.prediction import predict
-from stgraph_kd.training.teacher_cache import with_trunk
-from stgraph_kd.workflows.design import new_design
-from stgraph_kd.workflows.experiment import set_up
-from stgraph_kd.workflows.jobs import Job, Workshop
-from stgraph_kd.workflows.onnx_export import describe, to_onnx
+from stgraph_kd.training.teacher_cache import TRUNK, with_trunk
 from tests.conftest import CHANNELS
 
 close = torch.testing.assert_close
-VARIANTS = [(name, None) for name in MODELS] + [("stgcn", "cnn")]
-each_model = pytest.mark.parametrize(("model", "encoder"), VARIANTS)
+VARIANTS = [{"model": name} for name in MODELS] + [
+    {"encoder": "cnn"},
+    {"neighbours": 2},
+    {"neighbours": 2, "model": "graphsleepnet"},
+]
+each_model = pytest.mark.parametrize(
+    "variant", VARIANTS, ids=lambda v: "-".join(map(str, v.values()))
+)
 
 
 @cache
-def experiment_of(cohort, model, encoder, paper=False):
-    settings = TrainSettings(
-        model=model, encoder=encoder, teacher_width=8, student_width=4, sequence=6, paper=paper
-    )
-    return set_up("train", [cohort], cohort.parent / "unused", settings)
+def experiment_of(cohort, **options):
+    settings = TrainSettings(teacher_width=8, student_width=4, sequence=6, threads=1, **options)
+    with open_experiment("train", [cohort], cohort.parent / "unused", settings) as experiment:
+        return experiment
 
 
-def lesson_of(cohort, model, encoder=None, method="mutual", paper=False, **knobs):
-    experiment = experiment_of(cohort, model, encoder, paper)
-    knobs = default_knobs(Settings(method=method, paper=paper)) | knobs
-    job = Job("job", experiment.splits[0].train, (), 0, method=method, knobs=knobs)
-    return Workshop(experiment).lesson(job, rehearsal=True)[0]
+def task_of(cohort, variant, method="mutual", **knobs):
+    experiment = experiment_of(cohort, **variant)
+    loss = LossSettings(method=method, paper=experiment.settings.paper)
+    hyperparameters = Hyperparameters.from_settings(loss).replace(knobs)
+    train = experiment.splits[0].train
+    job = Job(name="job", train=train, validation=(), seed=0, hyperparameters=hyperparameters)
+    return build_trainer(experiment, job).task
+
+
+def terms_of(task, *windows):
+    (batch,) = task.training.load([windows])
+    return task.terms(batch, 0.5)
+
+
+def run(network, *windows):
+    return network(network.builder.batch(windows))
 
 
 def gradients(network):
@@ -56,95 +79,105 @@ def gradients(network):
 
 @each_model
 @pytest.mark.parametrize("method", METHODS)
-def test_every_term_teaches_the_student_and_only_a_learning_teacher_moves(
-    cohort, model, encoder, method
-):
-    lesson = lesson_of(
-        cohort,
-        model,
-        encoder,
-        method,
-        **({"joint": 1.0, "beta": 1.0, "gamma": 1.0} if method == "mutual" else {}),
-    )
-    windows = [Window(lesson.labelled[0], 10, 16), Window(lesson.labelled[1], 60, 64)]
-    terms = lesson.terms(windows, 0.5)
+def test_every_term_teaches_the_student_and_only_a_learning_teacher_moves(cohort, variant, method):
+    knobs = {"joint": 1.0, "beta": 1.0} if method == "mutual" else {}
+    task = task_of(cohort, variant, method, **knobs)
+    nights = task.training.labelled
+    terms = terms_of(task, Window(nights[0], 10, 16), Window(nights[1], 60, 64))
     taught = [name for name in terms if not name.startswith("teacher_") and name != "penalty"]
-    assert len(taught) == 1 + len(active_terms(lesson.knobs))
+    assert set(taught) == set(task.distiller.weights)
     for name in taught:
         found = torch.autograd.grad(
-            terms[name], list(lesson.student.parameters()), retain_graph=True, allow_unused=True
+            terms[name], list(task.student.parameters()), retain_graph=True, allow_unused=True
         )
         assert terms[name] > 0 and sum(g.abs().sum() for g in found if g is not None) > 0, name
-    lesson.total(terms).backward()
-    assert gradients(lesson.student).isfinite().all()
-    if lesson.teacher:
-        assert gradients(lesson.teacher).any() == (method in ("mutual", "dml"))
+    sum(terms.values()).backward()
+    assert gradients(task.student).isfinite().all()
+    if task.teacher:
+        assert gradients(task.teacher).any() == (method in ("mutual", "dml"))
 
 
 @pytest.mark.parametrize("feedback", [1.0, 0.25, 0.0])
 def test_one_backward_pass_gives_each_network_the_gradient_of_its_own_loss(cohort, feedback):
-    lesson = lesson_of(cohort, "stgcn", paper=True, feedback=feedback)
-    windows = [Window(lesson.labelled[0], 10, 16)]
-    lesson.total(lesson.terms(windows, 0.5)).backward()
-    batch = lesson.student.view.gather(windows)
-    for network, beta in ((lesson.student, 5), (lesson.teacher, 5 * feedback)):
+    task = task_of(cohort, {"paper": True}, feedback=feedback)
+    window = Window(task.training.labelled[0], 10, 16)
+    sum(terms_of(task, window).values()).backward()
+    stages = torch.tensor(window.night.stages[None, 10:16])
+    for network, beta in ((task.student, 5), (task.teacher, 5 * feedback)):
         joint = gradients(network)
         network.zero_grad()
-        with torch.set_grad_enabled(network is lesson.teacher):
-            t = lesson.teacher(batch)
-        with torch.set_grad_enabled(network is lesson.student):
-            s = lesson.student(batch)
-        own = stage_loss((s if network is lesson.student else t).logits, batch.y)
-        (
-            own
-            + beta * spatial_loss(t.scores, s.scores, standardize=False)
-            + temporal_loss(t.epochs, s.epochs)
-        ).backward()
+        with torch.set_grad_enabled(network is task.teacher):
+            t = run(task.teacher, window)
+        with torch.set_grad_enabled(network is task.student):
+            s = run(task.student, window)
+        own = stage_loss((s if network is task.student else t).logits, stages)
+        spatial = spatial_loss(t.scores, s.scores, standardize=False)
+        (own + beta * spatial + temporal_loss(t.epochs, s.epochs)).backward()
         close(joint, gradients(network), atol=1e-5, rtol=1e-4)
 
 
 @each_model
 @pytest.mark.parametrize("divergence", DIVERGENCES)
-def test_an_unscored_one_epoch_night_with_dead_channels_stays_finite(
-    cohort, model, encoder, divergence
-):
-    lesson = lesson_of(cohort, model, encoder, divergence=divergence, beta=1.0, gamma=1.0)
-    night = lesson.labelled[0]
+def test_an_unscored_one_epoch_night_with_dead_channels_stays_finite(cohort, variant, divergence):
+    task = task_of(cohort, variant, divergence=divergence, beta=1.0, gamma=1.0)
+    night = task.training.labelled[0]
     night = replace(
         night, stages=np.full(len(night), -1), present=night.present & (np.arange(4) > 0)
     )
-    lesson.student.train()
-    lesson.total(lesson.terms([Window(night, 0, 1)], 0.5)).backward()
-    assert gradients(lesson.student).isfinite().all() and gradients(lesson.teacher).isfinite().all()
+    task.student.train()
+    sum(terms_of(task, Window(night, 0, 1)).values()).backward()
+    assert gradients(task.student).isfinite().all() and gradients(task.teacher).isfinite().all()
 
 
 @each_model
-def test_padding_and_batch_mates_change_no_logit(cohort, model, encoder):
-    lesson = lesson_of(cohort, model, encoder)
-    network, short = lesson.student, Window(lesson.labelled[0], 5, 9)
-    together = network(network.view.gather([short, Window(lesson.labelled[1], 0, 15)])).logits
-    close(together[:1, :4], network(network.view.gather([short])).logits, atol=1e-5, rtol=1e-4)
+def test_padding_and_batch_mates_change_no_logit(cohort, variant):
+    task = task_of(cohort, variant)
+    short, long = Window(task.training.labelled[0], 5, 9), Window(task.training.labelled[1], 0, 15)
+    together = run(task.student, short, long).logits
+    close(together[:1, :4], run(task.student, short).logits, atol=1e-5, rtol=1e-4)
 
 
 @each_model
-def test_saved_and_exported_networks_stage_a_recording_as_torch_does(
-    cohort, tmp_path, model, encoder
-):
-    lesson = lesson_of(cohort, model, encoder)
-    save_network(lesson.student, tmp_path / "weights")
-    network, night = load_network(tmp_path / "weights"), lesson.labelled[0]
+def test_saved_and_exported_networks_stage_a_recording_as_torch_does(cohort, tmp_path, variant):
+    task = task_of(cohort, variant)
+    save_network(task.student, tmp_path / "weights")
+    network, night = load_network(tmp_path / "weights"), task.training.labelled[0]
     card = describe(
         network, {}, dict(zip(CHANNELS, night.amplitudes, strict=True)), any_montage=False
     )
     (tmp_path / "model.onnx").write_bytes(content := to_onnx(network, card))
+    onnx.checker.check_model(content)
     assert b".py" not in content and b"site-packages" not in content
     staged = Stager(tmp_path / "model.onnx").stage(night.source.recording)
-    np.testing.assert_allclose(staged.probabilities, predict(lesson.student, night), atol=1e-4)
+    np.testing.assert_allclose(staged.probabilities, predict(task.student, night), atol=1e-4)
+
+
+@pytest.mark.parametrize("model", ["graphsleepnet", "bstt", "tinysleepnet", "cnn-rnn"])
+def test_training_gives_an_epoch_the_context_that_staging_gives_it(cohort, model):
+    task = task_of(cohort, {"model": model, "paper": True})
+    night = task.training.labelled[0]
+    window = Window(night, 12, 18, task.training.context)
+    trained_on = run(task.student, window).logits[0].softmax(-1)
+    labelled = to_dense(task.student.builder.graph(window)).y[0] >= 0
+    np.testing.assert_allclose(
+        trained_on[labelled].detach(), predict(task.student, night)[12:18], atol=1e-5
+    )
+
+
+def test_context_epochs_count_in_no_term(cohort):
+    task = task_of(cohort, {"model": "graphsleepnet", "paper": True})
+    window = Window(task.training.labelled[0], 12, 18, 2)
+    t, s = run(task.teacher, window), run(task.student, window)
+    terms = terms_of(task, window)
+    close(terms["temporal"], temporal_loss(t.epochs[:, 2:-2], s.epochs[:, 2:-2]))
+    close(
+        terms["spatial"], 5 * spatial_loss(t.scores[:, 2:-2], s.scores[:, 2:-2], standardize=False)
+    )
 
 
 def test_stgcn_ignores_channel_order_and_heeds_its_edges(cohort):
-    lesson = lesson_of(cohort, "stgcn")
-    network, x = lesson.student, torch.tensor(lesson.labelled[0].values("spectrogram")[:9])
+    task = task_of(cohort, {})
+    network, x = task.student, torch.tensor(task.training.labelled[0].values("spectrogram")[:9])
     graph, order = SleepGraph.from_epochs(x, CHANNELS), [2, 0, 3, 1]
     shuffled = SleepGraph.from_epochs(x[:, order], [CHANNELS[i] for i in order])
     smaller = SleepGraph.from_epochs(x[:4, :2], ["Cz-M1", "E2-M1"])
@@ -152,6 +185,49 @@ def test_stgcn_ignores_channel_order_and_heeds_its_edges(cohort):
     close(logits[0], logits[1], atol=1e-5, rtol=1e-4)
     close(logits[2, :4], network(smaller).logits[0], atol=1e-5, rtol=1e-4)
     assert (network(NearestChannels(1)(graph)).logits[0] - logits[0]).abs().max() > 1e-4
+
+
+def test_a_thinned_stgcn_gives_one_result_on_edge_lists_and_on_dense_products(cohort):
+    task = task_of(cohort, {"neighbours": 2})
+    network = copy.deepcopy(task.student)
+    x = torch.tensor(task.training.labelled[0].values("spectrogram")[:9])
+    complete = SleepGraph.from_epochs(x, CHANNELS, present=torch.rand(9, 4) > 0.2)
+    found = []
+    for graph in (complete, NearestChannels(2)(complete)):
+        network.zero_grad()
+        output = network(graph)
+        output.logits.square().sum().backward()
+        found.append((output, gradients(network)))
+    (dense, dense_gradients), (listed, listed_gradients) = found
+    assert dense.scores.shape == (1, 9, 4, 4) and listed.scores.shape == (9 * 4 * 3,)
+    close(listed.logits, dense.logits, atol=1e-5, rtol=1e-4)
+    close(listed_gradients, dense_gradients, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("model", ["stgcn", "graphsleepnet", "bstt"])
+def test_a_thinned_teacher_scores_the_edges_of_a_student_with_fewer_channels(cohort, model):
+    variant = {"model": model, "neighbours": 2, "student_channels": ("O1-M2", "F3-M2", "E1-M2")}
+    task = task_of(cohort, variant | {"paper": True})
+    window = Window(task.training.labelled[0], 10, 16)
+    complete = GraphBuilder(task.teacher.spec.front, ChannelGraph(CHANNELS)).graph(window)
+    own = [2, 0, 3]
+    theirs = task.teacher(complete).scores[..., own, :][..., own]
+    expected = spatial_loss(theirs, run(task.student, window).scores, standardize=False)
+    close(terms_of(task, window)["spatial"], 5 * expected)
+
+
+def test_bstt_draws_its_graphs_in_training_only_and_its_prior_has_a_cost(cohort):
+    task = task_of(cohort, {"model": "bstt"})
+    block, x = task.student.spatial, torch.randn(3, 4, 4)
+    edges, prior = block.infer(x), type(block.infer(x)).of(block.prior)
+    expected = kl_divergence(Bernoulli(edges.presence), Bernoulli(prior.presence))
+    expected = expected + edges.presence * kl_divergence(
+        Normal(edges.mean, edges.deviation), Normal(prior.mean, prior.deviation)
+    )
+    close(edges.divergence_from(prior), expected)
+    assert not edges.sample().equal(edges.sample())
+    window = Window(task.training.labelled[0], 0, 8)
+    assert run(task.student, window).logits.equal(run(task.student, window).logits)
 
 
 def test_the_fast_encoder_equals_the_papers_layers():
@@ -180,19 +256,19 @@ def test_fast_dropout_is_a_fair_coin_for_each_value():
 
 
 def test_the_cached_trunk_gives_the_teachers_logits_and_leaves_its_graph_trainable(cohort):
-    lesson = lesson_of(cohort, "cnn-rnn")
-    teacher = lesson.teacher
-    view, (night,) = with_trunk(teacher, lesson.labelled[:1])
-    batch = view.gather([Window(night, 3, 9)])
-    close(teacher(batch).logits, teacher(teacher.view.gather([Window(night, 3, 9)])).logits)
-    assert teacher(batch).edge_scores(batch.mask).requires_grad
+    task = task_of(cohort, {"model": "cnn-rnn"})
+    teacher = task.teacher
+    (night,) = with_trunk(teacher, task.training.labelled[:1])
+    output = teacher(GraphBuilder(TRUNK, teacher.channel_graph).batch([Window(night, 3, 9)]))
+    close(output.logits, run(teacher, Window(night, 3, 9)).logits)
+    assert output.nodes.requires_grad
 
 
 def test_the_papers_pairs_have_the_papers_sizes():
     six = ("F3", "C3", "O1", "F4", "C4", "O2")
     rnn, gcn = (
         [
-            new_design(role, Settings(model=model), six, None).parameters
+            new_design(role, ModelSettings(model=model), six, None).parameters
             for role in ("teacher", "student")
         ]
         for model in ("cnn-rnn", "graphsleepnet")

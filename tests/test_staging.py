@@ -13,10 +13,10 @@ import torch
 
 import stgraph_kd
 from stgraph_kd import InputError, InputWarning
+from stgraph_kd.exporting.onnx_file import Deployed
 from stgraph_kd.io import read_night
 from stgraph_kd.models import load_network
 from stgraph_kd.staging import Stager
-from stgraph_kd.workflows.onnx_export import Deployed
 from tests.conftest import CHANNELS
 
 

@@ -14,10 +14,9 @@ from stgraph_kd import InputError, InputWarning, TrainingError, study, train
 from stgraph_kd.metrics import confusion_matrix, macro_f1
 from stgraph_kd.runs import Run
 from stgraph_kd.staging import Stager
-from stgraph_kd.training import terms
-from stgraph_kd.training.methods import METHODS
-from stgraph_kd.workflows.board import Board
-from stgraph_kd.workflows.search import Search
+from stgraph_kd.training.hyperparameters import Hyperparameters
+from stgraph_kd.training.tensorboard_logger import TensorBoardLogger
+from stgraph_kd.tuning.search import Search
 from tests.conftest import CHANNELS, edit_night, write_features
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -92,8 +91,8 @@ def test_test_subjects_choose_nothing(features, tmp_path):
 def test_an_interrupted_study_resumes_to_the_same_result(features, tmp_path, monkeypatch, error):
     options = {"trials": 3, "workers": 1, **QUICK}
     whole = study(features, tmp_path / "whole", **options)
-    monkeypatch.setattr("stgraph_kd.training.loop._SECONDS_BETWEEN_CHECKPOINTS", 0)
-    passes, log_pass = [], Board.log_pass
+    monkeypatch.setattr("stgraph_kd.training.trainer._SECONDS_BETWEEN_CHECKPOINTS", 0)
+    passes, log_pass = [], TensorBoardLogger.log_pass
 
     def stumble(board, done):
         passes.append(len(done.history))
@@ -101,7 +100,7 @@ def test_an_interrupted_study_resumes_to_the_same_result(features, tmp_path, mon
             raise error
         log_pass(board, done)
 
-    monkeypatch.setattr(Board, "log_pass", stumble)
+    monkeypatch.setattr(TensorBoardLogger, "log_pass", stumble)
     for _ in range(2):
         with pytest.raises(type(error)):
             study(features, tmp_path / "broken", **options)
@@ -120,7 +119,7 @@ def test_more_trials_go_on_and_laggards_are_pruned(features, tmp_path):
 
 
 def test_a_study_whose_trials_all_fail_gives_the_cause(features, tmp_path, monkeypatch):
-    monkeypatch.setitem(terms.TERMS, "logit", lambda m: m.student.logits.sum() * np.nan)
+    monkeypatch.setattr("stgraph_kd.losses.logit_loss", lambda _, z, *__: z.sum() * np.nan)
     with pytest.raises(TrainingError, match=r"All 2 trials failed.*not finite"):
         study(features, tmp_path / "run", trials=2, workers=1, **QUICK)
 
@@ -263,9 +262,9 @@ def test_evaluate_leaves_out_whom_the_run_has_seen_and_repeats_its_test_score(
     assert results["student"]["cohorts"]["clinic"]["accuracy"] > 0.6
 
 
-def test_a_short_study_tries_every_divergence():
-    search = Search("mutual", METHODS["mutual"].knobs | {"rate": 1.0}, frozenset())
-    tried = {
-        search.propose(ordinal, [], 0).user_attrs["knobs"]["divergence"] for ordinal in range(6)
-    }
-    assert tried == {"kl", "tv", "mmd", "wasserstein"}
+def test_a_short_study_tries_every_divergence_and_stores_what_it_trains():
+    search = Search(Hyperparameters.of("mutual"), frozenset())
+    trials = [search.propose(number, [], 0) for number in range(6)]
+    knobs = [trial.user_attrs["knobs"] for trial in trials]
+    assert {each["divergence"] for each in knobs} == {"kl", "tv", "mmd", "wasserstein"}
+    assert all(t.params.items() <= k.items() for t, k in zip(trials, knobs, strict=True))

@@ -1,6 +1,19 @@
-"""Prepared nights, splits by subject, and sequences as graphs and as dense tensors."""
+"""Recordings as PyG graphs: of sleep, from a cohort, or of any task, from `mne.Epochs`."""
 
-from stgraph_kd.data.graph import NearestChannels, SleepGraph, night_graphs, to_dense
-from stgraph_kd.data.sequences import Sequences
+from stgraph_kd.data.dataset import SleepDataset, night_graphs
+from stgraph_kd.data.graph import SleepGraph
+from stgraph_kd.data.loader import SleepLoader
+from stgraph_kd.data.sequences import Sequences, to_dense
+from stgraph_kd.data.transforms import NearestChannels
+from stgraph_kd.data.trials import epochs_to_graphs
 
-__all__ = ["NearestChannels", "Sequences", "SleepGraph", "night_graphs", "to_dense"]
+__all__ = [
+    "NearestChannels",
+    "Sequences",
+    "SleepDataset",
+    "SleepGraph",
+    "SleepLoader",
+    "epochs_to_graphs",
+    "night_graphs",
+    "to_dense",
+]

@@ -4,20 +4,25 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from stgraph_kd import cache
-from stgraph_kd.data.fronts import Front
+from stgraph_kd.data.preprocessing import Preprocessing
 from stgraph_kd.errors import warn
 from stgraph_kd.files import write_file
-from stgraph_kd.io.cohorts.cohort import Entry, Survey
+from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.io.hypnograms.hypnogram import Stages
+from stgraph_kd.io.limits import check_size
+from stgraph_kd.io.montage import Pick
+from stgraph_kd.io.night import OpenNight
 from stgraph_kd.sleep import UNSCORED
+
+_CHANNELS_AT_ONCE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +35,7 @@ class PreparedNight:
     #: [epoch, channel]: false where flat.
     present: NDArray[np.bool_]
     amplitudes: tuple[float, ...]
-    #: For each front, its output for the whole night, of which `kept` is in use.
+    #: For each preprocessing, its output for the whole night, of which `kept` is in use.
     arrays: dict[str, Path]
     kept: slice
     wake_minutes: float | None
@@ -46,47 +51,84 @@ class PreparedNight:
         return len(self.stages)
 
 
-def _cached_facts(path: Path, arrays: dict[str, Path]) -> dict[str, Any] | None:
+class _Facts(TypedDict):
+    """What the cache keeps of a night beside its arrays."""
+
+    absent: list[int]
+    amplitudes: list[float]
+    notes: list[str]
+
+
+def _cached_facts(path: Path, arrays: dict[str, Path]) -> _Facts | None:
     try:
         return json.loads(path.read_text()) if all(map(cache.is_whole, arrays.values())) else None
     except (OSError, ValueError):
         return None
 
 
-def _prepare(entry: Entry, requests: Sequence[str], fronts: Sequence[Front]) -> PreparedNight:
-    opened = entry.night
-    name = entry.night.recording.name
+def _preprocess(
+    opened: OpenNight,
+    picks: Sequence[Pick],
+    fronts: Sequence[Preprocessing],
+    arrays: dict[str, Path],
+) -> _Facts:
+    """Fill the cache. A few channels are read at a time, so that a wide night fits in memory."""
+    recording = opened.recording
+    earlier_notes = len(recording.notes)
+    check_size(recording.name, len(picks), 0)
+    group = len(picks) if opened.features else _CHANNELS_AT_ONCE
+    outputs: dict[str, NDArray[np.float32]] = {}
+    present = np.empty((len(opened.stages), len(picks)), bool)
+    amplitudes: list[float] = []
+    for first in range(0, len(picks), group):
+        columns = slice(first, first + group)
+        night = opened.read(picks[columns])
+        values = torch.from_numpy(night.signals)
+        present[:, columns] = fronts[0].present(values)
+        amplitudes += night.amplitudes.tolist()
+        for front in fronts:
+            output = front(values).numpy()
+            if front.name not in outputs:
+                check_size(recording.name, len(picks), len(picks) * output[:, 0].size)
+                outputs[front.name] = np.empty(present.shape + output.shape[2:], np.float32)
+            outputs[front.name][:, columns] = output
+    for name, output in outputs.items():
+        cache.save_array(arrays[name], output)
+    return _Facts(
+        absent=np.flatnonzero(~present).tolist(),
+        amplitudes=amplitudes,
+        notes=[
+            note.removeprefix(f"{recording.name}: ") for note in recording.notes[earlier_notes:]
+        ],
+    )
+
+
+def _prepare(
+    night: CohortNight, requests: Sequence[str], fronts: Sequence[Preprocessing]
+) -> PreparedNight:
+    opened = night.opened
     picks = opened.pick(requests)
-    digests = entry.digests()
+    digests = night.digests()
     key = digests, picks, opened.start, len(opened.stages), opened.recording.gaps
     arrays = {front.name: cache.entry(key, front.name, suffix=".npy") for front in fronts}
     facts_path = cache.entry(key, suffix=".json")
     if (facts := _cached_facts(facts_path, arrays)) is None:
-        earlier = len(opened.recording.notes)
-        night = opened.read(picks)
-        values = torch.from_numpy(night.signals)
-        for front in fronts:
-            cache.save_array(arrays[front.name], np.ascontiguousarray(front(values).numpy()))
-        facts = {
-            "absent": np.flatnonzero(~fronts[0].present(values).numpy()).tolist(),
-            "amplitudes": night.amplitudes.tolist(),
-            "notes": [note.removeprefix(f"{name}: ") for note in opened.recording.notes[earlier:]],
-        }
+        facts = _preprocess(opened, picks, fronts, arrays)
         write_file(facts_path, json.dumps(facts), durable=False)
     for note in facts["notes"]:
         opened.recording.note(note)
     present = np.ones((len(opened.stages), len(picks)), bool)
     present.flat[facts["absent"]] = False
     return PreparedNight(
-        source=entry.source,
+        source=night.source,
         content=digests[0],
         channels=tuple(pick.name for pick in picks),
-        stages=np.where(present.any(1), opened.stages, UNSCORED)[entry.kept],
-        present=present[entry.kept],
+        stages=np.where(present.any(1), opened.stages, UNSCORED)[night.kept],
+        present=present[night.kept],
         amplitudes=tuple(facts["amplitudes"]),
         arrays=arrays,
-        kept=entry.kept,
-        wake_minutes=entry.wake_minutes,
+        kept=night.kept,
+        wake_minutes=night.wake_minutes,
     )
 
 
@@ -110,10 +152,10 @@ def _without_copies(nights: list[PreparedNight]) -> list[PreparedNight]:
     ]
 
 
-def prepare(found: Survey, fronts: Sequence[Front]) -> list[PreparedNight]:
+def prepare(cohort: Cohort, fronts: Sequence[Preprocessing]) -> list[PreparedNight]:
     """Prepare a cohort whose channels have been chosen."""
-    nights = found.each(
-        lambda entry: _prepare(entry, found.channels[entry.source.cohort], fronts), "preparing"
+    nights = cohort.each(
+        lambda night: _prepare(night, cohort.channels[night.source.cohort], fronts), "preparing"
     )
-    found.settle()
+    cohort.report_problems()
     return _without_copies(nights)

@@ -8,12 +8,16 @@ from typing import Any, ParamSpec
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from PIL import Image
 
 P = ParamSpec("P")
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 STAGE_COLOURS = ("#E69F00", "#56B4E9", "#0072B2", "#222F5B", "#CC79A7")
-INK, ACCENT, FAINT = "#0072B2", "#D55E00", "#999999"
+INK = "#0072B2"
+ACCENT = "#D55E00"
+FAINT = "#999999"
 
 _STYLE: Any = {
     "font.size": 9,
@@ -66,3 +70,8 @@ def as_png(figure: Figure, dpi: float = 130) -> bytes:
             pil_kwargs={"compress_level": 3},
         )
     return file.getvalue()
+
+
+def as_pixels(figure: Figure) -> NDArray[np.uint8]:
+    """[row, column, RGBA]"""
+    return np.array(Image.open(io.BytesIO(as_png(figure, figure.dpi))))

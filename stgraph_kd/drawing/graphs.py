@@ -65,18 +65,12 @@ def _head(axis: Any, graphs: Graphs, weights: Array | None, strongest: float) ->
             LineCollection(list(_arcs(places[ends])), linewidths=4 * shares, colors=colours)
         )
         axis.plot(*places.T, "o", color="black", markersize=3)
-        for name, (x, y) in (
-            zip(graphs.channels, places, strict=True) if len(places) <= _MOST_LABELS else ()
-        ):
-            axis.text(
-                x,
-                y + 0.08,
-                name,
-                ha="center",
-                fontsize=6.5,
-                in_layout=False,
-                bbox={"color": "white", "alpha": 0.7, "pad": 0.4},
-            )
+        if len(places) <= _MOST_LABELS:
+            backing = {"color": "white", "alpha": 0.7, "pad": 0.4}
+            for name, (x, y) in zip(graphs.channels, places, strict=True):
+                axis.text(
+                    x, y + 0.08, name, ha="center", fontsize=6.5, in_layout=False, bbox=backing
+                )
     axis.set(xlim=(-1.45, 1.45), ylim=(-1.35, 1.55), aspect="equal")
     axis.set_axis_off()
 
@@ -93,19 +87,6 @@ def heads(networks: Mapping[str, Graphs], stages: Array) -> Figure:
         for axis, name, weights in zip(row, STAGES, means, strict=True):
             _head(axis, graphs, weights, strongest)
             axis.set_title(f"{role}, {name}")
-    return figure
-
-
-@styled
-def matrices(networks: Mapping[str, tuple[Sequence[str], Array]]) -> Figure:
-    # TensorBoard shows narrow pictures.
-    figure, axes = panels(len(networks), (4, 3.4), columns=1)
-    for axis, (role, (channels, adjacency)) in zip(axes, networks.items(), strict=True):
-        figure.colorbar(axis.imshow(adjacency, cmap="Blues", vmin=0), ax=axis, shrink=0.8)
-        ticks = range(0, len(channels), -(-len(channels) // _MOST_LABELS))
-        axis.set_xticks(ticks, channels[:: ticks.step], rotation=60, ha="right")
-        axis.set_yticks(ticks, channels[:: ticks.step])
-        axis.set(title=f"{role}: mean adjacency", xlabel="from", ylabel="to")
     return figure
 
 

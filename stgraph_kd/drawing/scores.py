@@ -9,30 +9,6 @@ from matplotlib.ticker import NullFormatter
 
 from stgraph_kd.drawing import ACCENT, FAINT, INK, panels, styled
 from stgraph_kd.metrics.scores import Array
-from stgraph_kd.sleep import STAGES
-
-
-@styled
-def confusions(matrices: Mapping[str, Array]) -> Figure:
-    figure, axes = panels(len(matrices), (2.9, 2.9))
-    for axis, (title, counts) in zip(axes, matrices.items(), strict=True):
-        shares = counts / counts.sum(1, keepdims=True).clip(1e-9)
-        axis.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        for (row, column), share in np.ndenumerate(shares):
-            text = f"{100 * share:.0f}" if counts[row].any() else "–"
-            axis.text(
-                column,
-                row,
-                text,
-                ha="center",
-                va="center",
-                color="white" if share > 0.55 else "black",
-                in_layout=False,
-            )
-        axis.set_xticks(range(len(STAGES)), STAGES)
-        axis.set_yticks(range(len(STAGES)), STAGES)
-        axis.set(title=title, xlabel="predicted (% of row)", ylabel="scored")
-    return figure
 
 
 @styled
@@ -119,9 +95,10 @@ def sensitivity(trials: Sequence[Mapping[str, Any]], searched: Sequence[str]) ->
         axis.plot(*zip(*ended, strict=True), "o", color=INK, label="best of a complete trial")
         if not isinstance(values[0], str):
             least = min(filter(None, values), default=1)
-            axis.set_xscale(
-                "symlog", linthresh=10 ** np.floor(np.log10(least))
-            ) if 0 in values else axis.set_xscale("log", base=2)
+            if 0 in values:
+                axis.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)))
+            else:
+                axis.set_xscale("log", base=2)
             axis.xaxis.set_major_formatter("{x:g}")
             axis.xaxis.set_minor_formatter(NullFormatter())
         axis.set_xlabel(name)

@@ -50,7 +50,7 @@ class Montage:
     def _channels(self) -> list[Channel]:
         return [parse_channel(label) for label in self.labels]
 
-    def _usable(self, index: int) -> bool:
+    def is_usable(self, index: int) -> bool:
         return not self.rates or MIN_SFREQ <= self.rates[index] <= MAX_SFREQ
 
     def _stored(self, source: str) -> int | None:
@@ -65,12 +65,12 @@ class Montage:
                 f"{self.name} has several signals called {self.labels[found[0]]!r}. Say which by "
                 f"its number, as in --channels {' or '.join(repr(f'#{i + 1}') for i in found)}."
             )
-        return max(found, key=self._usable, default=None)
+        return max(found, key=self.is_usable, default=None)
 
     def _derived(self, wanted: Channel) -> tuple[tuple[int, int], ...]:
         """The wanted derivation as a difference of signals that share a reference."""
         pairs = {
-            (c.active, c.reference): i for i, c in enumerate(self._channels) if self._usable(i)
+            (c.active, c.reference): i for i, c in enumerate(self._channels) if self.is_usable(i)
         }
         ends = [(wanted.active, wanted.reference)]
         if wanted.name == "Chin":
@@ -109,7 +109,7 @@ class Montage:
             )
         picks = [pick for pick in found.values() if pick]
         for index, _ in (term for pick in picks for term in pick.terms):
-            if not self._usable(index):
+            if not self.is_usable(index):
                 raise InputError(
                     f"{self.name}: {self.labels[index]} is sampled at {self.rates[index]:g} Hz, "
                     "and "
@@ -128,7 +128,7 @@ class Montage:
         channels = [
             channel
             for i, channel in enumerate(self._channels)
-            if self._usable(i) and (self.stated_kinds[i] or channel.kind) != "other"
+            if self.is_usable(i) and (self.stated_kinds[i] or channel.kind) != "other"
         ]
         derived = {channel.active for channel in channels if channel.reference}
         names = []
@@ -143,31 +143,3 @@ class Montage:
                     channel = referred
             names.append(channel.name)
         return list(dict.fromkeys(names))
-
-
-def shared_channels(montages: Sequence[Montage]) -> tuple[list[str], list[str]]:
-    """The default channels that every night can give, and those that only some can."""
-    distinct = {(montage.labels, montage.rates): montage for montage in montages}
-    defaults = {key: montage.defaults() for key, montage in distinct.items()}
-    votes = Counter(name for m in montages for name in defaults[m.labels, m.rates])
-    shared = []
-    left_out = []
-    used: set[tuple[int, tuple[tuple[int, int], ...]]] = set()
-    for name, _ in votes.most_common():
-        picks = [montage.find(name) for montage in distinct.values()]
-        terms = {
-            (position, pick.terms)
-            for position, (montage, pick) in enumerate(zip(distinct.values(), picks, strict=True))
-            if pick and all(montage._usable(index) for index, _ in pick.terms)
-        }
-        if len(terms) < len(distinct):
-            left_out.append(name)
-        elif not terms & used:  # Otherwise it is another name for a channel that is taken.
-            used |= terms
-            shared.append(name)
-    if not shared:
-        raise InputError(
-            f"No EEG, EOG or chin channel is recognised in every night. {montages[0].name} has "
-            f"{listing(montages[0].labels, 24)}. Name the channels with --channels."
-        )
-    return sorted(shared, key=list(votes).index), left_out

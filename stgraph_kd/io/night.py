@@ -10,9 +10,10 @@ import numpy as np
 
 from stgraph_kd.errors import InputError, warn
 from stgraph_kd.io.alignment import align
+from stgraph_kd.io.channel_choice import shared_channels
 from stgraph_kd.io.hypnograms.formats import read_hypnogram
 from stgraph_kd.io.hypnograms.hypnogram import Stages
-from stgraph_kd.io.montage import Montage, Pick, shared_channels
+from stgraph_kd.io.montage import Montage, Pick
 from stgraph_kd.io.recordings.features import FeatureFile, open_features
 from stgraph_kd.io.recordings.formats import FEATURE_SUFFIX, PathOrName, Readable, open_recording
 from stgraph_kd.io.recordings.recording import Recording, Samples
@@ -47,6 +48,15 @@ class OpenNight:
     stages: Stages
     features: FeatureFile | None
 
+    @property
+    def feature_count(self) -> int | None:
+        """The features of a channel's epoch, or None for signals."""
+        return self.features.shape[2] if self.features else None
+
+    @property
+    def kind(self) -> str:
+        return describe_kind(self.feature_count)
+
     def pick(self, channels: Sequence[str] | None) -> list[Pick]:
         picks = self.montage.pick(channels or shared_channels([self.montage])[0])
         for pick in picks:
@@ -74,6 +84,10 @@ class OpenNight:
             clock=self.recording.clock,
             amplitudes=amplitudes,
         )
+
+
+def describe_kind(features: int | None) -> str:
+    return f"{features} features" if features else "signals"
 
 
 def open_night(

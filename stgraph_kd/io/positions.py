@@ -50,7 +50,11 @@ def describe_montage(names: Sequence[str]) -> NDArray[np.float32]:
 
 
 def channel_positions(names: Sequence[str]) -> NDArray[np.float32]:
-    """Where each channel looks: its electrode, or the midpoint of a bipolar pair."""
+    """[channel, 3] in head radii: the electrode, or the midpoint of a bipolar pair.
+
+    Args:
+        names: Channels in any usual spelling. One of unknown place lies at the origin.
+    """
     rows = describe_montage(names)
     bipolar = [
         bool(row[REFERENCE].any()) and parse_channel(name).reference not in ("M1", "M2")
@@ -61,7 +65,11 @@ def channel_positions(names: Sequence[str]) -> NDArray[np.float32]:
 
 
 def channel_distances(names: Sequence[str]) -> NDArray[np.float32]:
-    """Distances in head radii. A channel of unknown place is equally far from all."""
+    """[channel, channel] in head radii, as the `cost` of the spatial loss.
+
+    Args:
+        names: Channels in any usual spelling. One of unknown place is equally far from all.
+    """
     positions = channel_positions(names)
     distances = np.linalg.norm(positions[:, None] - positions, axis=-1)
     known = np.linalg.norm(positions, axis=1) > 0

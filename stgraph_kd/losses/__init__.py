@@ -1,12 +1,15 @@
 """Distillation losses: pure functions of a teacher's tensor and a student's.
 
-None detaches either side. A caller that wants a fixed teacher detaches its tensor.
+None detaches either side. A caller that wants a fixed teacher detaches its tensor, or uses
+`stgraph_kd.distill.Distiller`. All work with `torch.jit.script` and `torch.compile`.
 """
 
 from stgraph_kd.losses.divergences import DIVERGENCES
 from stgraph_kd.losses.features import angle_loss, hint_loss, local_structure_loss, selectivity_loss
 from stgraph_kd.losses.logits import decoupled_loss, logit_loss, stage_loss
-from stgraph_kd.losses.relations import spatial_loss, temporal_loss
+from stgraph_kd.losses.masking import masked_mean
+from stgraph_kd.losses.spatial import spatial_loss
+from stgraph_kd.losses.temporal import relative_distances, temporal_loss
 
 __all__ = [
     "DIVERGENCES",
@@ -15,6 +18,8 @@ __all__ = [
     "hint_loss",
     "local_structure_loss",
     "logit_loss",
+    "masked_mean",
+    "relative_distances",
     "selectivity_loss",
     "spatial_loss",
     "stage_loss",

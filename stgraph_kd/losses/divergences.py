@@ -1,25 +1,23 @@
-"""Divergences between the rows of two adjacencies.
+"""Divergences between distributions over a node's neighbours.
 
-Each takes log-probabilities [..., N, N] and a cost [N, N] or [..., N, N] between channels in
-units of its median, and returns [..., N].
+Each takes log-probabilities [..., row, N] and returns [..., row]. Some take a `cost` [N, N] or
+[..., N, N] between the neighbours, in units of its median.
 """
-
-from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-BLUR = 0.1
-_SYMMETRIC_STEPS = 6
-_STEPS = 50
+from stgraph_kd.errors import InputError
+
+#: Each divergence's rough size beside KL, for unrelated standardised graphs.
+DIVERGENCES = {"kl": 1.0, "tv": 0.6, "mmd": 0.2, "wasserstein": 0.5}
 
 
-def kl(log_p: Tensor, log_q: Tensor, _: Tensor) -> Tensor:
+def kl(log_p: Tensor, log_q: Tensor) -> Tensor:
     return (log_p.exp() * (log_p - log_q)).sum(-1)
 
 
-def total_variation(log_p: Tensor, log_q: Tensor, _: Tensor) -> Tensor:
+def total_variation(log_p: Tensor, log_q: Tensor) -> Tensor:
     return (log_p.exp() - log_q.exp()).abs().sum(-1) / 2
 
 
@@ -29,41 +27,49 @@ def mmd(log_p: Tensor, log_q: Tensor, cost: Tensor) -> Tensor:
     return (difference @ torch.exp(-cost.square() / 2) * difference).sum(-1)
 
 
-def wasserstein(log_p: Tensor, log_q: Tensor, cost: Tensor) -> Tensor:
+def wasserstein(
+    log_p: Tensor, log_q: Tensor, cost: Tensor, blur: float = 0.1, steps: int = 50
+) -> Tensor:
     """The debiased Sinkhorn divergence OT(p, q) - OT(p, p)/2 - OT(q, q)/2.
 
     At the fixed point the potentials are the gradient, so the iterations need no autograd.
     """
-    p = log_p.exp()
-    q = log_q.exp()
-    with torch.no_grad():
-        # The bound keeps the scalings within float32.
-        kernel = torch.exp(-(cost / BLUR).clamp_max(40))
-        both = torch.stack([p, q])
-        own = both.clamp_min(1e-20).rsqrt()
-        for _ in range(_SYMMETRIC_STEPS):
-            own = (own / ((both * own) @ kernel)).sqrt()
-        # From here the dual starts at or above zero and only rises, wherever it is stopped.
-        v = q * own[1]
-        for _ in range(_STEPS):
-            v = q / ((p / (v @ kernel)) @ kernel)
-        a = 1 / (v @ kernel)
-        b = 1 / ((p * a) @ kernel)
-        f = BLUR * (a / own[0]).log()
-        g = BLUR * (b / own[1]).log()
-    return (p * f + q * g).sum(-1)
+    p = log_p.detach().exp()
+    q = log_q.detach().exp()
+    # The bound keeps the scalings within float32.
+    kernel = torch.exp(-(cost.detach() / blur).clamp_max(40))
+    both = torch.stack([p, q])
+    own = both.clamp_min(1e-20).rsqrt()
+    for _ in range(6):  # A distribution's transport to itself settles quickly.
+        own = (own / ((both * own) @ kernel)).sqrt()
+    # From here the dual starts at or above zero and only rises, wherever it is stopped.
+    v = q * own[1]
+    for _ in range(steps):
+        v = q / ((p / (v @ kernel)) @ kernel)
+    a = 1 / (v @ kernel)
+    b = 1 / ((p * a) @ kernel)
+    p_potential = blur * (a / own[0]).log()
+    q_potential = blur * (b / own[1]).log()
+    return (log_p.exp() * p_potential + log_q.exp() * q_potential).sum(-1)
 
 
-class Divergence(NamedTuple):
-    function: Callable[[Tensor, Tensor, Tensor], Tensor]
-    needs_cost: bool
-    #: Its rough size beside KL for unrelated standardised graphs, by which a study scales beta.
-    size: float
+def needs_cost(name: str) -> bool:
+    return name in ["mmd", "wasserstein"]
 
 
-DIVERGENCES = {
-    "kl": Divergence(kl, needs_cost=False, size=1.0),
-    "tv": Divergence(total_variation, needs_cost=False, size=0.6),
-    "mmd": Divergence(mmd, needs_cost=True, size=0.2),
-    "wasserstein": Divergence(wasserstein, needs_cost=True, size=0.5),
-}
+def diverge(name: str, log_p: Tensor, log_q: Tensor, cost: Tensor) -> Tensor:
+    """The divergence of this name."""
+    if name == "kl":
+        return kl(log_p, log_q)
+    if name == "tv":
+        return total_variation(log_p, log_q)
+    if name == "mmd":
+        return mmd(log_p, log_q, cost)
+    if name == "wasserstein":
+        return wasserstein(log_p, log_q, cost)
+    raise InputError(f"There is no divergence '{name}'. Choose from kl, tv, mmd, wasserstein.")
+
+
+def log_softmax(scores: Tensor) -> Tensor:
+    """Over the last axis. The CPU kernel for a short one is far slower than that for the first."""
+    return scores.transpose(0, -1).log_softmax(0).transpose(0, -1)

@@ -1,45 +1,100 @@
-"""Losses on logits [..., stage]. Labels below zero are unscored and count nowhere."""
+"""Losses on logits [..., class]. Labels below zero are unscored and count nowhere."""
 
+import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
+from stgraph_kd.errors import InputError
+from stgraph_kd.losses.divergences import kl, log_softmax
 from stgraph_kd.losses.masking import masked_mean
-
-
-def _kl(teacher: Tensor, student: Tensor) -> Tensor:
-    log_p, log_q = (z.transpose(0, -1).log_softmax(0) for z in (teacher, student))
-    return (log_p.exp() * (log_p - log_q)).sum(0, keepdim=True).transpose(0, -1)[..., 0]
+from stgraph_kd.shapes import check_mask, check_shape
 
 
 def stage_loss(logits: Tensor, stages: Tensor, weight: Tensor | None = None) -> Tensor:
-    """Cross-entropy for each scored epoch."""
-    total = cross_entropy(
-        logits.flatten(0, -2), stages.flatten(), weight, ignore_index=-1, reduction="sum"
-    )
+    r"""Cross-entropy, as a mean over the items that have a label. Without any, it is zero.
+
+    .. math:: \mathcal{L} = -\mathrm{mean}_{t:\, y_t \ge 0}\, w_{y_t} \log p_t(y_t)
+
+    Args:
+        logits: [..., class].
+        stages: [...], each item's class. Any negative number marks an item without a label.
+        weight: [class], a weight for each class.
+    """
+    _check_classes(logits)
+    check_shape("the labels", stages, list(logits.shape[:-1]))
+    rows = logits.reshape(-1, logits.size(-1))
+    labels = stages.flatten().clamp_min(-1)
+    total = cross_entropy(rows, labels, weight, ignore_index=-1, reduction="sum")
     return total / (stages >= 0).sum().clamp_min(1)
 
 
 def logit_loss(
     teacher: Tensor, student: Tensor, mask: Tensor | None = None, temperature: float = 1.0
 ) -> Tensor:
-    """Hinton's T² KL(teacher ‖ student) between softened predictions."""
+    r"""The divergence between softened predictions.
+
+    .. math:: \mathcal{L} = T^2\, \mathrm{KL}(\mathrm{softmax}(\mathbf{z}^T / T) \,\|\,
+        \mathrm{softmax}(\mathbf{z}^S / T))
+
+    From "Distilling the Knowledge in a Neural Network" (Hinton et al., 2015).
+
+    Args:
+        teacher: Logits [..., class].
+        student: The student's logits, of the same shape.
+        mask: [...], false for padding.
+        temperature: T. A higher one gives more say to the unlikely classes.
+    """
+    _check_pair(teacher, student, temperature)
+    check_mask("mask", mask, list(teacher.shape[:-1]))
     return temperature**2 * masked_mean(_kl(teacher / temperature, student / temperature), mask)
 
 
 def decoupled_loss(
     teacher: Tensor, student: Tensor, stages: Tensor, temperature: float = 4.0
 ) -> tuple[Tensor, Tensor]:
-    """DKD's two terms: the scored stage against the rest, and among the rest."""
-    target = one_hot(stages.clamp_min(0), teacher.size(-1)).bool()
-    softened = teacher / temperature, student / temperature
-    rest = [z.masked_fill(target, -1e9) for z in softened]
-    # The odds of the target, as logits of two classes.
-    odds = [
-        (z.where(target, 0).sum(-1, keepdim=True) - others.logsumexp(-1, keepdim=True))
-        * z.new_tensor([1, 0])
-        for z, others in zip(softened, rest, strict=True)
-    ]
-    return (
-        temperature**2 * masked_mean(_kl(*odds), stages >= 0),
-        temperature**2 * masked_mean(_kl(*rest), stages >= 0),
-    )
+    r"""The two parts of `logit_loss`: the labelled class against the rest, and among the rest.
+
+    .. math:: \mathrm{KD} = \mathrm{TCKD} + (1 - p^T_y)\, \mathrm{NCKD}
+
+    From "Decoupled Knowledge Distillation" (Zhao et al., CVPR 2022). Returns TCKD and NCKD.
+
+    Args:
+        teacher: Logits [..., class].
+        student: The student's logits, of the same shape.
+        stages: [...], each item's class. Items with a negative one count in neither term.
+        temperature: As in `logit_loss`.
+    """
+    _check_pair(teacher, student, temperature)
+    check_shape("the labels", stages, list(teacher.shape[:-1]))
+    is_target = one_hot(stages.clamp_min(0), teacher.size(-1)) > 0
+    teacher_odds, teacher_rest = _decouple(teacher / temperature, is_target)
+    student_odds, student_rest = _decouple(student / temperature, is_target)
+    target = masked_mean(_kl(teacher_odds, student_odds), stages >= 0)
+    rest = masked_mean(_kl(teacher_rest, student_rest), stages >= 0)
+    return temperature**2 * target, temperature**2 * rest
+
+
+def _decouple(logits: Tensor, is_target: Tensor) -> tuple[Tensor, Tensor]:
+    """Logits of two classes, the target and the rest; and logits among the rest."""
+    rest = logits.masked_fill(is_target, -1e9)
+    log_odds = logits.where(is_target, 0).sum(-1) - rest.logsumexp(-1)
+    return torch.stack([log_odds, torch.zeros_like(log_odds)], -1), rest
+
+
+def _kl(teacher: Tensor, student: Tensor) -> Tensor:
+    return kl(log_softmax(teacher), log_softmax(student))
+
+
+def _check_classes(logits: Tensor) -> None:
+    if logits.dim() == 0 or logits.size(-1) < 2:
+        raise InputError(
+            f"logits must be [..., class] with two classes or more, not {list(logits.shape)}. "
+            "For one logit z, give torch.cat([torch.zeros_like(z), z], -1)."
+        )
+
+
+def _check_pair(teacher: Tensor, student: Tensor, temperature: float) -> None:
+    _check_classes(teacher)
+    check_shape("student", student, list(teacher.shape))
+    if temperature <= 0:
+        raise InputError(f"temperature must be above zero, not {temperature}")

@@ -3,7 +3,12 @@ from torch import Tensor
 
 
 def masked_mean(values: Tensor, keep: Tensor | None) -> Tensor:
-    """The mean of the kept values; zero, and still differentiable, if none is kept."""
+    """The mean of the kept values; zero, and still differentiable, if none is kept.
+
+    Args:
+        values: Any shape.
+        keep: Booleans that broadcast to `values`. None keeps all.
+    """
     if keep is None:
         return values.mean()
     keep = keep.expand_as(values)

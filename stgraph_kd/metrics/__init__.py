@@ -1,6 +1,7 @@
 """Scores, their uncertainty, and sleep statistics. Nothing here imports torch."""
 
-from stgraph_kd.metrics.scores import confusion_matrix, graph_liveliness, macro_f1, summarise
+from stgraph_kd.metrics.graphs import graph_liveliness, without_self_edges
+from stgraph_kd.metrics.scores import confusion_matrix, macro_f1, summarise
 from stgraph_kd.metrics.sleep_statistics import sleep_statistics
 from stgraph_kd.metrics.uncertainty import compare_methods
 
@@ -11,4 +12,5 @@ __all__ = [
     "macro_f1",
     "sleep_statistics",
     "summarise",
+    "without_self_edges",
 ]

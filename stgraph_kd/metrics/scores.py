@@ -3,19 +3,32 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from stgraph_kd.errors import InputError
 from stgraph_kd.sleep import STAGES
 
 Array = NDArray[Any]
 
 
-def confusion_matrix(scored: Array, predicted: Array) -> Array:
-    """Counts over the epochs that have both a scored and a predicted stage."""
+def confusion_matrix(scored: ArrayLike, predicted: ArrayLike, classes: int = len(STAGES)) -> Array:
+    """Counts [scored, predicted] over the epochs that have both.
+
+    Args:
+        scored: A class for each epoch, from 0. A negative one is unscored.
+        predicted: Likewise, in the same shape.
+        classes: The number of classes.
+    """
+    scored = np.asarray(scored)
+    predicted = np.asarray(predicted)
+    if scored.shape != predicted.shape:
+        raise InputError(f"{scored.shape} scored epochs do not fit {predicted.shape} predicted.")
+    for labels in (scored, predicted):
+        if (wrong := (labels >= classes) | (labels % 1 != 0)).any():
+            raise InputError(f"{labels[wrong][0]} is none of the classes 0 to {classes - 1}.")
     keep = (scored >= 0) & (predicted >= 0)
-    size = len(STAGES)
-    cells = scored[keep].astype(np.int64) * size + predicted[keep]
-    return np.bincount(cells, minlength=size**2).reshape(size, size)
+    cells = scored[keep].astype(np.int64) * classes + predicted[keep].astype(np.int64)
+    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
 def _ratio(above: Array, below: Array) -> Array:
@@ -52,21 +65,9 @@ def number(value: Any) -> float | None:
 
 
 def summarise(confusion: Array) -> dict[str, Any]:
+    """Accuracy, macro-F1, kappa and each class's F1. Five classes are named as the stages."""
+    names = STAGES if len(confusion) == len(STAGES) else map(str, range(len(confusion)))
     return {name: number(score(confusion)) for name, score in SCORES.items()} | {
-        "f1": dict(zip(STAGES, map(number, stage_f1(confusion)), strict=True)),
+        "f1": dict(zip(names, map(number, stage_f1(confusion)), strict=True)),
         "confusion": confusion.tolist(),
-    }
-
-
-def graph_liveliness(adjacency: Array) -> dict[str, float | None]:
-    """Whether graphs [epoch, channel, channel] carry anything.
-
-    `entropy` is that of the rows, as a share of its maximum: 1 for a flat graph.
-    `variance_share` is the share of the variance that lies between epochs: 0 for a fixed graph.
-    """
-    rows = adjacency[adjacency.sum(-1) > 0]
-    entropy = -(rows * np.log(rows.clip(1e-12))).sum() / max(len(rows), 1)
-    return {
-        "entropy": number(_ratio(entropy, np.log(adjacency.shape[-1]))),
-        "variance_share": number(_ratio(adjacency.var(0).mean(), adjacency.var())),
     }

@@ -2,13 +2,13 @@
 
 from stgraph_kd.models.adapter import Adapter
 from stgraph_kd.models.catalogue import MODELS, build_network, load_network, save_network
-from stgraph_kd.models.network import Network, Output, Spec
+from stgraph_kd.models.network import Network
+from stgraph_kd.models.spec import Spec
 
 __all__ = [
     "MODELS",
     "Adapter",
     "Network",
-    "Output",
     "Spec",
     "build_network",
     "load_network",

@@ -10,10 +10,13 @@ from safetensors.torch import load_file, save
 
 from stgraph_kd.errors import InputError, choose, reading
 from stgraph_kd.files import write_file
-from stgraph_kd.models.adapter import Adapted, Adapter
+from stgraph_kd.models.adapted import Adapted, AdaptedGraphModel
+from stgraph_kd.models.adapter import Adapter
+from stgraph_kd.models.bstt import Bstt
 from stgraph_kd.models.cnn_rnn import CnnRnn, TinySleepNet
 from stgraph_kd.models.graphsleepnet import GraphSleepNet
-from stgraph_kd.models.network import Network, Spec
+from stgraph_kd.models.network import Network
+from stgraph_kd.models.spec import Spec
 from stgraph_kd.models.stgcn import Stgcn
 
 ADAPTED = "adapter"
@@ -22,15 +25,21 @@ MODELS: dict[str, type[Network]] = {
     "cnn-rnn": CnnRnn,
     "graphsleepnet": GraphSleepNet,
     "tinysleepnet": TinySleepNet,
+    "bstt": Bstt,
 }
 
 
-def build_network(spec: Spec, adapter: Adapter | None = None) -> Network:
-    if spec.model != ADAPTED:
-        return choose(MODELS, spec.model, "model")(spec)
+def network_class(model: str, adapter: Adapter | None) -> type[Network]:
+    if model != ADAPTED:
+        return choose(MODELS, model, "model")
     if adapter is None:
         raise InputError("These weights belong to a model of your own. Give its adapter again.")
-    return Adapted(spec, adapter)
+    return AdaptedGraphModel if adapter.takes == "graphs" else Adapted
+
+
+def build_network(spec: Spec, adapter: Adapter | None = None) -> Network:
+    kind = network_class(spec.model, adapter)
+    return kind(spec, adapter) if adapter and issubclass(kind, Adapted) else kind(spec)
 
 
 def save_network(network: Network, path: Path) -> None:
@@ -47,7 +56,12 @@ def read_spec(path: Path) -> Spec:
 
 
 def load_network(path: str | Path, adapter: Adapter | None = None) -> Network:
-    """A run's `teacher.safetensors` or `student.safetensors`, ready to stage."""
+    """A trained network, ready to stage.
+
+    Args:
+        path: A run's `teacher.safetensors` or `student.safetensors`.
+        adapter: The one that it was trained with, if it is a model of your own.
+    """
     network = build_network(read_spec(Path(path)), adapter)
     with reading(path, "a network's weights"):
         network.load_state_dict(load_file(path))

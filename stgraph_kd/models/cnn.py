@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stgraph_kd.data.fronts import EPOCH_SAMPLES, SECOND
+from stgraph_kd.data.preprocessing import EPOCH_SAMPLES, SECOND
 
 _KERNEL = SECOND // 2
 _TAPS = 8
@@ -35,9 +35,8 @@ def halve(x: Tensor, training: bool) -> Tensor:
     """Dropout of 0.5. One random word decides eight values, where torch draws one for each."""
     if not training:
         return x
-    words = torch.empty(-(-x.numel() // 8), dtype=torch.int64, device=x.device).random_(
-        -(2**63), None
-    )
+    words = torch.empty(-(-x.numel() // 8), dtype=torch.int64, device=x.device)
+    words.random_(-(2**63), None)
     twos = words.view(torch.uint8)[: x.numel()].bitwise_and_(2)
     return x * twos.as_strided(x.shape, x.stride()).to(x.dtype)
 
@@ -68,14 +67,11 @@ class CnnEncoder(nn.Module):
         spare = _KERNEL - self.stride
         x = functional.pad(x, (spare // 2, spare - spare // 2))
         if torch.jit.is_tracing():  # Exported, `unfold` would become a slice for each step.
-            return functional.conv1d(
-                x.unsqueeze(1), self.first.weight.unsqueeze(1), self.first.bias, self.stride
-            ).unsqueeze(2)
-        return (
-            self.first(x.unfold(1, _KERNEL, self.stride).contiguous())
-            .unsqueeze(1)
-            .permute(0, 3, 1, 2)
-        )
+            kernel = self.first.weight.unsqueeze(1)
+            h = functional.conv1d(x.unsqueeze(1), kernel, self.first.bias, self.stride)
+            return h.unsqueeze(2)
+        h = self.first(x.unfold(1, _KERNEL, self.stride).contiguous())
+        return h.unsqueeze(1).permute(0, 3, 1, 2)
 
     def _convolve(self, index: int, h: Tensor, positions: int) -> Tensor:
         h = functional.pad(h, (_TAPS // 2 - 1, positions + _TAPS // 2 - h.size(-1)))
@@ -97,25 +93,24 @@ class CnnEncoder(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         """Encode signals [sequence, epoch, channel, sample], or what `trunk` made of them."""
-
-        def encode(rows: Tensor) -> Tensor:
-            with torch.autocast("cpu", enabled=self.mixed_precision and self.training):
-                return self.head(self.trunk(rows) if x.dim() == 4 else rows).float()
-
         rows = x.flatten(0, 2)
         live = mask.flatten()
         if torch.jit.is_tracing():
-            features = encode(rows) * live.unsqueeze(1)
+            features = self._encode(rows) * live.unsqueeze(1)
+        elif live.all():
+            features = self._encode_in_chunks(rows)
         else:
-            whole = bool(live.all())
-            rows = rows if whole else rows[live]
-            # Batch statistics need the whole batch, and a GPU has no use for chunks.
-            chunked = rows.is_cpu and not (self.norm and self.training)
-            features = rows.new_zeros(0, self.features)
-            if len(rows):
-                features = torch.cat(
-                    [encode(part) for part in rows.split(self.chunk if chunked else len(rows))]
-                )
-            if not whole:
-                features = features.new_zeros(len(live), self.features).index_put((live,), features)
+            features = rows.new_zeros(len(live), self.features)
+            if live.any():
+                features = features.index_put((live,), self._encode_in_chunks(rows[live]))
         return features.reshape(*mask.shape, self.features)
+
+    def _encode(self, rows: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=self.mixed_precision and self.training):
+            return self.head(self.trunk(rows) if rows.dim() == 2 else rows).float()
+
+    def _encode_in_chunks(self, rows: Tensor) -> Tensor:
+        # Batch statistics need the whole batch, and a GPU has no use for chunks.
+        if not rows.is_cpu or (self.norm and self.training):
+            return self._encode(rows)
+        return torch.cat([self._encode(chunk) for chunk in rows.split(self.chunk)])

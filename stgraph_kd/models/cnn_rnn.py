@@ -4,20 +4,22 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from stgraph_kd.data import Sequences
-from stgraph_kd.data.fronts import SECOND
+from stgraph_kd.data.preprocessing import SECOND
+from stgraph_kd.distill import Output
 from stgraph_kd.models.cnn import CnnEncoder, halve
-from stgraph_kd.models.network import Network, Output, Spec
+from stgraph_kd.models.network import Network
 from stgraph_kd.models.recurrent import BidirectionalLSTM
+from stgraph_kd.models.spec import Spec
+from stgraph_kd.models.windows import cut_into_pieces, join_pieces
 from stgraph_kd.sleep import STAGES
 
 
 class CnnRnn(Network):
     """One CNN for all channels; their features side by side into a bidirectional LSTM."""
 
-    FRONTS: ClassVar = {"cnn": "signals"}
+    ENCODERS: ClassVar = {"cnn": "signals"}
     TEACHER_WIDTH = 128
     STUDENT_WIDTH = 32
 
@@ -34,26 +36,20 @@ class CnnRnn(Network):
     def encode(self, x: Tensor, batch: Sequences) -> Tensor:
         return self.encoder(x, batch.mask)
 
-    def _across_epochs(self, x: Tensor, lengths: Tensor) -> Tensor:
-        # A night is staged in pieces of the length that the LSTM was trained on.
-        epochs = x.size(1)
-        piece = self.spec.sequence
-        x = functional.pad(x, (0, 0, 0, (piece - epochs % piece) % piece))
-        lengths = (lengths.unsqueeze(1) - torch.arange(0, epochs, piece, device=x.device)).clamp(
-            0, piece
-        )
-        h = self.recurrent(x.reshape(-1, piece, x.size(-1)), lengths.flatten())
-        return h.reshape(x.size(0), -1, h.size(-1))[:, :epochs]
-
     def relate(self, nodes: Tensor, batch: Sequences) -> Output:
-        epochs = self._across_epochs(halve(nodes.flatten(2), self.training), batch.lengths)
+        # A night is staged in pieces of the length that the LSTM was trained on.
+        length = self.spec.sequence
+        pieces = cut_into_pieces(halve(nodes.flatten(2), self.training), length)
+        starts = torch.arange(0, nodes.size(1), length, device=nodes.device)
+        lengths = (batch.lengths.unsqueeze(1) - starts).clamp(0, length)
+        epochs = join_pieces(self.recurrent(pieces, lengths.flatten()), nodes)
         return Output(self.head(halve(epochs.contiguous(), self.training)), epochs, nodes)
 
 
 class TinySleepNet(Network):
     """Supratak and Guo 2020: a finer stride, batch norm, and an LSTM that runs one way."""
 
-    FRONTS: ClassVar = {"cnn": "signals"}
+    ENCODERS: ClassVar = {"cnn": "signals"}
     TEACHER_WIDTH = 128
     STUDENT_WIDTH = 32
     AUGMENTED = True
@@ -66,14 +62,18 @@ class TinySleepNet(Network):
         )
         self.head = nn.Linear(spec.width, len(STAGES))
 
-    @property
-    def step_epochs(self) -> int:
+    @classmethod
+    def step_epochs(cls, spec: Spec) -> int:
         # Batch norm holds a whole step at once: with 64 channels, 14 GB.
-        return self.STEP_EPOCHS * 8 // max(len(self.spec.channels), 8)
+        return cls.STEP_EPOCHS * 8 // max(len(spec.channels), 8)
 
     def encode(self, x: Tensor, batch: Sequences) -> Tensor:
         return self.encoder(x, batch.mask)
 
     def relate(self, nodes: Tensor, batch: Sequences) -> Output:
-        epochs = self.recurrent(halve(nodes.flatten(2), self.training))[0]
+        h = halve(nodes.flatten(2), self.training)
+        if self.spec.restarts:
+            epochs = join_pieces(self.recurrent(cut_into_pieces(h, self.spec.sequence))[0], h)
+        else:
+            epochs = self.recurrent(h)[0]
         return Output(self.head(halve(epochs.contiguous(), self.training)), epochs, nodes)

@@ -7,14 +7,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stgraph_kd.data import Sequences
-from stgraph_kd.losses.masking import masked_mean
-from stgraph_kd.models.network import Network, Output, Spec
+from stgraph_kd.distill import Output
+from stgraph_kd.losses import masked_mean
+from stgraph_kd.models.network import Network
+from stgraph_kd.models.spec import Spec
+from stgraph_kd.models.windows import sliding_windows
 from stgraph_kd.nn import DenseAdaptiveAdjacency, DenseChebConv, DenseTemporalConv, masked_softmax
 from stgraph_kd.sleep import STAGES
 
-CONTEXT = 5
-PENALTY = 1e-4
-SPARSITY = 1e-3
+_WINDOW = 5
+_PENALTY = 1e-4
+_SPARSITY = 1e-3
 
 
 class _Attention(nn.Module):
@@ -31,51 +34,48 @@ class _Attention(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         queries = self.across(self.over_others(x.transpose(-1, -2))[..., 0])
         keys = self.over_features(x)[..., 0]
-        weights = masked_softmax(
-            self.mix(torch.sigmoid(queries @ keys.transpose(-1, -2) + self.bias)), None
-        )
+        affinities = torch.sigmoid(queries @ keys.transpose(-1, -2) + self.bias)
+        weights = masked_softmax(self.mix(affinities), None)
         return x + (weights @ x.flatten(2)).reshape(x.shape)
 
 
 class GraphSleepNet(Network):
     """Stages the middle of five epochs. Windows slide over a padded night, so none is lost."""
 
-    FRONTS: ClassVar = {"entropy": "entropy", "features": "features"}
+    ENCODERS: ClassVar = {"entropy": "entropy", "features": "features"}
     TEACHER_WIDTH = 32
     STUDENT_WIDTH = 15
+    CONTEXT = _WINDOW // 2
     LEARNING_RATE = 5e-3
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         channels = len(spec.channels)
         self.adjacency = DenseAdaptiveAdjacency(spec.features)
-        self.temporal_attention = _Attention(CONTEXT, channels, spec.features)
-        self.spatial_attention = _Attention(channels, CONTEXT, spec.features)
+        self.temporal_attention = _Attention(_WINDOW, channels, spec.features)
+        self.spatial_attention = _Attention(channels, _WINDOW, spec.features)
         self.spatial = DenseChebConv(spec.features, spec.width, K=3)
         self.temporal = DenseTemporalConv(spec.width, spec.width)
         self.shortcut = nn.Linear(spec.features, spec.width)
-        self.head = nn.Linear(CONTEXT * channels * spec.width, len(STAGES))
+        self.head = nn.Linear(_WINDOW * channels * spec.width, len(STAGES))
 
-    def encode(self, x: Tensor, batch: Sequences) -> Tensor:
-        return x
+    def score_edges(self, nodes: Tensor, batch: Sequences) -> Tensor:
+        return self.adjacency.scores(nodes)
 
     def relate(self, nodes: Tensor, batch: Sequences) -> Output:
-        scores = self.adjacency.scores(nodes)
-        adj = self.adjacency.normalize(scores, batch.mask, batch.edge_mask)
-        padded = functional.pad(nodes, (0, 0, 0, 0, CONTEXT // 2, CONTEXT // 2))
-        windows = torch.stack(
-            [padded[:, k : k - CONTEXT + 1 or None] for k in range(CONTEXT)], 2
-        ).flatten(0, 1)
+        scores = self.score_edges(nodes, batch)
+        adj = self.adjacency.normalize(scores, batch.mask, self.edge_mask(batch))
+        windows = sliding_windows(nodes, self.CONTEXT)
 
-        h = self.spatial_attention(self.temporal_attention(windows).transpose(1, 2)).transpose(1, 2)
+        h = self.temporal_attention(windows)
+        h = self.spatial_attention(h.transpose(1, 2)).transpose(1, 2)
         h = self.spatial(h, adj.flatten(0, 1).unsqueeze(1)).relu()
         h = (self.temporal(h) + self.shortcut(windows)).relu()
-        h = h.reshape(*batch.mask.shape[:2], CONTEXT, len(self.spec.channels), self.spec.width)
+        h = h.reshape(*batch.mask.shape[:2], _WINDOW, len(self.spec.channels), self.spec.width)
         epochs = h.flatten(2)
+        logits = self.head(functional.dropout(epochs, 0.2, self.training))
 
         distances = (nodes.unsqueeze(-2) - nodes.unsqueeze(-3)).square().sum(-1)
-        penalty = masked_mean(
-            (distances * adj + SPARSITY * adj.square()).sum((-1, -2)), batch.unpadded
-        )
-        logits = self.head(functional.dropout(epochs, 0.2, self.training))
-        return Output(logits, epochs, h[:, :, CONTEXT // 2], scores, PENALTY * penalty)
+        roughness = (distances * adj + _SPARSITY * adj.square()).sum((-1, -2))
+        penalty = _PENALTY * masked_mean(roughness, batch.unpadded)
+        return Output(logits, epochs, h[:, :, self.CONTEXT], scores, penalty)

@@ -17,9 +17,8 @@ class BidirectionalLSTM(nn.Module):
         sequences = x.size(0)
         epochs = x.size(1)
         mirrored = (lengths.unsqueeze(1) - 1 - torch.arange(epochs, device=x.device)).clamp_min(0)
-        order = (
-            mirrored + epochs * torch.arange(sequences, device=x.device).unsqueeze(1)
-        ).flatten()
+        firsts = epochs * torch.arange(sequences, device=x.device).unsqueeze(1)
+        order = (firsts + mirrored).flatten()
 
         def mirror(values: Tensor) -> Tensor:
             return values.flatten(0, 1).index_select(0, order).reshape(values.shape)

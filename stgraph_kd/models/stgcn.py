@@ -1,17 +1,23 @@
 """The default model. No weight depends on the montage or on the length of the night."""
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from stgraph_kd.data import Sequences
+from stgraph_kd.distill import Output
 from stgraph_kd.io.positions import ACTIVE
 from stgraph_kd.models.cnn import CnnEncoder
-from stgraph_kd.models.network import Network, Output, Spec, one_hot_kind
+from stgraph_kd.models.network import Network
 from stgraph_kd.models.recurrent import BidirectionalLSTM
+from stgraph_kd.models.scaler import one_hot_kind
+from stgraph_kd.models.spec import Spec
 from stgraph_kd.nn import (
+    AdaptiveAdjacency,
+    ChannelPooling,
+    ChebConv,
     DenseAdaptiveAdjacency,
     DenseChannelPooling,
     DenseChebConv,
@@ -22,6 +28,7 @@ from stgraph_kd.sleep import STAGES
 DILATIONS = (1, 2)
 #: How many past epochs the causal convolutions read.
 HISTORY = 2 * sum(DILATIONS)
+_MOST_PAIR_FEATURES = 2**26
 
 
 class _FeatureEncoder(nn.Linear):
@@ -54,10 +61,27 @@ class _SignalEncoder(nn.Module):
         return self.mix(self.cnn(x, mask))
 
 
+class _EdgeListLayers(NamedTuple):
+    """The same graph layers in their other form. A tuple keeps them out of the `state_dict`."""
+
+    adjacency: AdaptiveAdjacency
+    spatial: ChebConv
+    pooling: ChannelPooling
+
+    @classmethod
+    def sharing(cls, dense: "Stgcn") -> "_EdgeListLayers":
+        width = dense.spec.width
+        with torch.device("meta"):
+            layers = cls(AdaptiveAdjacency(width), ChebConv(width, width, 2), ChannelPooling(width))
+        for name, layer in layers._asdict().items():
+            layer.load_state_dict(dense.get_submodule(name).state_dict(keep_vars=True), assign=True)
+        return layers
+
+
 class Stgcn(Network):
     """Encoder, adaptive adjacency, Chebyshev convolution, pooling, convolutions and an LSTM."""
 
-    FRONTS: ClassVar = {"spectrogram": "spectrogram", "cnn": "signals", "features": "features"}
+    ENCODERS: ClassVar = {"spectrogram": "spectrogram", "cnn": "signals", "features": "features"}
     TEACHER_WIDTH = 48
     STUDENT_WIDTH = 16
     STUDENT_BUDGET = 5000
@@ -67,6 +91,7 @@ class Stgcn(Network):
     FIXED_MONTAGE = False
     CAN_BE_CAUSAL = True
     AUGMENTED = True
+    TAKES_EDGE_LISTS = True
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -76,15 +101,16 @@ class Stgcn(Network):
         self.encoder: nn.Module
         if spec.front == "signals":
             self.encoder = _SignalEncoder(width, hidden, spec.paper)
+        elif spec.front == "features":
+            self.encoder = _FeatureEncoder(spec.features, hidden)
         else:
-            self.encoder = (_FeatureEncoder if spec.front == "features" else _SpectrogramEncoder)(
-                spec.features, hidden
-            )
+            self.encoder = _SpectrogramEncoder(spec.features, hidden)
         self.embedding = nn.Linear(9, hidden, bias=False)
         self.narrow = nn.Linear(hidden, width)
         self.adjacency = DenseAdaptiveAdjacency(width)
         self.spatial = DenseChebConv(width, width, K=2)
         self.pooling = DenseChannelPooling(width)
+        self._edge_list = _EdgeListLayers.sharing(self)
         self.temporal = nn.ModuleList(
             DenseTemporalConv(width, width, d, spec.causal) for d in DILATIONS
         )
@@ -105,18 +131,36 @@ class Stgcn(Network):
         return [parameter for parameter in layers.parameters() if parameter.dim() == 2]
 
     def encode(self, x: Tensor, batch: Sequences) -> Tensor:
-        identity = torch.cat(
-            [one_hot_kind(batch.montage)[..., :3], batch.montage[..., ACTIVE.start :]], -1
-        )
-        return self.narrow(
-            silu(self.encoder(x, batch.mask) + self.embedding(identity).unsqueeze(1))
-        )
+        kinds = one_hot_kind(batch.montage)[..., :3]
+        electrodes = batch.montage[..., ACTIVE.start :]
+        identity = self.embedding(torch.cat([kinds, electrodes], -1)).unsqueeze(1)
+        return self.narrow(silu(self.encoder(x, batch.mask) + identity))
+
+    def score_edges(self, nodes: Tensor, batch: Sequences) -> Tensor:
+        if batch.edge_index is not None:
+            return self._edge_list.adjacency.scores(nodes.flatten(0, 2), batch.edge_index)
+        # Dense scores pass through [epoch, channel, channel, width], too much for a wide night.
+        epochs = max(1, _MOST_PAIR_FEATURES // (nodes.size(2) ** 2 * self.spec.width))
+        if self.training or torch.jit.is_tracing() or nodes.size(1) <= epochs:
+            return self.adjacency.scores(nodes)
+        return torch.cat([self.adjacency.scores(part) for part in nodes.split(epochs, 1)], 1)
 
     def _across_channels(self, nodes: Tensor, batch: Sequences) -> tuple[Tensor, Tensor, Tensor]:
-        scores = self.adjacency.scores(nodes)
-        adj = self.adjacency.normalize(scores, batch.mask, batch.edge_mask)
-        nodes = nodes + silu(self.spatial(nodes, adj))
-        return self.pooling(nodes, batch.mask), nodes, scores
+        """Features of each epoch and of each node, and the edge scores."""
+        scores = self.score_edges(nodes, batch)
+        if batch.edge_index is None:
+            adj = self.adjacency.normalize(scores, batch.mask, self.edge_mask(batch))
+            nodes = nodes + silu(self.spatial(nodes, adj))
+            return self.pooling(nodes, batch.mask), nodes, scores
+
+        layers = self._edge_list
+        sequences, epochs, _ = batch.mask.shape
+        x = nodes.flatten(0, 2)
+        mask = batch.mask.flatten()
+        weights = layers.adjacency.normalize(scores, batch.edge_index, x.size(0), mask)
+        x = x + silu(layers.spatial(x, batch.edge_index, weights))
+        pooled = layers.pooling(x, batch.epoch_index, sequences * epochs, mask)
+        return pooled.reshape(sequences, epochs, self.spec.width), x.reshape(nodes.shape), scores
 
     def _convolve(self, h: Tensor, keep: Tensor) -> Tensor:
         for layer in self.temporal:

@@ -1,15 +1,8 @@
 import torch
 from torch import Tensor, nn
-from torch_geometric.utils import softmax
 
-
-def masked_softmax(scores: Tensor, keep: Tensor | None, dim: int = -1) -> Tensor:
-    """Softmax over the kept entries. Where none is kept, all are zero."""
-    if keep is not None:
-        scores = scores.masked_fill(~keep, torch.finfo(scores.dtype).min)
-    # The CPU kernel for a short last axis is several times slower than that for the first.
-    weights = scores.transpose(0, dim).softmax(0).transpose(0, dim)
-    return weights if keep is None else weights * keep
+from stgraph_kd.nn.softmax import group_softmax, masked_softmax
+from stgraph_kd.shapes import check_edge_index, check_features, check_mask
 
 
 class _EdgeScorer(nn.Module):
@@ -22,7 +15,6 @@ class _EdgeScorer(nn.Module):
     def reset_parameters(self) -> None:
         nn.init.normal_(self.weight)
 
-    @property
     def _scaled_weight(self) -> Tensor:
         return self.weight * self.in_channels**-0.5
 
@@ -36,40 +28,77 @@ class AdaptiveAdjacency(_EdgeScorer):
     .. math:: s_{ij} = \mathbf{w}^\top |\mathbf{x}_i - \mathbf{x}_j| / \sqrt{F},
         \qquad a_{ij} = \mathrm{softmax}_j(s_{ij})
 
-    The weights of the edges into a node sum to 1. This is GraphSleepNet's layer without its
-    ReLU, under which all scores can die at zero.
+    The weights of the edges into a node sum to 1. This is the layer of "GraphSleepNet: Adaptive
+    Spatial-Temporal Graph Convolutional Networks for Sleep Stage Classification" (Jia et al.,
+    IJCAI 2020) without its ReLU, under which all scores can die at zero.
 
-    Shapes: `x` [nodes, F] and `edge_index` [2, edges] give [edges].
+    Args:
+        in_channels: F, the number of features of a node.
+
+    Shapes:
+        `x` [node, F], `edge_index` [2, edge] and `mask` [node] give [edge]. An edge that
+        touches a masked node gets zero.
+
+    >>> edge_index = torch.tensor([[1, 2, 0], [0, 0, 1]])
+    >>> AdaptiveAdjacency(8)(torch.randn(3, 8), edge_index)[2].item()
+    1.0
     """
 
     def scores(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        return (x[edge_index[1]] - x[edge_index[0]]).abs() @ self._scaled_weight
+        """[edge]: the scores before the softmax, which the spatial loss compares."""
+        check_features(x, self.in_channels, "[node, feature]", 2, 2)
+        check_edge_index("edge_index", edge_index)
+        differences = x.index_select(0, edge_index[1]) - x.index_select(0, edge_index[0])
+        return differences.abs() @ self._scaled_weight()
 
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        return softmax(self.scores(x, edge_index), edge_index[1], num_nodes=x.size(0))
+    @staticmethod
+    def normalize(
+        scores: Tensor, edge_index: Tensor, num_nodes: int, mask: Tensor | None = None
+    ) -> Tensor:
+        """Scores [edge] to weights [edge]."""
+        check_mask("mask", mask, [num_nodes])
+        keep: Tensor | None = None
+        if mask is not None:
+            keep = mask[edge_index[0]] & mask[edge_index[1]]
+        return group_softmax(scores, edge_index[1], num_nodes, keep)
+
+    def forward(self, x: Tensor, edge_index: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.normalize(self.scores(x, edge_index), edge_index, x.size(0), mask)
 
 
 class DenseAdaptiveAdjacency(_EdgeScorer):
-    """`AdaptiveAdjacency` over all pairs of nodes, self-edges included.
+    r"""`AdaptiveAdjacency` (after Jia et al., IJCAI 2020) over all pairs, self-edges included.
 
-    Shapes: `x` [..., N, F], `mask` [..., N] and `edge_mask` [..., N, N] give [..., N, N].
-    The rows and columns of masked nodes are zero.
+    .. math:: a_{ij} = \mathrm{softmax}_j(\mathbf{w}^\top |\mathbf{x}_i - \mathbf{x}_j| / \sqrt{F})
+
+    Args:
+        in_channels: F, the number of features of a node.
+
+    Shapes:
+        `x` [..., N, F], `mask` [..., N] and `edge_mask` [..., N, N] give [..., N, N]. The rows
+        and columns of masked nodes are zero.
 
     >>> DenseAdaptiveAdjacency(8)(torch.randn(2, 3, 8)).sum(-1).allclose(torch.ones(2, 3))
     True
     """
 
     def scores(self, x: Tensor) -> Tensor:
+        """[..., N, N]: the scores before the softmax, which the spatial loss compares."""
+        check_features(x, self.in_channels, "[..., node, feature]", 2)
         # |a - b| is sign(a - b) a + sign(b - a) b. The signs need no gradient, so the backward
         # pass builds nothing of size N x N x F: ten times as fast at 32 nodes.
         signs = (x.detach().unsqueeze(-2) - x.detach().unsqueeze(-3)).sign_()
-        half = ((x * self._scaled_weight).unsqueeze(-2) @ signs.transpose(-1, -2))[..., 0, :]
+        weighted = (x * self._scaled_weight()).unsqueeze(-2)
+        half = (weighted @ signs.transpose(-1, -2))[..., 0, :]
         return half + half.transpose(-1, -2)
 
     @staticmethod
     def normalize(
         scores: Tensor, mask: Tensor | None = None, edge_mask: Tensor | None = None
     ) -> Tensor:
+        """Scores [..., N, N] to weights [..., N, N]."""
+        check_mask("mask", mask, list(scores.shape[:-1]))
+        check_mask("edge_mask", edge_mask, list(scores.shape), exact_axes=2)
         keep = edge_mask
         if mask is not None:
             pairs = mask.unsqueeze(-1) & mask.unsqueeze(-2)

@@ -7,8 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from stgraph_kd.drawing import graphs, nights, scores
-from stgraph_kd.metrics import macro_f1, sleep_statistics
+from stgraph_kd.drawing.matrices import confusions
+from stgraph_kd.metrics import macro_f1, sleep_statistics, without_self_edges
 from stgraph_kd.runs import Predictions, Run
+from stgraph_kd.sleep import STAGES
 
 Exhibit = tuple[str, str, Figure]
 
@@ -49,7 +51,7 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
     yield (
         "confusion",
         "Of the epochs scored as each stage, the share given each prediction.",
-        scores.confusions(matrices),
+        confusions(matrices, STAGES),
     )
 
     names = predictions.nights.tolist()
@@ -85,12 +87,13 @@ def _of_graphs(arrays: Mapping[str, Any]) -> Iterator[Exhibit]:
     networks = {
         role: graphs.Graphs(
             arrays[f"{role}_channels"].tolist(),
-            arrays[role],
+            without_self_edges(arrays[role]),
             arrays[f"{role}_positions"],
             arrays[f"{role}_distances"],
         )
         for role in roles
-        if role in arrays and arrays[role].shape[-1] > 1
+        # Two channels have one way to be joined, so their graph says nothing.
+        if role in arrays and arrays[role].shape[-1] > 2
     }
     if networks:
         caption = (
@@ -104,9 +107,9 @@ def _of_graphs(arrays: Mapping[str, Any]) -> Iterator[Exhibit]:
             graphs.against_distance(networks),
         )
     moves = {
-        r: (n.channels, arrays[f"{r}_history"])
+        r: (n.channels, without_self_edges(arrays[f"{r}_history"]))
         for r, n in networks.items()
-        if f"{r}_history" in arrays and arrays[f"{r}_history"].shape[-1] > 1
+        if f"{r}_history" in arrays and arrays[f"{r}_history"].shape[-1] > 2
     }
     if moves:
         caption = (

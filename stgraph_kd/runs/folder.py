@@ -12,6 +12,8 @@ from stgraph_kd.errors import InputError, listing, reading
 from stgraph_kd.files import PARTIAL, replacing, write_file
 
 FORMAT = 1
+#: The content of `results.json`.
+Results = dict[str, Any]
 _RECORD = "run.json"
 _LOCK = ".lock"
 
@@ -80,7 +82,7 @@ class Run:
         return (self.path / "results.json").exists()
 
     @property
-    def results(self) -> dict[str, Any]:
+    def results(self) -> Results:
         return self.read_json("results.json")
 
     def file(self, name: str) -> Path:
@@ -99,12 +101,12 @@ class Run:
             raise InputError(
                 f"{self.path} already holds {listing(held, 3)}. Give --out a new or empty folder."
             )
-        if held and (
-            differences := _differences(json.loads(json.dumps(work)), self.record["work"])
-        ):
+        if not held:
+            return
+        if differences := _differences(json.loads(json.dumps(work)), self.record["work"]):
             raise InputError(
                 f"{self.path} holds other work: {'; '.join(differences[:5])}. "
-                "Repeat its command to go on with it, or give --out a new folder."
+                "Repeat its command to resume it, or give --out a new folder."
             )
 
     def lock(self) -> Any:
@@ -128,5 +130,5 @@ def open_run(path: str | PathLike[str]) -> Run:
     if not (run.path / _RECORD).is_file():
         raise InputError(f"{path} is no run folder: it has no {_RECORD}. Give what --out named.")
     if run.record and not run.finished:
-        raise InputError(f"{path} is not finished. Repeat its command to go on with it.")
+        raise InputError(f"{path} is not finished. Repeat its command to resume it.")
     return run

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.io.cohorts.source import ScoredNight
 from stgraph_kd.metrics import compare_methods, confusion_matrix, summarise
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.runs.folder import Run
@@ -35,28 +35,24 @@ class Predictions:
     @classmethod
     def gather(
         cls,
-        nights: Sequence[tuple[Source, int, Array]],
+        nights: Sequence[ScoredNight],
         probabilities: Mapping[str, Sequence[Sequence[Array]]],
         student: str,
     ) -> "Predictions":
-        """From (source, first epoch, stages) for each night, and [method][seed][night]."""
-        sources, firsts, stages = zip(*nights, strict=True)
+        """From probabilities [method][seed][night], of which `student`'s are kept."""
+        lengths = [len(night.stages) for night in nights]
+        epochs = [night.kept.start + np.arange(len(night.stages)) for night in nights]
         predicted = [
             [most_likely(np.concatenate(seed)) for seed in seeds]
             for seeds in probabilities.values()
         ]
         return cls(
-            nights=np.array([source.recording.stem for source in sources]),
-            subjects=np.array([source.subject for source in sources]),
-            cohorts=np.array([source.cohort for source in sources]),
-            night=np.repeat(np.arange(len(nights), dtype=np.int32), list(map(len, stages))),
-            epoch=np.concatenate(
-                [
-                    first + np.arange(len(s), dtype=np.int32)
-                    for first, s in zip(firsts, stages, strict=True)
-                ]
-            ),
-            stages=np.concatenate(stages).astype(np.int8),
+            nights=np.array([night.source.recording.stem for night in nights]),
+            subjects=np.array([night.source.subject for night in nights]),
+            cohorts=np.array([night.source.cohort for night in nights]),
+            night=np.repeat(np.arange(len(nights), dtype=np.int32), lengths),
+            epoch=np.concatenate(epochs).astype(np.int32),
+            stages=np.concatenate([night.stages for night in nights]).astype(np.int8),
             methods=np.array(list(probabilities)),
             predicted=np.array(predicted, np.int8),
             probabilities=np.concatenate(probabilities[student][0]),

@@ -9,7 +9,7 @@ from stgraph_kd.runs.folder import Run
 _FILE = "seen.json"
 
 
-class Sighting(NamedTuple):
+class NightIdentity(NamedTuple):
     subject: str
     #: The cohort within which the name is one person.
     scope: str
@@ -23,22 +23,22 @@ class Sighting(NamedTuple):
 
 @dataclass(frozen=True)
 class Seen:
-    sightings: frozenset[Sighting] = frozenset()
+    nights: frozenset[NightIdentity] = frozenset()
 
     @classmethod
     def of(cls, run: Run) -> "Seen":
-        return cls(frozenset(Sighting(**each) for each in run.read_json(_FILE)["nights"]))
+        return cls(frozenset(NightIdentity(**each) for each in run.read_json(_FILE)["nights"]))
 
-    def plus(self, sightings: Iterable[Sighting]) -> "Seen":
-        return Seen(self.sightings.union(sightings))
+    def plus(self, nights: Iterable[NightIdentity]) -> "Seen":
+        return Seen(self.nights.union(nights))
 
     def save(self, run: Run) -> None:
-        run.write_json(_FILE, {"nights": [each._asdict() for each in sorted(self.sightings)]})
+        run.write_json(_FILE, {"nights": [each._asdict() for each in sorted(self.nights)]})
 
-    def among(self, nights: Iterable[Sighting]) -> set[str]:
+    def among(self, nights: Iterable[NightIdentity]) -> set[str]:
         """The subjects of `nights` that were seen, by their name or by any of their nights."""
-        people = {s.person for s in self.sightings}
-        contents = {s.content for s in self.sightings}
+        people = {s.person for s in self.nights}
+        contents = {s.content for s in self.nights}
         # A name without a cohort may be that of any cohort.
         names = {name for _, name in people}
         loose = {name for scope, name in people if not scope}

@@ -1,6 +1,6 @@
 """An exported student applied to nights. Nothing here imports torch."""
 
-from stgraph_kd.staging.batch import stage
+from stgraph_kd.staging.folders import stage
 from stgraph_kd.staging.result import Staging
 from stgraph_kd.staging.stager import Stager, Stream
 

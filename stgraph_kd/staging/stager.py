@@ -8,9 +8,10 @@ import numpy as np
 import onnxruntime
 
 from stgraph_kd.errors import InputError, listing, reading, warn
-from stgraph_kd.io.channels import expand_channels, parse_channel, split_request
+from stgraph_kd.io.channel_choice import channels_at_hand
+from stgraph_kd.io.channels import expand_channels, split_request
 from stgraph_kd.io.montage import Montage
-from stgraph_kd.io.night import Night, OpenNight, open_night
+from stgraph_kd.io.night import Night, OpenNight, describe_kind, open_night
 from stgraph_kd.io.positions import describe_montage
 from stgraph_kd.io.recordings.formats import PathOrName, Readable
 from stgraph_kd.io.recordings.recording import Samples
@@ -82,17 +83,9 @@ class Stager:
             self._given.get(name) or (name if montage.find(name) else request)
             for name, request in zip(card.channels, card.requests, strict=True)
         ]
-        found = [(request, pick) for request in wanted if (pick := montage.find(request))]
         if not card.any_montage:
             return wanted
-        if not any(parse_channel(pick.name).kind == "eeg" for _, pick in found):
-            found += [(name, pick) for name in montage.defaults() if (pick := montage.find(name))]
-        # Several cohorts may know one signal under several names. Its true name wins.
-        by_signal = {
-            pick.terms: request
-            for request, pick in sorted(found, key=lambda f: not f[1].substitute)
-        }
-        chosen = [request for request in dict(found) if request in by_signal.values()]
+        chosen = channels_at_hand(montage, wanted)
         if chosen and (missing := [r for r in wanted if not montage.find(r)]):
             notes.append(
                 f"{montage.name} lacks {listing(missing)}; it is staged from {listing(chosen)}."
@@ -104,25 +97,22 @@ class Stager:
         for column, name in enumerate(night.channels):
             if name not in self.card.channels:
                 continue
-            typical = np.array(self.card.typical[row := self.card.channels.index(name)])
+            row = self.card.channels.index(name)
+            typical = np.array(self.card.typical[row])
             if night.sfreq is None:
-                shift = (
-                    np.abs(np.median(night.signals[:, column], 0) - typical)
-                    / self.card.deviation[row]
-                )
-                if shift.mean() > _DEVIATIONS:
+                level = np.median(night.signals[:, column], 0)
+                shift = np.mean(np.abs(level - typical) / self.card.deviation[row])
+                if shift > _DEVIATIONS:
                     doubts.append(
-                        f"the features of {name} lie {shift.mean():.0f} deviations from the "
-                        "training data."
+                        f"the features of {name} lie {shift:.0f} deviations from the training data."
                     )
-            elif not night.amplitudes[column]:
-                effect = (
-                    "is left out" if self.card.masks_channels else "misleads this kind of model"
-                )
-                doubts.append(f"{name} is dead, and {effect}.")
-            elif abs(np.log(factor := night.amplitudes[column] / typical[0])) > np.log(
-                _AMPLITUDE_FACTOR
-            ):
+                continue
+            factor = night.amplitudes[column] / typical[0]
+            if not factor and self.card.masks_channels:
+                doubts.append(f"{name} is dead, and is left out.")
+            elif not factor:
+                doubts.append(f"{name} is dead, and misleads this kind of model.")
+            elif not 1 / _AMPLITUDE_FACTOR <= factor <= _AMPLITUDE_FACTOR:
                 doubts.append(
                     f"the amplitude of {name} is {factor:.2g} times that in the training data, so "
                     "the stages are doubtful. Check its unit and gain."
@@ -131,11 +121,10 @@ class Stager:
 
     def read(self, opened: OpenNight) -> Night:
         """The channels that the student needs. Doubts go to the recording's notes."""
-        size = opened.features.shape[2] if opened.features else None
-        if size != (wanted := None if self.card.sfreq else self.card.size):
-            kinds = [f"{each} features" if each else "signals" for each in (wanted, size)]
+        wanted = describe_kind(None if self.card.sfreq else self.card.size)
+        if opened.kind != wanted:
             raise InputError(
-                f"{self.path} reads {kinds[0]}, but {opened.recording.name} holds {kinds[1]}."
+                f"{self.path} reads {wanted}, but {opened.recording.name} holds {opened.kind}."
             )
         picks = opened.pick(self._requests(opened.montage, opened.recording.notes))
         night = opened.read(picks, self.card.sfreq or SFREQ)

@@ -1,1 +1,1 @@
-"""Methods as sums of named loss terms, and the one loop that trains them all."""
+"""The one training loop, and what it is given: tasks, schedules, optimisers and checkpoints."""

@@ -1,29 +1,38 @@
 """Muon for a network's hidden matrices and AdamW for the rest, on one schedule."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn, optim
 
 _WEIGHT_DECAY = 0.05
 _WARM_UP = 0.1
+#: Weights that are trained already move at this share of their learning rate.
+GENTLE_RATE = 0.3
+
+
+class Learner(NamedTuple):
+    module: nn.Module
+    peak_rate: float
+    hidden_matrices: Sequence[nn.Parameter] = ()
 
 
 class Optimisers:
-    def __init__(self, learners: Sequence[tuple[nn.Module, float, Sequence[nn.Parameter]]]) -> None:
-        """Takes each module with its peak learning rate and its hidden matrices."""
-        hidden = []
-        rest = []
+    def __init__(self, learners: Sequence[Learner]) -> None:
+        for_muon = []
+        for_adam = []
         for module, rate, matrices in learners:
             others = [p for p in module.parameters() if all(p is not matrix for matrix in matrices)]
-            hidden += [{"params": list(matrices), "peak": rate}] if matrices else []
-            rest += [{"params": others, "peak": rate}] if others else []
+            if matrices:
+                for_muon.append({"params": list(matrices), "peak": rate})
+            if others:
+                for_adam.append({"params": others, "peak": rate})
         self.parts: list[optim.Optimizer] = [
-            optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=_WEIGHT_DECAY, fused=True)
+            optim.AdamW(for_adam, betas=(0.9, 0.98), weight_decay=_WEIGHT_DECAY, fused=True)
         ]
-        if hidden:
+        if for_muon:
             self.parts.append(
-                optim.Muon(hidden, weight_decay=_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")
+                optim.Muon(for_muon, weight_decay=_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")
             )
 
     def step(self, progress: float) -> None:

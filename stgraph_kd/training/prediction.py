@@ -6,38 +6,30 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from stgraph_kd.data import Sequences
-from stgraph_kd.data.batches import Window
+from stgraph_kd.data import Sequences, to_dense
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.losses.relations import relative_distances
+from stgraph_kd.data.windows import Window
+from stgraph_kd.distill import Output, channel_graphs
+from stgraph_kd.losses import relative_distances
 from stgraph_kd.metrics import confusion_matrix
 from stgraph_kd.metrics.scores import Array
-from stgraph_kd.models import Network, Output
-from stgraph_kd.sleep import most_likely
+from stgraph_kd.models import Network
+from stgraph_kd.sleep import STAGES, most_likely
+from stgraph_kd.training.task import Validation
 
 _PICTURED_EPOCHS = 160
 
 
-class Portrait(NamedTuple):
+class NightOutputs(NamedTuple):
     """What a network makes of one night."""
 
     probabilities: Array
     channels: tuple[str, ...]
-    #: [epoch, channel, channel]. None for a network that mixes its channels at once.
+    #: [epoch, channel, channel], without self-edges. None if it mixes its channels at once.
     adjacency: Array | None
     #: Relative distances between `epochs`, which are spread evenly over the night.
     distances: Array
     epochs: Array
-
-
-@torch.no_grad()
-def _run(network: Network, night: PreparedNight) -> tuple[Output, Sequences]:
-    batch = network.view.gather([Window(night, 0, len(night))]).to(network.scaler.mean.device)
-    return network.eval()(batch), batch
-
-
-def _probabilities(output: Output, batch: Sequences) -> Array:
-    return (output.logits.softmax(-1) * batch.mask.any(-1, keepdim=True))[0].cpu().numpy()
 
 
 def predict(network: Network, night: PreparedNight) -> Array:
@@ -45,26 +37,46 @@ def predict(network: Network, night: PreparedNight) -> Array:
     return _probabilities(*_run(network, night))
 
 
-def portray(network: Network, night: PreparedNight) -> Portrait:
+def night_outputs(network: Network, night: PreparedNight) -> NightOutputs:
     output, batch = _run(network, night)
     epochs = np.unique(np.linspace(0, len(night) - 1, _PICTURED_EPOCHS).astype(int))
-    distances = relative_distances(output.epochs[0, epochs]).cpu().numpy()
-    probabilities = _probabilities(output, batch)
-    channels = network.spec.channels
-    if (adjacency := output.adjacency(batch)) is None:
-        return Portrait(probabilities, channels, None, distances, epochs)
+    features = output.logits if output.epochs is None else output.epochs
     # Of several cohorts' channels, only this night's are shown.
-    own = [column for column, name in enumerate(channels) if name in night.channels]
-    graphs = adjacency[0][:, own][:, :, own].cpu().numpy()
-    return Portrait(probabilities, tuple(channels[c] for c in own), graphs, distances, epochs)
+    shown = [i for i, name in enumerate(network.spec.channels) if name in night.channels]
+    adjacency = None
+    if output.scores is not None or output.nodes is not None:
+        graphs = channel_graphs(output, edge_index=batch.edge_index, node_mask=batch.mask)
+        if len(shown) < len(network.spec.channels):
+            graphs = graphs[:, shown][:, :, shown]
+        adjacency = graphs.cpu().numpy()
+    return NightOutputs(
+        probabilities=_probabilities(output, batch),
+        channels=tuple(network.spec.channels[index] for index in shown),
+        adjacency=adjacency,
+        distances=relative_distances(features[0, epochs]).cpu().numpy(),
+        epochs=epochs,
+    )
 
 
-def examine(network: Network, nights: Sequence[PreparedNight]) -> tuple[Array, Portrait]:
-    """The confusion matrix of all nights and a portrait of the first, running each night once."""
-    portrait = portray(network, nights[0])
-    answers = [portrait.probabilities, *(predict(network, night) for night in nights[1:])]
-    matrices = [
-        confusion_matrix(night.stages, most_likely(answer))
-        for night, answer in zip(nights, answers, strict=True)
-    ]
-    return np.sum(matrices, 0), portrait
+def sum_confusions(network: Network, nights: Sequence[PreparedNight]) -> Array:
+    total = np.zeros((len(STAGES), len(STAGES)), int)
+    for night in nights:
+        total += confusion_matrix(night.stages, most_likely(predict(network, night)))
+    return total
+
+
+def validate(network: Network, nights: Sequence[PreparedNight]) -> Validation:
+    """The confusion matrix of all nights and the graphs of the first, running each night once."""
+    first = night_outputs(network, nights[0])
+    confusion = confusion_matrix(nights[0].stages, most_likely(first.probabilities))
+    return Validation(confusion + sum_confusions(network, nights[1:]), first.adjacency)
+
+
+@torch.no_grad()
+def _run(network: Network, night: PreparedNight) -> tuple[Output, Sequences]:
+    batch = to_dense(network.builder.graph(Window.whole(night))).to(network.device)
+    return network.eval()(batch), batch
+
+
+def _probabilities(output: Output, batch: Sequences) -> Array:
+    return (output.logits.softmax(-1) * batch.mask.any(-1, keepdim=True))[0].cpu().numpy()

@@ -7,16 +7,17 @@ from typing import Any
 
 import xxhash
 
-from stgraph_kd.config import Reading, make_settings, read_config
+from stgraph_kd.config import Reading
+from stgraph_kd.config.parsing import make_settings, read_config
 from stgraph_kd.errors import InputError, listing, warn
-from stgraph_kd.io.cohorts.cohort import Entry, survey
+from stgraph_kd.io.cohorts.cohort import CohortNight, open_cohort
 from stgraph_kd.io.cohorts.discovery import Data, as_paths
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.progress import log
+from stgraph_kd.report.finishing import describe_data, finish
 from stgraph_kd.runs import Predictions, Run, Seen, open_run
-from stgraph_kd.runs.seen import Sighting
+from stgraph_kd.runs.seen import NightIdentity
 from stgraph_kd.staging import Stager
-from stgraph_kd.workflows.results import describe_data, finish
 
 
 def evaluate(
@@ -49,15 +50,15 @@ def evaluate(
     folder = Run(Path(out) if out else trained.path / "evaluations" / name)
     folder.check(work)
     stager = Stager(model, channels=reading.channels, threads=1)
-    found = survey(data, reading)
+    cohort = open_cohort(data, reading)
 
-    sightings = found.each(
-        lambda e: Sighting(e.source.subject, e.source.scope, e.digests()[0]), "checking"
+    identities = cohort.each(
+        lambda e: NightIdentity(e.source.subject, e.source.scope, e.digests()[0]), "checking"
     )
     seen = Seen.of(trained)
-    if known := seen.among(sightings):
-        found.entries = [entry for entry in found.entries if entry.source.subject not in known]
-        if not found.entries:
+    if known := seen.among(identities):
+        cohort.nights = [entry for entry in cohort.nights if entry.source.subject not in known]
+        if not cohort.nights:
             raise InputError(
                 f"The run has seen all of these subjects: {listing(sorted(known))}. Give it "
                 "others. If "
@@ -65,20 +66,19 @@ def evaluate(
                 "column."
             )
         log.info(f"Left out, since the run has seen them: {listing(sorted(known))}.")
-    if namesakes := ({s.subject for s in sightings} - known) & {s.subject for s in seen.sightings}:
+    if namesakes := ({s.subject for s in identities} - known) & {s.subject for s in seen.nights}:
         warn(
             f"{listing(sorted(namesakes))} are taken for other people than their namesakes in "
             "the run's own cohort."
         )
 
-    def score(entry: Entry) -> Array:
-        night = stager.read(entry.night)
+    def score(entry: CohortNight) -> Array:
+        night = stager.read(entry.opened)
         return stager.probabilities(night.signals[entry.kept], night.channels)
 
-    probabilities = found.each(score, "staging")
-    found.settle()
-    nights = [(e.source, e.kept.start, e.night.stages[e.kept]) for e in found.entries]
-    predictions = Predictions.gather(nights, {"student": [probabilities]}, "student")
+    probabilities = cohort.each(score, "staging")
+    cohort.report_problems()
+    predictions = Predictions.gather(cohort.nights, {"student": [probabilities]}, "student")
     earlier = trained.results
     row = predictions.scores("")["student"] | {
         key: earlier["student"][key] for key in ("parameters", "flops", "bytes")
@@ -89,12 +89,9 @@ def evaluate(
         "student": row,
         "model": earlier["model"],
         "channels": {"student": stager.card.channels},
-        "split": {"test": sorted({entry.source.subject for entry in found.entries})},
+        "split": {"test": sorted({entry.source.subject for entry in cohort.nights})},
         "left_out": sorted(known),
-        "data": describe_data(
-            [(e.source, e.wake_minutes, len(e.night.stages[e.kept])) for e in found.entries],
-            reading,
-        ),
+        "data": describe_data(cohort.nights, reading),
         "milliseconds_per_epoch": {"student": earlier["milliseconds_per_epoch"]["student"]},
     }
     folder.claim(work)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from stgraph_kd.config import Reading, make_settings
+from stgraph_kd.config import Reading
+from stgraph_kd.config.parsing import make_settings
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.cohorts.cohort import Entry, survey
+from stgraph_kd.io.cohorts.cohort import CohortNight, open_cohort
 from stgraph_kd.io.cohorts.discovery import Data
 from stgraph_kd.report.tables import as_text
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES, UNSCORED
@@ -42,14 +43,14 @@ class Inspection:
 def inspect(data: Data, **options: Any) -> Inspection:
     """Read every night of a cohort. The options are those of `stgraph_kd.config.Reading`."""
     reading = make_settings(Reading, options)
-    found = survey(data, reading)
+    found = open_cohort(data, reading)
     try:
         found.choose_channels(reading.channels)
     except InputError as error:
         return Inspection([], found.doubts, [*found.faults, str(error)], [])
 
-    def describe(entry: Entry) -> dict[str, Any]:
-        opened = entry.night
+    def describe(entry: CohortNight) -> dict[str, Any]:
+        opened = entry.opened
         picks = opened.pick(found.channels[entry.source.cohort])
         opened.read(picks)
         rates = sorted(
@@ -70,10 +71,10 @@ def inspect(data: Data, **options: Any) -> Inspection:
     nights = found.each(describe, "reading")
     summary = []
     for cohort, channels in found.channels.items():
-        if not (entries := [entry for entry in found.entries if entry.source.cohort == cohort]):
+        if not (entries := [entry for entry in found.nights if entry.source.cohort == cohort]):
             continue
         layouts = ", ".join(sorted({entry.source.layout for entry in entries}))
-        scored = sum(int((entry.night.stages[entry.kept] != UNSCORED).sum()) for entry in entries)
+        scored = sum(int((entry.stages != UNSCORED).sum()) for entry in entries)
         minutes = {entry.wake_minutes for entry in entries} - {None}
         summary += [
             f"{cohort} ({layouts}): {len(entries)} nights of "

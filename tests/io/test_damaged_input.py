@@ -1,7 +1,6 @@
-"""Changed or truncated input gives a result or an InputError, and nothing else."""
+"""Changed or truncated input gives a result or an InputError. Intact input gives its stages."""
 
 import os
-from contextlib import suppress
 from datetime import timedelta
 
 import numpy as np
@@ -11,7 +10,7 @@ from hypothesis import strategies as st
 
 from stgraph_kd import InputError
 from stgraph_kd.io import find_nights, read_night
-from tests.io.files import annotations, write_edf
+from tests.io.files import STAGES, annotations, names, write_edf
 from tests.io.test_hypnograms import EXPORTS
 
 pytestmark = pytest.mark.filterwarnings("ignore::stgraph_kd.InputWarning")
@@ -36,13 +35,16 @@ pieces = st.binary(min_size=1, max_size=3) | st.sampled_from(
         b" " * 8,
     ]
 )
-damage = st.tuples(
+INTACT = ([], None)
+damage = st.just(INTACT) | st.tuples(
     st.lists(st.tuples(st.floats(0, 1), pieces), max_size=4), st.none() | st.floats(0, 1)
 )
-XML = (
-    "<PSGAnnotation><EpochLength>30</EpochLength><ScoredEvent><EventConcept>Wake|0</EventConcept>"
-    "<Start>0.0</Start><Duration>180.0</Duration></ScoredEvent></PSGAnnotation>"
+EVENTS = "".join(
+    f"<ScoredEvent><EventConcept>Stage|{code}</EventConcept><Start>{30 * n}.0</Start>"
+    "<Duration>30.0</Duration></ScoredEvent>"
+    for n, code in enumerate((0, 1, 2, 3, 5, 2))
 )
+XML = f"<PSGAnnotation><EpochLength>30</EpochLength>{EVENTS}</PSGAnnotation>"
 
 
 def damaged(content, how, within=None):
@@ -53,12 +55,16 @@ def damaged(content, how, within=None):
     return bytes(content[: None if kept is None else int(kept * len(content))])
 
 
-def check(*files):
-    with suppress(InputError):
+def check(intact, *files):
+    try:
         night = read_night(*files, coding="aasm")
-        assert len(night.signals) == len(night.stages) > 0
-        assert np.isfinite(night.signals).all()
-        assert set(night.stages) <= set(range(-1, 5))
+    except InputError:
+        assert not intact
+        return
+    assert len(night.signals) == len(night.stages) > 0
+    assert np.isfinite(night.signals).all()
+    assert set(night.stages) <= set(range(-1, 5))
+    assert not intact or names(night.stages) == STAGES
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +78,7 @@ def clean(tmp_path_factory):
 def test_edf(clean, how, discontinuous, within):
     content = clean.read_bytes().replace(b"EDF+C", b"EDF+D" if discontinuous else b"EDF+C")
     clean.with_name("a.edf").write_bytes(damaged(content, how, within))
-    check(clean.with_name("a.edf"))
+    check(how == INTACT, clean.with_name("a.edf"))
 
 
 @seeded
@@ -84,7 +90,7 @@ def test_edf(clean, how, discontinuous, within):
 )
 def test_hypnograms(clean, how, export):
     clean.with_name(export[0]).write_bytes(damaged(export[1].encode(), how))
-    check(clean, clean.with_name(export[0]))
+    check(how == INTACT, clean, clean.with_name(export[0]))
 
 
 @seeded
@@ -92,5 +98,9 @@ def test_hypnograms(clean, how, export):
 def test_manifests(clean, how):
     manifest = clean.with_name("nights.csv")
     manifest.write_bytes(damaged(b"recording,hypnogram,subject\nclean.edf,,1\nclean.edf,,1\n", how))
-    with suppress(InputError):
-        assert all(len(source.open().stages) == 6 for source in find_nights(manifest))
+    try:
+        lengths = [len(source.open().stages) for source in find_nights(manifest)]
+    except InputError:
+        assert how != INTACT
+    else:
+        assert set(lengths) == {6}

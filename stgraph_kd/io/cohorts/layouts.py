@@ -107,7 +107,8 @@ def isruc(path: Path, folder: Folder) -> Source | None:
             home = home.parent
             # Only subgroup II has a folder for each night within the subject's.
             if home.name.isdigit() and number in "12" and not (home / "3").exists():
-                home, subject = home.parent, home.name
+                subject = home.name
+                home = home.parent
     # Numbers restart in each subgroup.
     return Source(path, hypnogram, subject, "ISRUC", scope=home.name, coding="isruc")
 

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from stgraph_kd.errors import InputError
+from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.night import OpenNight, open_night
 
 
@@ -32,3 +34,22 @@ class Source:
         if self.fault:
             raise InputError(self.fault)
         return open_night(self.recording, self.hypnogram, self.coding, labelled=labelled)
+
+
+class ScoredNight(Protocol):
+    """What results need of a night, whether or not its samples have been prepared."""
+
+    @property
+    def source(self) -> Source: ...
+
+    @property
+    def kept(self) -> slice:
+        """The epochs that are left after trimming."""
+
+    @property
+    def stages(self) -> Stages:
+        """Of those epochs."""
+
+    @property
+    def wake_minutes(self) -> float | None:
+        """The minutes of wake that trimming kept, or None if it kept all."""

@@ -1,7 +1,7 @@
 """Stage labels as a file gives them, before they meet a recording."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import NamedTuple
@@ -51,6 +51,16 @@ class Hypnogram:
         codes = np.fromiter(stages, np.int64)
         pages = np.full(len(codes), float(EPOCH_SECONDS))
         return cls(name, codes, np.arange(len(codes)) * pages, pages, timed=False)
+
+    @classmethod
+    def from_labels(cls, name: str, labels: Sequence[str], coding: Coding) -> "Hypnogram | None":
+        """From a label for each epoch, as a format stores them. None if there are none."""
+        stages = {}
+        for label in dict.fromkeys(labels):
+            if (stage := stage_of(label, coding)) is None:
+                raise unknown_label(name, label, coding)
+            stages[label] = stage
+        return cls.from_list(name, [stages[label] for label in labels]) if stages else None
 
     def starting_at(self, clock: datetime | None) -> "Hypnogram":
         if clock is None:

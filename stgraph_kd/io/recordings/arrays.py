@@ -8,7 +8,7 @@ import numpy as np
 
 from stgraph_kd.errors import InputError, reading
 from stgraph_kd.io.hypnograms.hypnogram import Hypnogram
-from stgraph_kd.io.hypnograms.labels import CODINGS, unknown_label
+from stgraph_kd.io.hypnograms.labels import CODINGS
 from stgraph_kd.io.limits import check_duration, check_size
 from stgraph_kd.io.recordings.recording import Recording, Samples, Signal
 from stgraph_kd.sleep import EPOCH_SECONDS
@@ -28,13 +28,7 @@ def open_dreem(path: Path) -> Recording:
     def own_hypnogram(_: str | None) -> Hypnogram | None:
         with reading(path, "a Dreem recording"), h5py.File(path) as file:
             codes = [str(int(code)) for code in file.get("hypnogram", np.empty(0))[:]]
-        for code in set(codes) - set(CODINGS["aasm"]):
-            raise unknown_label(str(path), code, CODINGS["aasm"])
-        return (
-            Hypnogram.from_list(str(path), map(CODINGS["aasm"].__getitem__, codes))
-            if codes
-            else None
-        )
+        return Hypnogram.from_labels(str(path), codes, CODINGS["aasm"])
 
     with reading(path, "a Dreem recording"), h5py.File(path) as file:
         described = json.loads(file.attrs["description"])

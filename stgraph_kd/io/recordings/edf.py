@@ -6,7 +6,7 @@ leave no way to see that they did. The format is a fixed header and a matrix, so
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import pairwise
@@ -30,6 +30,7 @@ _ANNOTATION_LIST = re.compile(
 )
 # Records whose stamps differ from the expected by less than this are contiguous.
 _JITTER_SECONDS = 0.02
+_MAPPED_BYTES = 2**26
 
 Fields = dict[str, str]
 
@@ -59,7 +60,7 @@ def _clock(header: bytes) -> datetime | None:
 
 @dataclass(frozen=True)
 class _Records:
-    """The matrix of data records, mapped anew for each read so that its pages are let go."""
+    """The matrix of data records, mapped a part at a time so that its pages are let go."""
 
     path: Path
     offset: int
@@ -68,10 +69,21 @@ class _Records:
     bounds: list[int]
 
     def bytes_of(self, index: int) -> NDArray[np.uint8]:
-        shape = (self.count, self.bounds[-1])
-        with reading(self.path, "EDF"):
-            matrix = np.memmap(self.path, np.uint8, "r", self.offset, shape)
-        return np.asarray(matrix[:, self.bounds[index] : self.bounds[index + 1]])
+        """[record, byte] of one signal."""
+        columns = slice(self.bounds[index], self.bounds[index + 1])
+        width = self.bounds[-1]
+        step = max(1, _MAPPED_BYTES // width)
+        raw = np.empty((self.count, columns.stop - columns.start), np.uint8)
+        for first in range(0, self.count, step):
+            shape = (min(step, self.count - first), width)
+            with reading(self.path, "EDF"):
+                rows = np.memmap(self.path, np.uint8, "r", self.offset + first * width, shape)
+            raw[first : first + step] = rows[:, columns]
+        return raw
+
+    def first_bytes_of(self, index: int) -> bytes:
+        """One signal's part of the first record."""
+        return replace(self, count=1).bytes_of(index).tobytes()
 
     def digital(self, index: int) -> Samples:
         raw = self.bytes_of(index)
@@ -208,7 +220,7 @@ def open_edf(path: Path) -> Recording:
         origin = onsets[0]
         stretches = _stretches(path, onsets - onsets[0], record_seconds)
     elif columns and (
-        stamp := re.match(rb"\+(0\.\d+)\x14\x14", bytes(records.bytes_of(columns[0])[0]))
+        stamp := re.match(rb"\+(0\.\d+)\x14\x14", records.first_bytes_of(columns[0]))
     ):
         origin = float(stamp[1])
     duration = stretches[-1][1] + (records.count - stretches[-1][0]) * record_seconds

@@ -8,7 +8,7 @@ import numpy as np
 
 from stgraph_kd.errors import InputError, reading
 from stgraph_kd.io.hypnograms.hypnogram import Hypnogram
-from stgraph_kd.io.hypnograms.labels import parse_coding, stage_of, unknown_label
+from stgraph_kd.io.hypnograms.labels import parse_coding
 from stgraph_kd.io.limits import check_duration, check_size
 from stgraph_kd.io.recordings.recording import Recording, Samples
 from stgraph_kd.sleep import EPOCH_SECONDS
@@ -25,17 +25,7 @@ class FeatureFile:
     subject: str
 
     def own_hypnogram(self, coding: str | None) -> Hypnogram | None:
-        table = parse_coding(coding)
-        stages = {}
-        for label in dict.fromkeys(self.labels):
-            if (stage := stage_of(label, table)) is None:
-                raise unknown_label(str(self.path), label, table)
-            stages[label] = stage
-        return (
-            Hypnogram.from_list(str(self.path), map(stages.__getitem__, self.labels))
-            if stages
-            else None
-        )
+        return Hypnogram.from_labels(str(self.path), self.labels, parse_coding(coding))
 
     def as_recording(self) -> Recording:
         duration = self.shape[0] * EPOCH_SECONDS

@@ -45,13 +45,11 @@ def _cohort_labels(path: Path, coding: str | None) -> dict[str, str]:
         or (path.stem.isdigit() and path.with_name(f"{path.stem}_1.txt").exists())
     ):
         return _ISRUC_LABELS
-    return (
-        _SHHS_LABELS
-        if name.startswith("shhs")
-        else _MESA_LABELS
-        if name.startswith("mesa-")
-        else {}
-    )
+    if name.startswith("shhs"):
+        return _SHHS_LABELS
+    if name.startswith("mesa-"):
+        return _MESA_LABELS
+    return {}
 
 
 def open_recording(source: Readable, coding: str | None = None) -> Recording:

@@ -1,0 +1,229 @@
+"""Every option, declared once. Flags, TOML keys and keyword arguments all come from here.
+
+Options come in parts, and a function asks for the part that it reads. A command's settings
+inherit from all of its parts, so flags and keys stay flat.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+
+def _option(
+    group: str, default: Any, help: str, *, least: float | None = None, most: float | None = None
+) -> Any:
+    metadata = {"group": group, "help": help, "least": least, "most": most}
+    if isinstance(default, dict):
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+_data = partial(_option, "Data")
+_model = partial(_option, "Models")
+_loss = partial(_option, "Loss")
+_training = partial(_option, "Training")
+_search = partial(_option, "Search")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How a cohort is read."""
+
+    channels: tuple[str, ...] = _data(
+        (),
+        "Channels, or a set: 6eeg, 4eeg+2eog, 6eeg+2eog. By default, the EEG, EOG and chin "
+        "channels that all nights share.",
+    )
+    coding: str | None = _data(
+        None, "What integer labels mean: aasm, isruc, nsrr, ucddb, or pairs such as 0=W,1=N1."
+    )
+    subject_pattern: str | None = _data(
+        None, "A regular expression whose first group finds the subject in a file's name or path."
+    )
+    scorer: int = _data(1, "Which of ISRUC's two scorers gives the labels.", least=1, most=2)
+    skip_bad: bool = _data(False, "Go on without the nights that cannot be read.")
+    trim_wake: float | None = _data(
+        None,
+        "Minutes of wake to keep before and after sleep; inf keeps all. By default 30 for "
+        "Sleep-EDF's cassette nights, and all elsewhere.",
+        least=0,
+        most=math.inf,
+    )
+    drop_last: int = _data(
+        0,
+        "Epochs to drop from the end of each night, as published work on ISRUC does with 30.",
+        least=0,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Splitting:
+    """Who is used for what."""
+
+    unlabelled: tuple[str, ...] = _data(
+        (), "Folders or manifests of nights on which only the teacher teaches."
+    )
+    test_share: float = _data(0.15, "The share of subjects kept for the test.", least=0, most=0.8)
+    validation_share: float = _data(
+        0.15, "The share of subjects that choose checkpoints and trials.", least=0, most=0.8
+    )
+    seed: int = _training(0, "One seed gives one result.", least=0, most=2**31)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Fidelity:
+    paper: bool = _loss(False, "Use the paper's loss and order of layers, without our changes.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(_Fidelity):
+    """What the teacher and the student are."""
+
+    model: str = _model("stgcn", "stgcn, cnn-rnn, graphsleepnet, tinysleepnet or bstt.")
+    student_channels: tuple[str, ...] = _data(
+        (), "The channels that the student sees. By default, the teacher's."
+    )
+    neighbours: int | None = _model(
+        None,
+        "Thin each graph to this many nearest channels. By default 8 for more than 32 channels, "
+        "and all for fewer.",
+        least=1,
+    )
+    sequence: int | None = _training(
+        None, "Epochs in a training sequence. By default, the model's own.", least=2, most=4096
+    )
+    encoder: str | None = _model(
+        None, "stgcn's encoder for signals: spectrogram (the default) or cnn."
+    )
+    teacher_width: int | None = _model(
+        None, "The teacher's width. By default, the model's own.", least=2, most=1024
+    )
+    student_width: int | None = _model(
+        None, "The student's width. By default, the model's own.", least=2, most=1024
+    )
+    max_parameters: int | None = _model(
+        None, "Make the student as wide as this many parameters allow.", least=1
+    )
+    causal: bool = _model(False, "Train a student that uses only the past, for live staging.")
+    teacher_adapter: Any = _model(None, "A model of your own as the teacher.")
+    student_adapter: Any = _model(None, "A model of your own as the student.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossSettings(_Fidelity):
+    """The method and its weights."""
+
+    method: str = _loss("mutual", "mutual, scratch, kd, dkd, fitnets, nst, rkd, lsp or dml.")
+    beta: float | None = _loss(
+        None, "The weight of the spatial loss. Given to a study, it is not searched.", least=0
+    )
+    gamma: float | None = _loss(None, "The weight of the temporal loss.", least=0)
+    divergence: Literal["kl", "tv", "mmd", "wasserstein"] | None = _loss(
+        None, "How channel graphs are compared."
+    )
+    feedback: float | None = _loss(
+        None, "The share of the spatial gradient that reaches the teacher.", least=0, most=1
+    )
+    temperature: float | None = _loss(None, "The temperature of the logit terms.", least=0.05)
+    weights: dict[str, float] = _loss(
+        {}, "Weights of a method's other terms, as in --weights.logit 2."
+    )
+    freeze_teacher: bool = _loss(False, "Do not update the teacher during distillation.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimisation(_Fidelity):
+    """How a network is trained."""
+
+    transform: Any = _training(None, "A PyG transform of each training sequence.")
+    passes: int | None = _training(
+        None,
+        "Passes over the training data. By default the model's own: more for a tiny cohort, "
+        "fewer for a large one.",
+        least=1,
+    )
+    learning_rate: float | None = _training(
+        None, "The peak learning rate. By default, the model's own.", least=1e-9
+    )
+    channel_dropout: float | None = _training(
+        None,
+        "The share of sequences in which the student loses channels. By default 0.5 for several "
+        "montages, else 0.",
+        least=0,
+        most=1,
+    )
+    cache_teacher_encoder: bool = _training(
+        True,
+        "For cnn-rnn: freeze all but the last layer of the teacher's CNN during distillation, "
+        "and compute it once. Off with --paper.",
+    )
+    mixed_precision: bool = _training(
+        True, "Train CNN encoders in bfloat16 on processors that have it. Off with --paper."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware:
+    """Where the work is done."""
+
+    device: str = _training(
+        "auto", "cpu, cuda, cuda:1 and so on. By default, CUDA where there is one."
+    )
+    threads: int | None = _training(
+        None,
+        "Threads for each worker. By default 1 for small networks; large ones share the cores.",
+        least=1,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inheritance:
+    """What is taken over from earlier runs."""
+
+    teacher: str | None = _training(None, "A run whose teacher is used, in place of training one.")
+    init: str | None = _training(None, "A run whose networks are fine-tuned.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Hardware, Optimisation, LossSettings, ModelSettings, Splitting, Reading):
+    """What all commands that train have in common."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(Inheritance, Settings):
+    refit: bool = _training(
+        False, "After the test, train again on all subjects and export that student."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sharing:
+    """How many trainings are spread over processes and machines."""
+
+    workers: int | None = _search(
+        None,
+        "Processes on this machine. By default, one for each core, up to 4.",
+        least=1,
+        most=256,
+    )
+    storage: str | None = _search(
+        None, "A postgresql:// URL through which several machines share the trials."
+    )
+    prune: bool = _search(True, "Stop trials that lag behind the earlier ones.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneSettings(TrainSettings, Sharing):
+    trials: int = _search(10, "Trials in all, counting those that have finished before.", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareSettings(Settings, Sharing):
+    methods: tuple[str, ...] = _search((), "The methods to compare with scratch. By default, all.")
+    folds: int = _search(5, "Folds of subjects. With 1, a single split by --test-share.", least=1)
+    seeds: int = _search(3, "Trainings of each method in each fold.", least=1)
+    trials: int = _search(0, "Trials that tune each method within each fold.", least=0)
+    variants: dict[str, dict[str, Any]] = _search(
+        {}, "Further rows: a name, and the loss options that make it."
+    )

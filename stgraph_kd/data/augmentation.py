@@ -1,0 +1,70 @@
+"""Random changes to a training batch, as another head or amplifier would make them."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from stgraph_kd.data.moments import Moments
+from stgraph_kd.data.preprocessing import EPOCH_SAMPLES, SECOND
+
+# In deviations of a feature: an offset for a whole sequence, and noise for each epoch.
+_OFFSET = 0.35
+_NOISE = 0.15
+_KNOTS = 6
+
+
+class Augmentation:
+    """Of a preprocessing's output [sequence, epoch, channel, ...], scaled to the training data."""
+
+    def __init__(self, preprocessing: str, moments: Moments, device: torch.device) -> None:
+        self._preprocessing = preprocessing
+        self._deviation = moments.variance.sqrt().to(device)
+        self._night_offsets = moments.night_offsets.to(device)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self._preprocessing == "signals":
+            return _shift_and_scale(x)
+        weights = torch.randn(len(x), len(self._night_offsets), device=x.device)
+        as_another_night = torch.tensordot(weights, self._night_offsets, 1).unsqueeze(1)
+        if self._preprocessing == "features":
+            return torch.addcmul(x + as_another_night, _independent_offsets(x), self._deviation)
+        offsets = as_another_night + _smooth_offsets(x) * self._deviation
+        # All frames of a spectrogram move together.
+        return x + (offsets.unsqueeze(-2) if x.dim() == 5 else offsets)
+
+
+def drop_channels(mask: Tensor, share: float) -> Tensor:
+    """Leave `share` of the sequences with some of their channels: k of them with odds 1/k."""
+    has = mask.any(1)
+    ranks = torch.rand(has.shape, device=mask.device).masked_fill(~has, 2).argsort(1).argsort(1)
+    sizes = torch.arange(1, has.size(1) + 1, device=mask.device)
+    odds = (sizes < has.sum(1, keepdim=True).clamp_min(2)) / sizes
+    kept = 1 + torch.multinomial(odds, 1)
+    spared = torch.rand(len(has), 1, device=mask.device) >= share
+    return mask & ((ranks < kept) | spared).unsqueeze(1)
+
+
+def _shift_and_scale(x: Tensor) -> Tensor:
+    """Shift signals by up to three seconds, as TinySleepNet does, and vary their gain."""
+    shift = int(torch.randint(-3 * SECOND, 3 * SECOND + 1, ()))
+    continuous = x.transpose(1, 2).flatten(2).roll(shift, 2)
+    gain = torch.randn(*continuous.shape[:2], 1, device=x.device).mul_(0.2).exp_()
+    return (continuous * gain).unflatten(2, (-1, EPOCH_SAMPLES)).transpose(1, 2)
+
+
+def _independent_offsets(x: Tensor) -> Tensor:
+    sequences, _, channels, features = x.shape
+    offset = _OFFSET * torch.randn(sequences, 1, channels, features, device=x.device)
+    return torch.randn_like(x).mul_(_NOISE).add_(offset)
+
+
+def _smooth_offsets(x: Tensor) -> Tensor:
+    """[sequence, epoch, channel, band]: smooth across bands, as a filter's response is."""
+
+    def curves(epochs: int) -> Tensor:
+        knots = torch.randn(x.size(0) * epochs, x.size(2), _KNOTS, device=x.device)
+        smooth = interpolate(knots, x.size(-1), mode="linear", align_corners=True)
+        return smooth.unflatten(0, (-1, epochs))
+
+    # Interpolation takes some of the knots' spread away.
+    return 1.2 * (_OFFSET * curves(1) + _NOISE * curves(x.size(1)))

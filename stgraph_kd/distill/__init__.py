@@ -1,0 +1,31 @@
+"""Distillation for any teacher and student, any number of classes, and either form of graph.
+
+>>> import torch
+>>> teacher = Output(torch.randn(16, 2), torch.randn(16, 32), scores=torch.randn(16, 8, 8))
+>>> student = Output(torch.randn(16, 2), torch.randn(16, 4), scores=torch.randn(16, 8, 8))
+>>> terms = Distiller("mutual", beta=1.0)(teacher, student, y=torch.randint(2, (16,)))
+>>> list(terms)
+['stage', 'teacher_stage', 'spatial', 'temporal', 'logit']
+"""
+
+from stgraph_kd.distill.distiller import Distiller
+from stgraph_kd.distill.graphs import channel_graphs
+from stgraph_kd.distill.method import Method
+from stgraph_kd.distill.methods import METHODS, make_method
+from stgraph_kd.distill.output import GraphClassifier, Output, run_model
+from stgraph_kd.distill.pictures import draw_graphs, log_graphs
+from stgraph_kd.distill.suggestion import suggest
+
+__all__ = [
+    "METHODS",
+    "Distiller",
+    "GraphClassifier",
+    "Method",
+    "Output",
+    "channel_graphs",
+    "draw_graphs",
+    "log_graphs",
+    "make_method",
+    "run_model",
+    "suggest",
+]

@@ -1,0 +1,100 @@
+"""A network's channel graph, whichever form its output has."""
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import scatter, to_dense_adj
+
+from stgraph_kd.distill.output import Output
+from stgraph_kd.errors import InputError
+from stgraph_kd.losses.masking import distinct_pairs
+from stgraph_kd.losses.spatial import infer_batch
+from stgraph_kd.nn import AdaptiveAdjacency, DenseAdaptiveAdjacency
+
+
+def node_batch(output: Output, edge_index: Tensor) -> Tensor:
+    """[node]: each node's graph, from the output's shapes or else from the edges."""
+    for dense in (output.scores, output.nodes):
+        if dense is not None and dense.dim() > 2:
+            graphs = torch.arange(dense.shape[:-2].numel(), device=dense.device)
+            return graphs.repeat_interleave(dense.size(-2))
+    nodes = int(edge_index.max()) + 1 if output.nodes is None else len(output.nodes)
+    return infer_batch(edge_index, nodes)
+
+
+def dense_scores(output: Output, mask: Tensor | None) -> Tensor:
+    """[..., N, N]: the network's own scores, or else how close its channels' features are."""
+    if output.scores is not None:
+        return output.scores
+    nodes = _nodes(output)
+    if nodes.dim() == 2 and output.logits.shape[:-1].numel() > 1:
+        raise InputError("nodes [node, width] of several graphs need their edge_index.")
+    keep = torch.ones_like(nodes[..., :1], dtype=torch.bool) if mask is None else mask.unsqueeze(-1)
+    count = keep.sum(-2, keepdim=True)
+    nodes = nodes - (nodes * keep).sum(-2, keepdim=True) / count.clamp_min(1)
+    products = nodes @ nodes.mT
+    norms = products.diagonal(dim1=-2, dim2=-1)
+    distances = (norms.unsqueeze(-1) + norms.unsqueeze(-2) - 2 * products) * (keep & keep.mT)
+    # Raw distances would saturate the softmax and leave no gradient.
+    mean = distances.sum((-1, -2), keepdim=True) / (count * (count - 1)).clamp_min(1)
+    return -distances / mean.clamp_min(1e-6)
+
+
+def edge_scores(output: Output, edge_index: Tensor, batch: Tensor, mask: Tensor | None) -> Tensor:
+    """[edge]: as `dense_scores`, for the given edges only."""
+    source, target = edge_index
+    if output.scores is not None:
+        if output.scores.dim() == 1:
+            return output.scores
+        size = output.scores.size(-1)
+        if output.scores.dim() < 2 or output.scores.size(-2) != size:
+            raise InputError(
+                f"scores must be [edge] or [..., N, N], not {list(output.scores.shape)}."
+            )
+        return output.scores.reshape(-1, size)[target, source % size]
+    nodes = _nodes(output).flatten(0, -2)
+    keep = source != target
+    if mask is not None:
+        keep = keep & mask[source] & mask[target]
+    differences = nodes.index_select(0, target) - nodes.index_select(0, source)
+    distances = differences.square().sum(-1) * keep
+    graph = batch[target]
+    mean = scatter(distances, graph) / scatter(keep.to(distances.dtype), graph).clamp_min(1)
+    return -distances / mean.clamp_min(1e-6)[graph]
+
+
+def channel_graphs(
+    output: Output,
+    *,
+    edge_index: Tensor | None = None,
+    batch: Tensor | None = None,
+    node_mask: Tensor | None = None,
+) -> Tensor:
+    """[graph, N, N]: the weights that the spatial loss is about, for pictures and statistics.
+
+    Entry [i, j] is the edge from j to i. Self-edges are left out, as the loss and the Chebyshev
+    convolution leave them out, and each row that has an edge sums to 1.
+
+    Args:
+        output: With `scores` or `nodes`.
+        edge_index: [2, edge], for an edge list.
+        batch: [node], each node's graph. By default it is inferred.
+        node_mask: [..., N] or [node], false for a channel that is dead or padding.
+    """
+    output = output.detach()
+    if edge_index is None:
+        scores = dense_scores(output, node_mask)
+        others = distinct_pairs(scores.size(-1), None, scores.device)
+        weights = DenseAdaptiveAdjacency.normalize(scores, node_mask, others)
+        return weights.reshape(-1, *weights.shape[-2:])
+    batch = node_batch(output, edge_index) if batch is None else batch
+    mask = None if node_mask is None else node_mask.flatten()
+    others = edge_index[0] != edge_index[1]
+    scores = edge_scores(output, edge_index, batch, mask)[others]
+    weights = AdaptiveAdjacency.normalize(scores, edge_index[:, others], len(batch), mask)
+    return to_dense_adj(edge_index[:, others].flip(0), batch, weights)
+
+
+def _nodes(output: Output) -> Tensor:
+    if output.nodes is None:
+        raise InputError("An Output without scores or nodes has no channel graph.")
+    return output.nodes

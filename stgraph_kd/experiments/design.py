@@ -1,0 +1,201 @@
+"""From settings to the description of both networks, refusing pairings that cannot work."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from stgraph_kd.config import ModelSettings
+from stgraph_kd.data.graph import ChannelGraph
+from stgraph_kd.data.preprocessing import EPOCH_SAMPLES, make_preprocessing
+from stgraph_kd.errors import InputError, choose, listing
+from stgraph_kd.io.channel_choice import student_channels
+from stgraph_kd.io.night import describe_kind
+from stgraph_kd.models import Adapter, Network, Spec, build_network
+from stgraph_kd.models.catalogue import ADAPTED, network_class, read_spec
+
+Role = Literal["teacher", "student"]
+ROLES: tuple[Role, Role] = ("teacher", "student")
+_WIDTHS = range(2, 1025)
+
+
+@dataclass(frozen=True)
+class Design:
+    """How to get one network: built new, or with the weights of an earlier run."""
+
+    spec: Spec
+    adapter: Adapter | None = None
+    weights: Path | None = None
+    #: Whether those weights are used as they are, with no training of their own.
+    is_trained: bool = False
+    #: The graph that a user's transform is given, where that changes it into the spec's.
+    untransformed: ChannelGraph | None = None
+
+    @property
+    def kind(self) -> type[Network]:
+        return network_class(self.spec.model, self.adapter)
+
+    @property
+    def parameters(self) -> int:
+        with torch.device("cpu" if self.adapter else "meta"):
+            return self.build().parameter_count
+
+    def build(self) -> Network:
+        return build_network(self.spec, self.adapter)
+
+    def with_spec(self, **changes: Any) -> "Design":
+        return replace(self, spec=replace(self.spec, **changes))
+
+
+@dataclass(frozen=True)
+class Start:
+    """The weights that earlier runs hand on."""
+
+    weights: dict[Role, Path]
+    #: Whether the teacher's are used as they are.
+    teacher_is_trained: bool = False
+
+    def spec(self, role: Role) -> Spec | None:
+        return read_spec(self.weights[role]) if role in self.weights else None
+
+
+def needs_one_montage(settings: ModelSettings, start: Start) -> bool:
+    for role in ROLES:
+        adapter = _adapter(role, settings)
+        model = ADAPTED if adapter else settings.model
+        if spec := start.spec(role):
+            model = spec.model
+        if network_class(model, adapter).FIXED_MONTAGE:
+            return True
+    return False
+
+
+def design_networks(
+    settings: ModelSettings, start: Start, channels: tuple[str, ...], features: int | None
+) -> tuple[Design, Design]:
+    """The teacher and the student, for nights with these channels of signals or of features."""
+
+    def design(role: Role, channels: tuple[str, ...]) -> Design:
+        if role in start.weights:
+            return _inherited_design(role, settings, start, channels, features)
+        return new_design(role, settings, channels, features)
+
+    teacher = design("teacher", channels)
+    own = student_channels(settings.student_channels, channels) or _earlier_part(start, channels)
+    student = design("student", own or teacher.spec.channels)
+    if settings.max_parameters and student.parameters > settings.max_parameters:
+        raise InputError(
+            f"This student has {student.parameters} parameters, which is over --max-parameters."
+        )
+    return teacher, student
+
+
+def new_design(
+    role: Role, settings: ModelSettings, channels: tuple[str, ...], features: int | None
+) -> Design:
+    adapter = _adapter(role, settings)
+    model = ADAPTED if adapter else settings.model
+    kind = network_class(model, adapter)
+    causal = settings.causal and role == "student"
+    if causal and not kind.CAN_BE_CAUSAL:
+        raise InputError(f"{model} cannot be made causal. Use --model stgcn.")
+    encoder = adapter.preprocessing if adapter else settings.encoder
+    preprocessing, size = _preprocessing(model, kind, encoder, features)
+    if role == "teacher":
+        width = settings.teacher_width or kind.TEACHER_WIDTH
+    else:
+        width = settings.student_width or kind.STUDENT_WIDTH
+    spec = Spec(
+        model=model,
+        front=preprocessing,
+        features=size,
+        channels=channels,
+        width=width,
+        sequence=settings.sequence or kind.SEQUENCE,
+        causal=causal,
+        paper=settings.paper,
+        restarts=True,
+    )
+    design = Design(spec, adapter)
+    budget = settings.max_parameters
+    if budget is None and preprocessing != "signals":
+        budget = kind.STUDENT_BUDGET
+    if role == "student" and budget and not (adapter or settings.student_width):
+        return _widest_within(budget, design)
+    return design
+
+
+def _adapter(role: Role, settings: ModelSettings) -> Adapter | None:
+    return settings.teacher_adapter if role == "teacher" else settings.student_adapter
+
+
+def _preprocessing(
+    model: str, kind: type[Network], encoder: str | None, features: int | None
+) -> tuple[str, int]:
+    """Its name, and the size of its output's last axis."""
+    if features:
+        if "features" not in kind.ENCODERS or encoder not in (None, "features"):
+            raise InputError(
+                f"{encoder or model} reads signals, and these are feature nights. "
+                "Use --model stgcn, graphsleepnet or bstt, without --encoder."
+            )
+        return "features", features
+    for_signals = {name: each for name, each in kind.ENCODERS.items() if each != "features"}
+    encoder = encoder or next(iter(for_signals))
+    name = choose(for_signals, encoder, f"encoder of signals for {model} called")
+    return name, make_preprocessing(name)(torch.zeros(1, EPOCH_SAMPLES)).size(-1)
+
+
+def _widest_within(budget: int, design: Design) -> Design:
+    def parameters(width: int) -> int:
+        return design.with_spec(width=width).parameters
+
+    if not (fitting := bisect_right(_WIDTHS, budget, key=parameters)):
+        raise InputError(
+            f"The smallest {design.spec.model} has {parameters(_WIDTHS[0])} parameters. Raise "
+            "--max-parameters."
+        )
+    return design.with_spec(width=_WIDTHS[fitting - 1])
+
+
+def _earlier_part(start: Start, channels: tuple[str, ...]) -> tuple[str, ...]:
+    """A student that saw a part of its teacher's channels goes on with that part."""
+    teacher = start.spec("teacher")
+    student = start.spec("student")
+    if not (teacher and student):
+        return ()
+    saw_a_part = set(student.channels) < set(teacher.channels)
+    return student.channels if saw_a_part and set(student.channels) <= set(channels) else ()
+
+
+def _inherited_design(
+    role: Role,
+    settings: ModelSettings,
+    start: Start,
+    channels: tuple[str, ...],
+    features: int | None,
+) -> Design:
+    """The network of an earlier run. One that is fine-tuned takes another montage, if it can."""
+    weights = start.weights[role]
+    spec = read_spec(weights)
+    is_trained = role == "teacher" and start.teacher_is_trained
+    adapter = _adapter(role, settings) if spec.model == ADAPTED else None
+    reads = describe_kind(spec.features if spec.front == "features" else None)
+    if reads != describe_kind(features):
+        raise InputError(f"{weights} reads {reads}, and these nights hold something else.")
+    if role == "student" and settings.causal and not spec.causal:
+        raise InputError(f"{weights} is not causal, so a causal student cannot start from it.")
+    design = Design(spec, adapter, weights, is_trained)
+    if not is_trained:
+        design = design.with_spec(restarts=True, sequence=settings.sequence or spec.sequence)
+    if set(spec.channels) == set(channels) and (is_trained or design.kind.FIXED_MONTAGE):
+        return design
+    if is_trained or design.kind.FIXED_MONTAGE:
+        raise InputError(f"{weights} reads {listing(spec.channels)}, and not {listing(channels)}.")
+    return (
+        design
+        if channels == spec.channels
+        else design.with_spec(channels=channels, neighbours=None)
+    )

@@ -1,0 +1,127 @@
+"""Which channels a network joins: by `--neighbours`, by default, or by a user's transform."""
+
+import pkgutil
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stgraph_kd.data import NearestChannels, SleepGraph
+from stgraph_kd.data.builder import GraphBuilder
+from stgraph_kd.data.dataset import Transform
+from stgraph_kd.data.graph import ChannelGraph, repeat_edges
+from stgraph_kd.data.prepare import PreparedNight
+from stgraph_kd.data.windows import Window
+from stgraph_kd.errors import InputError, listing
+from stgraph_kd.experiments.design import Design
+
+WIDEST_COMPLETE_GRAPH = 32
+DEFAULT_NEIGHBOURS = 8
+# A transform that gives one answer this often is taken to draw nothing.
+_REPEATS = 16
+_TRIED_EPOCHS = 4
+_VALUES = ("x", "present")
+
+
+@dataclass(frozen=True)
+class NamedTransform:
+    """A user's transform, and how a config file calls it."""
+
+    function: Transform
+    name: str
+
+    @classmethod
+    def of(cls, given: Any) -> "NamedTransform":
+        """From a callable, or from its name as `"package.module:name"`."""
+        if isinstance(given, str):
+            try:
+                return cls(pkgutil.resolve_name(given), given)
+            except (ValueError, ImportError, AttributeError):
+                raise InputError(
+                    f"The transform {given} cannot be imported. Give it in Python, as transform=."
+                ) from None
+        if not callable(given):
+            raise InputError(f"transform must be a function of a graph, not {given!r}.")
+        if hasattr(given, "__qualname__"):
+            return cls(given, f"{given.__module__}:{given.__qualname__}")
+        return cls(given, re.sub(r" at 0x\w+", "", repr(given)))
+
+    def as_options(self) -> str:
+        return self.name
+
+
+def with_graph(
+    design: Design, neighbours: int | None, transform: Transform | None, night: PreparedNight
+) -> Design:
+    """The design with the edges that its network keeps, in training and ever after.
+
+    A transform's edges are kept if they are the same for every epoch. What it changes at random
+    is augmentation. Any other change is refused, since the exported student could not repeat it.
+    """
+    spec = design.spec
+    graph = ChannelGraph(spec.channels, spec.neighbours)
+    is_settled = design.is_trained or (design.weights and spec.neighbours and not neighbours)
+    if neighbours and not is_settled:
+        graph = _thinned(graph, neighbours)
+    if transform:
+        transformed = _after(transform, GraphBuilder(spec.front, graph), night)
+        if transformed != graph:
+            return replace(design.with_spec(neighbours=transformed.neighbours), untransformed=graph)
+    if not (neighbours or is_settled) and len(spec.channels) > WIDEST_COMPLETE_GRAPH:
+        graph = _thinned(graph, DEFAULT_NEIGHBOURS)
+    return design.with_spec(neighbours=graph.neighbours)
+
+
+def _thinned(graph: ChannelGraph, neighbours: int) -> ChannelGraph:
+    return graph.with_edges(repeat_edges(NearestChannels(neighbours).edge_mask(graph.pos), 1))
+
+
+def _after(transform: Transform, builder: GraphBuilder, night: PreparedNight) -> ChannelGraph:
+    start = max(len(night) // 2 - _TRIED_EPOCHS, 0)
+    window = Window(night, start, min(start + _TRIED_EPOCHS, len(night)))
+    before = builder.graph(window)
+    tries = [transform(builder.graph(window)) for _ in range(_REPEATS)]
+    for after in tries:
+        _check_structure(before, after)
+
+    def is_random(key: str) -> bool:
+        return any(not _same(tries[0][key], each[key]) for each in tries)
+
+    for key in _VALUES:
+        if not is_random(key) and not _same(before[key], tries[0][key]):
+            raise InputError(
+                f"The transform changes {key} in a fixed way, which the exported student would "
+                "not repeat. Make that change inside a model of your own, through an Adapter."
+            )
+    if is_random("edge_index"):
+        return builder.channel_graph
+    edges = tries[0].edge_index
+    graph = builder.channel_graph.with_edges(edges[:, before.epoch[edges[1]] == 0])
+    everywhere = repeat_edges(graph.edge_mask, len(window.epochs))
+    if not _same(everywhere.unique(dim=1), edges.unique(dim=1)):
+        raise InputError(
+            "The transform's edges depend on the epoch, and an exported student has one graph. "
+            "Choose edges by pos or channel: the network learns their weights for each epoch."
+        )
+    return graph
+
+
+def _check_structure(before: SleepGraph, after: Any) -> None:
+    if not isinstance(after, SleepGraph):
+        raise InputError("The transform must return the SleepGraph that it is given.")
+    keys = {*before.keys(), *after.keys()} - {"edge_index", *_VALUES}
+    changed = [key for key in sorted(keys) if not _same(before.get(key), after.get(key))]
+    if changed or after.x.shape != before.x.shape:
+        raise InputError(
+            f"The transform changes {listing(changed) or 'the shape of x'}. In training it may "
+            "change only edge_index, and the values of x and present."
+        )
+    source, target = before.epoch[after.edge_index]
+    if not source.equal(target) or after.edge_index.unique(dim=1).shape != after.edge_index.shape:
+        raise InputError("The transform's edges must each lie within one epoch, and be there once.")
+
+
+def _same(first: Tensor | None, second: Tensor | None) -> bool:
+    return isinstance(first, Tensor) and isinstance(second, Tensor) and torch.equal(first, second)

@@ -1,0 +1,102 @@
+"""The end of `train` and `tune`: one student is tested, saved and exported."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from stgraph_kd.errors import TrainingError, warn
+from stgraph_kd.experiments.experiment import Experiment, identity
+from stgraph_kd.experiments.jobs import BASELINE, Job
+from stgraph_kd.experiments.results import write_results
+from stgraph_kd.experiments.store import JobStore
+from stgraph_kd.exporting.onnx_file import describe, to_onnx
+from stgraph_kd.files import write_file
+from stgraph_kd.models import save_network
+from stgraph_kd.runs import Results
+from stgraph_kd.training.prediction import predict
+
+_USUAL_MICROVOLTS = 100.0
+
+
+def keep_student(
+    experiment: Experiment, job: Job, *, refit: Job | None, alone: Job | None, details: Results
+) -> Results:
+    """Write all that a run leaves. It trains nothing: the jobs must be done.
+
+    Args:
+        job: The training whose networks are tested.
+        refit: The same on every subject, whose student is then the one that is kept.
+        alone: The student alone, to test beside it.
+        details: What the command adds to the results.
+    """
+    run = experiment.run
+    store = JobStore(experiment)
+    split = experiment.splits[0]
+    with store.lock("results"):
+        # Another machine may have come first.
+        if run.finished and len(run.results.get("trials", ())) == len(details.get("trials", ())):
+            return run.results
+        (run.path / "results.json").unlink(missing_ok=True)
+        details = details | {"split": asdict(split), "knobs": job.hyperparameters.knobs}
+        if refit:
+            _save_networks(experiment, job, run.path / "before_refit")
+            details["refit"] = {
+                "subjects": list(refit.train),
+                "note": "The scores are those of the earlier model, in before_refit/. The "
+                "refitted model has seen every subject, and has no test score.",
+            }
+        _save_networks(experiment, refit or job, run.path)
+        _save_seen(experiment, refit or job)
+
+        networks = store.networks(job)
+        tested = {"teacher": networks["teacher"]} if "teacher" in networks else {}
+        tested[job.method] = networks["student"]
+        if alone:
+            tested[BASELINE] = store.networks(alone)["student"]
+            save_network(tested[BASELINE], run.path / "scratch.safetensors")
+        nights = experiment.nights_of(split.test)
+        answers = {
+            name: [[predict(network, night) for night in nights]]
+            for name, network in tested.items()
+        }
+        return write_results(
+            experiment,
+            nights,
+            answers,
+            method=job.method,
+            job=job,
+            networks=networks,
+            details=details,
+        )
+
+
+def _save_networks(experiment: Experiment, job: Job, folder: Path) -> None:
+    networks = JobStore(experiment).networks(job)
+    for role, network in networks.items():
+        save_network(network, folder / f"{role}.safetensors")
+    student = networks["student"]
+    card = describe(
+        student,
+        experiment.requests,
+        {name: _typical_amplitude(experiment, job, name) for name in student.spec.channels},
+        any_montage=experiment.channel_dropout > 0,
+    )
+    try:
+        write_file(folder / "student.onnx", to_onnx(student, card))
+    except TrainingError as error:
+        if not experiment.student.adapter:
+            raise
+        warn(f"{error} Its weights are saved, but there is no student.onnx.")
+
+
+def _typical_amplitude(experiment: Experiment, job: Job, channel: str) -> float:
+    nights = [night for night in experiment.nights_of(job.train) if channel in night.channels]
+    amplitudes = [night.amplitudes[night.channels.index(channel)] for night in nights]
+    return float(np.median([each for each in amplitudes if each] or [_USUAL_MICROVOLTS]))
+
+
+def _save_seen(experiment: Experiment, job: Job) -> None:
+    nights = experiment.nights_of({*job.train, *job.validation})
+    nights += experiment.unlabelled_beside(job.train)
+    experiment.inherited.plus(map(identity, nights)).save(experiment.run)

@@ -1,0 +1,96 @@
+"""The start of a run: its folder is claimed, and the user is told what will happen."""
+
+import time
+
+import numpy as np
+import tomli_w
+
+from stgraph_kd.config.parsing import as_options
+from stgraph_kd.data.graph import ChannelGraph
+from stgraph_kd.errors import InputError, listing
+from stgraph_kd.experiments.design import ROLES, Design
+from stgraph_kd.experiments.experiment import Experiment
+from stgraph_kd.experiments.jobs import Job
+from stgraph_kd.experiments.planning import describe_work
+from stgraph_kd.experiments.store import JobStore
+from stgraph_kd.experiments.trainers import build_trainer, caches_teacher
+from stgraph_kd.files import write_file
+from stgraph_kd.progress import log
+
+_VALIDATION_OVERHEAD = 1.2
+_SHARE_WITH_CACHED_TEACHER = 0.4
+
+
+def estimate_seconds(experiment: Experiment, job: Job | None) -> float:
+    """About how long a job takes, from a few of its steps with untrained networks."""
+    if job is None or JobStore(experiment).is_done(job):
+        return 0.0
+    trainer = build_trainer(experiment, job)
+    trainer.set_training_mode()
+    times: list[float] = []
+    began = time.perf_counter()
+    for batch in trainer.task.batches(np.random.default_rng(0)):
+        # Reading a value waits for a GPU.
+        sum(term.item() for term in trainer.step(batch, 0.5).values())
+        times.append(time.perf_counter() - began - sum(times))
+        if len(times) == 6 or (len(times) > 1 and sum(times) > 0.5):
+            break
+    seconds = _VALIDATION_OVERHEAD * min(times) * trainer.task.steps * trainer.passes
+    return seconds * (_SHARE_WITH_CACHED_TEACHER if caches_teacher(experiment, job) else 1)
+
+
+def open_folder(experiment: Experiment, seconds: float) -> None:
+    """Claim the run folder, and say what is about to happen and how long it may take."""
+    options = {"data": [str(path) for path in experiment.data]} | as_options(experiment.settings)
+    try:
+        config = tomli_w.dumps(options)
+    except TypeError as error:
+        raise InputError(
+            f"An adapter's arguments must be plain values that TOML can hold: {error}"
+        ) from None
+    run = experiment.run
+    run.claim(describe_work(experiment.command, experiment.settings) | experiment.fingerprint)
+    write_file(run.path / "config.toml", config)
+    _tell_of_data(experiment)
+    for role in ROLES:
+        log.info(f"The {role} {_describe_network(experiment.design(role))}")
+    log.info(
+        f"Estimated time: about {_duration(seconds)}. "
+        f"Watch it with: tensorboard --logdir {run.path / 'tensorboard'}"
+    )
+
+
+def _tell_of_data(experiment: Experiment) -> None:
+    split = experiment.splits[0]
+    folds = len(experiment.splits)
+    log.info(
+        f"{len(experiment.nights)} nights, {sum(map(len, experiment.nights)):,} epochs: "
+        f"{len(split.train)} subjects train, {len(split.validation)} validate and "
+        f"{len(split.test)} test{f', in each of {folds} folds' if folds > 1 else ''}."
+    )
+    if experiment.unlabelled:
+        used = len(experiment.unlabelled_beside(split.train))
+        log.info(
+            f"{used} unlabelled nights are used; {len(experiment.unlabelled) - used} are "
+            "copies, or of subjects held out."
+        )
+
+
+def _describe_network(design: Design) -> str:
+    spec = design.spec
+    text = f"has {design.parameters:,} parameters and reads {listing(spec.channels)}."
+    if spec.neighbours is None:
+        return text
+    graph = ChannelGraph(spec.channels, spec.neighbours)
+    text += f" Its graph is thinned: a channel has at most {graph.most_neighbours} neighbours."
+    if design.untransformed is None:
+        text += " --neighbours sets how many."
+        if unplaced := int((~graph.pos.any(1)).sum()):
+            text += f" The {unplaced} of unknown place are joined by their order in the montage."
+    return text
+
+
+def _duration(seconds: float) -> str:
+    if seconds > 5400:
+        return f"{seconds / 3600:.1f} hours"
+    return f"{seconds / 60:.0f} minutes" if seconds > 90 else "a minute"

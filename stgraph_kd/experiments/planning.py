@@ -1,0 +1,207 @@
+"""From a call to an `Experiment`. Everything is read and checked before anything is written."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from stgraph_kd.config import CompareSettings, Inheritance, Settings, Sharing
+from stgraph_kd.config.parsing import (
+    PLACE_OPTIONS,
+    Options,
+    as_options,
+    make_settings,
+    override,
+    read_config,
+)
+from stgraph_kd.data import to_dense
+from stgraph_kd.data.prepare import PreparedNight, prepare
+from stgraph_kd.data.preprocessing import Preprocessing, make_preprocessing
+from stgraph_kd.data.splits import split_subjects
+from stgraph_kd.data.windows import Window
+from stgraph_kd.distill import METHODS
+from stgraph_kd.errors import InputError, listing
+from stgraph_kd.experiments.design import Design, Role, Start, design_networks, needs_one_montage
+from stgraph_kd.experiments.experiment import Experiment, identity
+from stgraph_kd.experiments.graphs import NamedTransform, with_graph
+from stgraph_kd.experiments.parallel import thread_count, worker_count
+from stgraph_kd.io.cohorts.cohort import Cohort, open_cohort
+from stgraph_kd.io.cohorts.discovery import Data, as_paths
+from stgraph_kd.models import Adapter
+from stgraph_kd.runs import Run, Seen, open_run
+from stgraph_kd.training.batches import channels_among
+from stgraph_kd.training.torch_state import choose_device, training_state
+
+S = TypeVar("S", bound=Settings)
+_OBJECTS = {
+    "teacher_adapter": Adapter.of,
+    "student_adapter": Adapter.of,
+    "transform": NamedTransform.of,
+}
+
+
+def read_call(
+    kind: type[S], data: Data | None, config: str | PathLike[str] | None, options: Mapping[str, Any]
+) -> tuple[list[Path], S]:
+    """The data and the checked settings of a call. Options win over the config file."""
+    from_file = read_config(config) if config else {}
+    data_in_file = from_file.pop("data", ())
+    paths = as_paths(data or data_in_file)
+    if not paths:
+        raise InputError("Name the data: a folder of nights, or a manifest.")
+    merged = override(from_file, options)
+    for name, make in _OBJECTS.items():
+        if merged.get(name) is not None:
+            merged[name] = make(merged[name])
+    return paths, make_settings(kind, merged)
+
+
+@contextmanager
+def open_experiment(
+    command: str, data: Sequence[Path], out: str | PathLike[str], settings: Settings
+) -> Iterator[Experiment]:
+    """The experiment, with torch set up for it until the block ends."""
+    device = choose_device(settings.device)
+    with training_state(device):
+        experiment = _plan(command, data, Run(Path(out).absolute()), settings, device)
+        torch.set_num_threads(thread_count(experiment))
+        yield experiment
+
+
+def describe_work(command: str, settings: Settings) -> Options:
+    """The settings that must be the same for a command to resume in a folder."""
+    # Data, earlier weights and graphs are known by their content. A study may get more trials.
+    free = {"unlabelled", "teacher", "init", "neighbours", *PLACE_OPTIONS}
+    if command == "tune":
+        free.add("trials")
+    options = dict.fromkeys(vars(settings)) | as_options(settings)
+    storage = settings.storage if isinstance(settings, Sharing) else None
+    return {
+        "command": command,
+        "storage": (storage or "the run folder").partition(":")[0],
+        **{name: value for name, value in options.items() if name not in free},
+    }
+
+
+def _plan(
+    command: str, data: Sequence[Path], run: Run, settings: Settings, device: torch.device
+) -> Experiment:
+    run.check(describe_work(command, settings))
+    start, inherited = _inherit(settings if isinstance(settings, Inheritance) else Inheritance())
+    one_montage = needs_one_montage(settings, start)
+    cohort = _open_labelled(data, settings, start, one_montage)
+    teacher, student = design_networks(settings, start, cohort.all_channels, cohort.features)
+    if settings.channel_dropout and student.kind.FIXED_MONTAGE:
+        raise InputError(
+            f"{student.spec.model} has a fixed montage. Use --channel-dropout with stgcn."
+        )
+
+    names = dict.fromkeys((teacher.spec.front, student.spec.front))
+    fronts = [make_preprocessing(name) for name in names]
+    nights = prepare(cohort, fronts)
+    # The order of files must not change a result.
+    nights.sort(key=lambda night: (night.subject, night.source.recording.name, night.content))
+    _check_student_sees_all(student, nights)
+    unlabelled = _prepare_unlabelled(settings, cohort, fronts, one_montage)
+    splits = split_subjects(
+        {night.subject: night.source.cohort for night in nights},
+        seed=settings.seed,
+        test_share=settings.test_share,
+        validation_share=settings.validation_share,
+        folds=settings.folds if isinstance(settings, CompareSettings) else 1,
+        seen=inherited.among(map(identity, nights)),
+    )
+
+    example = next(night for night in nights if night.subject in splits[0].train)
+    transform = settings.transform and settings.transform.function
+    teacher = with_graph(teacher, settings.neighbours, transform, example)
+    student = with_graph(student, settings.neighbours, transform, example)
+    experiment = Experiment(
+        command=command,
+        data=[path.resolve() for path in data],
+        settings=settings,
+        run=run,
+        nights=nights,
+        unlabelled=unlabelled,
+        requests=cohort.requests,
+        teacher=teacher,
+        student=student,
+        unusable=_unusable_weights(teacher, student, example),
+        splits=splits,
+        inherited=inherited,
+        device=device,
+        workers=worker_count(settings, device) if isinstance(settings, Sharing) else 1,
+    )
+    run.check(experiment.fingerprint)
+    return experiment
+
+
+def _inherit(settings: Inheritance) -> tuple[Start, Seen]:
+    weights: dict[Role, Path] = {}
+    seen = Seen()
+    if settings.init:
+        run = open_run(settings.init)
+        weights["student"] = run.file("student.safetensors")
+        if (run.path / "teacher.safetensors").exists():
+            weights["teacher"] = run.file("teacher.safetensors")
+        seen = Seen.of(run)
+    if settings.teacher:
+        run = open_run(settings.teacher)
+        weights["teacher"] = run.file("teacher.safetensors")
+        seen = seen.plus(Seen.of(run).nights)
+    return Start(weights, teacher_is_trained=bool(settings.teacher)), seen
+
+
+def _open_labelled(
+    data: Sequence[Path], settings: Settings, start: Start, one_montage: bool
+) -> Cohort:
+    cohort = open_cohort(data, settings)
+    if not cohort.nights:
+        cohort.report_problems()
+    requests = settings.channels
+    earlier_teacher = start.spec("teacher")
+    if not requests and earlier_teacher and (one_montage or start.teacher_is_trained):
+        requests = earlier_teacher.channels
+    cohort.choose_channels(requests, one_montage=one_montage)
+    return cohort
+
+
+def _prepare_unlabelled(
+    settings: Settings, labelled: Cohort, fronts: Sequence[Preprocessing], one_montage: bool
+) -> list[PreparedNight]:
+    if not settings.unlabelled:
+        return []
+    cohort = open_cohort(settings.unlabelled, settings, labelled=False)
+    if cohort.nights and cohort.features != labelled.features:
+        raise InputError(
+            "The unlabelled nights hold other signals or features than the labelled ones."
+        )
+    requests = list(labelled.requests.values())
+    cohort.choose_channels(requests, one_montage=one_montage, some=len(labelled.channels) > 1)
+    return prepare(cohort, fronts)
+
+
+def _check_student_sees_all(student: Design, nights: Sequence[PreparedNight]) -> None:
+    channels = set(student.spec.channels)
+    if blind := {night.source.cohort for night in nights if channels.isdisjoint(night.channels)}:
+        raise InputError(
+            f"{listing(blind)} has none of the student's channels. Add one to --student-channels."
+        )
+
+
+@torch.no_grad()
+def _unusable_weights(
+    teacher_design: Design, student_design: Design, night: PreparedNight
+) -> dict[str, dict[str, str]]:
+    """Running both networks on one epoch shows what they have to compare."""
+    teacher = teacher_design.build().eval()
+    student = student_design.build().eval()
+    batch = to_dense(student.builder.graph(Window(night, 0, 1)))
+    teacher_batch = to_dense(teacher.builder.graph(Window(night, 0, 1)))
+    channels = channels_among(student.spec.channels, teacher.spec.channels)
+    outputs = teacher.teach(teacher_batch, batch, channels), student(batch)
+    neighbours = student.channel_graph.most_neighbours
+    return {name: method.unusable(*outputs, neighbours) for name, method in METHODS.items()}

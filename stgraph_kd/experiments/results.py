@@ -1,0 +1,99 @@
+"""The test of trained networks, and the results and graphs that it leaves."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stgraph_kd.data.prepare import PreparedNight
+from stgraph_kd.experiments.design import Role
+from stgraph_kd.experiments.experiment import Experiment
+from stgraph_kd.experiments.jobs import BASELINE, Job
+from stgraph_kd.experiments.store import JobStore
+from stgraph_kd.experiments.trainers import caches_teacher
+from stgraph_kd.exporting.costs import measure_cost
+from stgraph_kd.io import channel_distances, channel_positions
+from stgraph_kd.metrics import graph_liveliness
+from stgraph_kd.metrics.scores import Array
+from stgraph_kd.models import Network
+from stgraph_kd.report.finishing import describe_data, finish
+from stgraph_kd.runs import Predictions, Results
+from stgraph_kd.training.checkpoint import PassRecord
+from stgraph_kd.training.prediction import night_outputs
+
+#: [method][seed][night]: probabilities [epoch, stage].
+Answers = Mapping[str, Sequence[Sequence[Array]]]
+
+
+def write_results(
+    experiment: Experiment,
+    nights: Sequence[PreparedNight],
+    answers: Answers,
+    *,
+    method: str,
+    job: Job,
+    networks: Mapping[Role, Network],
+    details: Results,
+) -> Results:
+    """Score the answers for the test nights, and finish the run.
+
+    Args:
+        method: The row that the run is about.
+        job: The training that stands for it.
+        networks: That job's, whose graphs and costs are shown.
+        details: What the command adds to the results.
+    """
+    predictions = Predictions.gather(nights, answers, method)
+    history = JobStore(experiment).load(job).history
+    graphs = _graphs(networks, experiment.nights_of(experiment.splits[0].test)[0], history)
+    experiment.run.write_arrays("graphs.npz", graphs)
+
+    costs = {role: measure_cost(network) for role, network in networks.items()}
+    rows = predictions.scores(BASELINE)
+    for name, row in rows.items():
+        row |= costs["teacher" if name == "teacher" else "student"].sizes
+    results: Results = {"teacher": None, **details}
+    for role, name in (("teacher", "teacher"), ("student", method)):
+        if name in rows:
+            liveliness = graph_liveliness(graphs[role]) if role in graphs else None
+            results[role] = rows[name] | {"graph": liveliness}
+    data = describe_data(experiment.nights, experiment.settings)
+    results |= {
+        "method": method,
+        "methods": rows,
+        "model": experiment.student.spec.model,
+        "channels": {role: list(network.spec.channels) for role, network in networks.items()},
+        "neighbours": {
+            role: network.channel_graph.most_neighbours
+            for role, network in networks.items()
+            if network.spec.neighbours
+        },
+        "cached_teacher_encoder": caches_teacher(experiment, job),
+        "data": data | {"unlabelled_nights": len(experiment.unlabelled_beside(job.train))},
+        "milliseconds_per_epoch": {role: cost.milliseconds for role, cost in costs.items()},
+    }
+    return finish(experiment.run, experiment.command, predictions, results)
+
+
+def _graphs(
+    networks: Mapping[Role, Network], night: PreparedNight, history: Sequence[PassRecord]
+) -> dict[str, Any]:
+    """The content of `graphs.npz`."""
+    arrays: dict[str, Any] = {"night": night.source.recording.stem, "stages": night.stages}
+    for role, network in networks.items():
+        outputs = night_outputs(network, night)
+        arrays[f"{role}_similarity"] = outputs.distances
+        arrays["similarity_epochs"] = outputs.epochs
+        if outputs.adjacency is None:
+            continue
+        arrays[role] = outputs.adjacency
+        arrays[f"{role}_channels"] = outputs.channels
+        arrays[f"{role}_positions"] = channel_positions(outputs.channels)
+        arrays[f"{role}_distances"] = channel_distances(outputs.channels)
+        by_pass = {
+            number: record["graphs"][role]
+            for number, record in enumerate(history, 1)
+            if role in record.get("graphs", ())
+        }
+        if by_pass:
+            arrays[f"{role}_history"] = list(by_pass.values())
+            arrays["history_passes"] = list(by_pass)
+    return arrays

@@ -1,0 +1,192 @@
+"""A job's `Trainer`: its networks, batches, loss and learning rates.
+
+Nothing that the student gets here depends on the method, so the student alone is a fair baseline.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from safetensors.torch import load_file
+
+from stgraph_kd.data import SleepDataset
+from stgraph_kd.data.augmentation import Augmentation
+from stgraph_kd.data.builder import GraphBuilder
+from stgraph_kd.data.graph import ChannelGraph
+from stgraph_kd.data.moments import Moments, measure_moments
+from stgraph_kd.distill import Distiller
+from stgraph_kd.experiments.design import ROLES, Design, Role
+from stgraph_kd.experiments.experiment import Experiment
+from stgraph_kd.experiments.jobs import Job
+from stgraph_kd.io import channel_distances
+from stgraph_kd.models import Network
+from stgraph_kd.models.cnn import use_mixed_precision
+from stgraph_kd.models.cnn_rnn import CnnRnn
+from stgraph_kd.training.batches import Input, TrainingBatches
+from stgraph_kd.training.optimisers import GENTLE_RATE, Learner, Optimisers
+from stgraph_kd.training.schedule import Schedule
+from stgraph_kd.training.sleep_task import SleepTask
+from stgraph_kd.training.teacher_cache import TRUNK, with_trunk
+from stgraph_kd.training.torch_state import seed_torch
+from stgraph_kd.training.trainer import Trainer
+
+# Macro-F1 counts the rare stages as much as the common ones.
+STAGE_WEIGHTS = (1.0, 1.6, 1.0, 1.5, 1.1)
+# Where the teacher stands in for a scorer, bolder answers teach better.
+_SHARPNESS = 2.0
+
+
+def build_trainer(experiment: Experiment, job: Job, teacher: Network | None = None) -> Trainer:
+    """`teacher` is the result of `job.teacher`. Without it, a method gets an untrained one."""
+    settings = experiment.settings
+    seed_torch(job.seed, experiment.device)
+    moments = _MomentsOnDemand(experiment, job)
+    student = _new_network(experiment.design(job.role), moments[job.role])
+    cached = teacher is not None and caches_teacher(experiment, job)
+    if teacher is None and job.hyperparameters.method.teacher != "none":
+        teacher = _new_network(experiment.teacher, moments["teacher"])
+    for network in filter(None, (student, teacher)):
+        network.to(experiment.device).eval()
+        if settings.mixed_precision and not settings.paper:
+            use_mixed_precision(network)
+
+    task = SleepTask(
+        student=student,
+        teacher=teacher,
+        distiller=_distiller(experiment, job),
+        training=_batches(experiment, job, moments, teacher if cached else None),
+        validation=experiment.nights_of(job.validation),
+        sharpness=_SHARPNESS if _teacher_is_scorer(experiment, job) else 1.0,
+    )
+    return Trainer(
+        task=task,
+        optimisers=_optimisers(experiment, job, task),
+        passes=task.training.schedule.passes,
+        seed=job.seed,
+        device=experiment.device,
+    )
+
+
+def caches_teacher(experiment: Experiment, job: Job) -> bool:
+    settings = experiment.settings
+    allowed = settings.cache_teacher_encoder and not (settings.paper or settings.transform)
+    return allowed and job.teacher is not None and experiment.teacher.kind is CnnRnn
+
+
+class _MomentsOnDemand(dict[Role, Moments]):
+    """Of the training nights, unlabelled ones included, as each network sees them."""
+
+    def __init__(self, experiment: Experiment, job: Job) -> None:
+        self._builders = {role: _builder(experiment.design(role)) for role in ROLES}
+        self._nights = experiment.nights_of(job.train) + experiment.unlabelled_beside(job.train)
+
+    def __missing__(self, role: Role) -> Moments:
+        moments = measure_moments(self._builders[role], self._nights)
+        for each, builder in self._builders.items():
+            if builder == self._builders[role]:
+                self[each] = moments
+        return moments
+
+
+def _builder(design: Design) -> GraphBuilder:
+    graph = design.untransformed or ChannelGraph(design.spec.channels, design.spec.neighbours)
+    return GraphBuilder(design.spec.front, graph)
+
+
+def _new_network(design: Design, moments: Moments) -> Network:
+    network = design.build()
+    if design.weights:
+        weights = load_file(design.weights)
+        learned = {name: value for name, value in weights.items() if not name.startswith("scaler.")}
+        network.load_state_dict(network.state_dict() | learned)
+    network.scaler.fit(network.channel_graph.montage, moments)
+    return network
+
+
+def _teacher_is_scorer(experiment: Experiment, job: Job) -> bool:
+    """With unlabelled nights to score, a trained teacher does best frozen, on undisturbed input."""
+    has_unlabelled = bool(experiment.unlabelled_beside(job.train))
+    return has_unlabelled and job.teacher is not None and not experiment.settings.paper
+
+
+def _distiller(experiment: Experiment, job: Job) -> Distiller:
+    paper = experiment.settings.paper
+    distiller = Distiller(
+        job.hyperparameters.method,
+        freeze_teacher=job.freeze_teacher or _teacher_is_scorer(experiment, job),
+        class_weights=None if paper else torch.tensor(STAGE_WEIGHTS),
+        cost=torch.from_numpy(channel_distances(experiment.student.spec.channels)),
+        standardize=not paper,
+    )
+    return distiller.to(experiment.device)
+
+
+def _batches(
+    experiment: Experiment, job: Job, moments: _MomentsOnDemand, cached_teacher: Network | None
+) -> TrainingBatches:
+    settings = experiment.settings
+    design = experiment.design(job.role)
+    has_teacher = job.hyperparameters.method.teacher != "none"
+    labelled = experiment.nights_of(job.train)
+    unlabelled = experiment.unlabelled_beside(job.train) if job.role == "student" else []
+    # A student's steps suit its teacher too, even where it is trained alone.
+    designs = [design, experiment.teacher]
+    schedule = _schedule(experiment, designs, sum(map(len, labelled + unlabelled)))
+    teacher_builder = _builder(experiment.teacher)
+    if isinstance(cached_teacher, CnnRnn):
+        labelled = with_trunk(cached_teacher, labelled)
+        unlabelled = with_trunk(cached_teacher, unlabelled)
+        teacher_builder = GraphBuilder(TRUNK, teacher_builder.channel_graph)
+
+    def network_input(role: Role, builder: GraphBuilder, augmented: bool) -> Input:
+        transform = settings.transform and settings.transform.function
+        dataset = SleepDataset.from_nights(labelled, builder, schedule.sequence, transform)
+        if settings.paper or not augmented:
+            return Input(dataset, None)
+        return Input(dataset, Augmentation(builder.preprocessing, moments[role], experiment.device))
+
+    is_scorer = _teacher_is_scorer(experiment, job)
+    shares_input = has_teacher and not is_scorer
+    shares_input = shares_input and teacher_builder.preprocessing == design.spec.front
+    teacher = None
+    if has_teacher:
+        augmented = design.kind.AUGMENTED if shares_input else experiment.teacher.kind.AUGMENTED
+        teacher = network_input("teacher", teacher_builder, augmented and not is_scorer)
+    return TrainingBatches(
+        labelled=labelled,
+        unlabelled=unlabelled if has_teacher else [],
+        schedule=schedule,
+        context=max(each.kind.CONTEXT for each in designs),
+        student=network_input(
+            job.role, _builder(design), design.kind.AUGMENTED and not shares_input
+        ),
+        teacher=teacher,
+        shares_input=shares_input,
+        channel_dropout=experiment.channel_dropout if job.role == "student" else 0.0,
+        device=experiment.device,
+    )
+
+
+def _schedule(experiment: Experiment, designs: Sequence[Design], epochs: int) -> Schedule:
+    return Schedule.plan(
+        epochs,
+        largest_step=min(each.kind.step_epochs(each.spec) for each in designs),
+        longest_sequence=designs[0].spec.sequence,
+        usual_passes=designs[0].kind.PASSES,
+        sequence=experiment.settings.sequence,
+        passes=experiment.settings.passes,
+    )
+
+
+def _optimisers(experiment: Experiment, job: Job, task: SleepTask) -> Optimisers:
+    def learner(network: Network, factor: float, is_trained: bool) -> Learner:
+        rate = factor * (experiment.settings.learning_rate or network.learning_rate)
+        return Learner(
+            network, GENTLE_RATE * rate if is_trained else rate, network.hidden_matrices()
+        )
+
+    is_fine_tuned = experiment.design(job.role).weights is not None
+    student = learner(task.student, job.hyperparameters.rate, is_fine_tuned)
+    learners = [student, Learner(task.distiller, student.peak_rate)]
+    if task.teacher and task.distiller.trains_teacher:
+        learners.append(learner(task.teacher, 1.0, job.teacher is not None))
+    return Optimisers(learners)

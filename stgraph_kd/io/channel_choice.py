@@ -1,0 +1,95 @@
+"""Which channels are read: of a cohort for training, and of a recording for a trained student."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from stgraph_kd.errors import InputError, listing
+from stgraph_kd.io.channels import channel_names, expand_channels, parse_channel
+from stgraph_kd.io.montage import Montage
+
+
+def shared_channels(montages: Sequence[Montage]) -> tuple[list[str], list[str]]:
+    """The default channels that every night can give, and those that only some can."""
+    distinct = {(montage.labels, montage.rates): montage for montage in montages}
+    defaults = {key: montage.defaults() for key, montage in distinct.items()}
+    votes = Counter(name for m in montages for name in defaults[m.labels, m.rates])
+    shared = []
+    left_out = []
+    used: set[tuple[int, tuple[tuple[int, int], ...]]] = set()
+    for name, _ in votes.most_common():
+        picks = [montage.find(name) for montage in distinct.values()]
+        terms = {
+            (position, pick.terms)
+            for position, (montage, pick) in enumerate(zip(distinct.values(), picks, strict=True))
+            if pick and all(montage.is_usable(index) for index, _ in pick.terms)
+        }
+        if len(terms) < len(distinct):
+            left_out.append(name)
+        elif not terms & used:  # Otherwise it is another name for a channel that is taken.
+            used |= terms
+            shared.append(name)
+    if not shared:
+        raise InputError(
+            f"No EEG, EOG or chin channel is recognised in every night. {montages[0].name} has "
+            f"{listing(montages[0].labels, 24)}. Name the channels with --channels."
+        )
+    return sorted(shared, key=list(votes).index), left_out
+
+
+def channels_of_cohorts(
+    cohorts: Mapping[str, Sequence[Montage]],
+    requests: Sequence[str],
+    *,
+    one_montage: bool,
+    some: bool,
+) -> tuple[dict[str, list[str]], list[str]]:
+    """The channels to ask of each cohort's nights, and notes on what is left out.
+
+    Args:
+        cohorts: The montages of each cohort's nights.
+        requests: What the user asked for. By default, all that a cohort's nights share.
+        one_montage: All cohorts must give the same channels.
+        some: Even a single cohort may lack a few of the requests.
+    """
+    everyone = [montage for montages in cohorts.values() for montage in montages]
+    requests = expand_channels(requests)
+    chosen = {}
+    notes = []
+    for name, montages in cohorts.items():
+        if not requests:
+            chosen[name], left_out = shared_channels(everyone if one_montage else montages)
+            if left_out:
+                notes.append(
+                    f"{name}: left out, since not all nights have them: {listing(left_out)}."
+                )
+        elif one_montage or (len(cohorts) == 1 and not some):
+            chosen[name] = list(requests)
+        else:
+            # A channel that no cohort has is asked of all, so that it is refused by name.
+            nowhere = [r for r in requests if not (some or any(m.find(r) for m in everyone))]
+            own = [r for r in requests if r in nowhere or any(m.find(r) for m in montages)]
+            chosen[name] = own or list(requests)
+    return chosen, notes
+
+
+def student_channels(requests: Sequence[str], teacher: Sequence[str]) -> tuple[str, ...]:
+    """The teacher's channels that the student is asked to read, in the teacher's spelling."""
+    spelt = {name.lower(): name for name in teacher}
+    names = channel_names(requests)
+    if missing := [name for name in names if name.lower() not in spelt]:
+        raise InputError(
+            f"The student's {listing(missing)} is not among the teacher's {listing(teacher)}. "
+            "Add it to --channels."
+        )
+    return tuple(dict.fromkeys(spelt[name.lower()] for name in names))
+
+
+def channels_at_hand(montage: Montage, wanted: Sequence[str]) -> list[str]:
+    """For a student of any montage: those wanted that are there, or else the recording's own."""
+    found = {request: pick for request in wanted if (pick := montage.find(request))}
+    if not any(parse_channel(pick.name).kind == "eeg" for pick in found.values()):
+        found |= {name: pick for name in montage.defaults() if (pick := montage.find(name))}
+    # Several cohorts may know one signal under several names. Its true name wins.
+    true_names_last = sorted(found, key=lambda request: not found[request].substitute)
+    by_signal = {found[request].terms: request for request in true_names_last}
+    return [request for request in found if request in by_signal.values()]

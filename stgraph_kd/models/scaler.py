@@ -1,0 +1,57 @@
+import torch
+from torch import Tensor, nn
+
+from stgraph_kd.data.moments import Moments
+from stgraph_kd.io.channels import KINDS
+from stgraph_kd.io.positions import IDENTITY, KIND
+
+# In deviations. The bound keeps an artefact from saturating all that follows it.
+_BOUND = 20
+
+
+class Scaler(nn.Module):
+    """Standardises by the training set's statistics. An unseen channel takes those of its kind.
+
+    Nothing depends on the night that is staged, so more wake or less night changes no input.
+    """
+
+    identities: Tensor
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, channels: int, features: int) -> None:
+        super().__init__()
+        self.register_buffer("identities", torch.full((channels,), -1.0))
+        self.register_buffer("mean", torch.zeros(channels + len(KINDS), features))
+        self.register_buffer("deviation", torch.ones(channels + len(KINDS), features))
+
+    def fit(self, montage: Tensor, moments: Moments) -> None:
+        seen = moments.seen
+        kinds = (montage[:, KIND] == torch.arange(len(KINDS)).unsqueeze(1)) & seen
+        kinds = torch.where(kinds.any(1, keepdim=True), kinds, seen).float()
+        groups = torch.cat([torch.eye(len(seen)), kinds / kinds.sum(1, keepdim=True).clamp_min(1)])
+        mean = groups @ moments.mean
+        deviation = (groups @ moments.variance).sqrt()
+        self.identities.copy_(montage[:, IDENTITY].where(seen, -1))
+        self.mean.copy_(mean)
+        self.deviation.copy_(deviation.where(deviation > 1e-6 * mean.abs(), 1))
+
+    def statistics(self, montage: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and deviation [..., channel, feature] for a montage [..., channel, 8]."""
+        known = (montage[..., IDENTITY : IDENTITY + 1] == self.identities).float()
+        rows = torch.cat([known, one_hot_kind(montage) * (1 - known.sum(-1, keepdim=True))], -1)
+        return rows @ self.mean, rows @ self.deviation
+
+    def forward(self, x: Tensor, montage: Tensor, mask: Tensor) -> Tensor:
+        mean, deviation = self.statistics(montage)
+        mean = mean.unsqueeze(1)
+        gain = mask.unsqueeze(-1) / deviation.unsqueeze(1)
+        if x.dim() == 5:  # A spectrogram's frames share their bands' statistics.
+            mean = mean.unsqueeze(-2)
+            gain = gain.unsqueeze(-2)
+        return (x - mean).mul_(gain).clamp_(-_BOUND, _BOUND)
+
+
+def one_hot_kind(montage: Tensor) -> Tensor:
+    kinds = torch.arange(len(KINDS), device=montage.device)
+    return (montage[..., KIND : KIND + 1] == kinds).float()

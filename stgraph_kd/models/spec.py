@@ -1,0 +1,28 @@
+from dataclasses import dataclass
+
+from stgraph_kd.data.graph import Neighbours
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """All that is needed to build a network again. It is stored with the weights.
+
+    So a new field needs a default under which stored weights compute what they did.
+    """
+
+    model: str
+    #: The name of its preprocessing.
+    front: str
+    #: The size of the last axis of the preprocessing's output.
+    features: int
+    channels: tuple[str, ...]
+    width: int
+    #: The epochs that it is trained on at a time.
+    sequence: int
+    causal: bool = False
+    #: The paper's order of layers.
+    paper: bool = False
+    #: Its channel graph, if that is thinned.
+    neighbours: Neighbours | None = None
+    #: Whether TinySleepNet's LSTM starts anew after each `sequence`, as it does in training.
+    restarts: bool = False

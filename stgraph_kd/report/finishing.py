@@ -1,0 +1,40 @@
+"""What every kind of run ends with: its predictions, its report and its results."""
+
+import platform
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from stgraph_kd.config import Reading
+from stgraph_kd.io.cohorts.source import ScoredNight
+from stgraph_kd.runs import FORMAT, Predictions, Results, Run
+
+_PACKAGES = ("stgraph_kd", "torch", "torch-geometric", "mne", "numpy", "optuna", "onnxruntime")
+
+
+def describe_data(nights: Sequence[ScoredNight], reading: Reading) -> Results:
+    cohorts = {}
+    for name in dict.fromkeys(night.source.cohort for night in nights):
+        own = [night for night in nights if night.source.cohort == name]
+        trimmed = [night.wake_minutes for night in own if night.wake_minutes is not None]
+        cohorts[name] = {
+            "layout": ", ".join(sorted({night.source.layout for night in own})),
+            "nights": len(own),
+            "subjects": len({night.source.subject for night in own}),
+            "epochs": sum(len(night.stages) for night in own),
+            "files_stand_for_subjects": any(night.source.file_is_subject for night in own),
+            "trimmed_nights": len(trimmed),
+            "wake_minutes_kept": trimmed[0] if trimmed else None,
+        }
+    return {"cohorts": cohorts, "last_epochs_dropped": reading.drop_last}
+
+
+def finish(run: Run, command: str, predictions: Predictions, results: Results) -> Results:
+    from stgraph_kd.report.page import write_report
+
+    versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+    results = {"format": FORMAT, "command": command, **results, "versions": versions}
+    predictions.save(run)
+    write_report(run, results)
+    # This file marks the run as finished, so it comes last.
+    run.write_json("results.json", results)
+    return run.results

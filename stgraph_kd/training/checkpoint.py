@@ -1,0 +1,67 @@
+"""Groups of tensors and a history in one safetensors file: of a training under way, or finished."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NotRequired, TypedDict
+
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from stgraph_kd.files import write_file
+from stgraph_kd.metrics.graphs import Liveliness
+
+State = dict[str, Tensor]
+
+
+class PassRecord(TypedDict):
+    """One pass. Whichever network is being trained is called the student here."""
+
+    #: The mean of each loss term, without its weight.
+    terms: dict[str, float]
+    #: Whether its weights may be the ones that are kept.
+    eligible: bool
+    #: Validation macro-F1, if the pass was validated.
+    student: NotRequired[float]
+    teacher: NotRequired[float]
+    #: By role, the mean adjacency on a part of the validation set, and its statistics.
+    graphs: NotRequired[dict[str, list[list[float]]]]
+    liveliness: NotRequired[dict[str, Liveliness]]
+
+
+def copied(state: State) -> State:
+    return {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
+
+
+@dataclass
+class Checkpoint:
+    states: dict[str, State] = field(default_factory=dict)
+    history: list[PassRecord] = field(default_factory=list)
+
+    @property
+    def scores(self) -> list[float]:
+        return [record["student"] for record in self.history if "student" in record]
+
+    @property
+    def best(self) -> float:
+        """The score of the weights that are kept."""
+        scores = [record["student"] for record in self.history if record["eligible"]]
+        return max(scores, default=0.0)
+
+    def save(self, path: Path) -> None:
+        tensors = {
+            f"{group}/{name}": value
+            for group, state in self.states.items()
+            for name, value in state.items()
+        }
+        write_file(path, save(copied(tensors), {"history": json.dumps(self.history)}))
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        with safe_open(path, "pt") as file:
+            checkpoint = cls(history=json.loads(file.metadata()["history"]))
+            for key in file.offset_keys():
+                group, _, name = key.partition("/")
+                checkpoint.states.setdefault(group, {})[name] = file.get_tensor(key).clone()
+        return checkpoint

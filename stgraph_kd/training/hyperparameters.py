@@ -1,0 +1,63 @@
+"""What a study searches: a method's weights, and a factor on the student's learning rate."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+from stgraph_kd.config import LossSettings
+from stgraph_kd.config.parsing import flag
+from stgraph_kd.distill import METHODS, Method, make_method
+from stgraph_kd.distill.method import Value
+from stgraph_kd.distill.methods import PAPER
+from stgraph_kd.errors import InputError, choose
+
+#: Hyperparameters by name, as results and studies store them.
+Knobs = Mapping[str, Value]
+
+_WITH_OWN_FLAG = ("beta", "gamma", "divergence", "feedback", "temperature")
+_WITHOUT_OUR_ADDITIONS = {"logit": 0.0, "joint": 0.0, "feedback": 1.0}
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    method: Method
+    rate: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.rate < math.inf:
+            raise InputError(f"rate must be finite and above zero, not {self.rate}.")
+
+    @classmethod
+    def of(cls, method: str, knobs: Knobs | None = None) -> "Hyperparameters":
+        weights = dict(knobs or {})
+        rate = float(weights.pop("rate", 1.0))
+        return cls(make_method(method, **weights), rate)
+
+    @classmethod
+    def from_settings(cls, settings: LossSettings) -> "Hyperparameters":
+        paper = PAPER if settings.paper and settings.method == "mutual" else {}
+        return cls.of(settings.method, paper | fixed_knobs(settings))
+
+    @property
+    def knobs(self) -> dict[str, Value]:
+        return asdict(self.method) | {"rate": self.rate}
+
+    def replace(self, changes: Knobs) -> "Hyperparameters":
+        return self.of(self.method.name, {**self.knobs, **changes})
+
+
+def fixed_knobs(settings: LossSettings) -> dict[str, Value]:
+    """What the user has set, and a study therefore leaves alone."""
+    choose(METHODS, settings.method, "method")
+    known = Hyperparameters.of(settings.method).knobs
+    flagged = {name: getattr(settings, name) for name in _WITH_OWN_FLAG}
+    given = {name: value for name, value in flagged.items() if value is not None}
+    if twice := sorted(given.keys() & settings.weights.keys()):
+        raise InputError(f"Give {flag(twice[0])} or --weights.{twice[0]}, and not both.")
+    if foreign := sorted((given | settings.weights).keys() - known.keys()):
+        spelt = flag(foreign[0]) if foreign[0] in given else f"--weights.{foreign[0]}"
+        raise InputError(
+            f"{settings.method} has no use for {spelt}. It has {', '.join(sorted(known))}."
+        )
+    ours_off = _WITHOUT_OUR_ADDITIONS if settings.paper and settings.method == "mutual" else {}
+    return ours_off | given | settings.weights

@@ -1,0 +1,49 @@
+"""What the trainer needs to know of a problem: its batches, their loss, and its validation."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+from torch import nn
+
+from stgraph_kd.distill import Distiller
+from stgraph_kd.distill.method import Terms
+from stgraph_kd.metrics.scores import Array
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Validation(NamedTuple):
+    confusion: Array
+    #: [item, channel, channel] for a part of the set. None for a network without a graph.
+    adjacency: Array | None
+
+
+class Task(Protocol):
+    """A student, and perhaps a teacher. A teacher's own training has it as the student."""
+
+    @property
+    def student(self) -> nn.Module: ...
+
+    @property
+    def teacher(self) -> nn.Module | None: ...
+
+    @property
+    def distiller(self) -> Distiller: ...
+
+    @property
+    def steps(self) -> int:
+        """The batches of one pass."""
+
+    def batches(self, rng: np.random.Generator) -> Iterable[Any]:
+        """One pass."""
+
+    def terms(self, batch: Any, progress: float) -> Terms:
+        """Run both networks on one of `batches`, and hand their outputs to the distiller."""
+
+    def validate(self, network: Any) -> Validation | None:
+        """None if there is no validation set."""
+
+    def pictures(self, role: str) -> dict[str, "Figure"]:
+        """Figures of the networks as they are now, with the student titled `role`."""

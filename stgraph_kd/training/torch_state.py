@@ -1,0 +1,59 @@
+"""Torch's global state: set for repeatable training, and handed back to the caller as it was."""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import torch
+
+from stgraph_kd.errors import InputError
+
+# Trainings in two threads would draw from one generator, so they take turns.
+_TURN = threading.RLock()
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise InputError(f"--device takes cpu, cuda or cuda:N, not {name!r}.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"This torch finds no {name}. Use --device cpu.")
+    return device
+
+
+def derive_seed(*parts: int) -> int:
+    return int(np.random.SeedSequence(parts).generate_state(1)[0])
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    """`torch.manual_seed` would also seed the caller's other devices."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def training_state(device: torch.device) -> Iterator[None]:
+    """Gradients on, float32 on the CPU by default, and generators and threads of our own."""
+    with _TURN, ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.autocast("cpu", enabled=False))
+        on_cuda = device.type == "cuda"
+        stack.enter_context(torch.random.fork_rng([device] if on_cuda else [], device_type="cuda"))
+        if on_cuda:
+            stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
+        # glibc returns freed blocks to the system unless it has seen larger ones, and fetching
+        # them again costs a quarter of each step. Freeing one large array shows it that.
+        np.empty(2**25 - 2**16, np.uint8)
+        yield

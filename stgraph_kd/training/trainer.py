@@ -1,0 +1,151 @@
+"""The one training loop."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stgraph_kd.distill.method import Terms
+from stgraph_kd.errors import TrainingError
+from stgraph_kd.metrics import graph_liveliness, macro_f1
+from stgraph_kd.progress import bar
+from stgraph_kd.training.checkpoint import Checkpoint, PassRecord, copied
+from stgraph_kd.training.optimisers import Optimisers
+from stgraph_kd.training.task import Task
+from stgraph_kd.training.torch_state import seed_torch
+
+_VALIDATIONS = 10
+# While the rate is high, a good validation score is mostly luck, and does not hold in the test.
+_ELIGIBLE_FROM = 0.8
+_SECONDS_BETWEEN_CHECKPOINTS = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trainer:
+    task: Task
+    optimisers: Optimisers
+    passes: int
+    seed: int
+    device: torch.device
+
+    def fit(
+        self,
+        on_pass: Callable[[Checkpoint], None],
+        *,
+        path: Path | None = None,
+        label: str | None = None,
+    ) -> Checkpoint:
+        """Train, and return the weights at the student's best late validation, or else the last.
+
+        Args:
+            on_pass: Sees the training so far. It may raise to stop it.
+            path: Where checkpoints go. Training resumes from one that is there.
+            label: The title of a progress bar. Without one, none is drawn.
+        """
+        checkpoint = self._resume(path)
+        saved = time.monotonic()
+        with bar(self.passes * self.task.steps, label or "", "step", shown=bool(label)) as progress:
+            progress.update(len(checkpoint.history) * self.task.steps)
+            for index in range(len(checkpoint.history), self.passes):
+                record = PassRecord(terms=self._train_pass(index, progress.update), eligible=False)
+                if self._is_validated(index):
+                    self._validate(record, index)
+                    self._keep_if_best(checkpoint, record)
+                checkpoint.history.append(record)
+                if "student" in record:
+                    progress.set_postfix_str(f"validation macro-F1 {100 * record['student']:.1f}")
+                on_pass(checkpoint)
+                if path and time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+                    checkpoint.states |= {name: p.state_dict() for name, p in self._parts.items()}
+                    checkpoint.save(path)
+                    saved = time.monotonic()
+        best = {role: checkpoint.states[f"best {role}"] for role in self.learners}
+        return Checkpoint(best, checkpoint.history)
+
+    def _train_pass(self, index: int, on_step: Callable[[], object]) -> dict[str, float]:
+        """Returns the mean of each term, without its weight."""
+        # Seeding each pass by itself makes a resumed training the same as an unbroken one.
+        rng = np.random.default_rng([self.seed, index])
+        seed_torch(int(rng.integers(2**62)), self.device)
+        self.set_training_mode()
+        steps = self.task.steps
+        sums: dict[str, Tensor | float] = defaultdict(float)
+        for number, batch in enumerate(self.task.batches(rng)):
+            progress = (index * steps + number + 0.5) / (self.passes * steps)
+            for name, value in self.step(batch, progress).items():
+                sums[name] = sums[name] + value.detach()
+            on_step()
+        weights = self.task.distiller.weights
+        means = {name: float(total) / steps / weights.get(name, 1) for name, total in sums.items()}
+        if broken := [name for name, mean in means.items() if not np.isfinite(mean)]:
+            raise TrainingError(
+                f"The {broken[0]} loss was not finite in pass {index + 1}. Lower the learning rate."
+            )
+        return means
+
+    def step(self, batch: Any, progress: float) -> Terms:
+        """One backward pass gives each network the gradient of its own loss."""
+        terms = self.task.terms(batch, progress)
+        total = torch.stack(list(terms.values())).sum()
+        # A batch in which every channel is dead may reach no weight.
+        if total.requires_grad:
+            total.backward()
+        self.optimisers.step(progress)
+        return terms
+
+    @property
+    def learners(self) -> dict[str, nn.Module]:
+        """The networks that change, by role."""
+        networks = {"student": self.task.student}
+        if self.task.teacher is not None and self.task.distiller.trains_teacher:
+            networks["teacher"] = self.task.teacher
+        return networks
+
+    def set_training_mode(self) -> None:
+        self.task.student.train()
+        if self.task.teacher is not None:
+            self.task.teacher.train(self.task.distiller.trains_teacher)
+
+    def _is_validated(self, index: int) -> bool:
+        return (index + 1) * _VALIDATIONS // self.passes > index * _VALIDATIONS // self.passes
+
+    def _validate(self, record: PassRecord, index: int) -> None:
+        graphs = record["graphs"] = {}
+        livelinesses = record["liveliness"] = {}
+        for role, network in self.learners.items():
+            if (validation := self.task.validate(network)) is None:
+                return
+            score = float(np.nan_to_num(macro_f1(validation.confusion)))
+            if role == "student":
+                record["student"] = score
+            else:
+                record["teacher"] = score
+            adjacency = validation.adjacency
+            if adjacency is not None and (liveliness := graph_liveliness(adjacency)):
+                livelinesses[role] = liveliness
+                graphs[role] = adjacency.mean(0).astype(float).round(4).tolist()
+        record["eligible"] = index + 1 >= _ELIGIBLE_FROM * self.passes
+
+    def _keep_if_best(self, checkpoint: Checkpoint, record: PassRecord) -> None:
+        unjudged = "student" not in record
+        if unjudged or (record["eligible"] and record["student"] >= checkpoint.best):
+            for role, network in self.learners.items():
+                checkpoint.states[f"best {role}"] = copied(network.state_dict())
+
+    @property
+    def _parts(self) -> dict[str, nn.Module | Optimisers]:
+        regressor = self.task.distiller.regressor
+        return {**self.learners, "regressor": regressor, "optimisers": self.optimisers}
+
+    def _resume(self, path: Path | None) -> Checkpoint:
+        checkpoint = Checkpoint.load(path) if path and path.exists() else Checkpoint()
+        for name, part in self._parts.items():
+            if name in checkpoint.states:
+                part.load_state_dict(checkpoint.states[name])
+        return checkpoint

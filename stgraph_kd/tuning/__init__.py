@@ -1,0 +1,1 @@
+"""Optuna studies of the loss weights: of a sleep experiment, or of a user's own PyG models."""

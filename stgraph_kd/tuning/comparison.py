@@ -1,0 +1,116 @@
+"""The trainings of a comparison: every row in every fold with every seed, tuned or not."""
+
+from dataclasses import dataclass, fields, replace
+
+import sqlalchemy
+
+from stgraph_kd.config import CompareSettings, LossSettings
+from stgraph_kd.config.parsing import Options, make_settings, override
+from stgraph_kd.distill import METHODS
+from stgraph_kd.errors import InputError, choose, listing
+from stgraph_kd.experiments.experiment import Experiment
+from stgraph_kd.experiments.jobs import BASELINE, Job, student_job, teacher_job
+from stgraph_kd.experiments.worker import Worker
+from stgraph_kd.progress import bar
+from stgraph_kd.training.hyperparameters import Hyperparameters
+from stgraph_kd.training.torch_state import derive_seed
+from stgraph_kd.tuning.study import Study, search_around
+from stgraph_kd.tuning.trials import best_trial
+
+#: The jobs of one row, by fold and seed.
+Grid = list[list[Job]]
+_LOSS_OPTIONS = [each.name for each in fields(LossSettings) if each.name != "paper"]
+
+
+def comparison_rows(settings: CompareSettings) -> dict[str, LossSettings]:
+    """Each student's row. Loss options given to the whole comparison belong to `--method`."""
+    given = {name: getattr(settings, name) for name in _LOSS_OPTIONS}
+    rows: dict[str, Options] = {}
+    for name in (BASELINE, *(settings.methods or (() if settings.variants else METHODS))):
+        choose(METHODS, name, "method")
+        rows[name] = given if name == settings.method else {"method": name}
+    for name, changes in settings.variants.items():
+        if name in rows or name == "teacher":
+            raise InputError(f"The variant {name!r} has the name of another row. Rename it.")
+        if foreign := changes.keys() - set(_LOSS_OPTIONS):
+            raise InputError(
+                f"The variant {name!r} sets {listing(foreign)}. Only {listing(_LOSS_OPTIONS)} may "
+                "differ."
+            )
+        same_method = changes.get("method", settings.method) == settings.method
+        rows[name] = override(given, changes) if same_method else changes
+    checked = {}
+    for name, row in rows.items():
+        checked[name] = make_settings(LossSettings, row | {"paper": settings.paper})
+        Hyperparameters.from_settings(checked[name])
+    return checked
+
+
+@dataclass(frozen=True)
+class Comparison:
+    #: By row, the teacher's first.
+    grids: dict[str, Grid]
+    #: For a row and a fold, the study that chooses its hyperparameters.
+    studies: dict[tuple[str, int], Study]
+
+    @classmethod
+    def plan(
+        cls,
+        experiment: Experiment,
+        rows: dict[str, LossSettings],
+        settings: CompareSettings,
+        url: sqlalchemy.URL | None,
+    ) -> "Comparison":
+        grids: dict[str, Grid] = {
+            name: [[] for _ in experiment.splits] for name in ("teacher", *rows)
+        }
+        # A variant's name is the user's text, and no name for a file.
+        slugs = {name: name if name in METHODS else f"variant-{i}" for i, name in enumerate(rows)}
+        for fold, split in enumerate(experiment.splits):
+            for repeat in range(settings.seeds):
+                folder = f"fold-{fold}/seed-{repeat}"
+                seed = derive_seed(settings.seed, fold, repeat)
+                teacher = teacher_job(f"{folder}/teacher", split, seed)
+                grids["teacher"][fold].append(teacher)
+                for name, row in rows.items():
+                    path = f"{folder}/{slugs[name]}"
+                    job = student_job(experiment, path, teacher, row, derive_seed(seed))
+                    grids[name][fold].append(job)
+        if not settings.trials:
+            return cls(grids, {})
+        studies = {
+            (name, fold): Study(
+                name=f"fold-{fold}/{slugs[name]}",
+                job=replace(jobs[0], name=f"{jobs[0].name}-trial-"),
+                search=search_around(experiment, jobs[0], row),
+                trials=settings.trials,
+                prune=settings.prune,
+                url=url,
+            )
+            for name, row in rows.items()
+            for fold, jobs in enumerate(grids[name])
+        }
+        return cls(grids, studies)
+
+    def work(self, worker: Worker) -> dict[str, Grid]:
+        """Train everything, with whichever other workers there are. Returns the finished jobs."""
+        worker.take_free(job for fold in self.grids["teacher"] for job in fold)
+        for study in self.studies.values():
+            study.work(worker, wait=False)
+        grids = {name: list(grid) for name, grid in self.grids.items()}
+        for (name, fold), study in self.studies.items():
+            # The first seed is the winning trial itself. The others repeat its hyperparameters.
+            winner = study.job_of(best_trial(study.work(worker)))
+            repeats = [
+                replace(j, hyperparameters=winner.hyperparameters) for j in grids[name][fold]
+            ]
+            grids[name][fold] = [winner, *repeats[1:]]
+        jobs = [job for grid in grids.values() for fold in grid for job in fold]
+        with bar(len(jobs), "trainings", "training", shown=worker.draws_bars) as progress:
+            for job in jobs:
+                worker.take_free([job])
+                progress.update()
+        # Some were passed over while their teachers were being trained.
+        worker.take_free(jobs)
+        worker.complete(*jobs)
+        return grids

@@ -1,0 +1,104 @@
+"""A call takes nothing from its caller's process, and leaves that as it was."""
+
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+from stgraph_kd import train
+from stgraph_kd.config import TrainSettings, TuneSettings
+from stgraph_kd.experiments.parallel import on_all_workers, thread_count
+from stgraph_kd.experiments.planning import open_experiment
+from tests.test_training import QUICK, same_weights
+
+AS_A_CALLER = """
+import logging, sys
+logging.getLogger("stgraph_kd").setLevel(logging.WARNING)
+import ctypes, matplotlib, optuna, torch
+
+def forbidden(*_, **__):
+    raise AssertionError("not the library's to call")
+
+torch.cuda.device_count = lambda: 1
+torch.cuda.get_rng_state = torch.cuda.manual_seed_all = forbidden
+find = ctypes.CDLL.__getattr__
+ctypes.CDLL.__getattr__ = lambda dll, name: forbidden if name == "mallopt" else find(dll, name)
+torch.set_num_threads(3)
+
+def state():
+    backend = matplotlib.get_backend(auto_select=False)
+    generator = torch.get_rng_state().tolist()
+    return backend, optuna.logging.get_verbosity(), torch.get_num_threads(), generator
+
+before = state()
+import stgraph_kd
+stgraph_kd.study(*sys.argv[1:], trials=1, passes=1, workers=1, device="cpu")
+assert state() == before, state()[:3]
+"""
+
+
+def test_a_study_leaves_no_trace_and_heeds_an_earlier_log_level(features, tmp_path):
+    command = [sys.executable, "-c", AS_A_CALLER, features, tmp_path / "run"]
+    ended = subprocess.run(command, capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")
+
+
+@contextmanager
+def float64():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, float64])
+def test_the_callers_mode_changes_no_weight(features, tmp_path, mode):
+    train(features, tmp_path / "plain", **QUICK)
+    with mode():
+        train(features, tmp_path / "run", **QUICK)
+    assert same_weights(tmp_path / "plain", tmp_path / "run")
+
+
+@pytest.mark.usefixtures("no_report")
+def test_two_trainings_in_threads_give_what_each_gives_alone(features, tmp_path):
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda name: train(features, tmp_path / name, **QUICK), "ab"))
+    train(features, tmp_path / "alone", **QUICK)
+    assert same_weights(tmp_path / "a", tmp_path / "alone")
+    assert same_weights(tmp_path / "b", tmp_path / "alone")
+
+
+def test_small_networks_get_one_thread_and_large_ones_the_cores(cohort, tmp_path, monkeypatch):
+    monkeypatch.setattr("loky.cpu_count", lambda: 6)
+    for model, threads in (("stgcn", 1), ("cnn-rnn", 6)):
+        with open_experiment("train", [cohort], tmp_path, TrainSettings(model=model)) as experiment:
+            assert thread_count(experiment) == torch.get_num_threads() == threads
+
+
+@pytest.mark.slow
+def test_a_workers_error_is_told(features, tmp_path, monkeypatch):
+    told = []
+    monkeypatch.setattr("stgraph_kd.progress.log.warning", told.append)
+
+    def plan(worker):
+        if not worker.draws_bars:
+            raise MemoryError("no room")
+
+    def wait_then(worker):
+        plan(worker)
+        deadline = time.monotonic() + 120
+        while not told and time.monotonic() < deadline:
+            time.sleep(0.1)
+
+    with open_experiment(
+        "tune", [features], tmp_path / "run", TuneSettings(workers=2)
+    ) as experiment:
+        on_all_workers(experiment, wait_then)
+    assert "MemoryError: no room" in told[0]

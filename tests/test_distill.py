@@ -1,0 +1,168 @@
+"""The distiller, as another project would use it."""
+
+import optuna
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.nn.functional import cross_entropy
+from torch.utils.tensorboard import SummaryWriter
+
+from stgraph_kd import InputError
+from stgraph_kd.distill import METHODS, Distiller, Output, channel_graphs, log_graphs, suggest
+from stgraph_kd.losses import DIVERGENCES, logit_loss, spatial_loss, temporal_loss
+
+close = torch.testing.assert_close
+ITEMS, CHANNELS = 12, 5
+EDGE_INDEX = torch.block_diag(*torch.ones(ITEMS, CHANNELS, CHANNELS)).nonzero().T.flip(0)
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def output(width, classes=3, scores=True):
+    parts = [
+        torch.randn(ITEMS, classes),
+        torch.randn(ITEMS, width),
+        torch.randn(ITEMS, CHANNELS, width),
+        torch.randn(ITEMS, CHANNELS, CHANNELS) if scores else None,
+    ]
+    return Output(*(part if part is None else part.requires_grad_() for part in parts))
+
+
+def as_edge_list(dense):
+    scores = None if dense.scores is None else dense.scores.flatten()
+    return dense._replace(nodes=dense.nodes.flatten(0, 1), scores=scores)
+
+
+def test_the_terms_are_the_weighted_losses():
+    teacher, student, y = output(8), output(4), torch.randint(3, (ITEMS,))
+    terms = Distiller("mutual", beta=2.0, gamma=3.0, divergence="tv", stage=0.5)(
+        teacher, student, y
+    )
+    expected = {
+        "stage": 0.5 * cross_entropy(student.logits, y),
+        "teacher_stage": cross_entropy(teacher.logits, y),
+        "spatial": 2 * spatial_loss(teacher.scores, student.scores, "tv"),
+        "temporal": 3 * temporal_loss(teacher.epochs, student.epochs),
+        "logit": 4 * logit_loss(teacher.logits, student.logits),
+    }
+    close(terms, expected)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("classes", [2, 7])
+@pytest.mark.parametrize("scores", [True, False])
+def test_every_method_gives_the_same_terms_for_dense_graphs_and_edge_lists(method, classes, scores):
+    teacher, student = output(8, classes, scores), output(4, classes, scores)
+    y, live = torch.randint(classes, (ITEMS,)), torch.rand(ITEMS, CHANNELS) > 0.15
+    distiller = Distiller(method, **({"joint": 1.0} if method == "mutual" else {}))
+    dense = distiller(teacher, student, y, node_mask=live)
+    listed = distiller(
+        teacher=as_edge_list(teacher),
+        student=as_edge_list(student),
+        y=y,
+        edge_index=EDGE_INDEX,
+        node_mask=live.flatten(),
+    )
+    mixed = distiller(teacher, as_edge_list(student), y, edge_index=EDGE_INDEX, node_mask=live)
+    close(listed, dense)
+    close(mixed, dense)
+    assert set(dense) - {"teacher_stage"} == {name for name, w in distiller.weights.items() if w}
+    # Of two classes, only one is the rest.
+    assert all(value > 0 or (name, classes) == ("rest", 2) for name, value in dense.items())
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("frozen", [False, True])
+def test_only_a_teacher_that_learns_gets_a_gradient(method, frozen):
+    if frozen and method == "dml":
+        with pytest.raises(InputError, match="cannot be frozen"):
+            Distiller(method, freeze_teacher=True)
+        return
+    teacher, student = output(8), output(4)
+    distiller = Distiller(method, freeze_teacher=frozen)
+    sum(distiller(teacher, student, torch.randint(3, (ITEMS,))).values()).backward()
+    moved = any(part.grad is not None for part in teacher[:4])
+    assert moved == distiller.trains_teacher == (method in ("mutual", "dml") and not frozen)
+
+
+def test_fitnets_regressor_learns_its_widths_after_the_optimiser_was_made_and_can_be_restored():
+    teacher, student, distiller = output(8), output(4), Distiller("fitnets")
+    optimiser = torch.optim.Adam(distiller.parameters(), 0.05)
+    hints = []
+    for _ in range(40):
+        optimiser.zero_grad()
+        hints.append(distiller(teacher, student)["hint"])
+        hints[-1].backward()
+        optimiser.step()
+    assert hints[-1] < 0.7 * hints[0]
+    restored = Distiller("fitnets")
+    restored.load_state_dict(distiller.state_dict())
+    close(restored(teacher, student), distiller(teacher, student))
+
+
+def test_masked_items_count_in_none_of_the_students_terms():
+    teacher, student, y = output(8), output(4), torch.randint(3, (ITEMS,))
+    mask = torch.arange(ITEMS) < 7
+    padded = Distiller()(teacher, student, y, mask=mask, node_mask=mask[:, None].expand(-1, 5))
+    cut = Distiller()(*(Output(*(p[:7] for p in o[:4])) for o in (teacher, student)), y[:7])
+    del padded["teacher_stage"], cut["teacher_stage"]
+    close(padded, cut)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_last_batch_of_one_item_is_no_error(method):
+    teacher, student = (Output(*(part[:1] for part in output(width)[:4])) for width in (8, 4))
+    assert sum(Distiller(method)(teacher, student, torch.tensor([1])).values()).isfinite()
+
+
+LOGITS = Output(torch.ones(ITEMS, 3))
+
+
+@pytest.mark.parametrize(
+    ("misuse", "reason"),
+    [
+        (lambda: Distiller("mutual")(LOGITS, LOGITS), "spatial term .* beta=0"),
+        (lambda: Distiller("mutual", beta=0)(LOGITS, LOGITS), "temporal term .* gamma=0"),
+        (lambda: Distiller("dkd")(LOGITS, LOGITS), "no y"),
+        (lambda: Distiller("kd")(None, LOGITS), "needs a teacher"),
+        (lambda: Distiller()(as_edge_list(output(2)), as_edge_list(output(2))), "edge_index"),
+        (lambda: Distiller()(*[as_edge_list(output(2, scores=False))] * 2), "edge_index"),
+        (lambda: Distiller("kd", beta=1), "no use for beta"),
+        (lambda: Distiller("mutual", beta=-1), "zero or more"),
+        (lambda: Distiller("mutual", divergence="js"), "wasserstein"),
+        (lambda: Distiller("magic"), "Choose from"),
+    ],
+)
+def test_what_cannot_be_computed_is_named(misuse, reason):
+    with pytest.raises(InputError, match=reason):
+        misuse()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_trials_parameters_are_the_weights_that_its_distiller_gets(method):
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    for _ in range(8):
+        trial = study.ask()
+        chosen = Distiller(**suggest(trial, method)).method
+        assert trial.params == {name: getattr(chosen, name) for name in chosen.space()}
+
+
+def test_beta_is_drawn_relative_to_the_divergence_and_a_fixed_weight_not_at_all():
+    trial = optuna.create_study().ask()
+    assert suggest(trial, "mutual", divergence="mmd", gamma=2.0)["gamma"] == 2
+    assert set(trial.params) == {"beta", "logit"}
+    assert trial.distributions["beta"].high == 10 / DIVERGENCES["mmd"]
+
+
+def test_graphs_have_no_self_edges_in_either_form_and_reach_tensorboard(tmp_path):
+    dense = output(4)
+    graphs = channel_graphs(dense)
+    close(graphs, dense.scores.masked_fill(torch.eye(5) > 0, -torch.inf).softmax(-1).detach())
+    close(channel_graphs(as_edge_list(dense), edge_index=EDGE_INDEX), graphs)
+    with SummaryWriter(tmp_path) as writer:
+        log_graphs(writer, 3, list("abcde"), edge_index=EDGE_INDEX, student=as_edge_list(dense))
+    (image,) = EventAccumulator(str(tmp_path)).Reload().Images("pictures/channel_graphs")
+    assert image.step == 3 and image.width > 300
