@@ -37,7 +37,8 @@ archive = subprocess.check_output(["git", "archive", commit, "stgraph_kd"], cwd=
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
     release = Path(folder, "release")
-    tarfile.open(fileobj=io.BytesIO(archive)).extractall(release, filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(release, filter="data")
     race({"now": (ROOT,), commit: (release,)})
     race({"one thread: now": (ROOT, "--threads", 1), commit: (release, "--threads", 1)})
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:

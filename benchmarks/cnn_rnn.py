@@ -14,6 +14,7 @@ from common import COMMAND, WORK, process, seconds_of, simulated
 from cyclopts import App
 from plain_cnn_rnn import Plain, one_pass
 
+from stgraph_kd.config import TrainSettings
 from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.experiments.jobs import single_student_job
 from stgraph_kd.experiments.planning import open_experiment

@@ -10,10 +10,14 @@ from pathlib import Path
 import numpy as np
 from common import COMMAND, WORK, process, seconds_of
 
+from stgraph_kd.config import TrainSettings
 from stgraph_kd.distill import METHODS
 from stgraph_kd.experiments.jobs import single_student_job
 from stgraph_kd.experiments.opening import estimate_seconds
 from stgraph_kd.experiments.planning import open_experiment
+from stgraph_kd.losses import DIVERGENCES
+from stgraph_kd.models import MODELS
+from stgraph_kd.simulation import simulate
 
 ROWS = ("AF", "F", "FC", "C", "CP", "P", "PO")
 ELECTRODES = [f"{row}{place}" for place in "3412z56789" for row in ROWS]
