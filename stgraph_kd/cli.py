@@ -45,7 +45,7 @@ def with_options(kind: type[Reading]) -> Callable[[F], F]:
             hints = Parameter(
                 help=each.metadata["help"],
                 group=each.metadata["group"],
-                consume_multiple=each.default == () or None,
+                consume_multiple=True if each.default == () else None,
                 negative=f"--no-{each.name.replace('_', '-')}" if each.default is True else (),
                 show_default=bool(each.default) and each.default is not MISSING,
             )
@@ -95,6 +95,7 @@ def _training_command(name: str, function: str, kind: type[Reading], help: str) 
     app.command(with_options(kind)(command), name=name, help=help)
 
 
+# Each calls the function in workflows/ of the command's name, which for tune is `study`.
 _training_command(
     "tune",
     "study",

@@ -1,9 +1,9 @@
 """The fixed vocabulary of sleep scoring."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import NDArray
 
 STAGES = ("W", "N1", "N2", "N3", "REM")
 W, N1, N2, N3, REM = range(len(STAGES))
@@ -19,6 +19,6 @@ SFREQ = 100.0
 FLAT_MICROVOLTS = 0.5
 
 
-def most_likely(probabilities: "NDArray[Any]") -> "NDArray[Any]":
+def most_likely(probabilities: NDArray[Any]) -> NDArray[Any]:
     """The stage of each row. A row of zeros, which has no live channel, is unscored."""
-    return (probabilities.argmax(-1) + 1) * probabilities.any(-1) - 1
+    return np.where(probabilities.any(-1), probabilities.argmax(-1), UNSCORED)

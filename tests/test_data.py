@@ -234,3 +234,11 @@ def test_simulated_sleep_has_its_hallmarks(cohort):
     ]
     assert coupling[1] > coupling[0] + 0.3
     assert np.mean(np.diff(night.stages) == 0) > 0.8
+
+
+def test_thinning_a_batch_thins_each_of_its_graphs():
+    graphs = [SleepGraph.from_epochs(torch.randn(2, 4, 3), CHANNELS) for _ in range(3)]
+    thin = NearestChannels(2)
+    assert_same_graphs(
+        thin(Batch.from_data_list(graphs)), Batch.from_data_list(list(map(thin, graphs)))
+    )

@@ -166,3 +166,20 @@ def test_graphs_have_no_self_edges_in_either_form_and_reach_tensorboard(tmp_path
         log_graphs(writer, 3, list("abcde"), edge_index=EDGE_INDEX, student=as_edge_list(dense))
     (image,) = EventAccumulator(str(tmp_path)).Reload().Images("pictures/channel_graphs")
     assert image.step == 3 and image.width > 300
+
+
+def test_one_learned_graph_for_the_whole_batch_equals_that_graph_repeated():
+    teacher, student, shared = output(8), output(4), torch.randn(CHANNELS, CHANNELS)
+    expected = Distiller()(teacher._replace(scores=shared.expand(ITEMS, -1, -1)), student)
+    for edge_index in (None, EDGE_INDEX):
+        close(
+            Distiller()(teacher._replace(scores=shared), student, edge_index=edge_index), expected
+        )
+
+
+def test_the_logarithm_of_an_adjacency_with_zeros_stays_finite_with_feedback():
+    teacher, student = output(8), output(4)
+    absent = teacher.scores.masked_fill(torch.eye(CHANNELS).roll(1, 0) > 0, -torch.inf)
+    spatial = Distiller(feedback=0.5)(teacher._replace(scores=absent), student)["spatial"]
+    (gradient,) = torch.autograd.grad(spatial, teacher.scores)
+    assert spatial > 0 and gradient.isfinite().all() and gradient.any()

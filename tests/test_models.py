@@ -275,3 +275,10 @@ def test_the_papers_pairs_have_the_papers_sizes():
     )
     assert rnn == pytest.approx([2.89e6, 183e3], rel=0.01)
     assert 1 - gcn[1] / gcn[0] == pytest.approx(0.6, abs=0.03)
+
+
+def test_an_amplifiers_offset_changes_no_logit_of_a_network_that_reads_signals(cohort):
+    task = task_of(cohort, {"model": "cnn-rnn"})
+    batch = to_dense(task.student.builder.graph(Window(task.training.labelled[0], 0, 6)))
+    shifted = task.student(batch._replace(x=batch.x + 5000))
+    close(shifted.nodes, task.student(batch).nodes, atol=1e-3, rtol=0)

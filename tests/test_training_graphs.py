@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch_geometric.data import Batch
-from torch_geometric.transforms import AddRandomWalkPE, NormalizeFeatures
+from torch_geometric.transforms import AddRandomWalkPE, Compose, NormalizeFeatures
 from torch_geometric.utils import dropout_edge
 
 from stgraph_kd import InputError, InputWarning, train
@@ -98,6 +98,22 @@ def test_a_random_transform_augments_training_only_and_the_config_repeats_it(
     assert same_weights(tmp_path / "again", tmp_path / "run")
     assert load_network(tmp_path / "run/student.safetensors").spec.neighbours is None
     assert_export_repeats_the_test(tmp_path / "run", features, results)
+
+
+def test_a_random_transforms_fixed_part_is_not_overlooked(features, tmp_path):
+    thinned = train(
+        features, tmp_path / "run", transform=Compose([NearestChannels(2), drop_edges]), **QUICK
+    )
+    assert thinned["neighbours"] == {"student": 2, "teacher": 2}
+    with pytest.raises(InputError, match="fixed way"):
+        train(features, tmp_path / "b", transform=Compose([add_noise, shift]))
+    with pytest.raises(InputError, match="--teacher was trained on"):
+        train(features, tmp_path / "c", teacher=tmp_path / "run", transform=NearestChannels(1))
+
+
+def shift(graph):
+    graph.x = graph.x + 10
+    return graph
 
 
 def by_signal(graph):

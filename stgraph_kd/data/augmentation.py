@@ -36,10 +36,12 @@ class Augmentation:
 def drop_channels(mask: Tensor, share: float) -> Tensor:
     """Leave `share` of the sequences with some of their channels: k of them with odds 1/k."""
     has = mask.any(1)
-    ranks = torch.rand(has.shape, device=mask.device).masked_fill(~has, 2).argsort(1).argsort(1)
+    # A random rank for each channel, with the absent ones last.
+    lots = torch.rand(has.shape, device=mask.device).masked_fill(~has, torch.inf)
+    ranks = lots.argsort(1).argsort(1)
     sizes = torch.arange(1, has.size(1) + 1, device=mask.device)
-    odds = (sizes < has.sum(1, keepdim=True).clamp_min(2)) / sizes
-    kept = 1 + torch.multinomial(odds, 1)
+    most = (has.sum(1, keepdim=True) - 1).clamp_min(1)
+    kept = 1 + torch.multinomial(torch.where(sizes <= most, 1 / sizes, 0), 1)
     spared = torch.rand(len(has), 1, device=mask.device) >= share
     return mask & ((ranks < kept) | spared).unsqueeze(1)
 

@@ -18,7 +18,7 @@ from stgraph_kd.errors import InputError
 from stgraph_kd.io import Night
 from stgraph_kd.io.cohorts.cohort import open_cohort
 from stgraph_kd.io.cohorts.discovery import Data
-from stgraph_kd.sleep import STAGES
+from stgraph_kd.sleep import SFREQ, STAGES
 
 Transform = Callable[[SleepGraph], SleepGraph]
 
@@ -139,6 +139,8 @@ def night_graphs(night: Night, length: int, front: Preprocessing | None = None) 
         length: Epochs in a sequence. The last may be shorter.
         front: A network's preprocessing. By default, nodes hold the night's own values.
     """
+    if night.sfreq not in (None, SFREQ):
+        raise InputError(f"Read the night at {SFREQ:g} Hz, and not at {night.sfreq:g}.")
     front = front or make_preprocessing("signals" if night.sfreq else "features")
     values = torch.from_numpy(night.signals)
     parts = front(values), torch.from_numpy(night.stages), front.present(values)

@@ -44,8 +44,8 @@ class PreparedNight:
     def subject(self) -> str:
         return self.source.subject
 
-    def values(self, front: str) -> NDArray[np.float32]:
-        return cache.mapped(self.arrays[front])[self.kept]
+    def values(self, preprocessing: str) -> NDArray[np.float32]:
+        return cache.mapped(self.arrays[preprocessing])[self.kept]
 
     def __len__(self) -> int:
         return len(self.stages)
@@ -69,7 +69,7 @@ def _cached_facts(path: Path, arrays: dict[str, Path]) -> _Facts | None:
 def _preprocess(
     opened: OpenNight,
     picks: Sequence[Pick],
-    fronts: Sequence[Preprocessing],
+    preprocessings: Sequence[Preprocessing],
     arrays: dict[str, Path],
 ) -> _Facts:
     """Fill the cache. A few channels are read at a time, so that a wide night fits in memory."""
@@ -84,14 +84,14 @@ def _preprocess(
         columns = slice(first, first + group)
         night = opened.read(picks[columns])
         values = torch.from_numpy(night.signals)
-        present[:, columns] = fronts[0].present(values)
+        present[:, columns] = preprocessings[0].present(values)
         amplitudes += night.amplitudes.tolist()
-        for front in fronts:
-            output = front(values).numpy()
-            if front.name not in outputs:
+        for preprocessing in preprocessings:
+            output = preprocessing(values).numpy()
+            if preprocessing.name not in outputs:
                 check_size(recording.name, len(picks), len(picks) * output[:, 0].size)
-                outputs[front.name] = np.empty(present.shape + output.shape[2:], np.float32)
-            outputs[front.name][:, columns] = output
+                outputs[preprocessing.name] = np.empty(present.shape + output.shape[2:], np.float32)
+            outputs[preprocessing.name][:, columns] = output
     for name, output in outputs.items():
         cache.save_array(arrays[name], output)
     return _Facts(
@@ -104,16 +104,19 @@ def _preprocess(
 
 
 def _prepare(
-    night: CohortNight, requests: Sequence[str], fronts: Sequence[Preprocessing]
+    night: CohortNight, requests: Sequence[str], preprocessings: Sequence[Preprocessing]
 ) -> PreparedNight:
     opened = night.opened
     picks = opened.pick(requests)
     digests = night.digests()
     key = digests, picks, opened.start, len(opened.stages), opened.recording.gaps
-    arrays = {front.name: cache.entry(key, front.name, suffix=".npy") for front in fronts}
+    arrays = {
+        preprocessing.name: cache.entry(key, preprocessing.name, suffix=".npy")
+        for preprocessing in preprocessings
+    }
     facts_path = cache.entry(key, suffix=".json")
     if (facts := _cached_facts(facts_path, arrays)) is None:
-        facts = _preprocess(opened, picks, fronts, arrays)
+        facts = _preprocess(opened, picks, preprocessings, arrays)
         write_file(facts_path, json.dumps(facts), durable=False)
     for note in facts["notes"]:
         opened.recording.note(note)
@@ -152,10 +155,11 @@ def _without_copies(nights: list[PreparedNight]) -> list[PreparedNight]:
     ]
 
 
-def prepare(cohort: Cohort, fronts: Sequence[Preprocessing]) -> list[PreparedNight]:
+def prepare(cohort: Cohort, preprocessings: Sequence[Preprocessing]) -> list[PreparedNight]:
     """Prepare a cohort whose channels have been chosen."""
     nights = cohort.each(
-        lambda night: _prepare(night, cohort.channels[night.source.cohort], fronts), "preparing"
+        lambda night: _prepare(night, cohort.channels[night.source.cohort], preprocessings),
+        "preparing",
     )
     cohort.report_problems()
     return _without_copies(nights)

@@ -75,7 +75,8 @@ def to_dense(graphs: Data) -> Sequences:
 
     lengths = unpadded.sum(1)
     edge_index = graphs.edge_index
-    if graphs.num_edges == (lengths * exists[:, 0].sum(1).square()).sum():
+    edges_if_complete = (lengths * exists[:, 0].sum(1).square()).sum()
+    if graphs.num_edges == edges_if_complete:
         edge_index = None
     elif not full:
         edge_index = ((sequence * epochs + graphs.epoch) * channels + graphs.channel)[edge_index]

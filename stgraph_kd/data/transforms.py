@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
 
 from stgraph_kd.errors import InputError
@@ -24,6 +24,8 @@ class NearestChannels(BaseTransform):
         self.k = k
 
     def forward(self, data: Data) -> Data:
+        if isinstance(data, Batch):
+            return Batch.from_data_list([self(graph) for graph in data.to_data_list()])
         if "epoch" in data:
             near = self.edge_mask(data.pos[data.epoch == 0])
             source, target = data.channel[data.edge_index]

@@ -50,6 +50,8 @@ def edge_scores(output: Output, edge_index: Tensor, batch: Tensor, mask: Tensor 
             raise InputError(
                 f"scores must be [edge] or [..., N, N], not {list(output.scores.shape)}."
             )
+        if output.scores.numel() == size**2:  # One learned graph serves the whole batch.
+            target = target % size
         return output.scores.reshape(-1, size)[target, source % size]
     nodes = _nodes(output).flatten(0, -2)
     keep = source != target

@@ -197,7 +197,8 @@ def make_method(name: str, **weights: Value) -> Method:
 
 def _with_gradient(values: Tensor, share: float) -> Tensor:
     """The same values, through which only `share` of the gradient flows."""
-    return values.detach().lerp(values, share) if share else values.detach()
+    fixed = values.detach()
+    return fixed.where(fixed.isinf(), fixed.lerp(values, share)) if share else fixed
 
 
 def _distance_loss(pair: Pair) -> Tensor:

@@ -43,7 +43,10 @@ class Pair:
 
     def scores(self, output: Output) -> Tensor:
         if self.edge_index is None or self.batch is None:
-            return dense_scores(output, self.node_mask)
+            scores = dense_scores(output, self.node_mask)
+            if scores.dim() == 2:  # One learned graph serves the whole batch.
+                return scores.expand(*output.logits.shape[:-1], -1, -1)
+            return scores
         return edge_scores(output, self.edge_index, self.batch, self.graph_mask)
 
     def epochs(self) -> Features:

@@ -117,6 +117,7 @@ def new_design(
         causal=causal,
         paper=settings.paper,
         restarts=True,
+        centred=preprocessing == "signals",
     )
     design = Design(spec, adapter)
     budget = settings.max_parameters

@@ -22,6 +22,8 @@ DEFAULT_NEIGHBOURS = 8
 # A transform that gives one answer this often is taken to draw nothing.
 _REPEATS = 16
 _TRIED_EPOCHS = 4
+# Of a change's square, in variances between the tries. Beyond this it is mostly not random.
+_MOST_BIAS = 4
 _VALUES = ("x", "present")
 
 
@@ -58,18 +60,24 @@ def with_graph(
     """The design with the edges that its network keeps, in training and ever after.
 
     A transform's edges are kept if they are the same for every epoch. What it changes at random
-    is augmentation. Any other change is refused, since the exported student could not repeat it.
+    is augmentation, and of random edges all are kept that it ever draws. Any other change is
+    refused, since the exported student could not repeat it.
     """
     spec = design.spec
     graph = ChannelGraph(spec.channels, spec.neighbours)
-    is_settled = design.is_trained or (design.weights and spec.neighbours and not neighbours)
-    if neighbours and not is_settled:
+    inherits_graph = design.weights is not None and spec.neighbours is not None
+    keeps_graph = design.is_trained or (inherits_graph and neighbours is None)
+    if neighbours and not keeps_graph:
         graph = _thinned(graph, neighbours)
-    if transform:
-        transformed = _after(transform, GraphBuilder(spec.front, graph), night)
-        if transformed != graph:
-            return replace(design.with_spec(neighbours=transformed.neighbours), untransformed=graph)
-    if not (neighbours or is_settled) and len(spec.channels) > WIDEST_COMPLETE_GRAPH:
+    transformed = _after(transform, GraphBuilder(spec.front, graph), night) if transform else graph
+    if transformed != graph:
+        if design.is_trained:
+            raise InputError(
+                "The transform would change the graph that --teacher was trained on. To thin the "
+                "student's alone, give --neighbours."
+            )
+        return replace(design.with_spec(neighbours=transformed.neighbours), untransformed=graph)
+    if not (neighbours or keeps_graph) and len(spec.channels) > WIDEST_COMPLETE_GRAPH:
         graph = _thinned(graph, DEFAULT_NEIGHBOURS)
     return design.with_spec(neighbours=graph.neighbours)
 
@@ -86,19 +94,19 @@ def _after(transform: Transform, builder: GraphBuilder, night: PreparedNight) ->
     for after in tries:
         _check_structure(before, after)
 
-    def is_random(key: str) -> bool:
-        return any(not _same(tries[0][key], each[key]) for each in tries)
-
     for key in _VALUES:
-        if not is_random(key) and not _same(before[key], tries[0][key]):
+        values = torch.stack([each[key] for each in tries]).double()
+        bias = (values.mean(0) - before[key].double()).square().mean()
+        if bias > _MOST_BIAS * values.var(0).mean():
             raise InputError(
                 f"The transform changes {key} in a fixed way, which the exported student would "
                 "not repeat. Make that change inside a model of your own, through an Adapter."
             )
-    if is_random("edge_index"):
-        return builder.channel_graph
     edges = tries[0].edge_index
-    graph = builder.channel_graph.with_edges(edges[:, before.epoch[edges[1]] == 0])
+    if any(not _same(edges, each.edge_index) for each in tries):
+        ever_drawn = torch.cat([each.edge_index for each in tries], 1)
+        return builder.channel_graph.with_edges(before.channel[ever_drawn])
+    graph = builder.channel_graph.with_edges(before.channel[edges])
     everywhere = repeat_edges(graph.edge_mask, len(window.epochs))
     if not _same(everywhere.unique(dim=1), edges.unique(dim=1)):
         raise InputError(

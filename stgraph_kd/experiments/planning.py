@@ -100,12 +100,12 @@ def _plan(
         )
 
     names = dict.fromkeys((teacher.spec.front, student.spec.front))
-    fronts = [make_preprocessing(name) for name in names]
-    nights = prepare(cohort, fronts)
+    preprocessings = [make_preprocessing(name) for name in names]
+    nights = prepare(cohort, preprocessings)
     # The order of files must not change a result.
     nights.sort(key=lambda night: (night.subject, night.source.recording.name, night.content))
     _check_student_sees_all(student, nights)
-    unlabelled = _prepare_unlabelled(settings, cohort, fronts, one_montage)
+    unlabelled = _prepare_unlabelled(settings, cohort, preprocessings, one_montage)
     splits = split_subjects(
         {night.subject: night.source.cohort for night in nights},
         seed=settings.seed,
@@ -170,7 +170,7 @@ def _open_labelled(
 
 
 def _prepare_unlabelled(
-    settings: Settings, labelled: Cohort, fronts: Sequence[Preprocessing], one_montage: bool
+    settings: Settings, labelled: Cohort, preprocessings: Sequence[Preprocessing], one_montage: bool
 ) -> list[PreparedNight]:
     if not settings.unlabelled:
         return []
@@ -181,7 +181,7 @@ def _prepare_unlabelled(
         )
     requests = list(labelled.requests.values())
     cohort.choose_channels(requests, one_montage=one_montage, some=len(labelled.channels) > 1)
-    return prepare(cohort, fronts)
+    return prepare(cohort, preprocessings)
 
 
 def _check_student_sees_all(student: Design, nights: Sequence[PreparedNight]) -> None:

@@ -36,7 +36,10 @@ _SHARPNESS = 2.0
 
 
 def build_trainer(experiment: Experiment, job: Job, teacher: Network | None = None) -> Trainer:
-    """`teacher` is the result of `job.teacher`. Without it, a method gets an untrained one."""
+    """`teacher` is the result of `job.teacher`. Without it, a method gets an untrained one.
+
+    The trainer's student is the network that the job is for, which may be the run's teacher.
+    """
     settings = experiment.settings
     seed_torch(job.seed, experiment.device)
     moments = _MomentsOnDemand(experiment, job)
@@ -145,6 +148,7 @@ def _batches(
         return Input(dataset, Augmentation(builder.preprocessing, moments[role], experiment.device))
 
     is_scorer = _teacher_is_scorer(experiment, job)
+    # Where both read one preprocessing, the teacher's input is augmented and serves both.
     shares_input = has_teacher and not is_scorer
     shares_input = shares_input and teacher_builder.preprocessing == design.spec.front
     teacher = None
@@ -188,5 +192,5 @@ def _optimisers(experiment: Experiment, job: Job, task: SleepTask) -> Optimisers
     student = learner(task.student, job.hyperparameters.rate, is_fine_tuned)
     learners = [student, Learner(task.distiller, student.peak_rate)]
     if task.teacher and task.distiller.trains_teacher:
-        learners.append(learner(task.teacher, 1.0, job.teacher is not None))
+        learners.append(learner(task.teacher, 1.0, bool(job.teacher or experiment.teacher.weights)))
     return Optimisers(learners)

@@ -30,7 +30,7 @@ class Worker:
             with self.store.lock(job.name):
                 self._train_and_tell(job)
 
-    def take_free(self, jobs: Iterable[Job]) -> None:
+    def train_unclaimed(self, jobs: Iterable[Job]) -> None:
         """Train those jobs that nobody else is training, and that need not wait for a teacher."""
         for job in jobs:
             if self.store.is_done(job) or (job.teacher and not self.store.is_done(job.teacher)):

@@ -49,6 +49,10 @@ class OpenNight:
     features: FeatureFile | None
 
     @property
+    def epoch_count(self) -> int:
+        return len(self.stages)
+
+    @property
     def feature_count(self) -> int | None:
         """The features of a channel's epoch, or None for signals."""
         return self.features.shape[2] if self.features else None

@@ -95,6 +95,8 @@ class Adapted(Network):
         epochs = logits = per_epoch(logits.transpose(adapter.stage_axis, -1), len(STAGES))
         if adapter.epoch_layer:
             epochs = outputs[adapter.epoch_layer]
+            if epochs.size(0) != pieces.size(0) * pieces.size(1):
+                _check_axis(adapter.epoch_layer, epochs, 0, pieces.size(0), "sequences")
             epochs = per_epoch(
                 epochs if by_epoch else epochs.transpose(adapter.feature_axis, -1), -1
             )
@@ -130,7 +132,10 @@ class AdaptedGraphModel(Adapted):
             return values.reshape(sequences, epochs, *between, values.size(-1))
 
         scores = output.scores
-        if scores is not None and batch.edge_index is None:
+        if scores is not None and scores.dim() > 1:
+            scores = scores.expand(sequences * epochs, channels, channels)
+            scores = by_epoch(scores, channels)
+        elif scores is not None and batch.edge_index is None:
             # The caller gave complete graphs, and expects dense scores.
             source, target = graphs.edge_index
             dense = scores.new_full((graphs.x.size(0), channels), -torch.inf)

@@ -48,7 +48,8 @@ class Network(nn.Module):
         super().__init__()
         self.spec = spec
         self.front = make_preprocessing(spec.front)
-        self.scaler = Scaler(len(spec.channels), spec.features if self.front.has_features else 1)
+        features = spec.features if self.front.has_features else 1
+        self.scaler = Scaler(len(spec.channels), features, centred=spec.centred)
         self.channel_graph = ChannelGraph(spec.channels, spec.neighbours)
         self.builder = GraphBuilder(spec.front, self.channel_graph)
 
@@ -111,7 +112,8 @@ class Network(nn.Module):
         identities = self.channel_graph.montage[:, IDENTITY].to(montage)
         places = (montage[..., IDENTITY : IDENTITY + 1] == identities).float()
         unjoined = (~self.channel_graph.edge_mask).to(montage)
-        return places @ unjoined @ places.transpose(-1, -2) < 0.5
+        known_to_be_apart = places @ unjoined @ places.transpose(-1, -2) > 0.5
+        return ~known_to_be_apart
 
     @property
     def device(self) -> torch.device:

@@ -19,8 +19,9 @@ class Scaler(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, channels: int, features: int) -> None:
+    def __init__(self, channels: int, features: int, *, centred: bool = False) -> None:
         super().__init__()
+        self.centred = centred
         self.register_buffer("identities", torch.full((channels,), -1.0))
         self.register_buffer("mean", torch.zeros(channels + len(KINDS), features))
         self.register_buffer("deviation", torch.ones(channels + len(KINDS), features))
@@ -44,7 +45,7 @@ class Scaler(nn.Module):
 
     def forward(self, x: Tensor, montage: Tensor, mask: Tensor) -> Tensor:
         mean, deviation = self.statistics(montage)
-        mean = mean.unsqueeze(1)
+        mean = x.mean(-1, keepdim=True) if self.centred else mean.unsqueeze(1)
         gain = mask.unsqueeze(-1) / deviation.unsqueeze(1)
         if x.dim() == 5:  # A spectrogram's frames share their bands' statistics.
             mean = mean.unsqueeze(-2)

@@ -26,3 +26,5 @@ class Spec:
     neighbours: Neighbours | None = None
     #: Whether TinySleepNet's LSTM starts anew after each `sequence`, as it does in training.
     restarts: bool = False
+    #: Whether signals lose each epoch's mean, which a DC-coupled amplifier makes very large.
+    centred: bool = False

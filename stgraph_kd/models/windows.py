@@ -8,8 +8,7 @@ from torch.nn.functional import pad
 def sliding_windows(x: Tensor, context: int) -> Tensor:
     """[sequence, epoch, ...] to [sequence × epoch, 2 × context + 1, ...], zero beyond the ends."""
     padded = pad(x, (0, 0) * (x.dim() - 2) + (context, context))
-    size = 2 * context + 1
-    shifted = [padded[:, shift : shift - size + 1 or None] for shift in range(size)]
+    shifted = [padded[:, shift : shift + x.size(1)] for shift in range(2 * context + 1)]
     return torch.stack(shifted, 2).flatten(0, 1)
 
 

@@ -69,7 +69,10 @@ class Stager:
             )
 
     def probabilities(self, signals: Samples, channels: Sequence[str] = ()) -> Samples:
-        """[epoch, channel, sample] to [epoch, stage], all zero where every channel is flat."""
+        """[epoch, channel, sample] to [epoch, stage], all zero where every channel is flat.
+
+        The ONNX graph holds the preprocessing and the network: see `exporting.onnx_file.Deployed`.
+        """
         feed = {INPUT: np.ascontiguousarray(signals, np.float32)}
         if channels and list(channels) != self.card.channels:
             feed[MONTAGE] = describe_montage(channels)
@@ -141,7 +144,7 @@ class Stager:
         times such as `"23:10"`, and by default come from the recording's annotations.
         """
         opened = open_night(recording, labelled=False)
-        in_bed = time_in_bed(opened.recording, len(opened.stages), lights_off, lights_on)
+        in_bed = time_in_bed(opened.recording, opened.epoch_count, lights_off, lights_on)
         night = self.read(opened)
         probabilities = self.probabilities(night.signals, night.channels)
         warn(*opened.recording.notes)
@@ -183,4 +186,4 @@ class Stream:
         probabilities, self._state[STATE] = self._session.run(
             None, {INPUT: signals[None], **self._state}
         )
-        return STAGE_NAMES[most_likely(probabilities[0])], probabilities[0]
+        return STAGE_NAMES[int(most_likely(probabilities[0]))], probabilities[0]

@@ -73,7 +73,8 @@ class TrainingBatches:
                 teacher_batch = self._augmented(teacher_graphs, self.teacher)
                 batch = self._augmented(graphs, self.student)
                 if self.shares_input:
-                    batch = batch._replace(x=self._students_part(teacher_batch.x))
+                    x = self._students_part(teacher_batch.x)
+                    batch = batch._replace(x=x, mask=self._students_part(teacher_batch.mask))
                 yield self._pair(teacher_batch, batch)
 
     def _augmented(self, graphs: Batch, network_input: Input) -> Sequences:

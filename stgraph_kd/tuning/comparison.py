@@ -94,7 +94,7 @@ class Comparison:
 
     def work(self, worker: Worker) -> dict[str, Grid]:
         """Train everything, with whichever other workers there are. Returns the finished jobs."""
-        worker.take_free(job for fold in self.grids["teacher"] for job in fold)
+        worker.train_unclaimed(job for fold in self.grids["teacher"] for job in fold)
         for study in self.studies.values():
             study.work(worker, wait=False)
         grids = {name: list(grid) for name, grid in self.grids.items()}
@@ -108,9 +108,9 @@ class Comparison:
         jobs = [job for grid in grids.values() for fold in grid for job in fold]
         with bar(len(jobs), "trainings", "training", shown=worker.draws_bars) as progress:
             for job in jobs:
-                worker.take_free([job])
+                worker.train_unclaimed([job])
                 progress.update()
         # Some were passed over while their teachers were being trained.
-        worker.take_free(jobs)
+        worker.train_unclaimed(jobs)
         worker.complete(*jobs)
         return grids

@@ -273,8 +273,9 @@ def _check_graphs(train: Sequence[Data], validation: Sequence[Data]) -> None:
     people: list[set[Any]] = []
     for name, graphs in (("train", train), ("validation", validation)):
         labels = [graph.y for graph in graphs]
-        if not all(isinstance(y, Tensor) and y.shape in ((), (1,)) for y in labels):
-            raise InputError(f"Each graph of {name} needs its class, as a tensor y of one integer.")
+        tensors = [y for y in labels if isinstance(y, Tensor) and y.dtype == torch.long]
+        if sum(y.shape in ((), (1,)) for y in tensors) < len(labels):
+            raise InputError(f"Each graph of {name} needs its class, as a tensor y of one int64.")
         if not any(y >= 0 for y in labels):
             raise InputError(f"{name} holds no labelled graph.")
         people.append({str(graph.subject) for graph in graphs if "subject" in graph})
@@ -289,7 +290,11 @@ def _montage(graphs: Sequence[Data]) -> tuple[list[str] | None, Tensor | None]:
     first = graphs[0]
     if any(graph.num_nodes != first.num_nodes for graph in graphs):
         return None, None
-    names = first.get("channels") or [str(node) for node in range(first.num_nodes)]
-    if first.pos is None or not first.pos.any(1).all():
+    names = first.get("channels")
+    if any(graph.get("channels") != names for graph in graphs):
+        return None, None
+    names = names or [str(node) for node in range(first.num_nodes)]
+    if any(graph.pos is None or not graph.pos.any(1).all() for graph in graphs):
         return names, None
-    return names, torch.cdist(first.pos, first.pos)
+    typical = torch.stack([graph.pos for graph in graphs]).mean(0)
+    return names, torch.cdist(typical, typical)

@@ -68,10 +68,11 @@ def study(
         refit_teacher = refit_job(experiment, job).teacher if settings.refit else None
         # These need no trial, so they fill the other workers' wait for the teacher.
         first = [each for each in (job.teacher, refit_teacher, alone) if each]
-        open_folder(experiment, _seconds(experiment, job, settings))
+        seconds = _time_a_few_steps(experiment, job, settings)
+        open_folder(experiment, seconds)
 
         def plan(worker: Worker) -> list[FrozenTrial]:
-            worker.take_free(first)
+            worker.train_unclaimed(first)
             trials = tuning.work(worker)
             worker.complete(*first)
             return trials
@@ -94,7 +95,8 @@ def _without_teacher(job: Job) -> Job:
     return Job(name=BASELINE, train=job.train, validation=job.validation, seed=job.seed)
 
 
-def _seconds(experiment: Experiment, job: Job, settings: TuneSettings) -> float:
+def _time_a_few_steps(experiment: Experiment, job: Job, settings: TuneSettings) -> float:
+    """The seconds that the study may take."""
     trials = settings.trials * (PRUNED_SHARE if settings.prune else 1) / experiment.workers
     trials = max(trials, 1) + (_TRIALS_FOR_A_REFIT if settings.refit else 0)
     return estimate_seconds(experiment, job.teacher) + trials * estimate_seconds(experiment, job)

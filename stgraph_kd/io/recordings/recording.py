@@ -32,7 +32,8 @@ class Signal:
     label: str
     sfreq: float
     unit: str
-    #: Returns a new array of all samples, in `unit`, with any gaps filled by zeros.
+    #: Returns a new array of all samples, in `unit`, with any gaps filled by zeros. Each format's
+    #: module has one, such as `edf._load`.
     load: Callable[[], Samples]
     #: The least and greatest value that the file can hold, where the format has them.
     rails: tuple[float, float] | None = None
