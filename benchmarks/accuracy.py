@@ -1,13 +1,15 @@
 """Accuracy on real band powers: trained on the 44 development subjects, scored on the 15 aside.
 
 python benchmarks/accuracy.py default | everyone | unlabelled | variants | sizes | raw | models
-    | shortcuts
+    | equals | shortcuts
 """
 
 import json
 import logging
 import os
 import warnings
+from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +34,7 @@ from stgraph_kd.config import Reading
 from stgraph_kd.data.prepare import prepare
 from stgraph_kd.drawing import ACCENT, INK, as_png, panels
 from stgraph_kd.io.cohorts.cohort import open_cohort
-from stgraph_kd.metrics import graph_liveliness, macro_f1
+from stgraph_kd.metrics import compare_methods, graph_liveliness, macro_f1
 from stgraph_kd.models import load_network
 from stgraph_kd.sleep import most_likely
 from stgraph_kd.staging import Stager
@@ -168,7 +170,9 @@ def unlabelled() -> None:
     arms = {
         "few taught": taught,
         "few self-trained": taught | {"channels": ["Fpz-Cz"]},
-        "few alone": few | {"method": "scratch"},
+        # It has the taught one's sequences, steps, scaling and augmentation.
+        "few alone": taught | {"method": "scratch"},
+        "few alone without the unlabelled": few | {"method": "scratch"},
     }
     report(train_all(arms))
 
@@ -232,6 +236,31 @@ def raw() -> None:
         "signals",
         [score(run / "student.safetensors", resynthesised(aside)) for run in runs["signals"]],
     )
+
+
+@app.command
+def equals() -> None:
+    """The student alone against itself: twelve seeds, in every pair of two groups of three."""
+    seeds = []
+    for seed in range(12):
+        run = _train({"out": WORK / f"equals-{seed}", "method": "scratch", "seed": seed})
+        network = load_network(run / "student.safetensors")
+        nights = prepared(network, aside)
+        people = sorted({night.subject for night in nights})
+        seeds.append(
+            [sum_confusions(network, [n for n in nights if n.subject == p]) for p in people]
+        )
+    confusions = np.array(seeds)
+    show("macro-F1", list(100 * macro_f1(confusions.sum(1))))
+
+    def difference(first: Sequence[int], second: Sequence[int]) -> dict[str, Any]:
+        arms = {"first": confusions[list(first)], "second": confusions[list(second)]}
+        return compare_methods(arms, "first")["second"]["difference"]
+
+    print("seeds 3 to 5 against 0 to 2:", difference(range(3), range(3, 6)))
+    pairs = [(a, b) for a, b in combinations(combinations(range(12), 3), 2) if not set(a) & set(b)]
+    claims = np.mean([difference(*pair)["established"] for pair in pairs])
+    print(f"established in {claims:.1%} of {len(pairs):,} pairs")
 
 
 @app.command

@@ -1,6 +1,7 @@
 """The prepared cache. It is disposable: whatever is missing from it is computed again."""
 
 import os
+import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
-from stgraph_kd.files import PARTIAL, replacing, write_file
+from stgraph_kd.files import OUR_PREFIX, PARTIAL, replacing, write_file
 
 # Raise this when reading or a preprocessing changes its output.
 VERSION = 1
@@ -23,7 +24,8 @@ def cache_folder() -> Path:
 
 
 def entry(*key: object, suffix: str) -> Path:
-    return cache_folder() / (xxhash.xxh3_128_hexdigest(repr((VERSION, key)).encode()) + suffix)
+    name = xxhash.xxh3_128_hexdigest(repr((VERSION, key)).encode())
+    return cache_folder() / f"{OUR_PREFIX}{name}{suffix}"
 
 
 def save_array(path: Path, values: NDArray[Any]) -> None:
@@ -76,11 +78,9 @@ def file_digest(path: Path, skip: int = 0) -> str:
 
 
 def cache_files() -> list[Path]:
-    return [
-        path
-        for path in cache_folder().glob("*")
-        if path.suffix in (".npy", ".json", ".hash", PARTIAL)
-    ]
+    """Only files with the very names that we give. The folder may hold the user's too."""
+    ours = re.compile(rf"\.?{OUR_PREFIX}[0-9a-f]{{32}}(\.npy|\.json|\.hash|{PARTIAL})")
+    return [path for path in cache_folder().glob("*") if ours.fullmatch(path.name)]
 
 
 def clear_cache() -> None:

@@ -3,6 +3,7 @@
 import gc
 import inspect as signatures
 import io
+import logging
 import os
 import re
 import sys
@@ -263,11 +264,17 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     log.warning(f"warning: {message}")
 
 
+def _is_not_in_summary(record: logging.LogRecord) -> bool:
+    """A command prints its summary at once, and should not say anything twice."""
+    return not hasattr(record, "is_in_summary")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     # NumPy's BLAS is hardly used here, and its idle threads would spin beside torch's and ONNX's.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    logging.getLogger("stgraph_kd").addFilter(_is_not_in_summary)
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         warnings.simplefilter("default", stgraph_kd.InputWarning)
@@ -279,3 +286,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
             _stop(error, 1)
         except KeyboardInterrupt:
             _stop("Interrupted. The same command resumes from here.", 130)
+        finally:
+            logging.getLogger("stgraph_kd").removeFilter(_is_not_in_summary)

@@ -1,5 +1,6 @@
 """How the package tells users about their input."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -50,3 +51,8 @@ def reading(name: object, what: str) -> Iterator[None]:
         raise InputError(f"{error.filename or name}: there is no such file.") from error
     except Exception as error:
         raise InputError(f"{name} cannot be read as {what}: {error}") from error
+
+
+def printable(name: str) -> str:
+    """A file's name as text. Bytes that are not UTF-8 are taken for Latin-1."""
+    return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), name)

@@ -44,7 +44,8 @@ assert state() == before, state()[:3]
 def test_a_study_leaves_no_trace_and_heeds_an_earlier_log_level(features, tmp_path):
     command = [sys.executable, "-c", AS_A_CALLER, features, tmp_path / "run"]
     ended = subprocess.run(command, capture_output=True, text=True)
-    assert (ended.returncode, ended.stderr) == (0, "")
+    assert ended.returncode == 0, ended.stderr
+    assert all(line.startswith("warning: The student") for line in ended.stderr.splitlines())
 
 
 @contextmanager

@@ -124,8 +124,7 @@ def test_no_file_stops_or_overwrites_another(run, night, tmp_path):
 
 def test_a_models_stages_never_become_labels(run, night, tmp_path):
     stgraph_kd.stage(run, shutil.copy(night, tmp_path), tmp_path, edf=True)
-    with pytest.warns(InputWarning, match="stands for one person"):
-        assert "no scored epoch" in stgraph_kd.inspect(tmp_path).faults[0]
+    assert "no scored epoch" in stgraph_kd.inspect(tmp_path).faults[0]
 
 
 @pytest.mark.usefixtures("no_report")

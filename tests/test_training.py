@@ -110,8 +110,9 @@ def test_an_interrupted_study_resumes_to_the_same_result(features, tmp_path, mon
 
 
 def test_more_trials_go_on_and_laggards_are_pruned(features, tmp_path):
-    first = study(features, tmp_path / "run", trials=2, workers=1, beta=0.5, **QUICK)["trials"]
-    more = study(features, tmp_path / "run", trials=9, workers=1, beta=0.5, **QUICK)["trials"]
+    options = QUICK | {"workers": 1, "beta": 0.5, "passes": 20}
+    first = study(features, tmp_path / "run", trials=2, **options)["trials"]
+    more = study(features, tmp_path / "run", trials=9, **options)["trials"]
     assert more[:2] == first
     assert len({json.dumps(trial["knobs"]) for trial in more}) == 9
     assert {trial["knobs"]["beta"] for trial in more} == {0.5}
@@ -147,10 +148,10 @@ def test_inherited_weights_keep_their_subjects_out_of_the_test_even_renamed(
     later = train(
         features, tmp_path / "b", seed=5, test_share=0.5, passes=1, **{option: tmp_path / "a"}
     )
-    assert later["split"]["test"] == [f"x{name}" for name in earlier["test"]]
+    assert later["split"] == {part: [f"x{name}" for name in earlier[part]] for part in earlier}
     assert later["teacher"]["parameters"] == Run(tmp_path / "a").results["teacher"]["parameters"]
     assert not (tmp_path / "b/work/teacher.safetensors").exists() or option == "init"
-    assert seen(tmp_path / "a") < seen(tmp_path / "b")
+    assert seen(tmp_path / "b") == {f"x{name}" for name in seen(tmp_path / "a")}
 
 
 def test_refit_keeps_the_earlier_scores_apart(features, tmp_path):

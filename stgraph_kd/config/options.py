@@ -80,7 +80,9 @@ class _Fidelity:
 class ModelSettings(_Fidelity):
     """What the teacher and the student are."""
 
-    model: str = _model("stgcn", "stgcn, cnn-rnn, graphsleepnet, tinysleepnet or bstt.")
+    model: str | None = _model(
+        None, "stgcn (the default), cnn-rnn, graphsleepnet, tinysleepnet or bstt."
+    )
     student_channels: tuple[str, ...] = _data(
         (), "The channels that the student sees. By default, the teacher's."
     )
@@ -220,7 +222,10 @@ class TuneSettings(TrainSettings, Sharing):
 
 @dataclass(frozen=True, kw_only=True)
 class CompareSettings(Settings, Sharing):
-    methods: tuple[str, ...] = _search((), "The methods to compare with scratch. By default, all.")
+    methods: tuple[str, ...] = _search(
+        (), "The methods to compare, beside scratch. By default, all."
+    )
+    baseline: str = _search("scratch", "The row that the others are tested against.")
     folds: int = _search(5, "Folds of subjects. With 1, a single split by --test-share.", least=1)
     seeds: int = _search(3, "Trainings of each method in each fold.", least=1)
     trials: int = _search(0, "Trials that tune each method within each fold.", least=0)

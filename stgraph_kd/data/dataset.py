@@ -49,6 +49,8 @@ class SleepDataset(Dataset):
             raise InputError(f"length must be at least 1, not {length}.")
         reading = make_settings(Reading, options)
         cohort = open_cohort(data, reading)
+        if not cohort.nights:
+            cohort.report_problems()
         cohort.choose_channels(reading.channels)
         name = preprocessing or ("features" if cohort.features else "spectrogram")
         if (name == "features") != bool(cohort.features):
@@ -120,9 +122,14 @@ class SleepDataset(Dataset):
             validation_share: The share for validation.
             seed: Another seed gives another split.
         """
-        cohorts = {window.night.subject: window.night.source.cohort for window in self.windows}
+        sources = [window.night.source for window in self.windows]
+        cohorts = {source.subject: source.cohort for source in sources}
         (split,) = split_subjects(
-            cohorts, seed=seed, test_share=test_share, validation_share=validation_share
+            cohorts,
+            seed=seed,
+            test_share=test_share,
+            validation_share=validation_share,
+            listed={source.subject: source.part for source in sources if source.part},
         )
 
         def part(people: tuple[str, ...]) -> SleepDataset:

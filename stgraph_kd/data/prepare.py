@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stgraph_kd import cache
 from stgraph_kd.data.preprocessing import Preprocessing
-from stgraph_kd.errors import warn
+from stgraph_kd.errors import InputError, printable
 from stgraph_kd.files import write_file
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.source import Source
@@ -98,7 +98,8 @@ def _preprocess(
         absent=np.flatnonzero(~present).tolist(),
         amplitudes=amplitudes,
         notes=[
-            note.removeprefix(f"{recording.name}: ") for note in recording.notes[earlier_notes:]
+            note.removeprefix(printable(f"{recording.name}: "))
+            for note in recording.notes[earlier_notes:]
         ],
     )
 
@@ -122,37 +123,23 @@ def _prepare(
         opened.recording.note(note)
     present = np.ones((len(opened.stages), len(picks)), bool)
     present.flat[facts["absent"]] = False
+    stages = np.where(present.any(1), opened.stages, UNSCORED)[night.kept]
+    if (stages == UNSCORED).all() and (night.stages != UNSCORED).any():
+        raise InputError(
+            f"{opened.recording.name} has no scored epoch in which a channel is alive. Check its "
+            "units, or choose other --channels."
+        )
     return PreparedNight(
         source=night.source,
         content=digests[0],
         channels=tuple(pick.name for pick in picks),
-        stages=np.where(present.any(1), opened.stages, UNSCORED)[night.kept],
+        stages=stages,
         present=present[night.kept],
         amplitudes=tuple(facts["amplitudes"]),
         arrays=arrays,
         kept=night.kept,
         wake_minutes=night.wake_minutes,
     )
-
-
-def _without_copies(nights: list[PreparedNight]) -> list[PreparedNight]:
-    """A night under two names is used once, and both names are one subject."""
-    originals: dict[str, PreparedNight] = {}
-    alias: dict[str, str] = {}
-    for night in nights:
-        if (original := originals.setdefault(night.content, night)) is not night:
-            warn(
-                f"{night.source.recording} is a copy of {original.source.recording}, and is left "
-                "out."
-            )
-            old, new = (alias.get(each.subject, each.subject) for each in (night, original))
-            alias = {name: new if to == old else to for name, to in alias.items()} | {old: new}
-    return [
-        replace(
-            night, source=replace(night.source, subject=alias.get(night.subject, night.subject))
-        )
-        for night in originals.values()
-    ]
 
 
 def prepare(cohort: Cohort, preprocessings: Sequence[Preprocessing]) -> list[PreparedNight]:
@@ -162,4 +149,4 @@ def prepare(cohort: Cohort, preprocessings: Sequence[Preprocessing]) -> list[Pre
         "preparing",
     )
     cohort.report_problems()
-    return _without_copies(nights)
+    return nights

@@ -1,12 +1,13 @@
 """Splits, always by subject."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from stgraph_kd.errors import InputError, listing
+from stgraph_kd.io.cohorts.source import Part
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,66 @@ class Split:
     train: tuple[str, ...]
     validation: tuple[str, ...]
     test: tuple[str, ...]
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        parts: dict[str, Part] = dict.fromkeys(self.train, "train")
+        parts |= dict.fromkeys(self.validation, "validation")
+        return parts | dict.fromkeys(self.test, "test")
+
+
+def split_subjects(
+    cohorts: Mapping[str, str],
+    *,
+    seed: int,
+    test_share: float,
+    validation_share: float,
+    folds: int = 1,
+    listed: Mapping[str, Part] | None = None,
+    inherited: Mapping[str, Part] | None = None,
+) -> list[Split]:
+    """One split, or one for each fold.
+
+    Args:
+        cohorts: Each subject's cohort.
+        seed: Another seed deals the subjects otherwise.
+        test_share: Of the subjects, for a single split.
+        validation_share: Of the subjects.
+        folds: With more than one, every subject is tested once.
+        listed: The parts that a manifest gives. A test or validation set that it names is whole.
+        inherited: The parts that subjects had for weights which training starts from. They keep
+            them as far as can be, and those who were seen are never tested.
+    """
+    listed = listed or {}
+    inherited = inherited or {}
+    order = _dealt(cohorts, seed)
+    free = [subject for subject in order if subject not in listed]
+    if folds == 1:
+        tests = [_single_test(order, test_share, listed, inherited)]
+    elif set(listed.values()) - {"train"}:
+        raise InputError("The manifest's split names subjects to hold out. Give --folds 1.")
+    elif folds > len(free):
+        raise InputError(
+            f"{folds} folds need as many subjects to test, and have {len(free)}. Lower --folds."
+        )
+    else:
+        tests = [free[len(free) * k // folds : len(free) * (k + 1) // folds] for k in range(folds)]
+    splits = []
+    for test in tests:
+        # Each fold validates on the subjects that follow its own.
+        start = order.index(test[0])
+        rest = [subject for subject in order[start:] + order[:start] if subject not in test]
+        wanted = max(1, round(validation_share * len(order)))
+        validation = _validation(rest, wanted, listed, inherited)
+        train = [subject for subject in rest if subject not in validation]
+        if not (train and validation):
+            raise InputError(
+                f"There are {len(order)} subjects ({listing(sorted(order))}), and {len(test)} "
+                "would be tested. Training, validation and test each need their own: add "
+                "subjects, or test fewer."
+            )
+        splits.append(Split(tuple(sorted(train)), tuple(sorted(validation)), tuple(sorted(test))))
+    return splits
 
 
 def _dealt(cohorts: Mapping[str, str], seed: int) -> list[str]:
@@ -30,56 +91,36 @@ def _dealt(cohorts: Mapping[str, str], seed: int) -> list[str]:
     return sorted(places, key=places.__getitem__)
 
 
-def _split(
-    order: list[str], test: list[str], validation_share: float, seen: Collection[str]
-) -> Split:
-    # Subjects that inherited weights have not seen judge them more fairly, so they come first.
-    rest = sorted((subject for subject in order if subject not in test), key=seen.__contains__)
-    if len(rest) < 2:
-        raise InputError(
-            f"There are {len(order)} subjects ({listing(sorted(order))}), and {len(test)} would be "
-            "tested. Training, validation and test each need their own: add subjects, or test "
-            "fewer."
-        )
-    count = min(max(1, round(validation_share * len(order))), len(rest) - 1)
-    return Split(*(tuple(sorted(part)) for part in (rest[count:], rest[:count], test)))
-
-
-def split_subjects(
-    cohorts: Mapping[str, str],
-    *,
-    seed: int,
-    test_share: float,
-    validation_share: float,
-    folds: int = 1,
-    seen: Collection[str] = (),
-) -> list[Split]:
-    """One split, or one for each fold.
-
-    Args:
-        cohorts: Each subject's cohort.
-        seen: Subjects that inherited weights were trained on. They are never tested.
-    """
-    order = _dealt(cohorts, seed)
-    unseen = [subject for subject in order if subject not in seen]
+def _single_test(
+    order: list[str], share: float, listed: Mapping[str, Part], inherited: Mapping[str, Part]
+) -> list[str]:
+    unseen = [subject for subject in order if inherited.get(subject, "test") == "test"]
+    if named := [subject for subject in order if listed.get(subject) == "test"]:
+        if seen := sorted(set(named) - set(unseen)):
+            raise InputError(
+                f"The manifest would test {listing(seen)}, whom the earlier run has seen."
+            )
+        return named
     if not unseen:
         raise InputError(
             "The earlier run has seen every one of these subjects, so none is left for a test. "
             "Add subjects, or start from a run that was not refitted."
         )
-    if folds > len(order):
-        raise InputError(
-            f"{folds} folds need as many subjects, and there are {len(order)}. Lower --folds."
-        )
-    if folds == 1:
-        tests = [unseen[: max(1, round(test_share * len(order)))]]
-    else:
-        tests = [
-            order[len(order) * k // folds : len(order) * (k + 1) // folds] for k in range(folds)
-        ]
-    # Each fold validates on the subjects that follow its own.
-    starts = [order.index(test[0]) for test in tests]
-    return [
-        _split(order[start:] + order[:start], test, validation_share, seen)
-        for start, test in zip(starts, tests, strict=True)
-    ]
+    tested_before = [each for each in unseen if each in inherited and each not in listed]
+    new = [each for each in unseen if each not in inherited and each not in listed]
+    if not tested_before and not new:
+        raise InputError("The manifest's split leaves nobody to test. Leave some of it blank.")
+    return tested_before + new[: max(0, max(1, round(share * len(order))) - len(tested_before))]
+
+
+def _validation(
+    rest: list[str], wanted: int, listed: Mapping[str, Part], inherited: Mapping[str, Part]
+) -> list[str]:
+    if named := [subject for subject in rest if listed.get(subject) == "validation"]:
+        return named
+    free = [subject for subject in rest if subject not in listed]
+    before = [subject for subject in free if inherited.get(subject) == "validation"]
+    new = [subject for subject in free if subject not in inherited]
+    # Those whom the weights were trained on judge them unfairly, and are the last resort.
+    candidates = before + new or free
+    return candidates[: min(max(wanted, len(before)), len(rest) - 1)]

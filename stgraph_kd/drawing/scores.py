@@ -12,7 +12,7 @@ from stgraph_kd.metrics.scores import Array
 
 
 @styled
-def differences(rows: Mapping[str, Mapping[str, Any]]) -> Figure:
+def differences(rows: Mapping[str, Mapping[str, Any]], baseline: str) -> Figure:
     figure, (axis,) = panels(1, (7, 0.9 + 0.3 * len(rows)))
     for place, row in enumerate(rows.values()):
         colour = INK if row["established"] else FAINT
@@ -23,7 +23,7 @@ def differences(rows: Mapping[str, Mapping[str, Any]]) -> Figure:
     axis.set_yticks(range(len(rows)), list(rows))
     axis.set(
         ylim=(len(rows) - 0.5, -0.5),
-        xlabel="macro-F1 minus scratch's, with 95 % interval; grey is not established",
+        xlabel=f"macro-F1 minus {baseline}'s, with any 95 % interval; grey is not established",
     )
     return figure
 

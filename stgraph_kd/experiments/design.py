@@ -14,7 +14,7 @@ from stgraph_kd.errors import InputError, choose, listing
 from stgraph_kd.io.channel_choice import student_channels
 from stgraph_kd.io.night import describe_kind
 from stgraph_kd.models import Adapter, Network, Spec, build_network
-from stgraph_kd.models.catalogue import ADAPTED, network_class, read_spec
+from stgraph_kd.models.catalogue import ADAPTED, DEFAULT_MODEL, network_class, read_spec
 
 Role = Literal["teacher", "student"]
 ROLES: tuple[Role, Role] = ("teacher", "student")
@@ -64,7 +64,7 @@ class Start:
 def needs_one_montage(settings: ModelSettings, start: Start) -> bool:
     for role in ROLES:
         adapter = _adapter(role, settings)
-        model = ADAPTED if adapter else settings.model
+        model = ADAPTED if adapter else settings.model or DEFAULT_MODEL
         if spec := start.spec(role):
             model = spec.model
         if network_class(model, adapter).FIXED_MONTAGE:
@@ -96,7 +96,7 @@ def new_design(
     role: Role, settings: ModelSettings, channels: tuple[str, ...], features: int | None
 ) -> Design:
     adapter = _adapter(role, settings)
-    model = ADAPTED if adapter else settings.model
+    model = ADAPTED if adapter else settings.model or DEFAULT_MODEL
     kind = network_class(model, adapter)
     causal = settings.causal and role == "student"
     if causal and not kind.CAN_BE_CAUSAL:
@@ -190,7 +190,9 @@ def _inherited_design(
         raise InputError(f"{weights} is not causal, so a causal student cannot start from it.")
     design = Design(spec, adapter, weights, is_trained)
     if not is_trained:
-        design = design.with_spec(restarts=True, sequence=settings.sequence or spec.sequence)
+        design = design.with_spec(
+            restarts=True, sequence=settings.sequence or spec.sequence, paper=settings.paper
+        )
     if set(spec.channels) == set(channels) and (is_trained or design.kind.FIXED_MONTAGE):
         return design
     if is_trained or design.kind.FIXED_MONTAGE:

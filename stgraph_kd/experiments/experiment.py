@@ -1,6 +1,5 @@
 """All that is settled before training: the nights, the splits, the networks and the folder."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +13,11 @@ from stgraph_kd.config import Settings
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.data.splits import Split
 from stgraph_kd.experiments.design import ROLES, Design, Role
-from stgraph_kd.runs import Run, Seen
-from stgraph_kd.runs.seen import NightIdentity
+from stgraph_kd.io.cohorts.history import History
+from stgraph_kd.runs import Run
+from stgraph_kd.runs.folder import describe_nights
 
 _DROPOUT_FOR_SEVERAL_MONTAGES = 0.5
-
-
-def identity(night: PreparedNight) -> NightIdentity:
-    return NightIdentity(night.subject, night.source.scope, night.content)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +35,8 @@ class Experiment:
     #: For each method, the weights whose terms these networks cannot have, and why.
     unusable: dict[str, dict[str, str]]
     splits: list[Split]
-    #: Whom the weights of earlier runs have seen.
-    inherited: Seen
+    #: These nights and those of the earlier runs, and the part that each person had in those.
+    history: History
     device: torch.device
     workers: int
 
@@ -58,38 +54,24 @@ class Experiment:
         return [night for night in self.nights if night.subject in subjects]
 
     def unlabelled_beside(self, train: Collection[str]) -> list[PreparedNight]:
-        """The unlabelled nights that are new, and that belong to nobody held out.
-
-        A name is matched in any cohort, and within a file's name where nothing else names the
-        subject: losing an unlabelled night costs little, and a leak costs the result.
-        """
-        held = [night for night in self.nights if night.subject not in train]
-        names = {identity(night).person[1].lower() for night in held}
-        held_contents = {night.content for night in held}
-        names |= {
-            identity(n).person[1].lower() for n in self.unlabelled if n.content in held_contents
-        }
-        inside = re.compile(rf"(?<![a-z0-9])(?:{'|'.join(map(re.escape, names))})(?![0-9])")
-        known = {night.content for night in self.nights}
+        """The unlabelled nights of everyone who is not held out from this training."""
+        held_out = {night.subject for night in self.nights} - set(train)
         return [
             night
             for night in self.unlabelled
-            if night.content not in known
-            and identity(night).person[1].lower() not in names
-            and not (
-                names and night.source.file_is_subject and inside.search(night.subject.lower())
-            )
+            if night.subject not in held_out and night.source.part in (None, "train")
         ]
 
     @property
     def fingerprint(self) -> dict[str, Any]:
         """What must be the same, beside the settings, for a command to resume in this folder."""
-        work: dict[str, Any] = {"nights": {}}
-        for mark, nights in (("", self.nights), (", unlabelled", self.unlabelled)):
-            for night in nights:
-                name = f"{night.source.recording.name} of {night.subject}{mark}"
-                facts = repr((night.content, night.kept, night.channels)).encode()
-                work["nights"][name] = xxhash.xxh3_64_hexdigest(facts + night.stages.tobytes())
+        nights = describe_nights(
+            (night.source, mark, (night.content, night.kept, night.channels), night.stages)
+            for mark, group in (("", self.nights), (", unlabelled", self.unlabelled))
+            for night in group
+        )
+        listed = sorted({(n.subject, n.source.part) for n in self.nights if n.source.part})
+        work: dict[str, Any] = {"nights": nights, "the manifest's split": listed or None}
         for role in ROLES:
             design = self.design(role)
             work[f"the earlier {role}"] = design.weights and file_digest(design.weights)

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from stgraph_kd.errors import TrainingError, warn
-from stgraph_kd.experiments.experiment import Experiment, identity
+from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.experiments.jobs import BASELINE, Job
 from stgraph_kd.experiments.results import write_results
 from stgraph_kd.experiments.store import JobStore
 from stgraph_kd.exporting.onnx_file import describe, to_onnx
 from stgraph_kd.files import write_file
 from stgraph_kd.models import save_network
-from stgraph_kd.runs import Results
+from stgraph_kd.runs import Results, save_history
 from stgraph_kd.training.prediction import predict
 
 _USUAL_MICROVOLTS = 100.0
@@ -33,7 +33,7 @@ def keep_student(
     run = experiment.run
     store = JobStore(experiment)
     split = experiment.splits[0]
-    with store.lock("results"):
+    with store.lock("results"), run.rewriting():
         # Another machine may have come first.
         if run.finished and len(run.results.get("trials", ())) == len(details.get("trials", ())):
             return run.results
@@ -47,7 +47,7 @@ def keep_student(
                 "refitted model has seen every subject, and has no test score.",
             }
         _save_networks(experiment, refit or job, run.path)
-        _save_seen(experiment, refit or job)
+        _save_history(experiment, refit or job)
 
         networks = store.networks(job)
         tested = {"teacher": networks["teacher"]} if "teacher" in networks else {}
@@ -96,7 +96,9 @@ def _typical_amplitude(experiment: Experiment, job: Job, channel: str) -> float:
     return float(np.median([each for each in amplitudes if each] or [_USUAL_MICROVOLTS]))
 
 
-def _save_seen(experiment: Experiment, job: Job) -> None:
-    nights = experiment.nights_of({*job.train, *job.validation})
-    nights += experiment.unlabelled_beside(job.train)
-    experiment.inherited.plus(map(identity, nights)).save(experiment.run)
+def _save_history(experiment: Experiment, job: Job) -> None:
+    parts = experiment.splits[0].parts
+    unlabelled = [night.subject for night in experiment.unlabelled_beside(job.train)]
+    for subject in (*job.train, *unlabelled):
+        parts[subject] = "train"
+    save_history(experiment.run, experiment.history.after(parts))

@@ -1,13 +1,14 @@
 """The start of a run: its folder is claimed, and the user is told what will happen."""
 
 import time
+from dataclasses import asdict
 
 import numpy as np
 import tomli_w
 
 from stgraph_kd.config.parsing import as_options
 from stgraph_kd.data.graph import ChannelGraph
-from stgraph_kd.errors import InputError, listing
+from stgraph_kd.errors import InputError, listing, printable
 from stgraph_kd.experiments.design import ROLES, Design
 from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.experiments.jobs import Job
@@ -49,8 +50,12 @@ def open_folder(experiment: Experiment, seconds: float) -> None:
             f"An adapter's arguments must be plain values that TOML can hold: {error}"
         ) from None
     run = experiment.run
-    run.claim(describe_work(experiment.command, experiment.settings) | experiment.fingerprint)
-    write_file(run.path / "config.toml", config)
+    work = describe_work(experiment.command, experiment.settings) | experiment.fingerprint
+    run.claim(work, [asdict(split) for split in experiment.splits])
+    path = run.path / "config.toml"
+    if not path.exists() or path.read_bytes() != printable(config).encode():
+        with run.rewriting():
+            write_file(path, config)
     _tell_of_data(experiment)
     for role in ROLES:
         log.info(f"The {role} {_describe_network(experiment.design(role))}")
@@ -72,7 +77,7 @@ def _tell_of_data(experiment: Experiment) -> None:
         used = len(experiment.unlabelled_beside(split.train))
         log.info(
             f"{used} unlabelled nights are used; {len(experiment.unlabelled) - used} are "
-            "copies, or of subjects held out."
+            "of subjects held out."
         )
 
 

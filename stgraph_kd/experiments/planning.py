@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,18 +21,21 @@ from stgraph_kd.config.parsing import (
 from stgraph_kd.data import to_dense
 from stgraph_kd.data.prepare import PreparedNight, prepare
 from stgraph_kd.data.preprocessing import Preprocessing, make_preprocessing
-from stgraph_kd.data.splits import split_subjects
+from stgraph_kd.data.splits import Split, split_subjects
 from stgraph_kd.data.windows import Window
 from stgraph_kd.distill import METHODS
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.experiments.design import Design, Role, Start, design_networks, needs_one_montage
-from stgraph_kd.experiments.experiment import Experiment, identity
+from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.experiments.graphs import NamedTransform, with_graph
 from stgraph_kd.experiments.parallel import thread_count, worker_count
-from stgraph_kd.io.cohorts.cohort import Cohort, open_cohort
+from stgraph_kd.experiments.refusals import check_experiment
+from stgraph_kd.io.cohorts.cohort import Cohort, open_inputs
 from stgraph_kd.io.cohorts.discovery import Data, as_paths
+from stgraph_kd.io.cohorts.history import History
 from stgraph_kd.models import Adapter
-from stgraph_kd.runs import Run, Seen, open_run
+from stgraph_kd.models.catalogue import DEFAULT_MODEL
+from stgraph_kd.runs import Run, load_history, open_run
 from stgraph_kd.training.batches import channels_among
 from stgraph_kd.training.torch_state import choose_device, training_state
 
@@ -73,11 +77,13 @@ def open_experiment(
 
 def describe_work(command: str, settings: Settings) -> Options:
     """The settings that must be the same for a command to resume in a folder."""
-    # Data, earlier weights and graphs are known by their content. A study may get more trials.
-    free = {"unlabelled", "teacher", "init", "neighbours", *PLACE_OPTIONS}
+    # Data, earlier weights and graphs are known by their content. A study may get more trials,
+    # and a comparison another baseline.
+    free = {"unlabelled", "teacher", "init", "neighbours", "baseline", *PLACE_OPTIONS}
     if command == "tune":
         free.add("trials")
     options = dict.fromkeys(vars(settings)) | as_options(settings)
+    options["model"] = settings.model or DEFAULT_MODEL
     storage = settings.storage if isinstance(settings, Sharing) else None
     return {
         "command": command,
@@ -90,14 +96,13 @@ def _plan(
     command: str, data: Sequence[Path], run: Run, settings: Settings, device: torch.device
 ) -> Experiment:
     run.check(describe_work(command, settings))
-    start, inherited = _inherit(settings if isinstance(settings, Inheritance) else Inheritance())
+    start, earlier = _inherit(settings if isinstance(settings, Inheritance) else Inheritance())
     one_montage = needs_one_montage(settings, start)
-    cohort = _open_labelled(data, settings, start, one_montage)
+    cohort, unscored, history = open_inputs(
+        data, settings, unlabelled=settings.unlabelled, earlier=earlier
+    )
+    _choose_channels(cohort, settings, start, one_montage)
     teacher, student = design_networks(settings, start, cohort.all_channels, cohort.features)
-    if settings.channel_dropout and student.kind.FIXED_MONTAGE:
-        raise InputError(
-            f"{student.spec.model} has a fixed montage. Use --channel-dropout with stgcn."
-        )
 
     names = dict.fromkeys((teacher.spec.front, student.spec.front))
     preprocessings = [make_preprocessing(name) for name in names]
@@ -105,15 +110,8 @@ def _plan(
     # The order of files must not change a result.
     nights.sort(key=lambda night: (night.subject, night.source.recording.name, night.content))
     _check_student_sees_all(student, nights)
-    unlabelled = _prepare_unlabelled(settings, cohort, preprocessings, one_montage)
-    splits = split_subjects(
-        {night.subject: night.source.cohort for night in nights},
-        seed=settings.seed,
-        test_share=settings.test_share,
-        validation_share=settings.validation_share,
-        folds=settings.folds if isinstance(settings, CompareSettings) else 1,
-        seen=inherited.among(map(identity, nights)),
-    )
+    unlabelled = _prepare_unlabelled(unscored, cohort, preprocessings, one_montage)
+    splits = _draw_splits(nights, settings, history)
 
     example = next(night for night in nights if night.subject in splits[0].train)
     transform = settings.transform and settings.transform.function
@@ -131,34 +129,59 @@ def _plan(
         student=student,
         unusable=_unusable_weights(teacher, student, example),
         splits=splits,
-        inherited=inherited,
+        history=history,
         device=device,
         workers=worker_count(settings, device) if isinstance(settings, Sharing) else 1,
     )
     run.check(experiment.fingerprint)
+    experiment = replace(experiment, splits=_kept_splits(experiment))
+    check_experiment(experiment)
     return experiment
 
 
-def _inherit(settings: Inheritance) -> tuple[Start, Seen]:
+def _draw_splits(
+    nights: Sequence[PreparedNight], settings: Settings, history: History
+) -> list[Split]:
+    return split_subjects(
+        {night.subject: night.source.cohort for night in nights},
+        seed=settings.seed,
+        test_share=settings.test_share,
+        validation_share=settings.validation_share,
+        folds=settings.folds if isinstance(settings, CompareSettings) else 1,
+        listed={night.subject: night.source.part for night in nights if night.source.part},
+        inherited=history.parts,
+    )
+
+
+def _kept_splits(experiment: Experiment) -> list[Split]:
+    """A run keeps the splits that it began with, however its nights are now put into folders."""
+    run = experiment.run
+    if stored := run.splits:
+        return [Split(**{part: tuple(names) for part, names in each.items()}) for each in stored]
+    if (run.path / "config.toml").exists():
+        before = read_config(run.path / "config.toml")["data"]
+        if [Path(path).name for path in before] != [path.name for path in experiment.data]:
+            raise InputError(f"{run.path} was begun on {listing(before)}. Name the data as then.")
+    return experiment.splits
+
+
+def _inherit(settings: Inheritance) -> tuple[Start, History]:
     weights: dict[Role, Path] = {}
-    seen = Seen()
+    history = History()
     if settings.init:
         run = open_run(settings.init)
         weights["student"] = run.file("student.safetensors")
         if (run.path / "teacher.safetensors").exists():
             weights["teacher"] = run.file("teacher.safetensors")
-        seen = Seen.of(run)
+        history = load_history(run)
     if settings.teacher:
         run = open_run(settings.teacher)
         weights["teacher"] = run.file("teacher.safetensors")
-        seen = seen.plus(Seen.of(run).nights)
-    return Start(weights, teacher_is_trained=bool(settings.teacher)), seen
+        history = history.plus(load_history(run))
+    return Start(weights, teacher_is_trained=bool(settings.teacher)), history
 
 
-def _open_labelled(
-    data: Sequence[Path], settings: Settings, start: Start, one_montage: bool
-) -> Cohort:
-    cohort = open_cohort(data, settings)
+def _choose_channels(cohort: Cohort, settings: Settings, start: Start, one_montage: bool) -> None:
     if not cohort.nights:
         cohort.report_problems()
     requests = settings.channels
@@ -166,15 +189,11 @@ def _open_labelled(
     if not requests and earlier_teacher and (one_montage or start.teacher_is_trained):
         requests = earlier_teacher.channels
     cohort.choose_channels(requests, one_montage=one_montage)
-    return cohort
 
 
 def _prepare_unlabelled(
-    settings: Settings, labelled: Cohort, preprocessings: Sequence[Preprocessing], one_montage: bool
+    cohort: Cohort, labelled: Cohort, preprocessings: Sequence[Preprocessing], one_montage: bool
 ) -> list[PreparedNight]:
-    if not settings.unlabelled:
-        return []
-    cohort = open_cohort(settings.unlabelled, settings, labelled=False)
     if cohort.nights and cohort.features != labelled.features:
         raise InputError(
             "The unlabelled nights hold other signals or features than the labelled ones."

@@ -1,11 +1,131 @@
-"""Options that could take no effect are refused, before any night is read."""
+"""An option takes effect or is refused, and so is data from which nothing can be learned."""
 
-from stgraph_kd.config import TrainSettings
-from stgraph_kd.errors import InputError
-from stgraph_kd.training.hyperparameters import Hyperparameters
+from collections.abc import Sequence
+
+import numpy as np
+
+from stgraph_kd.config import LossSettings, Splitting, TrainSettings
+from stgraph_kd.config.parsing import flag
+from stgraph_kd.data.prepare import PreparedNight
+from stgraph_kd.distill import Distiller
+from stgraph_kd.errors import InputError, listing
+from stgraph_kd.experiments.design import ROLES
+from stgraph_kd.experiments.experiment import Experiment
+from stgraph_kd.sleep import STAGES
+from stgraph_kd.training.hyperparameters import Hyperparameters, fixed_knobs
+
+
+def check_loss(settings: LossSettings) -> None:
+    method = Hyperparameters.from_settings(settings).method
+    Distiller(method, freeze_teacher=settings.freeze_teacher)
+    if settings.freeze_teacher and method.teacher == "none":
+        raise InputError(f"{method.name} has no teacher to freeze. Leave --freeze-teacher out.")
+    fixed = fixed_knobs(settings)
+    if not any(getattr(method, weight) for weight in method.term_names()):
+        raise InputError("Every weight of the loss is zero, so nothing would be learned.")
+    for option, weight in (("divergence", "beta"), ("feedback", "beta"), ("temperature", "logit")):
+        if getattr(settings, option) and fixed.get(weight) == 0:
+            raise InputError(f"{flag(option)} has no effect where the weight {weight} is zero.")
+    if settings.feedback and settings.freeze_teacher:
+        raise InputError("--feedback has no effect on a teacher that is frozen.")
 
 
 def check_method(settings: TrainSettings) -> None:
+    check_loss(settings)
     teacher = Hyperparameters.from_settings(settings).method.teacher
     if teacher in ("none", "fresh") and settings.teacher:
         raise InputError(f"{settings.method} uses no trained teacher. Leave --teacher out.")
+
+
+def check_experiment(experiment: Experiment) -> None:
+    _check_networks(experiment)
+    _check_splitting(experiment)
+    for split in experiment.splits:
+        _check_labels(experiment, split.train, "training")
+        _check_labels(experiment, split.validation, "validation")
+    _check_labels(experiment, [name for split in experiment.splits for name in split.test], "test")
+
+
+def stages_among(nights: Sequence[PreparedNight], channels: Sequence[str]) -> list[str]:
+    """The stages that are scored in an epoch in which one of these channels is alive."""
+    found = set()
+    for night in nights:
+        alive = night.present[:, np.isin(night.channels, channels)].any(1)
+        found |= set(np.unique(night.stages[alive]).tolist())
+    return [name for stage, name in enumerate(STAGES) if stage in found]
+
+
+def _check_labels(experiment: Experiment, subjects: Sequence[str], part: str) -> None:
+    channels = experiment.student.spec.channels
+    stages = stages_among(experiment.nights_of(subjects), channels)
+    if not stages:
+        raise InputError(
+            f"The {part} subjects ({listing(subjects, 5)}) have no scored epoch in which "
+            f"{listing(channels, 4)} is alive. Leave them out, or choose other channels."
+        )
+    if part == "training" and len(stages) < 2:
+        raise InputError(
+            f"All training epochs are {stages[0]}, so there is nothing to learn. Check the "
+            "labels and their --coding."
+        )
+
+
+def _check_networks(experiment: Experiment) -> None:
+    settings = experiment.settings
+    designs = [experiment.design(role) for role in ROLES]
+    for role, design in zip(ROLES, designs, strict=True):
+        width = getattr(settings, f"{role}_width")
+        if width and width != design.spec.width:
+            source = "its adapter" if design.adapter else "the earlier run"
+            raise InputError(f"The {role}'s width comes from {source}. Leave --{role}-width out.")
+        if getattr(settings, f"{role}_adapter") and not design.adapter:
+            raise InputError(f"The {role} comes from the earlier run. Leave its adapter out.")
+    # A teacher that is given or adapted stands beside a student of --model, and the other way.
+    ours = [design for design in designs if not (design.adapter or design.is_trained)]
+    found = {
+        "model": {design.spec.model for design in ours},
+        "encoder": {
+            name
+            for design in ours
+            for name, preprocessing in design.kind.ENCODERS.items()
+            if preprocessing == design.spec.front
+        },
+    }
+    for option, names in found.items():
+        if (given := getattr(settings, option)) and given not in names:
+            raise InputError(
+                f"{flag(option)} {given} has no effect, since the networks come from an earlier "
+                "run or an adapter. Leave it out."
+            )
+    student = experiment.student
+    if settings.channel_dropout and student.kind.FIXED_MONTAGE:
+        raise InputError(
+            f"{student.spec.model} has a fixed montage. Use --channel-dropout with stgcn."
+        )
+    if settings.channel_dropout and len(student.spec.channels) == 1:
+        raise InputError("A student of one channel can lose none. Leave --channel-dropout out.")
+    if settings.sequence and settings.sequence > (longest := max(map(len, experiment.nights))):
+        raise InputError(f"--sequence is longer than the longest night, of {longest} epochs.")
+
+
+def _check_splitting(experiment: Experiment) -> None:
+    settings = experiment.settings
+    listed = {night.source.part for night in experiment.nights}
+    has_folds = len(experiment.splits) > 1
+    if settings.test_share != Splitting.test_share and (has_folds or "test" in listed):
+        chooser = "The folds choose" if has_folds else "The manifest's split chooses"
+        raise InputError(f"{chooser} who is tested. Leave --test-share out.")
+    if settings.validation_share != Splitting.validation_share and "validation" in listed:
+        raise InputError(
+            "The manifest's split chooses who validates. Leave --validation-share out."
+        )
+    if settings.test_share + settings.validation_share >= 1:
+        raise InputError("--test-share and --validation-share leave nobody to train on.")
+    usable = (experiment.unlabelled_beside(split.train) for split in experiment.splits)
+    if settings.unlabelled and not any(usable):
+        raise InputError(
+            "Every unlabelled night is a copy of a labelled one, or is of a subject who is held "
+            "out. Leave --unlabelled out, or add others."
+        )
+    if settings.unlabelled and settings.feedback and not settings.paper:
+        raise InputError("With --unlabelled the teacher is frozen, so --feedback has no effect.")

@@ -7,6 +7,7 @@ from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.experiments.design import Role
 from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.experiments.jobs import BASELINE, Job
+from stgraph_kd.experiments.refusals import stages_among
 from stgraph_kd.experiments.store import JobStore
 from stgraph_kd.experiments.trainers import caches_teacher
 from stgraph_kd.exporting.costs import measure_cost
@@ -14,8 +15,10 @@ from stgraph_kd.io import channel_distances, channel_positions
 from stgraph_kd.metrics import graph_liveliness
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
+from stgraph_kd.report.failures import find_failures
 from stgraph_kd.report.finishing import describe_data, finish
 from stgraph_kd.runs import Predictions, Results
+from stgraph_kd.sleep import STAGES
 from stgraph_kd.training.checkpoint import PassRecord
 from stgraph_kd.training.prediction import night_outputs
 
@@ -32,6 +35,7 @@ def write_results(
     job: Job,
     networks: Mapping[Role, Network],
     details: Results,
+    baseline: str = BASELINE,
 ) -> Results:
     """Score the answers for the test nights, and finish the run.
 
@@ -40,6 +44,7 @@ def write_results(
         job: The training that stands for it.
         networks: That job's, whose graphs and costs are shown.
         details: What the command adds to the results.
+        baseline: The row that the others are tested against.
     """
     predictions = Predictions.gather(nights, answers, method)
     history = JobStore(experiment).load(job).history
@@ -47,10 +52,11 @@ def write_results(
     experiment.run.write_arrays("graphs.npz", graphs)
 
     costs = {role: measure_cost(network) for role, network in networks.items()}
-    rows = predictions.scores(BASELINE)
+    rows = predictions.scores(baseline)
     for name, row in rows.items():
         row |= costs["teacher" if name == "teacher" else "student"].sizes
-    results: Results = {"teacher": None, **details}
+    unseen = _unseen_stages(experiment)
+    results: Results = {"failures": find_failures(rows[method], unseen), "teacher": None, **details}
     for role, name in (("teacher", "teacher"), ("student", method)):
         if name in rows:
             liveliness = graph_liveliness(graphs[role]) if role in graphs else None
@@ -59,6 +65,9 @@ def write_results(
     results |= {
         "method": method,
         "methods": rows,
+        "baseline": baseline,
+        "unseen_stages": unseen,
+        "fine_tuned": experiment.student.weights is not None,
         "model": experiment.student.spec.model,
         "channels": {role: list(network.spec.channels) for role, network in networks.items()},
         "neighbours": {
@@ -73,11 +82,20 @@ def write_results(
     return finish(experiment.run, experiment.command, predictions, results)
 
 
+def _unseen_stages(experiment: Experiment) -> list[str]:
+    """Those that the training set of any fold lacks."""
+    channels = experiment.student.spec.channels
+    seen = [
+        stages_among(experiment.nights_of(split.train), channels) for split in experiment.splits
+    ]
+    return [stage for stage in STAGES if not all(stage in stages for stages in seen)]
+
+
 def _graphs(
     networks: Mapping[Role, Network], night: PreparedNight, history: Sequence[PassRecord]
 ) -> dict[str, Any]:
     """The content of `graphs.npz`."""
-    arrays: dict[str, Any] = {"night": night.source.recording.stem, "stages": night.stages}
+    arrays: dict[str, Any] = {"night": night.source.name, "stages": night.stages}
     for role, network in networks.items():
         outputs = night_outputs(network, night)
         arrays[f"{role}_similarity"] = outputs.distances

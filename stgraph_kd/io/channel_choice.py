@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.io.channels import channel_names, expand_channels, parse_channel
+from stgraph_kd.io.channels import channel_names, expand_channels, parse_channel, spell_out
 from stgraph_kd.io.montage import Montage
 
 
@@ -52,7 +52,8 @@ def channels_of_cohorts(
         some: Even a single cohort may lack a few of the requests.
     """
     everyone = [montage for montages in cohorts.values() for montage in montages]
-    requests = expand_channels(requests)
+    labels = {label for montage in everyone for label in montage.labels}
+    requests = [spell_out(request, labels) for request in expand_channels(requests)]
     chosen = {}
     notes = []
     for name, montages in cohorts.items():
@@ -75,7 +76,10 @@ def channels_of_cohorts(
 def student_channels(requests: Sequence[str], teacher: Sequence[str]) -> tuple[str, ...]:
     """The teacher's channels that the student is asked to read, in the teacher's spelling."""
     spelt = {name.lower(): name for name in teacher}
-    names = channel_names(requests)
+    whole = [parse_channel(request).name for request in requests]
+    names = channel_names(
+        [w if w.lower() in spelt else r for w, r in zip(whole, requests, strict=True)]
+    )
     if missing := [name for name in names if name.lower() not in spelt]:
         raise InputError(
             f"The student's {listing(missing)} is not among the teacher's {listing(teacher)}. "

@@ -1,7 +1,7 @@
 """Channel names: the many spellings of a derivation, reduced to one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -55,6 +55,11 @@ def _electrode(word: str) -> str:
     return word.title() if word.startswith("CHIN") else word.replace("Z", "z").replace("FP", "Fp")
 
 
+def _as_name(label: str) -> str:
+    """A name has no "=", which in a request stands between the name and the label."""
+    return label.strip().replace("=", ":")
+
+
 @lru_cache(maxsize=4096)
 def parse_channel(label: str) -> Channel:
     """Understand a label.
@@ -72,7 +77,7 @@ def parse_channel(label: str) -> Channel:
         if active.startswith("Chin"):
             return Channel("emg", "Chin" if reference.startswith("Chin") else active)
         return Channel("eog" if active in ("E1", "E2") else "eeg", active, reference)
-    return Channel({"EEG": "eeg", "EOG": "eog"}.get(words[:3], "other"), label.strip())
+    return Channel({"EEG": "eeg", "EOG": "eog"}.get(words[:3], "other"), _as_name(label))
 
 
 def split_request(request: str) -> tuple[str, str]:
@@ -87,6 +92,15 @@ def expand_channels(requests: Sequence[str]) -> tuple[str, ...]:
     """Replace the names of channel sets by their channels."""
     requests = [requests] if isinstance(requests, str) else requests
     return tuple(each for name in requests for each in CHANNEL_SETS.get(name.lower(), (name,)))
+
+
+def spell_out(request: str, labels: Collection[str]) -> str:
+    """A request that is a label with an "=" in it, as `name=label`. Others stay as they are."""
+    return (
+        f"{parse_channel(request).name}={request}"
+        if "=" in request and request in labels
+        else request
+    )
 
 
 def channel_names(requests: Sequence[str]) -> tuple[str, ...]:

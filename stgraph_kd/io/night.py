@@ -47,6 +47,7 @@ class OpenNight:
     start: float
     stages: Stages
     features: FeatureFile | None
+    labelled_by_model: bool = False
 
     @property
     def epoch_count(self) -> int:
@@ -119,7 +120,7 @@ def open_night(
     if (in_gap := gap_epochs(recording, start, len(stages))).any():
         recording.note(f"{in_gap.sum()} epochs lie in a gap; they are kept in place, unscored.")
         stages[in_gap] = UNSCORED
-    return OpenNight(recording, montage, start, stages, features)
+    return OpenNight(recording, montage, start, stages, features, bool(labels and labels.by_model))
 
 
 def read_night(

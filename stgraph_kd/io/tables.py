@@ -36,6 +36,7 @@ def read_text(path: Path) -> str:
 def _split(lines: list[str]) -> list[list[str]]:
     # The end of a file is data, whatever titles stand at its top.
     filled = [line for line in lines if line.strip()]
+    filled = [line for line in filled if not line.startswith("# ")] or filled
     body = filled[len(filled) // 2 :][-200:]
     for separator in "\t;,|":
         if 2 * sum(separator in line for line in body) > len(body):
@@ -61,14 +62,16 @@ def _sheet(path: Path) -> list[list[str]]:
     ]
 
 
-def read_rows(path: Path) -> list[Row]:
-    """The rows of a text file, or of a workbook's first sheet, that are neither empty nor notes."""
+def read_rows(path: Path, *, with_notes: bool = False) -> list[Row]:
+    """The filled rows of a text file or a workbook's first sheet. A note begins with #."""
     with reading(path, "a table"):
         if path.suffix.lower() == ".xlsx":
             table = _sheet(path)
         else:
             lines = read_text(path).replace("\x1a", "").replace("\0", "").splitlines()
-            table = _split(["" if line.lstrip().startswith("#") else line for line in lines])
+            if not with_notes:
+                lines = ["" if line.lstrip().startswith("#") else line for line in lines]
+            table = _split(lines)
     rows = (
         Row(line, [cell.strip() for cell in cells[:_MAX_COLUMNS]])
         for line, cells in enumerate(table, 1)
@@ -78,8 +81,9 @@ def read_rows(path: Path) -> list[Row]:
 
 def read_records(path: Path, headings: set[str]) -> list[tuple[int, dict[str, str]]]:
     """The line number and the cells by heading, for each row below one of `headings`."""
-    rows = read_rows(path)
+    rows = read_rows(path, with_notes=True)
     headers = [i for i, row in enumerate(rows) if headings & set(map(plain, row.cells))]
+    headers = [i for i in headers if not rows[i].cells[0].startswith("#")] or headers
     if not headers:
         raise InputError(
             f"{path} has no column headed {min(headings, key=lambda h: h != 'recording')!r}."

@@ -20,6 +20,7 @@ from stgraph_kd.models.spec import Spec
 from stgraph_kd.models.stgcn import Stgcn
 
 ADAPTED = "adapter"
+DEFAULT_MODEL = "stgcn"
 MODELS: dict[str, type[Network]] = {
     "stgcn": Stgcn,
     "cnn-rnn": CnnRnn,

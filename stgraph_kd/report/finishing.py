@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from stgraph_kd.config import Reading
 from stgraph_kd.io.cohorts.source import ScoredNight
+from stgraph_kd.progress import log
 from stgraph_kd.runs import FORMAT, Predictions, Results, Run
 
 _PACKAGES = ("stgraph_kd", "torch", "torch-geometric", "mne", "numpy", "optuna", "onnxruntime")
@@ -21,7 +22,7 @@ def describe_data(nights: Sequence[ScoredNight], reading: Reading) -> Results:
             "nights": len(own),
             "subjects": len({night.source.subject for night in own}),
             "epochs": sum(len(night.stages) for night in own),
-            "files_stand_for_subjects": any(night.source.file_is_subject for night in own),
+            "files_stand_for_subjects": any(not night.source.names for night in own),
             "trimmed_nights": len(trimmed),
             "wake_minutes_kept": trimmed[0] if trimmed else None,
         }
@@ -32,7 +33,11 @@ def finish(run: Run, command: str, predictions: Predictions, results: Results) -
     from stgraph_kd.report.page import write_report
 
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+    blind = int(((predictions.stages >= 0) & ~predictions.counted).sum())
+    results = results | {"epochs_not_staged": blind}
     results = {"format": FORMAT, "command": command, **results, "versions": versions}
+    for failure in results["failures"]:
+        log.warning(f"warning: {failure}", extra={"is_in_summary": True})
     predictions.save(run)
     write_report(run, results)
     # This file marks the run as finished, so it comes last.

@@ -10,7 +10,7 @@ from stgraph_kd.drawing import graphs, nights, scores
 from stgraph_kd.drawing.matrices import confusions
 from stgraph_kd.metrics import macro_f1, sleep_statistics, without_self_edges
 from stgraph_kd.runs import Predictions, Run
-from stgraph_kd.sleep import STAGES
+from stgraph_kd.sleep import STAGES, UNSCORED
 
 Exhibit = tuple[str, str, Figure]
 
@@ -27,25 +27,38 @@ _STATISTICS = {
 }
 
 
-def agreement(predictions: Predictions, method: str) -> dict[str, Any]:
-    """For each sleep statistic, [night, 2]: the scorer's and the method's, on scored epochs."""
-    both = predictions.stages, np.where(predictions.stages < 0, -1, predictions.by(method)[0])
+def agreement(predictions: Predictions, results: Mapping[str, Any]) -> dict[str, Any]:
+    """For each sleep statistic, [night, 2]: the scorer's and the student's, on scored epochs."""
+    scorer = np.where(predictions.counted, predictions.stages, UNSCORED)
+    student = np.where(predictions.counted, predictions.by(results["method"])[0], UNSCORED)
     parts = map(predictions.epochs_of, range(len(predictions.nights)))
-    found = [[sleep_statistics(stages[part]) for stages in both] for part in parts]
-    return {
-        title: np.array([[each[key] for each in pair] for pair in found], float)
-        for key, title in _STATISTICS.items()
+    found = [[sleep_statistics(stages[part]) for stages in (scorer, student)] for part in parts]
+    pairs = {
+        key: np.array([[each[key] for each in pair] for pair in found], float)
+        for key in _STATISTICS
     }
+    if _is_trimmed(results, pairs["sleep_latency"][:, 0]):
+        del pairs["sleep_latency"], pairs["efficiency"]
+    return {_STATISTICS[key]: values for key, values in pairs.items()}
+
+
+def _is_trimmed(results: Mapping[str, Any], latencies: Any) -> bool:
+    """Nights that were trimmed before we got them show it by sharing one sleep latency."""
+    if any(cohort["trimmed_nights"] for cohort in results["data"]["cohorts"].values()):
+        return True
+    _, counts = np.unique(latencies, return_counts=True, equal_nan=False)
+    return bool(counts.max() > max(1, len(latencies) / 2))
 
 
 def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator[Exhibit]:
     student = results["method"]
     methods = results["methods"]
+    baseline = results.get("baseline", "scratch")
     if gaps := {name: row["difference"] for name, row in methods.items() if "difference" in row}:
         yield (
             "differences",
-            "Each method against the same student trained alone, paired by subject.",
-            scores.differences(gaps),
+            f"Each method against {baseline}, paired by subject.",
+            scores.differences(gaps, baseline),
         )
     matrices = {name: np.array(row["confusion"]) for name, row in methods.items()}
     yield (
@@ -56,7 +69,7 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
 
     names = predictions.nights.tolist()
     by_night = {
-        name: macro_f1(predictions.confusions(name))
+        name: macro_f1(predictions.confusions(name).mean(0))
         for name in dict.fromkeys(("teacher", "scratch", student))
         if name in methods
     }
@@ -75,10 +88,13 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
         for night, rank in ranks.items()
     }
     yield "hypnograms", "The student against the scorer.", nights.hypnograms(shown)
+    pairs = agreement(predictions, results)
     caption = (
         "Bland-Altman plots of sleep statistics, a point a night: the bias and 1.96 deviations."
     )
-    yield "agreement", caption, scores.bland_altman(agreement(predictions, student))
+    if len(pairs) < len(_STATISTICS):
+        caption += " Sleep latency and efficiency are left out, since the nights are trimmed."
+    yield "agreement", caption, scores.bland_altman(pairs)
 
 
 def _of_graphs(arrays: Mapping[str, Any]) -> Iterator[Exhibit]:

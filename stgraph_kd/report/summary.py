@@ -1,10 +1,9 @@
 """What a run found, in words."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
-from stgraph_kd.metrics.uncertainty import LEVEL
+from stgraph_kd.metrics.uncertainty import FEWEST_SUBJECTS
 from stgraph_kd.report.tables import as_text, cohorts_table, methods_table, points, trials_table
 
 _TRIALS_SHOWN = 5
@@ -23,34 +22,11 @@ def verdict(results: Mapping[str, Any]) -> list[str]:
         f"{points(student['macro_f1'])} "
         f"on {subjects} {'subject' if subjects == 1 else 'subjects'} whom it has not seen."
     ]
-    gaps = {
-        name: row["difference"] for name, row in results["methods"].items() if "difference" in row
-    }
-    students = {name: gap for name, gap in gaps.items() if name != "teacher"}
-
-    def named(sign: int) -> str:
-        return ", ".join(
-            f"{name} ({100 * gap['macro_f1']:+.1f})"
-            for name, gap in students.items()
-            if sign == (gap["established"] and math.copysign(1, gap["macro_f1"]))
-        )
-
-    if better := named(1):
-        lines.append(f"Better than the same student trained alone: {better}.")
-    if worse := named(-1):
-        lines.append(f"Worse than the same student trained alone: {worse}.")
-    if unsure := named(0):
+    lines += _of_differences(results, subjects)
+    if blind := results.get("epochs_not_staged"):
         lines.append(
-            f"A difference from the same student trained alone is not established for {unsure}."
+            f"{blind:,} scored epochs count in no row, since a network has no live channel in them."
         )
-    if students and 2 ** (1 - subjects) * len(gaps) > LEVEL:
-        lines.append(
-            "So few test subjects cannot establish any difference. `compare` tests on all of them."
-        )
-    if students and results["command"] == "tune":
-        lines.append("The student alone was not tuned. `compare --trials` gives both one budget.")
-    if not students and results["command"] == "train" and results["teacher"]:
-        lines.append("Whether the teacher helped is not tested here. `compare` does that.")
     if results.get("left_out"):
         lines.append(
             f"{len(results['left_out'])} subjects were left out, since the run has seen them."
@@ -62,23 +38,51 @@ def verdict(results: Mapping[str, Any]) -> list[str]:
     return lines + ([results["refit"]["note"]] if "refit" in results else [])
 
 
+def _of_differences(results: Mapping[str, Any], subjects: int) -> list[str]:
+    baseline = results.get("baseline", "scratch")
+    rows = results["methods"].items()
+    gaps = {
+        name: row["difference"] for name, row in rows if "difference" in row and name != "teacher"
+    }
+    if not gaps:
+        if results["command"] == "train" and results["teacher"]:
+            return ["Whether the teacher helped is not tested here. `compare` does that."]
+        return []
+    other = baseline
+    if baseline == "scratch":
+        other = "the same student trained alone"
+        if results.get("fine_tuned"):
+            other = "the earlier run's student fine-tuned without a teacher"
+
+    outcomes: dict[str, list[str]] = {"Better": [], "Worse": [], "unsure": []}
+    for name, gap in gaps.items():
+        outcome = "Better" if gap["macro_f1"] > 0 else "Worse"
+        outcomes[outcome if gap["established"] else "unsure"].append(
+            f"{name} ({100 * gap['macro_f1']:+.1f})"
+        )
+    unsure = outcomes.pop("unsure")
+    lines = [f"{how} than {other}: {', '.join(names)}." for how, names in outcomes.items() if names]
+    if unsure:
+        lines.append(f"A difference from {other} is not established for {', '.join(unsure)}.")
+    if results.get("seeds", 1) < 2:
+        lines.append(
+            "One seed cannot tell a difference from the luck of training. `compare` trains several."
+        )
+    elif subjects < FEWEST_SUBJECTS:
+        lines.append(f"Fewer than {FEWEST_SUBJECTS} test subjects cannot establish any difference.")
+    if results["command"] == "tune":
+        lines.append("The student alone was not tuned. `compare --trials` gives both one budget.")
+    return lines
+
+
 def summary(results: Mapping[str, Any]) -> str:
     """The end of a command's output."""
-    parts = []
+    parts = list(results.get("failures", ()))
     if "trials" in results:
         header, *rows = trials_table(results)
         complete = [row for row in rows if row[1] in ("winner", "complete")]
-        parts.append(
-            as_text(
-                [
-                    header,
-                    *sorted(complete, key=lambda row: (row[1] != "winner", -row[-1]))[
-                        :_TRIALS_SHOWN
-                    ],
-                ],
-                left=2,
-            )
-        )
+        complete.sort(key=lambda row: (row[1] != "winner", -row[-1]))
+        parts.append(as_text([header, *complete[:_TRIALS_SHOWN]], left=2))
     parts.append(as_text(methods_table(results)))
     if len(results["student"]["cohorts"]) > 1:
         parts.append(as_text(cohorts_table(results), left=2))

@@ -49,18 +49,17 @@ def methods_table(results: Mapping[str, Any]) -> Table:
             "macro-F1",
             "kappa",
             "macro-F1 95 %",
-            "vs scratch",
+            f"vs {results.get('baseline', 'scratch')}",
             "difference 95 %",
             "p (Holm)",
         ]
     ]
     for name, row in results["methods"].items():
         gap = row.get("difference")
-        versus = (
-            [points(gap["macro_f1"], 2), _span(gap["interval"], 2), round(gap["p"], 3)]
-            if gap
-            else [None] * 3
-        )
+        versus: list[Any] = [None] * 3
+        if gap:
+            p = None if gap["p"] is None else round(gap["p"], 3)
+            versus = [points(gap["macro_f1"], 2), _span(gap["interval"], 2), p]
         table.append(
             [name, row["parameters"], *_scores(row), _span(row["intervals"]["macro_f1"]), *versus]
         )
@@ -114,7 +113,7 @@ def cohorts_table(results: Mapping[str, Any]) -> Table:
 
 def nights_table(results: Mapping[str, Any], predictions: Predictions) -> Table:
     table: Table = [["night", "subject", "scored epochs", "accuracy", "macro-F1", "kappa"]]
-    confusions = predictions.confusions(results["method"])
+    confusions = predictions.confusions(results["method"]).mean(0)
     for night, subject, confusion in zip(
         predictions.nights.tolist(), predictions.subjects.tolist(), confusions, strict=True
     ):

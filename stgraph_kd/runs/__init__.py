@@ -2,6 +2,6 @@
 
 from stgraph_kd.runs.folder import FORMAT, Results, Run, open_run
 from stgraph_kd.runs.predictions import Predictions
-from stgraph_kd.runs.seen import Seen
+from stgraph_kd.runs.seen import load_history, save_history
 
-__all__ = ["FORMAT", "Predictions", "Results", "Run", "Seen", "open_run"]
+__all__ = ["FORMAT", "Predictions", "Results", "Run", "load_history", "open_run", "save_history"]

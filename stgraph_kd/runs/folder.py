@@ -1,21 +1,45 @@
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stgraph_kd.errors import InputError, listing, reading
+from stgraph_kd.errors import InputError, listing, printable, reading
 from stgraph_kd.files import PARTIAL, replacing, write_file
+from stgraph_kd.ownership import rewriting
 
-FORMAT = 1
+if TYPE_CHECKING:
+    from stgraph_kd.io.cohorts.source import Source
+
+FORMAT = 2
 #: The content of `results.json`.
 Results = dict[str, Any]
 _RECORD = "run.json"
 _LOCK = ".lock"
+# What a command writes again when it resumes or extends a run.
+_REWRITTEN = (
+    "config.toml", "report.html", "results.json", "seen.json", "graphs.npz", "predictions.npz",
+    "student.onnx", "student.safetensors", "teacher.safetensors", "scratch.safetensors",
+    "tables/*.csv", "tables/*.tex", "before_refit/*",
+)  # fmt: skip
+
+
+def describe_nights(nights: Iterable[tuple["Source", str, object, Any]]) -> dict[str, str]:
+    """Hashes by name, for a run's work. Takes each night's source, mark, facts and stages."""
+    import xxhash
+
+    hashes: dict[str, list[str]] = {}
+    for source, mark, facts, stages in nights:
+        name = printable(f"{source.recording.name} of {source.subject}{mark}")
+        content = repr(facts).encode() + stages.tobytes()
+        # One person's nights may have the same name, in folders of their own.
+        hashes.setdefault(name, []).append(xxhash.xxh3_64_hexdigest(content))
+    return {name: " ".join(sorted(each)) for name, each in hashes.items()}
 
 
 def _differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
@@ -94,6 +118,8 @@ class Run:
 
     def check(self, work: Mapping[str, Any]) -> None:
         """Refuse a folder that holds anything but this same work."""
+        if printable(str(self.path)) != str(self.path):
+            raise InputError("--out is not UTF-8, which weights and studies need. Choose another.")
         if self.path.is_file():
             raise InputError(f"{self.path} is a file. Give --out a new or empty folder.")
         held = [p.name for p in self.path.glob("*") if p.name != _LOCK and p.suffix != PARTIAL]
@@ -115,13 +141,34 @@ class Run:
 
         return FileLock(self.path / _LOCK)
 
-    def claim(self, work: Mapping[str, Any]) -> None:
+    def claim(self, work: Mapping[str, Any], splits: Sequence[Mapping[str, Any]] = ()) -> None:
+        """Make the folder this work's. It keeps its splits, whatever would be drawn later."""
         self.check(work)
         self.path.mkdir(parents=True, exist_ok=True)
         with self.lock():
             self.check(work)
-            if not (self.path / _RECORD).exists():
-                self.write_json(_RECORD, {"format": FORMAT, "id": uuid.uuid4().hex, "work": work})
+            record = {"id": uuid.uuid4().hex, "work": work}
+            if (self.path / _RECORD).exists():
+                record = self.record
+            if "splits" not in record:
+                self.write_json(_RECORD, record | {"format": FORMAT, "splits": splits})
+            elif record["splits"] != json.loads(json.dumps(splits)):
+                raise InputError(f"Another command has just begun other work in {self.path}.")
+
+    @property
+    def splits(self) -> list[dict[str, list[str]]] | None:
+        """Those that it was started with. Format 1 has them only once it is finished."""
+        if not (self.path / _RECORD).exists():
+            return None
+        if "splits" in self.record:
+            return self.record["splits"]
+        if self.finished:
+            return self.results.get("folds") or [self.results["split"]]
+        return None
+
+    def rewriting(self) -> AbstractContextManager[None]:
+        """Within this, results may be written again: those that the user has changed are kept."""
+        return rewriting(self.path, _REWRITTEN)
 
 
 def open_run(path: str | PathLike[str]) -> Run:

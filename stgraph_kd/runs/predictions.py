@@ -10,7 +10,7 @@ from stgraph_kd.io.cohorts.source import ScoredNight
 from stgraph_kd.metrics import compare_methods, confusion_matrix, summarise
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.runs.folder import Run
-from stgraph_kd.sleep import most_likely
+from stgraph_kd.sleep import UNSCORED, most_likely
 
 _FILE = "predictions.npz"
 
@@ -47,7 +47,7 @@ class Predictions:
             for seeds in probabilities.values()
         ]
         return cls(
-            nights=np.array([night.source.recording.stem for night in nights]),
+            nights=np.array([night.source.name for night in nights]),
             subjects=np.array([night.source.subject for night in nights]),
             cohorts=np.array([night.source.cohort for night in nights]),
             night=np.repeat(np.arange(len(nights), dtype=np.int32), lengths),
@@ -73,33 +73,33 @@ class Predictions:
     def epochs_of(self, night: int) -> slice:
         return slice(*np.searchsorted(self.night, [night, night + 1]))
 
+    @property
+    def counted(self) -> Array:
+        """[epoch]: scored, and staged by every method. All rows are scored on these alone."""
+        return (self.stages >= 0) & (self.predicted >= 0).all((0, 1))
+
     def confusions(self, method: str) -> Array:
-        """[night, 5, 5], averaged over seeds."""
-        parts = map(self.epochs_of, range(len(self.nights)))
+        """[seed, night, 5, 5]"""
+        stages = np.where(self.counted, self.stages, UNSCORED)
+        parts = [self.epochs_of(night) for night in range(len(self.nights))]
         return np.array(
             [
-                np.mean(
-                    [confusion_matrix(self.stages[part], seed[part]) for seed in self.by(method)], 0
-                )
-                for part in parts
+                [confusion_matrix(stages[part], seed[part]) for part in parts]
+                for seed in self.by(method)
             ]
         )
 
     def scores(self, baseline: str) -> dict[str, dict[str, Any]]:
         by_night = {method: self.confusions(method) for method in self.methods.tolist()}
+        subjects = np.unique(self.subjects)
         by_subject = {
-            method: np.array(
-                [each[self.subjects == name].sum(0) for name in np.unique(self.subjects)]
-            )
+            method: np.stack([each[:, self.subjects == name].sum(1) for name in subjects], 1)
             for method, each in by_night.items()
         }
-        return {
-            method: row
-            | {
-                "cohorts": {
-                    str(name): summarise(by_night[method][self.cohorts == name].sum(0))
-                    for name in np.unique(self.cohorts)
-                }
+        rows = compare_methods(by_subject, baseline)
+        for method, row in rows.items():
+            row["cohorts"] = {
+                str(name): summarise(by_night[method][:, self.cohorts == name].mean(0).sum(0))
+                for name in np.unique(self.cohorts)
             }
-            for method, row in compare_methods(by_subject, baseline).items()
-        }
+        return rows

@@ -1,51 +1,85 @@
-"""Whom a run's weights have seen, so that nobody is tested on them."""
+"""`seen.json`: a run's `History`, by which nobody is tested on weights that have seen them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+import re
+from pathlib import Path
+from typing import Any
 
+from stgraph_kd.io.cohorts.history import History
+from stgraph_kd.io.cohorts.signature import Signature
+from stgraph_kd.io.cohorts.source import Name, Part
+from stgraph_kd.io.cohorts.subjects import NightIdentity
 from stgraph_kd.runs.folder import Run
 
 _FILE = "seen.json"
 
 
-class NightIdentity(NamedTuple):
-    subject: str
-    #: The cohort within which the name is one person.
-    scope: str
-    #: A hash of one night's samples, by which a renamed copy is known.
-    content: str
+def save_history(run: Run, history: History) -> None:
+    content: dict[str, list[Any]] = {"nights": [], "test_nights": []}
+    for night in sorted(history.identities, key=lambda each: (each.known_as, each.path)):
+        part = history.parts[night.known_as]
+        content["test_nights" if part == "test" else "nights"].append(
+            {
+                "subject": night.known_as,
+                "part": part,
+                "names": night.names,
+                "file": night.path.name,
+                "content": night.content,
+                "signature": night.signature._asdict(),
+            }
+        )
+    run.write_json(_FILE, content | {"subject_patterns": history.patterns})
 
-    @property
-    def person(self) -> tuple[str, str]:
-        return self.scope, self.subject.removeprefix(f"{self.scope}/")
+
+def load_history(run: Run) -> History:
+    content = run.read_json(_FILE)
+    if "subject_patterns" not in content:
+        return _from_format_1(run, content["nights"])
+    nights = content["nights"] + content["test_nights"]
+    identities = [
+        NightIdentity(
+            names=tuple(Name(*name) for name in night["names"]),
+            path=Path(night["file"]),
+            content=night["content"],
+            signature=Signature(
+                night["signature"]["samples"], tuple(night["signature"]["channels"])
+            ),
+            known_as=night["subject"],
+        )
+        for night in nights
+    ]
+    parts = {night["subject"]: night["part"] for night in nights}
+    return History(identities, parts, tuple(content["subject_patterns"]))
 
 
-@dataclass(frozen=True)
-class Seen:
-    nights: frozenset[NightIdentity] = frozenset()
+def _from_format_1(run: Run, nights: list[dict[str, str]]) -> History:
+    """It kept names and hashes of bytes, but no signatures. Its split is in its results."""
+    work = run.record["work"]
+    results = run.results
+    files = {}
+    for key in work["nights"]:
+        file, _, subject = key.removesuffix(", unlabelled").rpartition(" of ")
+        files[subject] = file
 
-    @classmethod
-    def of(cls, run: Run) -> "Seen":
-        return cls(frozenset(NightIdentity(**each) for each in run.read_json(_FILE)["nights"]))
-
-    def plus(self, nights: Iterable[NightIdentity]) -> "Seen":
-        return Seen(self.nights.union(nights))
-
-    def save(self, run: Run) -> None:
-        run.write_json(_FILE, {"nights": [each._asdict() for each in sorted(self.nights)]})
-
-    def among(self, nights: Iterable[NightIdentity]) -> set[str]:
-        """The subjects of `nights` that were seen, by their name or by any of their nights."""
-        people = {s.person for s in self.nights}
-        contents = {s.content for s in self.nights}
-        # A name without a cohort may be that of any cohort.
-        names = {name for _, name in people}
-        loose = {name for scope, name in people if not scope}
-        return {
-            night.subject
-            for night in nights
-            if night.content in contents
-            or night.person in people
-            or night.person[1] in (loose if night.scope else names)
-        }
+    identities = []
+    parts: dict[str, Part] = {}
+    for night in nights:
+        subject = night["subject"]
+        text = subject.removeprefix(f"{night['scope']}/")
+        # Where a file stood for a person, its folder was the scope. ISRUC and BIDS have one too.
+        is_named = not night["scope"] or re.fullmatch(r"[1-9]\d{0,2}|(sub|pid)-[^_]+", text)
+        identities.append(
+            NightIdentity(
+                names=(Name(night["scope"], text),) if is_named else (),
+                path=Path(files.get(subject, f"{text}.edf")),
+                content=night["content"],
+                known_as=subject,
+            )
+        )
+        validated = subject in results["split"]["validation"] and "refit" not in results
+        parts[subject] = "validation" if validated else "train"
+    for subject in set(results["split"]["test"]) - parts.keys():
+        path = Path(files.get(subject, subject))
+        identities.append(NightIdentity(names=(Name("", subject),), path=path, known_as=subject))
+        parts[subject] = "test"
+    pattern = work.get("subject_pattern")
+    return History(identities, parts, (pattern,) if pattern else ())

@@ -10,10 +10,11 @@ import edfio
 import numpy as np
 
 from stgraph_kd.errors import InputError, choose
-from stgraph_kd.files import as_csv, write_file
+from stgraph_kd.files import as_csv
 from stgraph_kd.io.channels import expand_channels
 from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.limits import MAX_SFREQ, MIN_SFREQ, check_duration, check_size
+from stgraph_kd.ownership import write_new
 from stgraph_kd.progress import bar
 from stgraph_kd.simulation.physiology import draw_signals, draw_stages
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGES
@@ -25,17 +26,21 @@ _START: dict[str, Any] = {
 }
 
 
+def _write(path: Path, content: str | bytes) -> None:
+    write_new(path, content.encode() if isinstance(content, str) else content)
+
+
 def _lines(labels: Sequence[str], stages: Stages) -> str:
     return "".join(f"{labels[stage]}\n" for stage in stages)
 
 
 def _manifest(folder: Path, number: int, seed: int, stages: Stages) -> Path:
-    write_file(folder / f"sim{seed}-{number:03d}.txt", _lines(STAGES, stages))
+    _write(folder / f"sim{seed}-{number:03d}.txt", _lines(STAGES, stages))
     return folder / f"sim{seed}-{number:03d}.edf"
 
 
 def _isruc(folder: Path, number: int, _: int, stages: Stages) -> Path:
-    write_file(folder / f"{number}/{number}_1.txt", _lines("01235", stages))
+    _write(folder / f"{number}/{number}_1.txt", _lines("01235", stages))
     return folder / f"{number}/{number}.rec"
 
 
@@ -44,7 +49,7 @@ def _mass(folder: Path, number: int, _: int, stages: Stages) -> Path:
         edfio.EdfAnnotation(EPOCH_SECONDS * i, EPOCH_SECONDS, f"Sleep stage {'W123R'[s]}")
         for i, s in enumerate(stages)
     ]
-    write_file(
+    _write(
         folder / f"01-03-{number:04d} Base.edf",
         edfio.Edf([], annotations=notes, **_START).to_bytes(),
     )
@@ -98,9 +103,9 @@ def simulate(
                 for column, label in enumerate(labels)
             ]
             path = write_stages(folder, number, seed, stages)
-            edfio.Edf(signals, **_START).write(path)
+            _write(path, edfio.Edf(signals, **_START).to_bytes())
             rows.append([path.name, f"{path.stem}.txt", path.stem])
             progress.update()
     if layout == "manifest":
-        write_file(folder / "manifest.csv", as_csv(rows))
+        _write(folder / "manifest.csv", as_csv(rows))
     return folder

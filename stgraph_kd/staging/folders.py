@@ -1,21 +1,22 @@
-"""Many files staged into one folder."""
+"""Many files staged into one folder, without loss to what it holds."""
 
-import csv
-import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain, count
 from pathlib import Path
 
-from stgraph_kd.errors import InputError
-from stgraph_kd.files import as_csv, inert, write_file
+from stgraph_kd.errors import InputError, printable
+from stgraph_kd.files import as_csv
 from stgraph_kd.io.cohorts.discovery import Data, as_paths
-from stgraph_kd.io.hypnograms.formats import is_staging_output
-from stgraph_kd.io.recordings.formats import PathOrName, files_under, is_recording, outside_runs
-from stgraph_kd.progress import bar
+from stgraph_kd.io.recordings.formats import PathOrName, files_under, recordings_among
+from stgraph_kd.ownership import Ledger, digest, open_ledger
+from stgraph_kd.progress import bar, log
 from stgraph_kd.staging.lights import Moment
+from stgraph_kd.staging.result import Staging
 from stgraph_kd.staging.stager import Stager
 
-STATISTICS = "sleep_statistics"
+_TABLE = "sleep_statistics.csv"
 
 
 @dataclass
@@ -25,43 +26,6 @@ class Staged:
     #: Why each of the others could not be staged.
     failed: dict[Path, str] = field(default_factory=dict)
     statistics: dict[Path, dict[str, float | None]] = field(default_factory=dict)
-
-
-def _recordings(files: Data) -> list[Path]:
-    found: dict[Path, Path] = {}
-    for path in as_paths(files):
-        inside = (
-            list(filter(is_recording, outside_runs(files_under(path)))) if path.is_dir() else [path]
-        )
-        if not inside:
-            raise InputError(f"{path} holds no recordings.")
-        found |= {each.resolve(): each for each in inside}
-    return list(found.values())
-
-
-def _earlier_rows(table: Path) -> dict[str, dict[str, object]]:
-    if not table.exists():
-        return {}
-    reader = csv.DictReader(table.read_text("utf-8-sig", "replace").splitlines())
-    if not {"night", "source"} <= set(reader.fieldnames or ()):
-        raise InputError(
-            f"{table} is not a table that stage wrote. Move it, or choose another --out."
-        )
-    return {row["source"]: {key: _as_read(value) for key, value in row.items()} for row in reader}
-
-
-def _as_read(cell: str) -> str:
-    return cell[1:] if cell and inert(cell[1:]) == cell else cell
-
-
-def _name(path: Path, taken: set[str], out: Path) -> str:
-    """The stem, or a longer name if another recording or another program's file has that."""
-    digest = hashlib.sha256(bytes(path)).hexdigest()[:8]
-    for name in (path.stem, f"{path.parent.name}_{path.stem}"):
-        target = out / f"{name}.csv"
-        if name.casefold() not in taken and (not target.exists() or is_staging_output(target)):
-            return name
-    return f"{path.stem}_{digest}"
 
 
 def stage(
@@ -78,55 +42,122 @@ def stage(
     """Stage files and folders into `out`: a CSV a night, and one table of sleep statistics.
 
     A file that cannot be staged is listed in the result and does not stop the others.
+
+    Args:
+        model: A run folder or an exported `.onnx` file.
+        files: Recordings, feature nights, or folders of them.
+        out: A folder, which holds the stages of one model only.
+        channels: Where the recordings call a channel otherwise: `"C3-M2=its label"`.
+        edf: Also write EDF+ annotations.
+        picture: Also draw the hypnogram and the probabilities.
+        lights_off: A clock time, or seconds from the start. By default, from the annotations.
+        lights_on: Likewise.
     """
     stager = Stager(model, channels=channels)
-    out = Path(out)
-    staged = Staged()
-    if out.is_file():
-        raise InputError(f"{out} is a file. Give --out a folder.")
-    table = out / f"{STATISTICS}.csv"
-    # The table remembers which recording has which name, from one call to the next.
-    rows = _earlier_rows(table)
-    taken = {STATISTICS, *(str(row["night"]).casefold() for row in rows.values())}
     recordings = _recordings(files)
+    if Path(out).is_file():
+        raise InputError(f"{out} is a file. Give --out a folder.")
+    folder = _StagedFolder(Path(out), digest(stager.path.read_bytes()))
+    staged = Staged()
     try:
         with bar(len(recordings), "staging", "night", shown=len(recordings) > 1) as progress:
             for path in recordings:
                 progress.update()
                 try:
-                    night = stager.stage(path, lights_off=lights_off, lights_on=lights_on)
+                    staging = stager.stage(path, lights_off=lights_off, lights_on=lights_on)
                 except InputError as error:
                     staged.failed[path] = str(error)
                     continue
-                source = str(path.resolve())
-                name = (
-                    str(rows[source]["night"])
-                    if source in rows
-                    else _name(Path(source), taken, out)
-                )
-                taken.add(name.casefold())
-                staged.written[path] = out / f"{name}.csv"
-                staged.statistics[path] = night.statistics
-                figures = {
-                    key: value and round(value, 2) for key, value in night.statistics.items()
-                }
-                rows[source] = {
-                    "night": name,
-                    **figures,
-                    "doubts": " ".join(night.doubts),
-                    "source": source,
-                }
-                night.to_csv(staged.written[path])
+                contents = {".csv": staging.as_csv()}
                 if edf:
-                    night.to_edf(out / f"{name}.predicted.edf")
+                    contents[".predicted.edf"] = staging.as_edf()
                 if picture:
-                    night.to_picture(out / f"{name}.predicted.png")
+                    contents[".predicted.png"] = staging.as_png()
+                staged.written[path] = folder.add(path, staging, contents)
+                staged.statistics[path] = staging.statistics
     finally:
         if staged.written:
-            headings = list(dict.fromkeys(key for row in rows.values() for key in row))
-            write_file(
-                table,
-                as_csv([headings, *([row.get(key) for key in headings] for row in rows.values())]),
-                durable=False,
-            )
+            folder.write_table()
     return staged
+
+
+def _recordings(files: Data) -> list[Path]:
+    found: dict[Path, Path] = {}
+    for path in as_paths(files):
+        inside = recordings_among(files_under(path)) if path.is_dir() else [path]
+        if not inside:
+            raise InputError(f"{path} holds no recordings.")
+        found |= {each.resolve(): each for each in inside}
+    return list(found.values())
+
+
+class _StagedFolder:
+    """In its ledger a file is about a model and a night, and a night's CSV notes its table row."""
+
+    def __init__(self, path: Path, model: str) -> None:
+        self._path = path
+        self._model = model
+        self._names_given: set[str] = set()
+
+    def add(self, recording: Path, staging: Staging, contents: dict[str, bytes]) -> Path:
+        """Write a night's files, whose endings are the keys, under the first name that is free."""
+        about = f"{self._model} {staging.fingerprint}"
+        with open_ledger(self._path) as ledger:
+            self._check(ledger)
+            name = self._free_name(ledger, recording, about, list(contents))
+            self._names_given.add(name.casefold())
+            note = json.dumps(_row(name, recording, staging))
+            for ending, content in contents.items():
+                ledger.write(name + ending, content, about, note if ending == ".csv" else "")
+        if name != recording.stem:
+            log.warning(
+                f"{self._path / recording.stem}.* is another night's or has been changed, so "
+                f"{recording} is written as {name}.csv."
+            )
+        return self._path / f"{name}.csv"
+
+    def write_table(self) -> None:
+        with open_ledger(self._path) as ledger:
+            self._check_table(ledger)
+            nights = [(name, about, note) for name, about, note in ledger.entries() if note]
+            latest = {about: name for name, about, _ in nights}
+            # A night whose file was corrected, and which was then staged again, is listed once.
+            ordered = [
+                json.loads(note)
+                for name, about, note in sorted(nights)
+                if latest[about] == name or ledger.may_write(name, about)
+            ]
+            headings = list(ordered[-1])
+            table = [headings, *([row.get(key) for key in headings] for row in ordered)]
+            ledger.write(_TABLE, as_csv(table).encode(), self._model)
+
+    def _check(self, ledger: Ledger) -> None:
+        # Once a night of ours is there, no other model's command can have come in.
+        if self._names_given:
+            return
+        if any(not about.startswith(self._model) for _, about, _ in ledger.entries()):
+            raise InputError(f"{self._path} holds another model's stages. Choose another --out.")
+        self._check_table(ledger)
+
+    def _check_table(self, ledger: Ledger) -> None:
+        if not ledger.may_write(_TABLE, self._model):
+            raise InputError(
+                f"{self._path / _TABLE} is not as stage left it. Move it, or choose another --out."
+            )
+
+    def _free_name(self, ledger: Ledger, recording: Path, about: str, endings: list[str]) -> str:
+        stem = recording.stem
+        taken = self._names_given | {Path(_TABLE).stem}
+        longer = f"{recording.resolve().parent.name}_{stem}"
+        for name in chain([stem, longer], (f"{longer}_{number}" for number in count(2))):
+            is_free = all(ledger.may_write(name + ending, about) for ending in endings)
+            if is_free and name.casefold() not in taken:
+                return name
+        raise AssertionError("the names never end")
+
+
+def _row(name: str, recording: Path, staging: Staging) -> dict[str, object]:
+    figures = {key: value and round(value, 2) for key, value in staging.statistics.items()}
+    # Folders are often named after patients, and the table is passed around.
+    doubts = " ".join(staging.doubts).replace(printable(str(recording)), printable(recording.name))
+    return {"night": printable(name), **figures, "doubts": doubts}

@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import groupby
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from stgraph_kd.files import replacing, write_file
-from stgraph_kd.io.hypnograms.formats import STAGING_COLUMNS
+from stgraph_kd.io.hypnograms.formats import STAGING_COLUMNS, STAGING_MARK
 from stgraph_kd.io.hypnograms.hypnogram import Stages
-from stgraph_kd.io.recordings.formats import PathOrName
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.metrics import sleep_statistics
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES
@@ -29,6 +26,8 @@ class Staging:
     #: The epochs from lights off to lights on.
     in_bed: slice
     doubts: tuple[str, ...] = ()
+    #: Tells the signals that were staged from those of any other night.
+    fingerprint: str = ""
 
     @property
     def names(self) -> list[str]:
@@ -57,7 +56,7 @@ class Staging:
         """For `yasa.Hypnogram(labels, freq="30s")`."""
         return [{"W": "WAKE", "?": "UNS"}.get(name, name) for name in self.names]
 
-    def to_csv(self, path: PathOrName) -> None:
+    def as_csv(self) -> bytes:
         lines = [",".join(STAGING_COLUMNS) + (",time" if self.clock else "")]
         for epoch, (name, row) in enumerate(
             zip(self.names, self.probabilities.tolist(), strict=True)
@@ -66,25 +65,24 @@ class Staging:
             shares = ",,,," if name == "?" else ",".join([f"{share:.5f}" for share in row])
             time = f",{(self.clock + timedelta(seconds=onset)).isoformat()}" if self.clock else ""
             lines.append(f"{epoch},{onset},{name},{shares}{time}")
-        write_file(Path(path), "\n".join(lines) + "\n", durable=False)
+        return "".join(f"{line}\n" for line in lines).encode()
 
-    def to_edf(self, path: PathOrName) -> None:
-        """EDF+ annotations that start when the recording does."""
+    def as_edf(self) -> bytes:
+        """EDF+ annotations that start when the recording does, and say that a model made them."""
         import edfio
 
-        start: dict[str, Any] = {}
         # EDF has no years but these.
-        if self.clock and 1985 <= self.clock.year <= 2084:
-            start = {
-                "recording": edfio.Recording(startdate=self.clock.date()),
-                "starttime": self.clock.time(),
-            }
+        clock = self.clock if self.clock and 1985 <= self.clock.year <= 2084 else None
+        recording = edfio.Recording(startdate=clock and clock.date(), equipment_code=STAGING_MARK)
         annotations = [edfio.EdfAnnotation(*bout) for bout in self._bouts()]
-        write_file(Path(path), edfio.Edf([], annotations=annotations, **start).to_bytes())
+        starttime = clock.time() if clock else None
+        return edfio.Edf(
+            [], recording=recording, starttime=starttime, annotations=annotations
+        ).to_bytes()
 
-    def to_picture(self, path: PathOrName) -> None:
-        """A PNG of the hypnogram above the probabilities."""
+    def as_png(self) -> bytes:
+        """The hypnogram above the probabilities."""
+        from stgraph_kd.drawing import as_png
         from stgraph_kd.drawing.nights import staged_night
 
-        with replacing(Path(path)) as file:
-            staged_night(self.stages, self.probabilities).savefig(file, format="png", dpi=130)
+        return as_png(staged_night(self.stages, self.probabilities))

@@ -15,6 +15,7 @@ from stgraph_kd.io.night import Night, OpenNight, describe_kind, open_night
 from stgraph_kd.io.positions import describe_montage
 from stgraph_kd.io.recordings.formats import PathOrName, Readable
 from stgraph_kd.io.recordings.recording import Samples
+from stgraph_kd.ownership import digest
 from stgraph_kd.runs import open_run
 from stgraph_kd.sleep import SFREQ, STAGE_NAMES, most_likely
 from stgraph_kd.staging.card import CHECK_EPOCHS, INPUT, MONTAGE, OUTPUT, STATE, Card
@@ -24,6 +25,8 @@ from stgraph_kd.staging.result import Staging
 # How far from the training data a night may lie unremarked: as a factor, and in deviations.
 _AMPLITUDE_FACTOR = 4.0
 _DEVIATIONS = 3.0
+# Some samples of every epoch are enough to tell two nights apart.
+_SAMPLING_STRIDE = 499
 
 
 def open_session(model: bytes, threads: int = 0) -> Any:
@@ -149,12 +152,13 @@ class Stager:
         probabilities = self.probabilities(night.signals, night.channels)
         warn(*opened.recording.notes)
         return Staging(
-            most_likely(probabilities),
-            probabilities,
-            night.channels,
-            night.clock,
-            in_bed,
-            tuple(opened.recording.notes),
+            stages=most_likely(probabilities),
+            probabilities=probabilities,
+            channels=night.channels,
+            clock=night.clock,
+            in_bed=in_bed,
+            doubts=tuple(opened.recording.notes),
+            fingerprint=digest(night.signals[..., ::_SAMPLING_STRIDE].tobytes()),
         )
 
     def stream(self) -> "Stream":

@@ -5,14 +5,14 @@ from dataclasses import dataclass, fields, replace
 import sqlalchemy
 
 from stgraph_kd.config import CompareSettings, LossSettings
-from stgraph_kd.config.parsing import Options, make_settings, override
+from stgraph_kd.config.parsing import Options, flag, make_settings, override
 from stgraph_kd.distill import METHODS
 from stgraph_kd.errors import InputError, choose, listing
 from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.experiments.jobs import BASELINE, Job, student_job, teacher_job
+from stgraph_kd.experiments.refusals import check_loss
 from stgraph_kd.experiments.worker import Worker
 from stgraph_kd.progress import bar
-from stgraph_kd.training.hyperparameters import Hyperparameters
 from stgraph_kd.training.torch_state import derive_seed
 from stgraph_kd.tuning.study import Study, search_around
 from stgraph_kd.tuning.trials import best_trial
@@ -42,8 +42,20 @@ def comparison_rows(settings: CompareSettings) -> dict[str, LossSettings]:
     checked = {}
     for name, row in rows.items():
         checked[name] = make_settings(LossSettings, row | {"paper": settings.paper})
-        Hyperparameters.from_settings(checked[name])
+        check_loss(checked[name])
+    choose(dict.fromkeys(("teacher", *rows)), settings.baseline, "row")
+    if all(row.method != settings.method for row in checked.values()):
+        _refuse_loss_options(given)
     return checked
+
+
+def _refuse_loss_options(given: Options) -> None:
+    usual = LossSettings()
+    if changed := [flag(name) for name, value in given.items() if value != getattr(usual, name)]:
+        raise InputError(
+            f"{listing(changed)} would set the row of --method {given['method']}, which is not "
+            "compared. Name one of --methods as --method."
+        )
 
 
 @dataclass(frozen=True)

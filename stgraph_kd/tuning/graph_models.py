@@ -117,6 +117,8 @@ def tune_models(
         teacher = copy.deepcopy(teacher).to(chosen_device).eval()
         student = copy.deepcopy(student).to(chosen_device).eval()
         search = _usable_search(start, fixed, teacher, student, batches[0])
+        # Of two calls at once, only one can make this folder.
+        (folder.path / "tensorboard").mkdir(parents=True)
         training = _Training(
             task=partial(
                 GraphTask,

@@ -31,7 +31,8 @@ _POLL_SECONDS = 0.1
 @dataclass(frozen=True, kw_only=True)
 class Study:
     name: str
-    #: What every trial does, but for its number, seed and hyperparameters.
+    #: What every trial does, but for its number and hyperparameters. They share its seed, and so
+    #: their start and their sequences, with each other and with the student alone.
     job: Job
     search: Search
     trials: int
@@ -80,7 +81,6 @@ class Study:
         return replace(
             self.job,
             name=f"{self.job.name}{trial.number:02d}",
-            seed=derive_seed(self.job.seed, trial.number),
             hyperparameters=self.search.hyperparameters(trial),
         )
 

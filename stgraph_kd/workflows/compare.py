@@ -6,7 +6,7 @@ from typing import Any
 
 from stgraph_kd.config import CompareSettings
 from stgraph_kd.experiments.experiment import Experiment
-from stgraph_kd.experiments.jobs import warn_of_dropped_terms
+from stgraph_kd.experiments.jobs import BASELINE, warn_of_dropped_terms
 from stgraph_kd.experiments.opening import estimate_seconds, open_folder
 from stgraph_kd.experiments.parallel import on_all_workers
 from stgraph_kd.experiments.planning import open_experiment, read_call
@@ -15,7 +15,7 @@ from stgraph_kd.experiments.store import JobStore
 from stgraph_kd.io.cohorts.discovery import Data
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.progress import log
-from stgraph_kd.runs import Results
+from stgraph_kd.runs import Results, Run
 from stgraph_kd.training.prediction import predict
 from stgraph_kd.tuning.comparison import Comparison, Grid, comparison_rows
 from stgraph_kd.tuning.search import PRUNED_SHARE
@@ -41,7 +41,7 @@ def compare(
     rows = comparison_rows(settings)
     url = check_url(settings.storage) if settings.storage else None
     with open_experiment("compare", paths, out, settings) as experiment:
-        if experiment.run.finished:
+        if _is_finished(experiment.run, settings):
             log.info("This comparison is finished already.")
             return experiment.run.results
         dropped = warn_of_dropped_terms(experiment, *rows.values())
@@ -50,10 +50,10 @@ def compare(
 
         grids = on_all_workers(experiment, comparison.work)
         store = JobStore(experiment)
-        with store.lock("results"):
-            if experiment.run.finished:  # Another machine came first.
+        with store.lock("results"), experiment.run.rewriting():
+            if _is_finished(experiment.run, settings):  # Another machine came first.
                 return experiment.run.results
-            method = settings.method if settings.method in rows else list(rows)[:2][-1]
+            method = settings.method if settings.method in rows else [*rows, BASELINE][1]
             shown = grids[method][0][0]
             details = {
                 "folds": [asdict(split) for split in experiment.splits],
@@ -76,7 +76,13 @@ def compare(
                 job=shown,
                 networks=store.networks(grids["teacher"][0][0]) | store.networks(shown),
                 details=details,
+                baseline=settings.baseline,
             )
+
+
+def _is_finished(run: Run, settings: CompareSettings) -> bool:
+    """With another baseline, the same trainings are scored again."""
+    return run.finished and run.results.get("baseline", BASELINE) == settings.baseline
 
 
 def _test(experiment: Experiment, grid: Grid) -> list[list[Array]]:

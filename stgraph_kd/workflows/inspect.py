@@ -7,7 +7,7 @@ import numpy as np
 
 from stgraph_kd.config import Reading
 from stgraph_kd.config.parsing import make_settings
-from stgraph_kd.errors import InputError
+from stgraph_kd.errors import InputError, printable
 from stgraph_kd.io.cohorts.cohort import CohortNight, open_cohort
 from stgraph_kd.io.cohorts.discovery import Data
 from stgraph_kd.report.tables import as_text
@@ -60,7 +60,7 @@ def inspect(data: Data, **options: Any) -> Inspection:
         )
         counts = np.bincount(opened.stages % len(STAGE_NAMES), minlength=len(STAGE_NAMES))
         return {
-            "night": entry.source.recording.name,
+            "night": printable(entry.source.recording.name),
             "subject": entry.source.subject,
             "channels": f"{len(picks)} of {len(opened.montage.labels)}",
             "Hz": "/".join(f"{rate:.6g}" for rate in rates) or "features",

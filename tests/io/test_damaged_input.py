@@ -97,7 +97,7 @@ def test_hypnograms(clean, how, export):
 @given(how=damage)
 def test_manifests(clean, how):
     manifest = clean.with_name("nights.csv")
-    manifest.write_bytes(damaged(b"recording,hypnogram,subject\nclean.edf,,1\nclean.edf,,1\n", how))
+    manifest.write_bytes(damaged(b"recording,hypnogram,subject\nclean.edf,,1\n", how))
     try:
         lengths = [len(source.open().stages) for source in find_nights(manifest)]
     except InputError:

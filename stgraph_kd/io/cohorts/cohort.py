@@ -1,21 +1,28 @@
 """A whole cohort opened at once: its channels chosen, and all its faults known together."""
 
+import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import TypeVar
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
 
+from stgraph_kd import cache
 from stgraph_kd.cache import file_digest
 from stgraph_kd.config import Reading
 from stgraph_kd.errors import InputError, listing, warn
+from stgraph_kd.files import write_file
 from stgraph_kd.io.channel_choice import channels_of_cohorts
 from stgraph_kd.io.channels import split_request
-from stgraph_kd.io.cohorts.discovery import Data, find_nights
+from stgraph_kd.io.cohorts.discovery import Data, find_sources, notes_on_unnamed
+from stgraph_kd.io.cohorts.history import History
+from stgraph_kd.io.cohorts.signature import Signature, sign
 from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.io.cohorts.subjects import NightIdentity, identify
 from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.hypnograms.labels import parse_coding
 from stgraph_kd.io.montage import Montage
@@ -45,6 +52,24 @@ class CohortNight:
     @property
     def stages(self) -> Stages:
         return self.opened.stages[self.kept]
+
+    def identity(self) -> NightIdentity:
+        digests = self.digests()
+        return NightIdentity(
+            names=self.source.names,
+            path=self.source.place,
+            content=digests[0],
+            signature=self._signature(digests),
+        )
+
+    def _signature(self, digests: tuple[str, str]) -> Signature:
+        path = cache.entry(digests, "signature", suffix=".json")
+        with suppress(OSError, ValueError):
+            samples, channels = json.loads(path.read_text())
+            return Signature(samples, tuple(channels))
+        signature = sign(self.opened)
+        write_file(path, json.dumps(signature), durable=False)
+        return signature
 
     def digests(self) -> tuple[str, str]:
         """Of the samples, which outlives renaming and anonymising, and of all that is stored."""
@@ -91,6 +116,36 @@ class Cohort:
     @property
     def all_channels(self) -> tuple[str, ...]:
         return tuple(self.requests)
+
+    def name_subjects(self, subjects: Iterator[str]) -> None:
+        """Takes one for each night. A manifest's split is the person's, in all their nights."""
+        named = [(night, next(subjects)) for night in self.nights]
+        placed: dict[str, Source] = {}
+        for night, subject in named:
+            source = night.source
+            if source.part and (other := placed.setdefault(subject, source)).part != source.part:
+                raise InputError(
+                    f"{other.recording} is listed for {other.part} and {source.recording} for "
+                    f"{source.part}, but both are {subject}'s. Give a person one split."
+                )
+        parts = {subject: source.part for subject, source in placed.items()}
+        self.nights = [
+            replace(night, source=replace(night.source, subject=subject, part=parts.get(subject)))
+            for night, subject in named
+        ]
+
+    def leave_out_copies(self, recordings: Iterator[int], used: dict[int, CohortNight]) -> None:
+        """Of nights with one number, the longest is added to `used`, unless one is there."""
+        numbered = [(next(recordings), night) for night in self.nights]
+        elsewhere = set(used)
+        for number, night in sorted(numbered, key=lambda each: -each[1].opened.epoch_count):
+            original = used.setdefault(number, night)
+            if original is not night and number not in elsewhere:
+                self.notes.append(
+                    f"{night.source.recording} is a copy of {original.source.recording}, and is "
+                    "left out."
+                )
+        self.nights = [night for number, night in numbered if used[number] is night]
 
     def choose_channels(
         self, requests: Sequence[str], *, one_montage: bool = False, some: bool = False
@@ -145,17 +200,58 @@ class Cohort:
             warn(f"There are {more} more doubts. `stgraph-kd inspect` lists them all.")
 
 
-def open_cohort(data: Data, reading: Reading, *, labelled: bool = True) -> Cohort:
-    """Find the nights, and read all of each but its samples."""
+class Inputs(NamedTuple):
+    """All nights of a command, without copies, and with one name for each person."""
+
+    labelled: Cohort
+    unlabelled: Cohort
+    #: The earlier runs' nights and these, copies included, under the same names.
+    history: History
+
+
+def open_cohort(data: Data, reading: Reading) -> Cohort:
+    """Find the nights and their subjects. For nights that must be kept apart from no others."""
+    return open_inputs(data, reading).labelled
+
+
+def open_inputs(
+    data: Data, reading: Reading, *, unlabelled: Data = (), earlier: History | None = None
+) -> Inputs:
+    """Find the nights, read their headers and labels, and settle who is who among all of them."""
     parse_coding(reading.coding)
+    earlier = (earlier or History()).with_pattern(reading.subject_pattern)
+    scored = _open_all(data, reading, earlier, labelled=True)
+    unscored = Cohort(reading.skip_bad)
+    if unlabelled:
+        unscored = _open_all(unlabelled, reading, earlier, labelled=False)
+    identities = scored.each(CohortNight.identity, "checking")
+    identities += unscored.each(
+        lambda night: replace(night.identity(), unlabelled=True), "checking"
+    )
+    people = identify(identities + earlier.identities)
+
+    subjects = iter(people.subjects)
+    recordings = iter(people.recordings)
+    used: dict[int, CohortNight] = {}
+    for cohort in (scored, unscored):
+        cohort.name_subjects(subjects)
+        cohort.leave_out_copies(recordings, used)
+    scored.notes += notes_on_unnamed([night.source for night in scored.nights])
+    return Inputs(scored, unscored, earlier.joined(identities, people.subjects))
+
+
+def _open_all(data: Data, reading: Reading, earlier: History, *, labelled: bool) -> Cohort:
     cohort = Cohort(reading.skip_bad)
-    sources = find_nights(
+    sources = find_sources(
         data,
         coding=reading.coding,
         subject_pattern=reading.subject_pattern,
         scorer=reading.scorer,
+        earlier_patterns=earlier.patterns,
         labelled=labelled,
     )
+    if labelled and reading.scorer != 1 and all(source.layout != "ISRUC" for source in sources):
+        raise InputError("--scorer chooses among ISRUC's scorers, and no night is laid out so.")
     for source in sources:
         try:
             cohort.nights.append(_open(source, reading, labelled))
@@ -173,6 +269,12 @@ def _open(source: Source, reading: Reading, labelled: bool) -> CohortNight:
     end = len(opened.stages)
     if not labelled:
         return CohortNight(source, opened, slice(0, end), None)
+    if opened.labelled_by_model and source.part != "train":
+        raise InputError(
+            f"{source.hypnogram or source.recording} holds a model's stages, which nothing may be "
+            "tested against. Give the night as --unlabelled, or give it the split 'train' in a "
+            "manifest. If a scorer has checked them, save the stages alone in a new table."
+        )
     end -= max(reading.drop_last - opened.recording.epochs_cut, 0)
     if (opened.stages[: max(end, 0)] == UNSCORED).all():
         raise InputError(

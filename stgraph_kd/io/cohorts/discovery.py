@@ -1,82 +1,112 @@
-"""From what a user points at to a list of nights and their subjects."""
+"""From what a user points at to a list of nights."""
 
-import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from stgraph_kd.errors import InputError, listing, warn
+from stgraph_kd.errors import InputError, listing, printable, warn
 from stgraph_kd.io.cohorts.layouts import LAYOUTS, Folder, same_stem
 from stgraph_kd.io.cohorts.manifest import read_manifest
-from stgraph_kd.io.cohorts.source import Source
-from stgraph_kd.io.recordings.formats import (
-    READERS,
-    PathOrName,
-    files_under,
-    is_recording,
-    outside_runs,
-)
+from stgraph_kd.io.cohorts.names import subject_in
+from stgraph_kd.io.cohorts.source import Name, Source
+from stgraph_kd.io.cohorts.subjects import NightIdentity, find_with_pattern, identify
+from stgraph_kd.io.recordings.formats import READERS, PathOrName, files_under, recordings_among
 
 Data = PathOrName | Sequence[PathOrName]
 
 _MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
-_NIGHT_WORDS = r"night|nacht|nuit|session|sess?|visit|day|run|rec|week|time"
-# What is left of a name without these is the person.
-_NIGHT_MARK = re.compile(
-    rf"(?<![a-z])(?:{_NIGHT_WORDS})[ _-]?(?:\d+|[a-d]\b)"
-    r"|(?<=\d)[ _-]?(?:[nvst]\d{1,2}|[a-d]|pre|post|baseline|follow[ _-]?up)$"
-    r"|(?<=\d)[ _-]\d{1,2}$"
-    r"|(?:19|20)\d\d[_-]?[01]\d[_-]?[0-3]\d"
-)
+_ISRUC_PREFERENCE = (".rec", ".edf", ".mat")
+
+
+def find_nights(
+    data: Data, *, coding: str | None = None, subject_pattern: str | None = None, scorer: int = 1
+) -> list[Source]:
+    """The nights in folders or manifests, with their subjects as far as names can tell.
+
+    It reads no samples, so it cannot know a copy as the commands do.
+
+    Args:
+        data: One or more folders, manifests or recordings.
+        coding: What integer labels mean.
+        subject_pattern: A regular expression whose first group finds the subject.
+        scorer: Which of ISRUC's two scorers gives the labels.
+    """
+    sources = find_sources(data, coding=coding, subject_pattern=subject_pattern, scorer=scorer)
+    people = identify([NightIdentity(names=each.names, path=each.place) for each in sources])
+    warn(*notes_on_unnamed(sources))
+    return [
+        replace(source, subject=subject)
+        for source, subject in zip(sources, people.subjects, strict=True)
+    ]
+
+
+def find_sources(
+    data: Data,
+    *,
+    coding: str | None,
+    subject_pattern: str | None,
+    scorer: int,
+    earlier_patterns: Sequence[str] = (),
+    labelled: bool = True,
+) -> list[Source]:
+    """The nights with all names that they are given. `identify` says who is who."""
+    nights: dict[Path, Source] = {}
+    paths = _cohorts(data)
+    folder_names = [
+        path.resolve().stem if path.is_file() else path.resolve().name for path in paths
+    ]
+    for (path, only), name in zip(paths.items(), folder_names, strict=True):
+        sources = _scan(path, only, scorer)
+        if labelled and (unscored := [s.recording.name for s in sources if s.model_scored]):
+            warn(f"Left out, since only a model has scored them: {listing(unscored, 3)}.")
+            sources = [source for source in sources if not source.model_scored]
+        if not sources:
+            raise InputError(
+                f"{path} holds no nights. Point at a manifest, or at a folder of recordings "
+                f"({', '.join(READERS)}) with their hypnograms, or of feature nights (.npz)."
+            )
+        cohort = printable(name if folder_names.count(name) == 1 else str(path))
+        for source in sources:
+            source = _with_names(source, subject_pattern, earlier_patterns)
+            source = replace(source, cohort=source.cohort or cohort, coding=coding or source.coding)
+            # A recording that two inputs reach keeps what either says of it.
+            if twin := nights.get(source.recording.resolve()):
+                names = tuple(dict.fromkeys(source.names + twin.names))
+                source = replace(source, names=names, part=source.part or twin.part)
+            nights[source.recording.resolve()] = source
+    return list(nights.values())
+
+
+def notes_on_unnamed(sources: Sequence[Source]) -> list[str]:
+    unnamed = [source.cohort for source in sources if not source.names]
+    return [
+        f"{cohort}: nothing names the subjects, so each of {unnamed.count(cohort)} files stands "
+        "for one person. If somebody has several nights, give --subject-pattern or a manifest."
+        for cohort in dict.fromkeys(unnamed)
+    ]
 
 
 def as_paths(data: Data) -> list[Path]:
     return [Path(data)] if isinstance(data, str | PathLike) else [Path(each) for each in data]
 
 
-def _source(path: Path, folder: Folder) -> Source:
-    try:
-        known = (layout(path, folder) for layout in LAYOUTS)
-        return next(filter(None, known), None) or same_stem(path, folder)
-    except InputError as error:
-        return Source(path, None, path.stem, "unreadable", fault=str(error))
-
-
-def _without_copies(sources: list[Source]) -> list[Source]:
-    """ISRUC's users keep renamed copies and the provider's arrays beside the recordings."""
-    preference = (".rec", ".edf", ".mat")
-    best: dict[Path, Source] = {}
-    for source in sources:
-        key = (
-            source.hypnogram if source.layout == "ISRUC" and source.hypnogram else source.recording
-        )
-        best[key] = min(
-            best.get(key, source),
-            source,
-            key=lambda s: (
-                preference.index(s.recording.suffix.lower()) if s.layout == "ISRUC" else 0
-            ),
-        )
-    return list(best.values())
-
-
-def _scan(path: Path, only: set[Path], scorer: int) -> list[Source]:
-    """The nights of a manifest or a folder, or `only` some that lie directly in that folder."""
-    if path.is_file():
-        return read_manifest(path)
-    files = outside_runs(
-        sorted(filter(Path.is_file, path.iterdir())) if only else files_under(path)
-    )
-    if (path / "dataset_description.json").exists():
-        aside = {path / "derivatives", path / "sourcedata"}
-        files = [file for file in files if not aside.intersection(file.parents)]
-    recordings = {file: None for file in files if is_recording(file)}
-    folder = Folder(path, [file for file in files if file not in recordings], scorer)
-    if not only and (manifest := folder.named(path / "_", "manifest.csv", "manifest.tsv")):
-        return read_manifest(manifest)
-    return _without_copies([_source(f, folder) for f in recordings if f in only or not only])
+def _with_names(source: Source, pattern: str | None, earlier_patterns: Sequence[str]) -> Source:
+    """A pattern adds a name and takes none away, so that it never parts one person's nights."""
+    names = list(source.names)
+    path = Path(printable(str(source.recording)))
+    scope = names[0].scope if names else ""
+    if not names and (person := subject_in(path.stem)):
+        names.append(Name("", person))
+    for earlier in earlier_patterns:
+        if text := find_with_pattern(earlier, path):
+            names.append(Name(scope, text))
+    if pattern:
+        if text := find_with_pattern(pattern, path):
+            names.insert(0, Name(scope, text))
+        elif not names:
+            raise InputError(f"--subject-pattern {pattern!r} finds no subject in {path}.")
+    return replace(source, names=tuple(dict.fromkeys(names)))
 
 
 def _cohorts(data: Data) -> dict[Path, set[Path]]:
@@ -93,96 +123,39 @@ def _cohorts(data: Data) -> dict[Path, set[Path]]:
     return cohorts
 
 
-def _name_subjects(sources: list[Source], pattern: str) -> list[Source]:
+def _scan(path: Path, only: set[Path], scorer: int) -> list[Source]:
+    """The nights of a manifest or a folder, or `only` some that lie directly in that folder."""
+    if path.is_file():
+        return read_manifest(path)
+    files = sorted(filter(Path.is_file, path.iterdir())) if only else files_under(path)
+    if (path / "dataset_description.json").exists():
+        aside = {path / "derivatives", path / "sourcedata"}
+        files = [file for file in files if not aside.intersection(file.parents)]
+    recordings = dict.fromkeys(recordings_among(files))
+    folder = Folder(path, [file for file in files if file not in recordings], scorer)
+    if not only and (manifest := folder.named(path / "_", "manifest.csv", "manifest.tsv")):
+        return read_manifest(manifest)
+    sources = [_source(file, folder) for file in recordings if file in only or not only]
+    return _without_isruc_copies(sources)
+
+
+def _source(path: Path, folder: Folder) -> Source:
     try:
-        expression = re.compile(pattern)
-    except re.error as error:
-        raise InputError(
-            f"--subject-pattern {pattern!r} is no regular expression: {error}."
-        ) from None
-    named = []
+        known = (layout(path, folder) for layout in LAYOUTS)
+        return next(filter(None, known), None) or same_stem(path, folder)
+    except InputError as error:
+        return Source(path, None, "unreadable", fault=str(error))
+
+
+def _without_isruc_copies(sources: list[Source]) -> list[Source]:
+    """ISRUC's users keep renamed copies and the provider's arrays beside the recordings."""
+    forms: dict[Path, list[Source]] = {}
     for source in sources:
-        path = source.recording
-        match = expression.search(path.name) or expression.search(path.as_posix())
-        if not match or not (subject := match[min(expression.groups, 1)]):
-            raise InputError(f"--subject-pattern {pattern!r} finds no subject in {path}.")
-        scope = "" if source.file_is_subject else source.scope
-        named.append(replace(source, subject=subject, scope=scope, file_is_subject=False))
-    return named
+        labels = source.hypnogram if source.layout == "ISRUC" else None
+        forms.setdefault(labels or source.recording, []).append(source)
 
+    def rank(source: Source) -> int:
+        suffix = source.recording.suffix.lower()
+        return _ISRUC_PREFERENCE.index(suffix) if suffix in _ISRUC_PREFERENCE else 0
 
-def _let_files_stand_for_people(sources: list[Source], where: Path) -> None:
-    people = defaultdict(list)
-    several_folders = len({source.recording.parent for source in sources}) > 1
-    names = [source.recording.stem.lower() for source in sources]
-    # "patient_1" to "patient_9" are nine people, but "anna_1", "anna_2" and "ben_1" are two.
-    counted = [re.fullmatch(r"(.*[a-z])[ _-]?0?[1-3]", name) for name in names]
-    if all(counted) and len({match[1] for match in counted if match}) > 1:
-        names = [match[1] for match in counted if match]
-    for source, name in zip(sources, names, strict=True):
-        # "night1" alone numbers files, but within "p01/" it numbers that person's nights.
-        person = _NIGHT_MARK.sub("", name).strip(" _-")
-        people[person or (source.recording.parent if several_folders else name)].append(source)
-    for nights in people.values():
-        if len(nights) > 1:
-            raise InputError(
-                f"{nights[0].recording} and {nights[1].recording} look like one person's nights, "
-                "which must not be split between training and test. Say who is who with "
-                "--subject-pattern, such as '^([^_]+)_' for the name up to its first underscore "
-                "or '(.+)' if each file is another person, or with a manifest."
-            )
-    warn(
-        f"{where}: nothing names the subjects, so each of {len(sources)} files stands for one "
-        "person. If somebody has several nights, give --subject-pattern or a manifest."
-    )
-
-
-def _qualify(sources: list[Source]) -> list[Source]:
-    """Where cohorts that know their people use one name for two, add the cohort to it."""
-    scopes = defaultdict(set)
-    for source in sources:
-        if source.scope and not source.file_is_subject:
-            scopes[source.subject].add(source.scope)
-    if all(len(each) == 1 for each in scopes.values()):
-        return sources
-    return [
-        replace(s, subject=f"{s.scope}/{s.subject}") if s.scope and not s.file_is_subject else s
-        for s in sources
-    ]
-
-
-def find_nights(
-    data: Data,
-    *,
-    coding: str | None = None,
-    subject_pattern: str | None = None,
-    scorer: int = 1,
-    labelled: bool = True,
-) -> list[Source]:
-    """The nights in one or more folders or manifests."""
-    nights: dict[Path, Source] = {}
-    paths = _cohorts(data)
-    for path, only in paths.items():
-        sources = _scan(path, only, scorer)
-        if labelled and (unscored := [s.recording.name for s in sources if s.model_scored]):
-            warn(f"Left out, since only a model has scored them: {listing(unscored, 3)}.")
-            sources = [source for source in sources if not source.model_scored]
-        if not sources:
-            raise InputError(
-                f"{path} holds no nights. Point at a manifest, or at a folder of recordings "
-                f"({', '.join(READERS)}) with their hypnograms, or of feature nights (.npz)."
-            )
-        if subject_pattern:
-            sources = _name_subjects(sources, subject_pattern)
-        elif unnamed := [source for source in sources if source.file_is_subject]:
-            _let_files_stand_for_people(unnamed, path)
-        name = path.resolve().stem if path.is_file() else path.resolve().name
-        cohort = name if [each.resolve().stem for each in paths].count(name) <= 1 else str(path)
-        for source in sources:
-            nights[source.recording.resolve()] = replace(
-                source,
-                cohort=source.cohort or cohort,
-                scope=cohort if source.file_is_subject else source.scope,
-                coding=coding or source.coding,
-            )
-    return _qualify(list(nights.values()))
+    return [min(each, key=rank) for each in forms.values()]

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.errors import printable
+from stgraph_kd.io.cohorts.source import Name, Source
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES, is_staging_output
 from stgraph_kd.io.hypnograms.labels import plain
 from stgraph_kd.io.recordings.features import open_features
@@ -67,21 +68,24 @@ class Folder:
         return [path for path in found if path.suffix.lower() != ".json"] or found
 
 
+def _called(subject: str | None, scope: str = "") -> tuple[Name, ...]:
+    return (Name(printable(scope), printable(subject)),) if subject else ()
+
+
 def feature_night(path: Path, _: Folder) -> Source | None:
     if path.suffix.lower() != FEATURE_SUFFIX:
         return None
     subject = open_features(path).subject
-    return Source(path, None, subject or path.stem, "feature nights", file_is_subject=not subject)
+    return Source(path, None, "feature nights", _called(subject))
 
 
 def sleep_edf(path: Path, folder: Folder) -> Source | None:
-    if not (match := re.fullmatch(r"(S[CT])[47](\d\d)\d\w\w-PSG", path.stem, re.IGNORECASE)):
+    if not re.fullmatch(r"S[CT][47]\d{3}[A-Z]\w-PSG", path.stem, re.IGNORECASE):
         return None
     hypnogram = folder.matching(rf"{path.stem[:6]}\w\w-Hypnogram\.edf")
-    subject = match[1].upper() + match[2]
     # Cassette recordings run for most of a day.
-    wake = 30.0 if subject.startswith("SC") else None
-    return Source(path, hypnogram, subject, "Sleep-EDF", usual_wake_minutes=wake)
+    wake = 30.0 if path.stem.upper().startswith("SC") else None
+    return Source(path, hypnogram, "Sleep-EDF", usual_wake_minutes=wake)
 
 
 def isruc(path: Path, folder: Folder) -> Source | None:
@@ -110,13 +114,13 @@ def isruc(path: Path, folder: Folder) -> Source | None:
                 subject = home.name
                 home = home.parent
     # Numbers restart in each subgroup.
-    return Source(path, hypnogram, subject, "ISRUC", scope=home.name, coding="isruc")
+    return Source(path, hypnogram, "ISRUC", _called(subject, home.name), coding="isruc")
 
 
 def mass(path: Path, folder: Folder) -> Source | None:
     if not (match := re.fullmatch(r"(\d\d-\d\d-\d{4})[ _]PSG", path.stem, re.IGNORECASE)):
         return None
-    return Source(path, folder.matching(rf"{match[1]}[ _]Base\.edf"), match[1], "MASS")
+    return Source(path, folder.matching(rf"{match[1]}[ _]Base\.edf"), "MASS")
 
 
 def hmc(path: Path, folder: Folder) -> Source | None:
@@ -124,7 +128,7 @@ def hmc(path: Path, folder: Folder) -> Source | None:
     if re.fullmatch(r"SN\d{3}", path.stem, re.IGNORECASE) and (
         labels := folder.named(path, *names)
     ):
-        return Source(path, labels, path.stem.upper(), "HMC")
+        return Source(path, labels, "HMC", _called(path.stem.upper()))
     return None
 
 
@@ -134,19 +138,23 @@ def nsrr(path: Path, folder: Folder) -> Source | None:
         return None
     # Names are cohort, visit and person: shhs1-200001 and shhs2-200001 are one person.
     if match := re.fullmatch(r"([a-z]+)\d?-(?:.*-)?([a-z]*\d{3,})", path.stem.lower()):
-        return Source(path, hypnogram, f"{match[1]}-{match[2]}", "NSRR")
-    return Source(path, hypnogram, path.stem, "NSRR", file_is_subject=True)
+        return Source(path, hypnogram, "NSRR", _called(f"{match[1]}-{match[2]}"))
+    return Source(path, hypnogram, "NSRR")
 
 
 def dreem(path: Path, _: Folder) -> Source | None:
-    return Source(path, None, path.stem, "Dreem DOD") if path.suffix.lower() == ".h5" else None
+    if path.suffix.lower() != ".h5":
+        return None
+    # Only the provider's own names, which are UUIDs, are known to be one for each person.
+    is_own = re.fullmatch(r"[0-9a-f-]+", path.stem)
+    return Source(path, None, "Dreem DOD", _called(path.stem if is_own else None))
 
 
 def ucddb(path: Path, folder: Folder) -> Source | None:
     if hypnogram := re.fullmatch(r"ucddb\d+", path.stem) and folder.named(
         path, f"{path.stem}_stage.txt"
     ):
-        return Source(path, hypnogram, path.stem, "UCDDB", coding="ucddb")
+        return Source(path, hypnogram, "UCDDB", _called(path.stem), coding="ucddb")
     return None
 
 
@@ -159,13 +167,18 @@ def _people(participants: Path, _modified: float) -> dict[str, str]:
     }
 
 
+def _bids_scope(root: Path) -> str:
+    """Subjects are numbered within a data set. Without its description, that is not known."""
+    return root.absolute().name if (root / "dataset_description.json").exists() else ""
+
+
 def bids(path: Path, folder: Folder) -> Source | None:
     if not (match := re.fullmatch(r"((sub-[^_]+).*)_eeg", path.stem)):
         return None
     root = next((p.parent for p in path.absolute().parents if p.name == match[2]), folder.root)
     participants = root / "participants.tsv"
     people = _people(participants, participants.stat().st_mtime) if participants.exists() else {}
-    source = Source(path, None, people.get(match[2], match[2]), "BIDS", scope=root.absolute().name)
+    source = Source(path, None, "BIDS", _called(people.get(match[2], match[2]), _bids_scope(root)))
     if events := folder.named(path, f"{match[1]}_events.tsv"):
         found = [events]
     else:
@@ -187,13 +200,7 @@ def bids(path: Path, folder: Folder) -> Source | None:
 
 def same_stem(path: Path, folder: Folder) -> Source:
     found = folder.of_same_stem(path)
-    source = Source(
-        path,
-        next(iter(found), None),
-        path.stem,
-        "recordings beside hypnograms",
-        file_is_subject=True,
-    )
+    source = Source(path, next(iter(found), None), "recordings beside hypnograms")
     if len(found) > 1:
         names = " and ".join(str(each) for each in found)
         return replace(

@@ -1,48 +1,110 @@
 """A table that lists a cohort's nights."""
 
+import re
 from pathlib import Path
 
-from stgraph_kd.errors import InputError
-from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.errors import InputError, listing, warn
+from stgraph_kd.io.cohorts.names import name_key
+from stgraph_kd.io.cohorts.source import Name, Part, Source
+from stgraph_kd.io.hypnograms.labels import plain
+from stgraph_kd.io.recordings.features import open_features
+from stgraph_kd.io.recordings.formats import FEATURE_SUFFIX
 from stgraph_kd.io.tables import read_records
 
-_HEADINGS = {
-    "recording": ("recording", "psg", "edf", "file", "path"),
-    "hypnogram": ("hypnogram", "hypno", "labels", "stages", "annotations"),
-    "subject": ("subject", "subjectid", "participant", "participantid", "patient", "person"),
-    "coding": ("coding",),
-    "cohort": ("cohort",),
+_RECORDING = ("recording", "psg", "edf", "file", "path")
+_HYPNOGRAM = ("hypnogram", "hypno", "labels", "stages", "annotations")
+_SPLIT = ("split", "partition", "subset")
+_SUBJECT = re.compile(
+    r"(?:subject|subj|sub|participant|patient|pat|person|proband|volunteer|individual|sleeper)s?"
+    r"(?:id|identifier|no|nr|num|number|code|name)?|pid|nsrrid|mrn"
+)
+_PARTS: dict[str, Part] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "val", "valid", "validate", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
 }
+_BLANK = ("", "na", "nan", "none", "null", "unknown", "?")
+
+Record = dict[str, str]
 
 
 def read_manifest(path: Path) -> list[Source]:
     """Paths count from the manifest's folder."""
-    sources: list[Source] = []
-    for line, record in read_records(path, set(_HEADINGS["recording"])):
-        cells = {
-            role: next((record[word] for word in words if word in record), None)
-            for role, words in _HEADINGS.items()
-        }
-        has_subjects = cells["subject"] is not None
-        for role in ("recording", "subject") if has_subjects else ("recording",):
-            if not cells[role]:
-                raise InputError(f"{path}, line {line}: the {role} is missing. Fill it in.")
-        recording, hypnogram = (
-            path.parent / Path(text.replace("\\", "/")).expanduser()
-            if (text := cells[role])
-            else None
-            for role in ("recording", "hypnogram")
-        )
-        assert recording is not None
+    records = {
+        line: record
+        for line, record in read_records(path, set(_RECORDING))
+        if not _is_note(path, line, record)
+    }
+    subject = _subject_heading(path, list(records.values()))
+    lines_of: dict[Path, int] = {}
+    sources = []
+    for line, record in records.items():
+        where = f"{path}, line {line}"
+        if (recording := _path(path, _cell(record, _RECORDING))) is None:
+            raise InputError(f"{where}: the recording is missing. Fill it in.")
+        if (first := lines_of.setdefault(recording.resolve(), line)) != line:
+            raise InputError(f"{where}: {recording.name} is listed twice, first in line {first}.")
+        if subject and plain(record[subject]) in _BLANK:
+            raise InputError(f"{where}: the subject is missing. Fill it in.")
+        name = record[subject] if subject else _own_subject(recording)
         sources.append(
             Source(
                 recording,
-                hypnogram,
-                subject=cells["subject"] or recording.stem,
-                layout="manifest",
-                cohort=cells["cohort"] or "",
-                coding=cells["coding"] or None,
-                file_is_subject=not has_subjects,
+                _path(path, _cell(record, _HYPNOGRAM)),
+                "manifest",
+                names=(Name("", name),) if name else (),
+                cohort=record.get("cohort", ""),
+                coding=record.get("coding") or None,
+                part=_part(where, _cell(record, _SPLIT)),
             )
         )
     return sources
+
+
+def _cell(record: Record, headings: tuple[str, ...]) -> str:
+    return next((record[heading] for heading in headings if heading in record), "")
+
+
+def _path(manifest: Path, text: str) -> Path | None:
+    return manifest.parent / Path(text.replace("\\", "/")).expanduser() if text else None
+
+
+def _is_note(manifest: Path, line: int, record: Record) -> bool:
+    """A row that begins with # is a night all the same, if its recording is there."""
+    if not next(iter(record.values())).startswith("#"):
+        return False
+    recording = _path(manifest, _cell(record, _RECORDING))
+    if recording and recording.is_file():
+        return False
+    if sum(map(bool, record.values())) > 1 or (recording and recording.suffix):
+        warn(f"{manifest}, line {line}: it begins with # and names no file, so it is a note.")
+    return True
+
+
+def _subject_heading(manifest: Path, records: list[Record]) -> str | None:
+    headings = [heading for heading in (records or [{}])[0] if _SUBJECT.fullmatch(heading)]
+    if len(headings) < 2:
+        return next(iter(headings), None)
+    rows = {tuple(name_key(record[heading]) for heading in headings) for record in records}
+    if any(len(set(column)) < len(rows) for column in zip(*rows, strict=True)):
+        raise InputError(
+            f"{manifest}: the columns {listing(headings)} disagree on who is who. Keep one."
+        )
+    return min(headings, key=lambda heading: heading != "subject")
+
+
+def _own_subject(recording: Path) -> str:
+    if recording.suffix.lower() != FEATURE_SUFFIX:
+        return ""
+    try:
+        return open_features(recording).subject
+    except InputError:  # It is reported with the other nights that cannot be read.
+        return ""
+
+
+def _part(where: str, text: str) -> Part | None:
+    if plain(text) in _BLANK:
+        return None
+    if plain(text) not in _PARTS:
+        raise InputError(f"{where}: the split is {text!r}. Write train, validation or test.")
+    return _PARTS[plain(text)]

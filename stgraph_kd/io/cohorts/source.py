@@ -2,11 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
-from stgraph_kd.errors import InputError
+from stgraph_kd.errors import InputError, printable
 from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.night import OpenNight, open_night
+
+Part = Literal["train", "validation", "test"]
+
+
+class Name(NamedTuple):
+    #: The data set within which `text` is one person. Empty where it is that anywhere.
+    scope: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -14,21 +22,31 @@ class Source:
     recording: Path
     #: None where the stages are in the recording, or where there are none.
     hypnogram: Path | None
-    subject: str
     layout: str
-    #: The cohort within which `subject` is one person. Empty where it is that anywhere.
-    scope: str = ""
+    #: What the person is called. Empty where nothing says, so that the file has to stand for one.
+    names: tuple[Name, ...] = ()
+    #: The person, once `subjects.identify` has seen all nights together.
+    subject: str = ""
+    #: Where a manifest puts that person.
+    part: Part | None = None
     #: The nights that share a montage and get a score of their own.
     cohort: str = ""
     coding: str | None = None
     #: Minutes of wake that this cohort's literature keeps around sleep, if it trims.
     usual_wake_minutes: float | None = None
-    #: True where nothing names the person, so that the file has to stand for one.
-    file_is_subject: bool = False
     #: True for a recording whose only stages are a model's, which are no labels.
     model_scored: bool = False
     #: Why the night cannot be used, if finding it already showed that.
     fault: str = ""
+
+    @property
+    def name(self) -> str:
+        """What results call the night."""
+        return printable(self.recording.stem)
+
+    @property
+    def place(self) -> Path:
+        return Path(printable(str(self.recording.absolute())))
 
     def open(self, *, labelled: bool = True) -> OpenNight:
         if self.fault:

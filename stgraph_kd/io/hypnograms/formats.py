@@ -1,6 +1,7 @@
 """Which reader opens which hypnogram."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from stgraph_kd.errors import InputError, reading
@@ -13,10 +14,10 @@ from stgraph_kd.io.hypnograms.labels import (
     plain,
     stage_of_word,
 )
-from stgraph_kd.io.hypnograms.stage_columns import Columns, find_columns
+from stgraph_kd.io.hypnograms.stage_columns import Columns, find_columns, is_by_model
 from stgraph_kd.io.hypnograms.stage_table import from_table
 from stgraph_kd.io.limits import read_small_file
-from stgraph_kd.io.recordings.edf import open_edf
+from stgraph_kd.io.recordings.edf import BLOCK, open_edf
 from stgraph_kd.io.recordings.formats import EDF_SUFFIXES, PathOrName
 from stgraph_kd.io.tables import Row, read_rows, read_text
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGES, UNSCORED
@@ -35,6 +36,8 @@ HYPNOGRAM_SUFFIXES = (
 )
 
 STAGING_COLUMNS = ("epoch", "onset", "stage", *(f"p_{stage}" for stage in STAGES))
+#: Stands as the equipment in the header of the EDF+ files that `stage` writes.
+STAGING_MARK = "stgraph_kd"
 
 
 def is_staging_output(path: Path) -> bool:
@@ -46,7 +49,11 @@ def is_staging_output(path: Path) -> bool:
 def _from_edf(path: Path, coding: str | None) -> Hypnogram | None:
     file = open_edf(path)
     hypnogram = file.own_hypnogram(coding)
-    return hypnogram and hypnogram.starting_at(file.clock)
+    if hypnogram is None:
+        return None
+    with path.open("rb") as opened:
+        by_model = STAGING_MARK.encode() in opened.read(BLOCK) or path.stem.endswith(".predicted")
+    return replace(hypnogram.starting_at(file.clock), by_model=by_model)
 
 
 def _from_cells(path: Path, cells: list[str], coding: Coding) -> Hypnogram | None:
@@ -93,7 +100,8 @@ def _from_table(path: Path, coding: Coding) -> Hypnogram | None:
     if not (rows := read_rows(path)):
         return None
     columns = find_columns(str(path), rows, coding)
-    return from_table(str(path), columns, {**coding, **_sidecar_coding(path, columns.heading)})
+    hypnogram = from_table(str(path), columns, {**coding, **_sidecar_coding(path, columns.heading)})
+    return replace(hypnogram, by_model=is_by_model(columns))
 
 
 def read_hypnogram(path: PathOrName, coding: str | None = None) -> Hypnogram:

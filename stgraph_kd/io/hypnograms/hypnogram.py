@@ -45,6 +45,8 @@ class Hypnogram:
     dates: tuple[date, ...] = ()
     #: Seconds after which its clock repeats: half a day for a 12-hour clock without AM and PM.
     period: float = DAY
+    #: Whether its file shows that a model made it, and no scorer.
+    by_model: bool = False
 
     @classmethod
     def from_list(cls, name: str, stages: Iterable[int]) -> "Hypnogram":

@@ -167,3 +167,15 @@ def find_columns(name: str, rows: list[Row], coding: Coding) -> Columns:
     if columns.onset is None and columns.clock is None and columns.epoch is None:
         _guess_numbers(columns, unnamed)
     return columns
+
+
+def is_by_model(columns: Columns) -> bool:
+    """Whether the stages are headed as predictions, or have probabilities beside them."""
+    if plain(columns.heading) == "stagehum" or columns.header is None:
+        return False
+    if re.search(r"pred|auto|model", plain(columns.heading)):
+        return True
+    others = [plain(cell) for i, cell in enumerate(columns.header.cells) if i != columns.stage]
+    stages = {stage_of(re.sub(r"^p(rob(a|ability)?)?|prob\w*$", "", cell), {}) for cell in others}
+    has_confidence = any(re.match(r"confidence|prob(a|s?$)", cell) for cell in others)
+    return has_confidence or len(stages - {None, -1}) >= 3

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from stgraph_kd.errors import InputError, reading
+from stgraph_kd.errors import InputError, printable, reading
 from stgraph_kd.io.hypnograms.hypnogram import Event, Seconds
 from stgraph_kd.io.limits import MAX_STORED_SIGNALS, check_duration, check_size
 from stgraph_kd.io.recordings.recording import Recording, Samples, Signal
@@ -37,8 +37,7 @@ Fields = dict[str, str]
 
 def _text(field: bytes) -> str:
     # The standard says ASCII, or UTF-8 in annotations. Bytes that are neither are Latin-1.
-    text = field.decode("utf-8", "surrogateescape")
-    return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), text).strip(" \x00")
+    return printable(field.decode("utf-8", "surrogateescape")).strip(" \x00")
 
 
 def _number(path: Path, text: str, what: str) -> float:

@@ -1,8 +1,9 @@
 """Which reader opens which recording."""
 
+import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -82,16 +83,41 @@ def is_recording(path: Path) -> bool:
     return suffix in READERS or suffix == FEATURE_SUFFIX
 
 
+def recordings_among(files: Sequence[Path]) -> list[Path]:
+    """Without the later parts of a split FIF, which are read with its first."""
+    present = set(files)
+
+    def continues(path: Path) -> bool:
+        first = re.sub(r"-\d+(?=\.fif$)|(?<=_split-)\d+(?=_.*\.fif$)", _first_part, path.name)
+        return first != path.name and path.with_name(first) in present
+
+    return [path for path in files if not continues(path) and is_recording(path)]
+
+
+def _first_part(number: re.Match[str]) -> str:
+    return "" if number[0].startswith("-") else "01"
+
+
 def files_under(folder: Path) -> list[Path]:
-    """All files in a tree, without hidden ones and the litter of archives and office programs."""
+    """All files in a tree, without hidden ones, our run folders, and other programs' litter."""
     found = []
+    visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        # A link may lead back to a folder above it.
+        if (real := os.path.realpath(parent)) in visited or _is_run(Path(parent), names):
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         found += [Path(parent, name) for name in names if not name.startswith((".", "~$"))]
     return sorted(found)
 
 
-def outside_runs(files: list[Path]) -> list[Path]:
+def _is_run(folder: Path, names: list[str]) -> bool:
     """A run folder among the data holds arrays that are no nights."""
-    runs = {file.parent for file in files if file.name == "run.json"}
-    return [file for file in files if not runs.intersection(file.parents)] if runs else files
+    if "run.json" not in names:
+        return False
+    try:
+        return {"format", "id", "work"} <= json.loads((folder / "run.json").read_bytes()).keys()
+    except (OSError, ValueError, AttributeError):
+        return False

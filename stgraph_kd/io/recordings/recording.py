@@ -9,6 +9,7 @@ from datetime import datetime
 import numpy as np
 from numpy.typing import NDArray
 
+from stgraph_kd.errors import printable
 from stgraph_kd.io.hypnograms.hypnogram import Event, Hypnogram, from_events
 from stgraph_kd.io.hypnograms.labels import parse_coding
 
@@ -64,5 +65,5 @@ class Recording:
         return from_events(self.name, self.events(), parse_coding(coding))
 
     def note(self, doubt: str) -> None:
-        if (text := f"{self.name}: {doubt}") not in self.notes:
+        if (text := printable(f"{self.name}: {doubt}")) not in self.notes:
             self.notes.append(text)

@@ -1,0 +1,92 @@
+"""What names say about people: how they compare, and what a file's name gives away."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+_NSRR = "shhs|mesa|mros|sof|cfs|ccshs|chat|homepap|wsc|abc|apples|bestair"
+# Public cohorts whose file names hold the person, wherever the files lie.
+_COHORT_NAMES = (
+    (r"(S[CT])[47](\d\d)\d[A-Z]\w(?![a-z0-9])", lambda m: m[1].upper() + m[2]),
+    (r"\d\d-\d\d-\d{4}(?=[ _]PSG|$)", lambda m: m[0]),
+    (r"ucddb\d{3}", lambda m: m[0].lower()),
+    (rf"({_NSRR})\d?-(?:.*-)?([a-z]*\d{{3,}})", lambda m: f"{m[1]}-{m[2]}".lower()),
+)
+
+_NIGHT_WORDS = r"night|nacht|nuit|session|sess?|visit|day|run|rec|recording|week|time|part|split"
+_DATE = r"(?:19|20)\d\d[_.-]?[01]\d[_.-]?[0-3]\d"
+_TIME = r"[t _-]?\d\d[-:.h]?\d\d(?:[-:.]?\d\d)?"
+_NIGHT_MARK = re.compile(
+    rf"(?<![a-z])(?:{_NIGHT_WORDS})[ _-]?(?:\d+|[a-d](?![a-z]))"
+    r"|(?<=\d)[ _-]?(?:[nvst]\d{1,2}|[a-d])(?![a-z0-9])"
+    r"|(?<=\d)[ _-]\d{1,2}$"
+    rf"|(?<!\d){_DATE}(?:{_TIME})?(?!\d)"
+)
+_PERSON_WORDS = r"p|pp|pt|pat|patient|sub|subj|subject|participant|person|vp|id"
+_PERSON_NUMBER = re.compile(rf"(?:(?<![a-z0-9])(?:{_PERSON_WORDS})|^s)[ _-]?(\d+)")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# These name a kind of file, a place or a group, and never one person.
+_NOBODY = re.compile(
+    rf"(?:psg|raw|eeg|edf|sleep|data|export|task|acq|copy|of|{_NIGHT_WORDS}|{_PERSON_WORDS}"
+    r"|site|lab|home|clinic|cent(?:er|re)|cohort|group|study|batch|sim|train|test|val"
+    r"|control|ctrl|hc|healthy|normal|case|male|female|young|old|[mf])s?\d*|(?:19|20)\d\d"
+)
+
+
+class FileName(NamedTuple):
+    #: What is left without marks of the night, such as `night2` or a date.
+    rest: str
+    #: Numbers that are called a person's, as in `p07` or `subject_7`.
+    numbers: frozenset[str]
+    #: Its other parts that could name somebody, in order.
+    fields: tuple[str, ...]
+
+
+def name_key(name: str) -> str:
+    """Names are the same whatever their case, accents, separators and leading zeros.
+
+    >>> {name_key(name) for name in ("P-007", "p7", "P 07")}, name_key("José") == name_key("JOSE")
+    ({'p 7'}, True)
+    """
+    text = re.sub(r"^(\d+)[.,]0+$", r"\1", _folded(name).strip())
+    text = "".join(" " if unicodedata.category(sign)[0] in "PZC" else sign for sign in text)
+    return " ".join(re.sub(r"0*(\d+)", r" \1 ", text).split()) or name
+
+
+def subject_in(name: str) -> str | None:
+    """The person, where a public cohort's way of naming says who it is.
+
+    >>> subject_in("SC4012E0-PSG"), subject_in("shhs2-200001"), subject_in("night1")
+    ('SC01', 'shhs-200001', None)
+    """
+    for pattern, person in _COHORT_NAMES:
+        if match := re.search(rf"(?<![a-z0-9]){pattern}", name, re.IGNORECASE):
+            return person(match)
+    return None
+
+
+def parse_file_name(stem: str) -> FileName:
+    """
+    >>> parse_file_name("P07_night2_placebo")
+    FileName(rest='p 7 placebo', numbers=frozenset({'7'}), fields=('placebo',))
+    """
+    text = _folded(stem)
+    if _UUID.search(text):
+        return FileName(name_key(text), frozenset(), ())
+    text = _NIGHT_MARK.sub(" ", text).strip(" _-")
+    numbers = frozenset(str(int(number)) for number in _PERSON_NUMBER.findall(text))
+    # "ab12drug" is two fields, and "3fa85f" is one.
+    others = re.sub(r"(?<=\d)(?=[a-z]{3,}(?![a-z0-9]))", " ", _PERSON_NUMBER.sub(" ", text))
+    fields = [field for field in re.split(r"[\s_.,()\[\]-]+", others) if field]
+    fields = [name_key(field) for field in fields if not _NOBODY.fullmatch(field)]
+    return FileName(name_key(text) if text else "", numbers, tuple(fields))
+
+
+def person_number(folder: str) -> str | None:
+    """Of a folder that is named as one person's, such as `p07` or `sub-07`."""
+    match = _PERSON_NUMBER.fullmatch(_folded(folder))
+    return str(int(match[1])) if match else None
+
+
+def _folded(name: str) -> str:
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)).casefold()
