@@ -56,6 +56,11 @@ class Ledger:
         rows = self._connection.execute("SELECT name, about, note FROM files ORDER BY rowid")
         return [row for row in rows if row[0] in present]
 
+    def files_about(self, about: str) -> list[tuple[str, str]]:
+        """Their names and notes, the latest last."""
+        query = "SELECT name, note FROM files WHERE about = ? ORDER BY rowid"
+        return self._connection.execute(query, [about]).fetchall()
+
     def _entry(self, name: str) -> tuple[str, str] | None:
         query = "SELECT digest, about FROM files WHERE name = ?"
         return self._connection.execute(query, [printable(name)]).fetchone()

@@ -18,6 +18,7 @@ from stgraph_kd.models import load_network
 from stgraph_kd.report import figures
 from stgraph_kd.runs import open_run
 from stgraph_kd.staging import Stager
+from tests.conftest import CHANNELS
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -79,3 +80,22 @@ def test_a_new_run_starts_from_it(stored, cohort, tmp_path, option):
 def test_its_settings_still_mean_the_same_work(stored, cohort):
     with pytest.raises(stgraph_kd.InputError, match="holds other work: the data has new nights"):
         stgraph_kd.study(cohort, stored, config=stored / "config.toml", trials=3)
+
+
+def test_a_study_of_format_1_is_extended_on_its_own_split(stored, tmp_path):
+    data = stgraph_kd.simulate(tmp_path / "nights", subjects=4, hours=1, channels=CHANNELS)
+    before = open_run(stored).results
+    weights = (stored / "student.safetensors").read_bytes()
+    after = stgraph_kd.study(data, stored, config=stored / "config.toml", trials=3, workers=1)
+    assert after["split"] == before["split"] and after["trials"][:2] == before["trials"]
+    assert len(after["trials"]) == 3 and open_run(stored).record["format"] == 2
+    assert (stored / "kept-1/student.safetensors").read_bytes() == weights
+
+
+def test_it_hands_on_its_split_and_knows_a_renamed_night(stored, cohort, tmp_path):
+    split = stgraph_kd.train(cohort, tmp_path / "new", passes=1, init=stored, seed=9)["split"]
+    assert split["test"] == open_run(stored).results["split"]["test"]
+    for ending in (".edf", ".txt"):
+        shutil.copy(cohort / f"sim0-001{ending}", tmp_path / f"SC4991E0{ending}")
+    with pytest.raises(stgraph_kd.InputError, match="has seen all"):
+        stgraph_kd.evaluate(stored, tmp_path / "SC4991E0.edf")

@@ -3,6 +3,7 @@
 import inspect
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.nn import Linear, global_mean_pool
@@ -62,9 +63,15 @@ class GraphClassifier(nn.Module):
     def forward(
         self, x: Tensor, edge_index: Tensor, batch: Tensor, batch_size: int | None = None
     ) -> Output:
-        nodes = self.gnn(self.norm(x), edge_index)
+        nodes = self.gnn(self._standardise(x), edge_index)
         graphs = global_mean_pool(nodes, batch, batch_size)
         return Output(self.head(graphs), graphs, nodes)
+
+    def _standardise(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_tracing():
+            return self.norm(x)
+        # The exporter refuses a batch norm whose input it cannot trace to a fixed size.
+        return (x - self.norm.running_mean) / (self.norm.running_var + self.norm.eps).sqrt()
 
 
 def run_model(

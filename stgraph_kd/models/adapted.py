@@ -159,7 +159,7 @@ class AdaptedGraphModel(Adapted):
         if batch.edge_index is None:
             batch = self.with_own_edges(batch)
         return Batch(
-            x=x.reshape(-1, int(x.size(-1))),  # An export must know the number of features.
+            x=x.flatten(0, 2),
             edge_index=batch.edge_index,
             temporal_edge_index=torch.stack([later - channels, later]),
             epoch_index=epoch_index,

@@ -1,9 +1,9 @@
 """Many files staged into one folder, without loss to what it holds."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 
 from stgraph_kd.errors import InputError, printable
@@ -102,14 +102,16 @@ class _StagedFolder:
     def add(self, recording: Path, staging: Staging, contents: dict[str, bytes]) -> Path:
         """Write a night's files, whose endings are the keys, under the first name that is free."""
         about = f"{self._model} {staging.fingerprint}"
+        source = digest(bytes(recording.resolve()))
         with open_ledger(self._path) as ledger:
             self._check(ledger)
-            name = self._free_name(ledger, recording, about, list(contents))
+            earlier = [name for name, note in ledger.files_about(about) if source in note]
+            name = self._free_name(ledger, _names(recording, earlier), about, list(contents))
             self._names_given.add(name.casefold())
-            note = json.dumps(_row(name, recording, staging))
+            note = json.dumps({"source": source, "row": _row(name, recording, staging)})
             for ending, content in contents.items():
                 ledger.write(name + ending, content, about, note if ending == ".csv" else "")
-        if name != recording.stem:
+        if name != printable(recording.stem) and f"{name}.csv" not in earlier:
             log.warning(
                 f"{self._path / recording.stem}.* is another night's or has been changed, so "
                 f"{recording} is written as {name}.csv."
@@ -119,14 +121,10 @@ class _StagedFolder:
     def write_table(self) -> None:
         with open_ledger(self._path) as ledger:
             self._check_table(ledger)
-            nights = [(name, about, note) for name, about, note in ledger.entries() if note]
-            latest = {about: name for name, about, _ in nights}
             # A night whose file was corrected, and which was then staged again, is listed once.
-            ordered = [
-                json.loads(note)
-                for name, about, note in sorted(nights)
-                if latest[about] == name or ledger.may_write(name, about)
-            ]
+            notes = [(about, json.loads(note)) for _, about, note in ledger.entries() if note]
+            rows = {(about, note["source"]): note["row"] for about, note in notes}
+            ordered = sorted(rows.values(), key=lambda row: row["night"])
             headings = list(ordered[-1])
             table = [headings, *([row.get(key) for key in headings] for row in ordered)]
             ledger.write(_TABLE, as_csv(table).encode(), self._model)
@@ -145,19 +143,29 @@ class _StagedFolder:
                 f"{self._path / _TABLE} is not as stage left it. Move it, or choose another --out."
             )
 
-    def _free_name(self, ledger: Ledger, recording: Path, about: str, endings: list[str]) -> str:
-        stem = recording.stem
+    def _free_name(
+        self, ledger: Ledger, names: Iterable[str], about: str, endings: list[str]
+    ) -> str:
         taken = self._names_given | {Path(_TABLE).stem}
-        longer = f"{recording.resolve().parent.name}_{stem}"
-        for name in chain([stem, longer], (f"{longer}_{number}" for number in count(2))):
-            is_free = all(ledger.may_write(name + ending, about) for ending in endings)
-            if is_free and name.casefold() not in taken:
-                return name
-        raise AssertionError("the names never end")
+        return next(
+            name
+            for name in names
+            if name.casefold() not in taken
+            and all(ledger.may_write(name + ending, about) for ending in endings)
+        )
+
+
+def _names(recording: Path, earlier: list[str]) -> Iterator[str]:
+    """For a night's files, the best first: what it had before, its stem, and longer ones."""
+    yield from (file.removesuffix(".csv") for file in reversed(earlier))
+    yield printable(recording.stem)
+    longer = printable(f"{recording.resolve().parent.name}_{recording.stem}")
+    yield longer
+    yield from (f"{longer}_{number}" for number in count(2))
 
 
 def _row(name: str, recording: Path, staging: Staging) -> dict[str, object]:
     figures = {key: value and round(value, 2) for key, value in staging.statistics.items()}
     # Folders are often named after patients, and the table is passed around.
     doubts = " ".join(staging.doubts).replace(printable(str(recording)), printable(recording.name))
-    return {"night": printable(name), **figures, "doubts": doubts}
+    return {"night": name, **figures, "doubts": doubts}

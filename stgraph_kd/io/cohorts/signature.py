@@ -25,7 +25,9 @@ _MARKS_KEPT = 24
 _MARK_BYTES = 6
 _TICKS_IN_A_SECOND = 10
 _SMOOTHING_TICKS = 10
-_LANDMARK_REACH_TICKS = 60
+_LANDMARK_REACH_TICKS = 50
+_PROMINENCE = 0.8
+_STRIDE = 101
 _TICKS_IN_A_STEP = 3
 _INTERVALS_IN_A_MARK = 7
 _EPOCHS_IN_A_MARK = 40
@@ -94,15 +96,18 @@ def _stored_channels(night: OpenNight) -> Iterator[tuple[NDArray[Any], float | N
 
 
 def _signal_marks(samples: NDArray[Any], sfreq: float) -> NDArray[np.int16]:
-    intervals = np.round(np.diff(_landmarks(_energy(samples, sfreq))) / _TICKS_IN_A_STEP)
+    # Beside a pure tone, peaks far under its own size are only its rounding.
+    steps = samples[1::_STRIDE] - samples[:-1:_STRIDE]
+    landmarks = _landmarks(_energy(samples, sfreq), floor=float(steps.var()) / 100)
+    intervals = np.round(np.diff(landmarks) / _TICKS_IN_A_STEP)
     if len(intervals) < _INTERVALS_IN_A_MARK:
         return np.empty((0, 0), np.int16)
     marks = sliding_window_view(intervals, _INTERVALS_IN_A_MARK)
     # A machine's rhythm, or one that keeps to the epochs, is the same in every night.
-    phases = np.sort(
-        (marks * _TICKS_IN_A_STEP + 5) % (EPOCH_SECONDS * _TICKS_IN_A_SECOND) // 10, axis=1
-    )
-    is_irregular = np.count_nonzero(np.diff(phases), axis=1) >= _INTERVALS_IN_A_MARK // 2
+    epochs = marks * _TICKS_IN_A_STEP / _TICKS_IN_A_SECOND / EPOCH_SECONDS
+    whole_epochs = np.count_nonzero(np.abs(epochs - epochs.round()) < 0.1, axis=1)
+    repeats = np.count_nonzero(np.diff(np.sort(marks)) == 0, axis=1)
+    is_irregular = np.maximum(whole_epochs, repeats) <= _INTERVALS_IN_A_MARK // 2
     return marks[is_irregular].astype("<i2")
 
 
@@ -119,12 +124,17 @@ def _energy(samples: NDArray[Any], sfreq: float) -> NDArray[np.float64]:
     return np.convolve(changes**2, np.bartlett(2 * _SMOOTHING_TICKS + 1), "valid")
 
 
-def _landmarks(energy: NDArray[np.float64]) -> NDArray[np.float64]:
+def _landmarks(energy: NDArray[np.float64], floor: float) -> NDArray[np.float64]:
     """In ticks, at the top of a parabola through each peak."""
     from scipy.ndimage import maximum_filter1d
 
     highest = maximum_filter1d(energy, 2 * _LANDMARK_REACH_TICKS + 1)
-    peaks = 1 + np.flatnonzero((energy == highest)[1:-1] & (np.diff(energy)[:-1] > 0))
+    peaks = 1 + np.flatnonzero(
+        ((energy == highest) & (energy > floor))[1:-1] & (np.diff(energy)[:-1] > 0)
+    )
+    # A steady tone has ripples, and no peaks.
+    around = np.clip(peaks + np.array([[-2], [2]]) * _SMOOTHING_TICKS, 0, len(energy) - 1)
+    peaks = peaks[energy[around].max(0, initial=0) < _PROMINENCE * energy[peaks]]
     rise = energy[peaks] - energy[peaks - 1]
     fall = energy[peaks] - energy[peaks + 1]
     return peaks + (rise - fall) / (2 * (rise + fall))

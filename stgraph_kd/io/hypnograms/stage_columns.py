@@ -18,7 +18,7 @@ _HEADINGS = {
     "stage": "stagehum stage stages sleepstage sleepstages staging hypnogram hypno stade stadium "
     "schlafstadium stagecode stagename",
     "event": "event events annotation description trialtype label class value score evenement "
-    "ereignis",
+    "ereignis predicted prediction predictedstage",
     "onset": "onset recordingonset start begin seconds sec elapsed elapsedtime time starttime "
     "onsettime timestamp datetime clock clocktime clockstarttime heurededebut zeit",
     "end": "end stop endtime stoptime heuredefin",
