@@ -12,7 +12,7 @@ import stgraph_kd
 from stgraph_kd import InputError, InputWarning, cache, stage, study, train
 from stgraph_kd.io import find_nights
 from tests.conftest import edit_night, write_features
-from tests.test_format_1 import HERE
+from tests.test_released_formats import HERE
 from tests.test_training import QUICK
 
 pytestmark = pytest.mark.usefixtures("no_report")

@@ -46,7 +46,7 @@ def test_training_takes_pyg_batches_and_a_thinned_graph_takes_the_edge_list_laye
 def test_a_wide_montage_is_thinned_unless_asked_and_the_run_says_so(tmp_path, capfd):
     data = write_features(tmp_path / "data", 3, 40, WIDE)
     results = train(data, tmp_path / "run", **QUICK)
-    assert "thinned: a channel has at most 8" in capfd.readouterr().err
+    assert "thinned: a channel is joined to at most 8" in capfd.readouterr().err
     assert ((np.load(tmp_path / "run/graphs.npz")["student"] > 0).sum(-1) == 8).all()
     assert_export_repeats_the_test(tmp_path / "run", data, results)
     assert not train(data, tmp_path / "all", neighbours=34, **QUICK)["neighbours"]

@@ -87,7 +87,7 @@ def _describe_network(design: Design) -> str:
     if spec.neighbours is None:
         return text
     graph = ChannelGraph(spec.channels, spec.neighbours)
-    text += f" Its graph is thinned: a channel has at most {graph.most_neighbours} neighbours."
+    text += f" Its graph is thinned: a channel is joined to at most {graph.most_neighbours} more."
     if design.untransformed is None:
         text += " --neighbours sets how many."
         if unplaced := int((~graph.pos.any(1)).sum()):

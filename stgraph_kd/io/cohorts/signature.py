@@ -11,7 +11,6 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
@@ -43,6 +42,8 @@ class Signature(NamedTuple):
 
 
 def sign(night: OpenNight) -> Signature:
+    import xxhash  # Staging finds nights too, and is installed without it.
+
     hashes = []
     channels = []
     for values, sfreq in _stored_channels(night):

@@ -1,12 +1,13 @@
 """Released run folders keep opening. They are from simulated nights, without reports and logs.
 
-`format_1` is a whole study. `format_1_models` has a run of each other kind of network, and in
-`answers.npz` what the release computed with all these weights.
+`format_1` and `format_2` are whole studies, and `format_1_models` has a run of each other kind of
+network. Each `answers.npz` holds what its release computed with these weights.
 """
 
 import shutil
 from pathlib import Path
 
+import edfio
 import numpy as np
 import optuna
 import pytest
@@ -31,14 +32,22 @@ def stored(tmp_path):
 HERE = Path(__file__).parent
 each_run = pytest.mark.parametrize(
     "folder",
-    [HERE / "format_1", *sorted(filter(Path.is_dir, (HERE / "format_1_models").iterdir()))],
+    [
+        HERE / "format_1",
+        HERE / "format_2",
+        *sorted(filter(Path.is_dir, (HERE / "format_1_models").iterdir())),
+    ],
     ids=lambda folder: folder.name,
 )
 
 
 @each_run
 def test_weights_and_exports_still_give_the_released_answers(folder, tmp_path):
-    answers = np.load(HERE / "format_1_models/answers.npz")
+    answers = {
+        name: values
+        for file in HERE.glob("*/answers.npz")
+        for name, values in np.load(file).items()
+    }
     model, _ = stgraph_kd.export(folder, tmp_path / "again.onnx")
     signals = Stager(model).card.reference_input(45)
     np.testing.assert_allclose(
@@ -82,8 +91,14 @@ def test_its_settings_still_mean_the_same_work(stored, cohort):
         stgraph_kd.study(cohort, stored, config=stored / "config.toml", trials=3)
 
 
-def test_a_study_of_format_1_is_extended_on_its_own_split(stored, tmp_path):
-    data = stgraph_kd.simulate(tmp_path / "nights", subjects=4, hours=1, channels=CHANNELS)
+@pytest.fixture
+def data(tmp_path):
+    """The nights that the stored study was trained on."""
+    channels = ("F3-M2", "C3-M2", "E1-M2")
+    return stgraph_kd.simulate(tmp_path / "simulated", subjects=4, hours=0.5, channels=channels)
+
+
+def test_a_study_of_format_1_is_extended_on_its_own_split(stored, data):
     before = open_run(stored).results
     weights = (stored / "student.safetensors").read_bytes()
     after = stgraph_kd.study(data, stored, config=stored / "config.toml", trials=3, workers=1)
@@ -92,10 +107,33 @@ def test_a_study_of_format_1_is_extended_on_its_own_split(stored, tmp_path):
     assert (stored / "kept-1/student.safetensors").read_bytes() == weights
 
 
-def test_it_hands_on_its_split_and_knows_a_renamed_night(stored, cohort, tmp_path):
-    split = stgraph_kd.train(cohort, tmp_path / "new", passes=1, init=stored, seed=9)["split"]
+def test_it_hands_on_its_split_and_knows_a_renamed_night(stored, data, tmp_path):
+    split = stgraph_kd.train(data, tmp_path / "new", passes=1, init=stored, seed=9)["split"]
     assert split["test"] == open_run(stored).results["split"]["test"]
     for ending in (".edf", ".txt"):
-        shutil.copy(cohort / f"sim0-001{ending}", tmp_path / f"SC4991E0{ending}")
+        shutil.copy(data / f"sim0-001{ending}", tmp_path / f"SC4991E0{ending}")
     with pytest.raises(stgraph_kd.InputError, match="has seen all"):
         stgraph_kd.evaluate(stored, tmp_path / "SC4991E0.edf")
+
+
+def test_format_2_knows_a_cropped_copy_by_its_stored_signature(tmp_path):
+    data = stgraph_kd.simulate(tmp_path / "simulated", subjects=4, hours=0.5, channels=CHANNELS)
+    seen = open_run(HERE / "format_2").results["split"]["train"][0]
+    recording = edfio.read_edf(data / f"{seen}.edf")
+    recording.slice_between_seconds(0, 1500)
+    recording.write(tmp_path / "other.edf")
+    stages = (data / f"{seen}.txt").read_text().splitlines()
+    (tmp_path / "other.txt").write_text("\n".join(stages[:50]))
+    with pytest.raises(stgraph_kd.InputError, match="has seen all"):
+        stgraph_kd.evaluate(HERE / "format_2", tmp_path / "other.edf", tmp_path / "scores")
+
+
+def test_a_study_of_format_2_is_extended(tmp_path):
+    data = stgraph_kd.simulate(tmp_path / "simulated", subjects=4, hours=0.5, channels=CHANNELS)
+    stored = shutil.copytree(
+        HERE / "format_2", tmp_path / "stored", ignore=shutil.ignore_patterns("answers.npz")
+    )
+    before = open_run(stored).results
+    after = stgraph_kd.study(data, stored, config=stored / "config.toml", trials=3, workers=1)
+    assert after["split"] == before["split"] and after["trials"][:2] == before["trials"]
+    assert len(after["trials"]) == 3
