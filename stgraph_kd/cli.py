@@ -184,13 +184,15 @@ def export(run: Path, /, *, out: Path) -> None:
 
 @app.command
 @with_options(Reading)
-def inspect(*data: Path, **options: Any) -> None:
-    """List a cohort's nights, every doubt about them, and what training would use.
+def inspect(*data: Path, picture: bool = False, out: Path | None = None, **options: Any) -> None:
+    """Show how a cohort's nights are read, every doubt about them, and what training would use.
 
     Args:
         data: Folders of nights, or manifests.
+        picture: Also write one page with each night's spectrogram under its hypnogram.
+        out: That page. By default, inspection.html.
     """
-    found = stgraph_kd.inspect(_some(data), **options)
+    found = stgraph_kd.inspect(_some(data), picture=picture, out=out, **options)
     print(found)
     if not found.nights:
         raise InputError("No night can be used.")

@@ -80,7 +80,7 @@ def test_flags_win_over_the_config_file(features, tmp_path, capsys):
 def test_inspect_lists_nights_and_faults_and_ends_with_what_training_would_use(features, capsys):
     (features / "s5.npz").write_text("damaged")
     main(["inspect", str(features)])
-    table, faults, use = capsys.readouterr().out.split("\n\n")
+    table, *_, faults, use = capsys.readouterr().out.split("\n\n")
     assert table.splitlines()[1].split()[-6:] == ["20"] * 5 + ["0"]
     assert "s5.npz" in faults and "5 nights of 5 subjects, 500 scored epochs" in use
 

@@ -51,6 +51,7 @@ def test_an_interrupted_comparison_repeats_no_training(features, tmp_path, monke
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*labels are trusted")
 def test_with_shuffled_labels_every_method_scores_at_chance(tmp_path):
     data, options = (
         write_features(tmp_path / "data", subjects=10, epochs=300),
@@ -64,7 +65,9 @@ def test_with_shuffled_labels_every_method_scores_at_chance(tmp_path):
         edit_night(path, stages=rng.permutation)
     kappas = {
         name: row["kappa"]
-        for name, row in compare(data, tmp_path / "run", **options)["methods"].items()
+        for name, row in compare(data, tmp_path / "run", trust_labels=True, **options)[
+            "methods"
+        ].items()
     }
     print(kappas)
     assert set(kappas) == {"teacher", *METHODS}

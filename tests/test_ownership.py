@@ -140,7 +140,7 @@ def test_new_labels_are_noticed_where_a_subjects_nights_share_a_name(tmp_path, c
     for seed, name in enumerate("ab"):
         write_features(tmp_path / "data" / name, seed=seed)
     train(tmp_path / "data", tmp_path / "run", method="scratch", **QUICK)
-    edit_night(tmp_path / f"data/{changed}/s1.npz", stages=lambda stages: stages[::-1])
+    edit_night(tmp_path / f"data/{changed}/s1.npz", stages=lambda s: np.append("?", s[1:]))
     with pytest.raises(InputError, match=r"changed nights: s1\.npz"):
         train(tmp_path / "data", tmp_path / "run", method="scratch", **QUICK)
 

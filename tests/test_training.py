@@ -80,10 +80,11 @@ def test_one_seed_gives_one_result_and_the_config_repeats_it(features, tmp_path)
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*labels are trusted")
 def test_test_subjects_choose_nothing(features, tmp_path):
     (tested,) = study(features, tmp_path / "a", trials=2, workers=1, **QUICK)["split"]["test"]
     edit_night(features / f"{tested}.npz", features=lambda x: 9 - x, stages=lambda s: s[::-1])
-    study(features, tmp_path / "b", trials=2, workers=1, **QUICK)
+    study(features, tmp_path / "b", trials=2, workers=1, trust_labels=True, **QUICK)
     assert same_weights(tmp_path / "a", tmp_path / "b")
 
 

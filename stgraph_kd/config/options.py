@@ -42,7 +42,8 @@ class Reading:
         None, "A regular expression whose first group finds the subject in a file's name or path."
     )
     scorer: int = _data(1, "Which of ISRUC's two scorers gives the labels.", least=1, most=2)
-    skip_bad: bool = _data(False, "Go on without the nights that cannot be read.")
+    skip_bad: bool = _data(False, "Go on without the nights that cannot be used.")
+    trust_labels: bool = _data(False, "Keep nights whose labels do not seem to fit their signal.")
     trim_wake: float | None = _data(
         None,
         "Minutes of wake to keep before and after sleep; inf keeps all. By default 30 for "

@@ -17,12 +17,13 @@ from stgraph_kd.files import write_file
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.io.hypnograms.hypnogram import Stages
+from stgraph_kd.io.label_check import find_misfit, gather_evidence
 from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Pick
 from stgraph_kd.io.night import OpenNight
 from stgraph_kd.sleep import UNSCORED
 
-_CHANNELS_AT_ONCE = 8
+_EVIDENCE = "evidence for the labels"
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,17 +73,15 @@ def _preprocess(
     preprocessings: Sequence[Preprocessing],
     arrays: dict[str, Path],
 ) -> _Facts:
-    """Fill the cache. A few channels are read at a time, so that a wide night fits in memory."""
+    """Fill the cache."""
     recording = opened.recording
     earlier_notes = len(recording.notes)
-    check_size(recording.name, len(picks), 0)
-    group = len(picks) if opened.features else _CHANNELS_AT_ONCE
     outputs: dict[str, NDArray[np.float32]] = {}
     present = np.empty((len(opened.stages), len(picks)), bool)
     amplitudes: list[float] = []
-    for first in range(0, len(picks), group):
-        columns = slice(first, first + group)
-        night = opened.read(picks[columns])
+    for columns, night in opened.read_in_parts(picks):
+        if columns.start == 0:
+            outputs[_EVIDENCE] = gather_evidence(night, opened.feature_names)
         values = torch.from_numpy(night.signals)
         present[:, columns] = preprocessings[0].present(values)
         amplitudes += night.amplitudes.tolist()
@@ -105,16 +104,14 @@ def _preprocess(
 
 
 def _prepare(
-    night: CohortNight, requests: Sequence[str], preprocessings: Sequence[Preprocessing]
+    night: CohortNight, cohort: Cohort, preprocessings: Sequence[Preprocessing]
 ) -> PreparedNight:
     opened = night.opened
-    picks = opened.pick(requests)
+    picks = opened.pick(cohort.channels[night.source.cohort])
     digests = night.digests()
     key = digests, picks, opened.start, len(opened.stages), opened.recording.gaps
-    arrays = {
-        preprocessing.name: cache.entry(key, preprocessing.name, suffix=".npy")
-        for preprocessing in preprocessings
-    }
+    arrays = {each.name: cache.entry(key, each.name, suffix=".npy") for each in preprocessings}
+    arrays[_EVIDENCE] = cache.entry(key, _EVIDENCE, opened.feature_names, suffix=".npy")
     facts_path = cache.entry(key, suffix=".json")
     if (facts := _cached_facts(facts_path, arrays)) is None:
         facts = _preprocess(opened, picks, preprocessings, arrays)
@@ -129,6 +126,7 @@ def _prepare(
             f"{opened.recording.name} has no scored epoch in which a channel is alive. Check its "
             "units, or choose other --channels."
         )
+    cohort.judge_labels(night, find_misfit(np.load(arrays.pop(_EVIDENCE)), opened.stages))
     return PreparedNight(
         source=night.source,
         content=digests[0],
@@ -144,9 +142,7 @@ def _prepare(
 
 def prepare(cohort: Cohort, preprocessings: Sequence[Preprocessing]) -> list[PreparedNight]:
     """Prepare a cohort whose channels have been chosen."""
-    nights = cohort.each(
-        lambda night: _prepare(night, cohort.channels[night.source.cohort], preprocessings),
-        "preparing",
-    )
+    nights = cohort.each(lambda night: _prepare(night, cohort, preprocessings), "preparing")
+    cohort.doubt_gains([dict(zip(n.channels, n.amplitudes, strict=True)) for n in nights])
     cohort.report_problems()
     return nights

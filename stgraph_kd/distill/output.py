@@ -1,7 +1,7 @@
 """What a network shows of itself to distillation, and how a PyG model comes by that."""
 
 import inspect
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -71,7 +71,9 @@ class GraphClassifier(nn.Module):
         if not torch.jit.is_tracing():
             return self.norm(x)
         # The exporter refuses a batch norm whose input it cannot trace to a fixed size.
-        return (x - self.norm.running_mean) / (self.norm.running_var + self.norm.eps).sqrt()
+        mean = cast("Tensor", self.norm.running_mean)
+        variance = cast("Tensor", self.norm.running_var)
+        return (x - mean) / (variance + self.norm.eps).sqrt()
 
 
 def run_model(

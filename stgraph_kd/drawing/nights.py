@@ -10,6 +10,7 @@ from stgraph_kd.drawing import ACCENT, INK, STAGE_COLOURS, panels, styled
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGES
 
+HIGHEST_HERTZ = 30
 # Clinicians draw REM between wake and N1. The last entry is for unscored epochs.
 _HEIGHTS = np.array([4, 2, 1, 0, 3, np.nan])
 
@@ -37,6 +38,20 @@ def staged_night(stages: Array, probabilities: Array) -> Figure:
     )
     below.set(ylim=(0, 1), xlabel="hours from the start", ylabel="probability")
     figure.legend(loc="outside lower center", ncols=len(STAGES))
+    return figure
+
+
+@styled
+def labelled_night(stages: Array, image: Array, channel: str, is_spectrum: bool) -> Figure:
+    """A hypnogram over [epoch, frequency] up to `HIGHEST_HERTZ`, or over [epoch, feature]."""
+    figure, (above, below) = panels(2, (10, 1.5), columns=1, sharex=True)
+    _hypnogram(above, stages, "black")
+    values = image.astype(np.float32).T
+    low, high = np.percentile(values, [3, 98])
+    extent = (0, _hours(len(stages))[-1], 0, HIGHEST_HERTZ if is_spectrum else len(values))
+    below.imshow(values, origin="lower", aspect="auto", extent=extent, vmin=low, vmax=high)
+    unit = "Hz" if is_spectrum else "feature"
+    below.set(xlabel="hours from the first epoch", ylabel=f"{channel}, {unit}")
     return figure
 
 

@@ -80,6 +80,7 @@ def describe_work(command: str, settings: Settings) -> Options:
     # Data, earlier weights and graphs are known by their content. A study may get more trials,
     # and a comparison another baseline.
     free = {"unlabelled", "teacher", "init", "neighbours", "baseline", *PLACE_OPTIONS}
+    free.add("trust_labels")  # It only changes which nights there are.
     if command == "tune":
         free.add("trials")
     options = dict.fromkeys(vars(settings)) | as_options(settings)

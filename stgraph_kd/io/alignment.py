@@ -1,5 +1,6 @@
 """Where labels meet signals: by time, and by count only where there is no time."""
 
+import math
 from dataclasses import replace
 from datetime import timedelta
 
@@ -12,15 +13,19 @@ from stgraph_kd.io.hypnograms.hypnogram import (
     Hypnogram,
     Stages,
     off_grid,
+    refuse_blank_lines,
     refuse_pages,
     seconds_of_day,
 )
+from stgraph_kd.io.hypnograms.labels import unknown_label
 from stgraph_kd.io.limits import MAX_DAYS
-from stgraph_kd.io.recordings.recording import Recording
+from stgraph_kd.io.recordings.recording import UNKNOWN_DATE, Recording
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
 
 # Timed labels commonly run a little past the signal, or stop a little short of it.
 USUAL_OVERHANG_EPOCHS = 10
+# Seconds for which some programs repeat an epoch's label.
+_FINE_PAGES = (1, 2, 5, 10)
 
 
 def count_epochs(recording: Recording, start: float) -> int:
@@ -31,9 +36,22 @@ def count_epochs(recording: Recording, start: float) -> int:
     return epochs
 
 
+def _is_elapsed(hypnogram: Hypnogram, recording: Recording) -> bool:
+    """Times that begin at 00:00:00 are midnight's, or count from the recording's start."""
+    if hypnogram.time_of_day != 0 or hypnogram.dates or recording.clock is None:
+        return False
+    to_midnight = -seconds_of_day(recording.clock) % DAY
+    if to_midnight > SLACK and to_midnight + hypnogram.end <= recording.duration + EPOCH_SECONDS:
+        raise InputError(
+            f"{hypnogram.name} begins at 00:00:00, which may be midnight or the start of "
+            f"{recording.name}. Head its times 'elapsed', or add their dates."
+        )
+    return hypnogram.end <= recording.duration + USUAL_OVERHANG_EPOCHS * EPOCH_SECONDS
+
+
 def _clock_offset(hypnogram: Hypnogram, recording: Recording) -> float:
     """Seconds from the recording's start to the hypnogram's onset 0."""
-    if hypnogram.time_of_day is None:
+    if hypnogram.time_of_day is None or _is_elapsed(hypnogram, recording):
         return 0.0
     # A recording whose clock was never set starts at midnight.
     began = seconds_of_day(recording.clock) if recording.clock else 0.0
@@ -56,7 +74,7 @@ def _clock_offset(hypnogram: Hypnogram, recording: Recording) -> float:
         raise InputError(
             f"{hypnogram.name} fits several days of {recording.name}. Add dates to its times."
         )
-    if hypnogram.dates:
+    if hypnogram.dates and UNKNOWN_DATE not in (recording.clock.date(), *hypnogram.dates):
         recording.note(
             f"it starts on {recording.clock.date()}, but {hypnogram.name} is dated "
             f"{hypnogram.dates[0]}. They were matched by the time of day."
@@ -64,10 +82,42 @@ def _clock_offset(hypnogram: Hypnogram, recording: Recording) -> float:
     return float(offsets[overlap.argmax()])
 
 
+def _fitting_counts(recording: Recording) -> set[int]:
+    epochs = count_epochs(recording, 0)
+    return {epochs, math.ceil(recording.duration / EPOCH_SECONDS), epochs + recording.epochs_cut}
+
+
+def _settle_list(hypnogram: Hypnogram, recording: Recording) -> Hypnogram:
+    """What only the recording's length can tell of a list: its blank lines, and its pages."""
+    fitting = _fitting_counts(recording)
+    labels = len(hypnogram.stages)
+    if hypnogram.blank_lines:
+        places = [place for _, place in hypnogram.blank_lines]
+        if (labels in fitting) == (labels + len(places) in fitting):
+            raise refuse_blank_lines(hypnogram)
+        if labels in fitting:
+            hypnogram.account.passed_over.append("blank lines, since the labels fit without them")
+            return hypnogram
+        recording.note(f"{len(places)} blank lines of {hypnogram.name} are unscored epochs.")
+        stages = np.insert(hypnogram.stages, places, UNSCORED)
+        return replace(Hypnogram.from_list(hypnogram.name, stages), account=hypnogram.account)
+    if hypnogram.title and labels not in fitting and labels + 1 in fitting:
+        raise unknown_label(hypnogram.name, hypnogram.title, {})
+    for page in _FINE_PAGES:
+        step = EPOCH_SECONDS // page
+        covers = labels / step in fitting or abs(labels * page - recording.duration) <= page
+        if covers and labels not in fitting:
+            if ((np.flatnonzero(np.diff(hypnogram.stages)) + 1) % step).any():
+                raise refuse_pages(hypnogram.name, page)
+            hypnogram.account.passed_over.append(f"repeats, since it has a label every {page} s")
+            coarse = Hypnogram.from_list(hypnogram.name, hypnogram.stages[::step])
+            return replace(coarse, account=hypnogram.account)
+    return hypnogram
+
+
 def _check_count(hypnogram: Hypnogram, recording: Recording, epochs: int) -> None:
     labels = len(hypnogram.stages)
-    begun = int(np.ceil(recording.duration / EPOCH_SECONDS))
-    if labels in (epochs, begun, epochs + recording.epochs_cut):
+    if labels in _fitting_counts(recording):
         return
     if abs(labels - epochs) <= max(2, epochs // 100):
         rest = "the last epochs are unscored" if labels < epochs else "the last are dropped"
@@ -106,6 +156,9 @@ def align(hypnogram: Hypnogram | None, recording: Recording) -> tuple[float, Sta
     """The start of the first epoch in the recording, and a stage for every epoch from there."""
     if hypnogram is None:
         return 0.0, np.full(count_epochs(recording, 0), UNSCORED)
+    recording.notes += hypnogram.account.doubts
+    if not hypnogram.timed:
+        hypnogram = _settle_list(hypnogram, recording)
     hypnogram = replace(hypnogram, onsets=hypnogram.onsets + _clock_offset(hypnogram, recording))
     start = hypnogram.grid_start
     if start < 0:

@@ -2,17 +2,22 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.io.channels import channel_names, expand_channels, parse_channel, spell_out
+from stgraph_kd.io.channels import CAPS, channel_names, expand_channels, parse_channel, spell_out
 from stgraph_kd.io.montage import Montage
+from stgraph_kd.io.signal_labels import UNKNOWN_CAP
 
 
 def shared_channels(montages: Sequence[Montage]) -> tuple[list[str], list[str]]:
     """The default channels that every night can give, and those that only some can."""
-    distinct = {(montage.labels, montage.rates): montage for montage in montages}
+    keys = [replace(montage, name="") for montage in montages]
+    distinct = dict(zip(keys, montages, strict=True))
+    for montage in distinct.values():
+        _check_cap(montage)
     defaults = {key: montage.defaults() for key, montage in distinct.items()}
-    votes = Counter(name for m in montages for name in defaults[m.labels, m.rates])
+    votes = Counter(name for key in keys for name in defaults[key])
     shared = []
     left_out = []
     used: set[tuple[int, tuple[tuple[int, int], ...]]] = set()
@@ -34,6 +39,17 @@ def shared_channels(montages: Sequence[Montage]) -> tuple[list[str], list[str]]:
             f"{listing(montages[0].labels, 24)}. Name the channels with --channels."
         )
     return sorted(shared, key=list(votes).index), left_out
+
+
+def _check_cap(montage: Montage) -> None:
+    labels = [montage.labels[i] for i, cap in montage.cap_electrodes.items() if cap == UNKNOWN_CAP]
+    if labels:
+        raise InputError(
+            f"{montage.name} has numbered electrodes, {listing(labels, 4)}, and they are no whole "
+            f"cap that we know ({', '.join(CAPS)}). Where do they lie? Say so for those to use, "
+            f"as in --channels 'Cz={labels[-1]}' or, for a part of such a cap, "
+            f"'EGI128:E5={labels[-1]}'."
+        )
 
 
 def channels_of_cohorts(
@@ -75,7 +91,9 @@ def channels_of_cohorts(
 
 def student_channels(requests: Sequence[str], teacher: Sequence[str]) -> tuple[str, ...]:
     """The teacher's channels that the student is asked to read, in the teacher's spelling."""
-    spelt = {name.lower(): name for name in teacher}
+    # A cap's electrode may be asked for by its number alone.
+    spelt = {name.rpartition(":")[2].lower(): name for name in teacher}
+    spelt |= {name.lower(): name for name in teacher}
     whole = [parse_channel(request).name for request in requests]
     names = channel_names(
         [w if w.lower() in spelt else r for w, r in zip(whole, requests, strict=True)]

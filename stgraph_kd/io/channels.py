@@ -1,8 +1,11 @@
-"""Channel names: the many spellings of a derivation, reduced to one."""
+"""Channel names: the many spellings of a derivation, reduced to one.
+
+Stored networks know a channel by its name, so what a name means must not change.
+"""
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 KINDS = ("eeg", "eog", "emg", "other")
@@ -16,6 +19,17 @@ CHANNEL_SETS = {
     "6eeg": _SIX_EEG,
     "4eeg+2eog": ("F3-M2", "C3-M2", "F4-M1", "C4-M1", *_TWO_EOG),
     "6eeg+2eog": (*_SIX_EEG, *_TWO_EOG),
+}
+
+#: Caps whose electrodes have numbers, with MNE's name for their positions.
+CAPS = {
+    "EGI32": "GSN-HydroCel-32",
+    "EGI64": "GSN-HydroCel-65_1.0",
+    "EGI128": "GSN-HydroCel-129",
+    "EGI256": "GSN-HydroCel-257",
+    "BioSemi128": "biosemi128",
+    "BioSemi160": "biosemi160",
+    "BioSemi256": "biosemi256",
 }
 
 _SYNONYMS = {
@@ -42,6 +56,8 @@ class Channel:
     kind: str
     active: str
     reference: str = ""
+    #: False where the label is taken as it stands.
+    is_known: bool = field(default=True, compare=False)
 
     @property
     def name(self) -> str:
@@ -60,6 +76,10 @@ def _as_name(label: str) -> str:
     return label.strip().replace("=", ":")
 
 
+def as_words(label: str) -> str:
+    return re.sub(r"[\s\-_:/().+\u2013\u2212]+", " ", label.upper()).strip()
+
+
 @lru_cache(maxsize=4096)
 def parse_channel(label: str) -> Channel:
     """Understand a label.
@@ -67,7 +87,10 @@ def parse_channel(label: str) -> Channel:
     >>> [parse_channel(label).name for label in ("EEG C3-A2", "c3:m2", "LOC_A2", "EMG submental")]
     ['C3-M2', 'C3-M2', 'E1-M2', 'Chin']
     """
-    words = re.sub(r"[\s\-_:/().+\u2013\u2212]+", " ", label.upper()).strip().removeprefix("PSG ")
+    cap, _, electrode = label.partition(":")
+    if cap in CAPS and re.fullmatch(r"[A-H]\d+", electrode):
+        return Channel("eeg", label)
+    words = as_words(label).removeprefix("PSG ")
     for pattern, kind, name in _WHOLE_NAMES:
         if re.fullmatch(pattern, words):
             return Channel(kind, name)
@@ -77,7 +100,9 @@ def parse_channel(label: str) -> Channel:
         if active.startswith("Chin"):
             return Channel("emg", "Chin" if reference.startswith("Chin") else active)
         return Channel("eog" if active in ("E1", "E2") else "eeg", active, reference)
-    return Channel({"EEG": "eeg", "EOG": "eog"}.get(words[:3], "other"), _as_name(label))
+    return Channel(
+        {"EEG": "eeg", "EOG": "eog"}.get(words[:3], "other"), _as_name(label), is_known=False
+    )
 
 
 def split_request(request: str) -> tuple[str, str]:

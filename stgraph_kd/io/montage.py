@@ -8,6 +8,7 @@ from functools import cached_property
 
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.io.channels import (
+    CAPS,
     MASTOIDS,
     NEUTRAL_REFERENCES,
     Channel,
@@ -17,6 +18,14 @@ from stgraph_kd.io.channels import (
 )
 from stgraph_kd.io.limits import MAX_SFREQ, MIN_SFREQ
 from stgraph_kd.io.recordings.recording import Recording
+from stgraph_kd.io.signal_labels import (
+    UNKNOWN_CAP,
+    is_ten_five,
+    understand_label,
+    understand_signals,
+)
+
+_EYES = {"E1", "E2"}
 
 
 @dataclass(frozen=True)
@@ -38,27 +47,49 @@ class Montage:
     #: Empty for feature nights, which can neither be resampled nor subtracted.
     rates: tuple[float, ...] = ()
     stated_kinds: tuple[str, ...] = ()
+    #: What a cohort means by each label, where that is something else.
+    aliases: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, recording: Recording) -> "Montage":
         signals = recording.signals
         labels = tuple(s.label for s in signals)
         rates = tuple(s.sfreq for s in signals)
-        return cls(recording.name, labels, rates, tuple(s.kind for s in signals))
+        kinds = tuple(s.kind for s in signals)
+        return cls(recording.name, labels, rates, kinds, tuple(s.alias for s in signals))
 
     @cached_property
-    def _channels(self) -> list[Channel]:
-        return [parse_channel(label) for label in self.labels]
+    def channels(self) -> list[Channel]:
+        """What each signal is."""
+        if not self.rates:
+            return [parse_channel(label) for label in self.labels]
+        aliases = self.aliases or self.labels
+        meant = [alias or label for alias, label in zip(aliases, self.labels, strict=True)]
+        return understand_signals(meant, self.stated_kinds)
+
+    @cached_property
+    def cap_electrodes(self) -> dict[int, str]:
+        """For each signal that is a cap's numbered electrode, the cap or `UNKNOWN_CAP`."""
+        caps = (UNKNOWN_CAP, *(f"{cap}:" for cap in CAPS))
+        return {
+            index: cap
+            for index, channel in enumerate(self.channels)
+            for cap in caps
+            if channel.active.startswith(cap)
+        }
 
     def is_usable(self, index: int) -> bool:
         return not self.rates or MIN_SFREQ <= self.rates[index] <= MAX_SFREQ
 
-    def _stored(self, source: str) -> int | None:
+    def _stored(self, source: str, *, is_label: bool) -> int | None:
         if match := re.fullmatch(r"#(\d{1,4})", source):
             return int(match[1]) - 1 if 0 < int(match[1]) <= len(self.labels) else None
-        name = parse_channel(source).name.lower()
-        found = [i for i, channel in enumerate(self._channels) if channel.name.lower() == name]
+        names = {parse(source).name.lower() for parse in (parse_channel, understand_label)}
+        found = [i for i, channel in enumerate(self.channels) if channel.name.lower() in names]
         exact = [i for i, label in enumerate(self.labels) if label.lower() == source.lower()]
+        if not is_label and parse_channel(source).is_known:
+            # A cap's E1 or C3 is not what these names mean elsewhere.
+            exact = [index for index in exact if index not in self.cap_electrodes]
         found = exact or found
         if len({self.labels[i] for i in found}) < len(found):
             raise InputError(
@@ -70,11 +101,12 @@ class Montage:
     def _derived(self, wanted: Channel) -> tuple[tuple[int, int], ...]:
         """The wanted derivation as a difference of signals that share a reference."""
         pairs = {
-            (c.active, c.reference): i for i, c in enumerate(self._channels) if self.is_usable(i)
+            (c.active, c.reference): i for i, c in enumerate(self.channels) if self.is_usable(i)
         }
         ends = [(wanted.active, wanted.reference)]
         if wanted.name == "Chin":
             ends = [("Chin1", "Chin2"), ("Chinl", "Chinr"), ("Chin1", "Chinz")]
+            ends += [("Chinl", "Chinz"), ("Chinr", "Chinz"), ("Chin2", "Chinz")]
         for active, reference in ends:
             if (reference, active) in pairs:
                 return ((pairs[reference, active], -1),)
@@ -88,17 +120,35 @@ class Montage:
         if request in self.labels:
             name = parse_channel(request).name
             source = request
-        if (index := self._stored(source)) is not None:
+        if (index := self._stored(source, is_label=source != request)) is not None:
             return Pick(name, ((index, 1),))
         wanted = parse_channel(source)
         if self.rates and (terms := self._derived(wanted)):
             return Pick(name, terms)
+        return self._substitute(name, wanted)
+
+    def _substitute(self, name: str, wanted: Channel) -> Pick | None:
         if wanted.reference in NEUTRAL_REFERENCES:
             for reference in NEUTRAL_REFERENCES:
-                if (other := Channel(wanted.kind, wanted.active, reference)) in self._channels:
-                    index = self._channels.index(other)
+                if (other := Channel(wanted.kind, wanted.active, reference)) in self.channels:
+                    index = self.channels.index(other)
                     return Pick(name, ((index, 1),), substitute=self.labels[index])
         return None
+
+    def _with_one_reference(self, picks: list[Pick]) -> list[Pick]:
+        """With one mastoid, deriving only one side would make the sides differ."""
+        wanted = [parse_channel(pick.name) for pick in picks]
+        is_lopsided = any(
+            pick.substitute and channel.kind == "eeg" and channel.reference in MASTOIDS
+            for pick, channel in zip(picks, wanted, strict=True)
+        )
+        even = []
+        for pick, channel in zip(picks, wanted, strict=True):
+            is_derived = len(pick.terms) > 1 and channel.kind == "eeg"
+            if is_lopsided and is_derived and channel.reference in MASTOIDS:
+                pick = self._substitute(pick.name, channel) or pick
+            even.append(pick)
+        return even
 
     def pick(self, requests: Sequence[str]) -> list[Pick]:
         found = {request: self.find(request) for request in expand_channels(requests)}
@@ -107,13 +157,12 @@ class Montage:
                 f"{self.name} lacks {listing(missing)}. It has {listing(self.labels, 24)}. If one "
                 f"of those is meant, say so: --channels '{split_request(missing[0])[0]}=its label'."
             )
-        picks = [pick for pick in found.values() if pick]
+        picks = self._with_one_reference([pick for pick in found.values() if pick])
         for index, _ in (term for pick in picks for term in pick.terms):
             if not self.is_usable(index):
                 raise InputError(
                     f"{self.name}: {self.labels[index]} is sampled at {self.rates[index]:g} Hz, "
-                    "and "
-                    f"staging needs {MIN_SFREQ:g} to {MAX_SFREQ:g}. Leave it out with --channels."
+                    f"and must have {MIN_SFREQ:g} to {MAX_SFREQ:g}. Leave it out with --channels."
                 )
         for key in ("name", "terms"):
             counts = Counter(getattr(pick, key) for pick in picks)
@@ -124,12 +173,17 @@ class Montage:
     def defaults(self) -> list[str]:
         """The EEG, EOG and chin channels, with bare electrodes referred to the far mastoid."""
         if not self.rates:
-            return [channel.name for channel in self._channels]
+            return [channel.name for channel in self.channels]
         channels = [
             channel
-            for i, channel in enumerate(self._channels)
-            if self.is_usable(i) and (self.stated_kinds[i] or channel.kind) != "other"
+            for index, channel in enumerate(self.channels)
+            if self.is_usable(index) and channel.kind != "other"
         ]
+        eyes = [channel for channel in channels if channel.active in _EYES]
+        if {channel.active for channel in eyes if channel.reference not in _EYES} == _EYES:
+            channels = [channel for channel in channels if channel.reference not in _EYES]
+        # All of a high-density cap keeps its one reference.
+        refers = not any(map(is_ten_five, channels))
         derived = {channel.active for channel in channels if channel.reference}
         names = []
         for channel in channels:
@@ -137,7 +191,11 @@ class Montage:
                 continue
             if channel.kind == "emg" and self.find("Chin"):
                 channel = Channel("emg", "Chin")
-            elif not channel.reference and re.fullmatch(r"[A-Za-z]+(\d+|z)", channel.active):
+            elif (
+                refers
+                and not channel.reference
+                and re.fullmatch(r"[A-Za-z]+(\d+|z)", channel.active)
+            ):
                 mastoid = "M1" if channel.active[-1] in "02468" else "M2"
                 if self._derived(referred := Channel(channel.kind, channel.active, mastoid)):
                     channel = referred

@@ -1,6 +1,6 @@
 """One night: signals or features, cut into epochs and matched with stages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from os import PathLike
@@ -11,14 +11,17 @@ import numpy as np
 from stgraph_kd.errors import InputError, warn
 from stgraph_kd.io.alignment import align
 from stgraph_kd.io.channel_choice import shared_channels
-from stgraph_kd.io.hypnograms.formats import read_hypnogram
-from stgraph_kd.io.hypnograms.hypnogram import Stages
+from stgraph_kd.io.hypnograms.formats import open_hypnogram
+from stgraph_kd.io.hypnograms.hypnogram import Account, Stages
+from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Montage, Pick
 from stgraph_kd.io.recordings.features import FeatureFile, open_features
 from stgraph_kd.io.recordings.formats import FEATURE_SUFFIX, PathOrName, Readable, open_recording
 from stgraph_kd.io.recordings.recording import Recording, Samples
 from stgraph_kd.io.recordings.signals import gap_epochs, read_epochs
 from stgraph_kd.sleep import EPOCH_SECONDS, FLAT_MICROVOLTS, SFREQ, UNSCORED
+
+_CHANNELS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class OpenNight:
     stages: Stages
     features: FeatureFile | None
     labelled_by_model: bool = False
+    #: How the labels were read. None without labels.
+    account: Account | None = None
 
     @property
     def epoch_count(self) -> int:
@@ -62,12 +67,24 @@ class OpenNight:
     def kind(self) -> str:
         return describe_kind(self.feature_count)
 
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self.features.feature_names if self.features else ()
+
     def pick(self, channels: Sequence[str] | None) -> list[Pick]:
         picks = self.montage.pick(channels or shared_channels([self.montage])[0])
         for pick in picks:
             if pick.substitute:
                 self.recording.note(f"{pick.substitute} is used as a substitute for {pick.name}.")
         return picks
+
+    def read_in_parts(self, picks: Sequence[Pick]) -> Iterator[tuple[slice, Night]]:
+        """A few channels at a time, with their place among `picks`, so that a wide night fits."""
+        check_size(self.recording.name, len(picks), 0)
+        step = len(picks) if self.features else _CHANNELS_AT_ONCE
+        for first in range(0, len(picks), step):
+            columns = slice(first, first + step)
+            yield columns, self.read(picks[columns])
 
     def read(self, picks: Sequence[Pick], sfreq: float = SFREQ) -> Night:
         if self.features:
@@ -115,12 +132,14 @@ def open_night(
             raise InputError(f"{recording.name} holds annotations only. Give the recording.")
     labels = None
     if labelled:
-        labels = read_hypnogram(hypnogram, coding) if hypnogram else recording.own_hypnogram(coding)
+        labels = open_hypnogram(hypnogram, coding) if hypnogram else recording.own_hypnogram(coding)
     start, stages = align(labels, recording)
     if (in_gap := gap_epochs(recording, start, len(stages))).any():
         recording.note(f"{in_gap.sum()} epochs lie in a gap; they are kept in place, unscored.")
         stages[in_gap] = UNSCORED
-    return OpenNight(recording, montage, start, stages, features, bool(labels and labels.by_model))
+    if labels is None:
+        return OpenNight(recording, montage, start, stages, features)
+    return OpenNight(recording, montage, start, stages, features, labels.by_model, labels.account)
 
 
 def read_night(

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from stgraph_kd.io.channels import KINDS, parse_channel
+from stgraph_kd.io.channels import CAPS, KINDS, parse_channel
 
 IDENTITY = 0
 KIND = 1
@@ -35,10 +35,25 @@ def _electrodes() -> dict[str, NDArray[np.float64]]:
     return places | {name: np.array(xyz) for name, xyz in _FACE.items()}
 
 
+@cache
+def _cap_electrodes(cap: str) -> dict[str, NDArray[np.float64]]:
+    from mne.channels import make_standard_montage
+
+    scalp = make_standard_montage(CAPS[cap]).get_positions()["ch_pos"]
+    if "Cz" in scalp:  # EGI's reference may also be numbered, after the last electrode.
+        scalp[f"E{len(scalp)}"] = scalp["Cz"]
+    points = np.array(list(scalp.values()))
+    # The centre of the sphere that fits them best.
+    centre = np.linalg.lstsq(np.c_[2 * points, np.ones(len(points))], (points**2).sum(1))[0][:3]
+    return {f"{cap}:{n}": (xyz - centre) / np.linalg.norm(xyz - centre) for n, xyz in scalp.items()}
+
+
 def describe_montage(names: Sequence[str]) -> NDArray[np.float32]:
     """One row a channel: identity, kind, and the positions of both electrodes."""
     rows = np.zeros((len(names), MONTAGE_COLUMNS), np.float32)
     places = _electrodes()
+    for cap in CAPS.keys() & {name.partition(":")[0] for name in names}:
+        places = places | _cap_electrodes(cap)
     for row, channel in zip(rows, map(parse_channel, names), strict=True):
         stand_in = places.get({"eog": "EOG", "emg": "Chin"}.get(channel.kind, ""), 0.0)
         # 24 bits are what float32 holds exactly.

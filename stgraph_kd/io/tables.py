@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
@@ -13,6 +14,10 @@ from stgraph_kd.io.limits import MAX_TABLE_BYTES, read_small_file
 
 _MAX_COLUMNS = 256
 _MAX_ROWS = 1_000_000
+_MOST_LINES_IN_A_CELL = 4
+# Columns that spaces part: a line begins with a number, or has two after its first word.
+_SPACED = re.compile(r"\s*\d\S*\s+\S|.{1,60}\s\d\S*\s+\+?\d")
+_SPACE = re.compile(r"(?<!stage)(?<!sleep)(?<!#)\s+(?![ap]m\b)", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -22,30 +27,48 @@ class Row(NamedTuple):
     def get(self, column: int | None) -> str:
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
+    @property
+    def width(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def text(self) -> str:
+        return " ".join(filter(None, self.cells))
+
 
 def read_text(path: Path) -> str:
-    from charset_normalizer import from_bytes
+    """By its byte-order mark, or as UTF-8 where that is valid, or else as Windows-1252."""
+    from bs4 import UnicodeDammit
 
-    encodings = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
-    decoded = from_bytes(read_small_file(path), cp_isolation=encodings, threshold=1.0).best()
-    if decoded is None:
-        raise InputError(f"{path} is not text. Save it as UTF-8.")
-    return str(decoded).lstrip("\ufeff")
+    if not (content := read_small_file(path)):
+        return ""
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    return (decoded.unicode_markup or "").lstrip("\ufeff")
 
 
-def _split(lines: list[str]) -> list[list[str]]:
+def _split(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
+    """The number of each row's line, and its cells."""
     # The end of a file is data, whatever titles stand at its top.
     filled = [line for line in lines if line.strip()]
     filled = [line for line in filled if not line.startswith("# ")] or filled
     body = filled[len(filled) // 2 :][-200:]
     for separator in "\t;,|":
         if 2 * sum(separator in line for line in body) > len(body):
-            return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    if 2 * sum(bool(re.match(r"\s*\d\S*\s+\S", line)) for line in body) > len(body):
-        return [
-            re.split(r"(?<![Ss]tage)(?<![Ss]leep)\s+(?![AaPp][Mm]\b)", ln.strip()) for ln in lines
-        ]
-    return [[line.strip().strip('"')] for line in lines]
+            return _split_at(separator, lines)
+    if 2 * sum(bool(_SPACED.match(line)) for line in body) > len(body):
+        return enumerate((_SPACE.split(line.strip()) for line in lines), 1)
+    return enumerate(([line.strip().strip('"')] for line in lines), 1)
+
+
+def _split_at(separator: str, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
+    lines = [line.replace('"', "") if line.startswith("# ") else line for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = 1
+    for cells in reader:
+        if reader.line_num - line >= _MOST_LINES_IN_A_CELL:
+            raise ValueError(f"a quotation mark in line {line} is not closed.")
+        yield line, cells
+        line = reader.line_num + 1
 
 
 def _sheet(path: Path) -> list[list[str]]:
@@ -62,26 +85,21 @@ def _sheet(path: Path) -> list[list[str]]:
     ]
 
 
-def read_rows(path: Path, *, with_notes: bool = False) -> list[Row]:
-    """The filled rows of a text file or a workbook's first sheet. A note begins with #."""
+def read_rows(path: Path) -> list[Row]:
+    """The filled rows of a text file, or of a workbook's first sheet."""
     with reading(path, "a table"):
+        table: Iterator[tuple[int, list[str]]]
         if path.suffix.lower() == ".xlsx":
-            table = _sheet(path)
+            table = enumerate(_sheet(path), 1)
         else:
-            lines = read_text(path).replace("\x1a", "").replace("\0", "").splitlines()
-            if not with_notes:
-                lines = ["" if line.lstrip().startswith("#") else line for line in lines]
-            table = _split(lines)
-    rows = (
-        Row(line, [cell.strip() for cell in cells[:_MAX_COLUMNS]])
-        for line, cells in enumerate(table, 1)
-    )
+            table = _split(read_text(path).replace("\x1a", "").replace("\0", "").splitlines())
+        rows = [Row(line, [cell.strip() for cell in cells[:_MAX_COLUMNS]]) for line, cells in table]
     return [row for row in rows if any(row.cells)]
 
 
 def read_records(path: Path, headings: set[str]) -> list[tuple[int, dict[str, str]]]:
     """The line number and the cells by heading, for each row below one of `headings`."""
-    rows = read_rows(path, with_notes=True)
+    rows = read_rows(path)
     headers = [i for i, row in enumerate(rows) if headings & set(map(plain, row.cells))]
     headers = [i for i in headers if not rows[i].cells[0].startswith("#")] or headers
     if not headers:

@@ -37,11 +37,26 @@ def as_time_of_day(text: str) -> float | None:
     return hour * 3600 + minute * 60 + float((match[3] or match[7] or "0").replace(",", "."))
 
 
+def utc_offset(text: str) -> float:
+    """In seconds, where a clock time ends in one.
+
+    >>> utc_offset("2021-03-28T03:00:00+02:00"), utc_offset("22:30:00")
+    (7200.0, 0.0)
+    """
+    match = re.search(r":\d\d(?:[.,]\d+)? ?([+-])(\d\d):?(\d\d)?$", text)
+    return float(f"{match[1]}{3600 * int(match[2]) + 60 * int(match[3] or 0)}") if match else 0.0
+
+
+def has_seconds(clock_time: str) -> bool:
+    match = _CLOCK.search(clock_time)
+    return bool(match and (match[3] or match[7]))
+
+
 def as_dates(text: str) -> tuple[date, ...]:
     """Every date that a cell may mean: day and month can often be read both ways."""
     from dateutil.parser import parse
 
-    text = _CLOCK.sub("", text, count=1).strip(" TZ")
+    text = _CLOCK.sub("", text, count=1).strip(" TZ-")
     if len(re.findall(r"\d+|[A-Za-z]{3,}", text)) < 3:
         return ()
     readings = []

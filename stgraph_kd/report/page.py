@@ -14,6 +14,14 @@ from stgraph_kd.report.tables import all_tables, as_latex, shown
 from stgraph_kd.runs import Predictions, Run
 
 
+def render(template: str, **values: Any) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("stgraph_kd.report", "."), autoescape=True, trim_blocks=True
+    )
+    templates.filters["shown"] = shown
+    return templates.get_template(template).render(**values)
+
+
 def write_report(run: Run, results: Mapping[str, Any]) -> None:
     tables = all_tables(results, Predictions.of(run))
     for name, table in tables.items():
@@ -27,12 +35,9 @@ def write_report(run: Run, results: Mapping[str, Any]) -> None:
         }
         for name, caption, figure in gallery(run, results)
     }
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("stgraph_kd.report", "."), autoescape=True, trim_blocks=True
-    )
-    templates.filters["shown"] = shown
     onnx = run.path / "student.onnx"
-    page = templates.get_template("page.html.jinja").render(
+    page = render(
+        "page.html.jinja",
         name=run.path.name,
         results=results,
         verdict=verdict(results),

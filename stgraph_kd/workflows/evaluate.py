@@ -10,6 +10,7 @@ from stgraph_kd.config.parsing import make_settings, read_config
 from stgraph_kd.errors import InputError, listing, printable
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight, open_inputs
 from stgraph_kd.io.cohorts.discovery import Data, as_paths
+from stgraph_kd.io.label_check import NO_FIT, find_misfit, gather_evidence
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.ownership import digest
 from stgraph_kd.progress import log
@@ -39,7 +40,14 @@ def evaluate(
     left_out = _leave_out(cohort, history.seen)
 
     def score(night: CohortNight) -> Array:
-        values = stager.read(night.opened)
+        opened = night.opened
+        values = stager.read(opened)
+        misfit = find_misfit(gather_evidence(values, opened.feature_names), opened.stages)
+        # To leave out the nights whose signal says little would flatter the student.
+        if misfit == NO_FIT:
+            opened.recording.note(misfit)
+        else:
+            cohort.judge_labels(night, misfit)
         return stager.probabilities(values.signals[night.kept], values.channels)
 
     probabilities = cohort.each(score, "staging")
@@ -68,7 +76,7 @@ def evaluate(
         "command": "evaluate",
         "run": trained.record["id"],
         "student": digest(stager.path.read_bytes()),
-        **asdict(reading),
+        **{name: value for name, value in asdict(reading).items() if name != "trust_labels"},
         "nights": describe_nights(
             (night.source, "", (night.digests()[0], night.kept), night.stages)
             for night in cohort.nights

@@ -1,88 +1,254 @@
-"""`inspect`: what is in a cohort, and what training would make of it."""
+"""`inspect`: what is in a cohort, how it is read, and what training would make of it."""
 
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stgraph_kd.config import Reading
 from stgraph_kd.config.parsing import make_settings
-from stgraph_kd.errors import InputError, printable
-from stgraph_kd.io.cohorts.cohort import CohortNight, open_cohort
-from stgraph_kd.io.cohorts.discovery import Data
+from stgraph_kd.errors import InputError, listing, printable
+from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight, open_cohort
+from stgraph_kd.io.cohorts.discovery import Data, files_in
+from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES
+from stgraph_kd.io.label_check import find_misfit, gather_evidence
+from stgraph_kd.io.montage import Montage, Pick
 from stgraph_kd.report.tables import as_text
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES, UNSCORED
 
 
 @dataclass(frozen=True)
 class Inspection:
-    #: For each usable night: its name, subject, channels, rates, hours and stage counts.
+    #: For each usable night: its name, subject, hypnogram, channels, rates, hours and stage counts.
     nights: list[dict[str, Any]]
     doubts: list[str]
     #: Why each of the other nights cannot be used.
     faults: list[str]
     #: What training would use.
     summary: list[str]
+    #: How labels and signals were read, and what was passed over. Nights alike are told together.
+    labels: list[str] = field(default_factory=list)
+    signals: list[str] = field(default_factory=list)
+    unused_files: list[str] = field(default_factory=list)
+    #: The page of pictures, if one was asked for.
+    picture: Path | None = None
 
     def __str__(self) -> str:
-        parts = (
-            [as_text([list(self.nights[0]), *(list(n.values()) for n in self.nights)], left=2)]
-            if self.nights
-            else []
-        )
+        parts = []
+        if self.nights:
+            rows = [list(night.values()) for night in self.nights]
+            parts.append(as_text([list(self.nights[0]), *rows], left=3))
         for title, lines in (
+            ("Labels", self.labels),
+            ("Signals", self.signals),
+            ("Files that are not used", self.unused_files),
             ("Doubts", self.doubts),
             ("Unusable", self.faults),
             ("Training would use", self.summary),
         ):
             if lines:
-                parts.append("\n  ".join([f"{title}:", *lines]))
+                parts.append("\n  ".join([f"{title}:", *map(_as_one_line, lines)]))
+        if self.picture:
+            parts.append(f"Pictures: {self.picture}")
         return "\n\n".join(parts)
 
 
-def inspect(data: Data, **options: Any) -> Inspection:
-    """Read every night of a cohort. The options are those of `stgraph_kd.config.Reading`."""
+class _Examined(NamedTuple):
+    night: CohortNight
+    picks: list[Pick]
+    amplitudes: dict[str, float]
+    misfit: str | None
+    #: A channel's name and its spectrogram, if pictures are asked for.
+    image: tuple[str, NDArray[np.float16]] | None
+
+
+def inspect(
+    data: Data, *, picture: bool = False, out: str | PathLike[str] | None = None, **options: Any
+) -> Inspection:
+    """Read every night of a cohort, and check its labels against its signal.
+
+    Args:
+        data: Folders, manifests or recordings.
+        picture: Also write a page with each night's spectrogram under its hypnogram.
+        out: That page. By default `inspection.html`, with a number if the name is taken.
+        **options: Those of `stgraph_kd.config.Reading`.
+    """
+    if out is not None and not (picture and Path(out).suffix.lower() in (".html", ".htm")):
+        raise InputError("--out names the page that --picture writes, and ends in .html.")
     reading = make_settings(Reading, options)
-    found = open_cohort(data, reading)
+    cohort = open_cohort(data, reading)
+    unused = _unused_files(data, cohort)
     try:
-        found.choose_channels(reading.channels)
+        if cohort.nights:
+            cohort.choose_channels(reading.channels)
     except InputError as error:
-        return Inspection([], found.doubts, [*found.faults, str(error)], [])
+        return Inspection([], cohort.doubts, [*cohort.faults, str(error)], [], unused_files=unused)
 
-    def describe(entry: CohortNight) -> dict[str, Any]:
-        opened = entry.opened
-        picks = opened.pick(found.channels[entry.source.cohort])
-        opened.read(picks)
-        rates = sorted(
-            {opened.montage.rates[i] for p in picks for i, _ in p.terms}
-            if opened.montage.rates
-            else ()
+    examined = cohort.each(lambda night: _examine(night, cohort, picture), "reading")
+    cohort.doubt_gains([each.amplitudes for each in examined])
+    page = _draw(examined, out) if picture and examined else None
+    misfits = {id(each.night): each.misfit for each in examined}
+    cohort.each(lambda night: cohort.judge_labels(night, misfits[id(night)]), "checking")
+    usable = set(map(id, cohort.nights))
+    return Inspection(
+        nights=[_row(each) for each in examined if id(each.night) in usable],
+        doubts=cohort.doubts,
+        faults=cohort.faults,
+        summary=_summary(cohort),
+        labels=_together((each.night, _label_lines(each.night)) for each in examined),
+        signals=_together(
+            (each.night, _signal_lines(each.night.opened.montage, each.picks)) for each in examined
+        ),
+        unused_files=unused,
+        picture=page,
+    )
+
+
+def _examine(night: CohortNight, cohort: Cohort, picture: bool) -> _Examined:
+    opened = night.opened
+    picks = opened.pick(cohort.channels[night.source.cohort])
+    amplitudes: dict[str, float] = {}
+    misfit = None
+    image = None
+    for columns, part in opened.read_in_parts(picks):
+        amplitudes.update(zip(part.channels, part.amplitudes.tolist(), strict=True))
+        if columns.start == 0:
+            misfit = find_misfit(gather_evidence(part, opened.feature_names), opened.stages)
+        if columns.start == 0 and picture:
+            from stgraph_kd.report.inspection import spectrogram
+
+            image = spectrogram(part)
+    return _Examined(night, picks, amplitudes, misfit, image)
+
+
+def _draw(examined: Sequence[_Examined], out: str | PathLike[str] | None) -> Path:
+    from stgraph_kd.report.inspection import Panel, write_page
+
+    panels = [
+        Panel(
+            title=f"{printable(night.source.recording.name)}, of {night.source.subject}",
+            stages=night.opened.stages,
+            channel=image[0],
+            image=image[1],
+            is_spectrum=not night.opened.features,
+            misfit=misfit,
+            doubts=night.opened.recording.notes,
         )
-        counts = np.bincount(opened.stages % len(STAGE_NAMES), minlength=len(STAGE_NAMES))
-        return {
-            "night": printable(entry.source.recording.name),
-            "subject": entry.source.subject,
-            "channels": f"{len(picks)} of {len(opened.montage.labels)}",
-            "Hz": "/".join(f"{rate:.6g}" for rate in rates) or "features",
-            "hours": f"{len(opened.stages) * EPOCH_SECONDS / 3600:.1f}",
-            **dict(zip(STAGE_NAMES, counts.tolist(), strict=True)),
-        }
+        for night, _, _, misfit, image in examined
+        if image
+    ]
+    return write_page(panels, None if out is None else Path(out))
 
-    nights = found.each(describe, "reading")
-    summary = []
-    for cohort, channels in found.channels.items():
-        if not (entries := [entry for entry in found.nights if entry.source.cohort == cohort]):
+
+def _row(examined: _Examined) -> dict[str, Any]:
+    source = examined.night.source
+    opened = examined.night.opened
+    montage = opened.montage
+    used = {index for pick in examined.picks for index, _ in pick.terms}
+    rates = sorted({rate for index, rate in enumerate(montage.rates) if index in used})
+    counts = np.bincount(opened.stages % len(STAGE_NAMES), minlength=len(STAGE_NAMES))
+    return {
+        "night": printable(source.recording.name),
+        "subject": source.subject,
+        "hypnogram": printable(source.hypnogram.name) if source.hypnogram else "its own",
+        "channels": f"{len(examined.picks)} of {len(montage.labels)}",
+        "Hz": "/".join(f"{rate:.6g}" for rate in rates) or "features",
+        "hours": f"{len(opened.stages) * EPOCH_SECONDS / 3600:.1f}",
+        **dict(zip(STAGE_NAMES, counts.tolist(), strict=True)),
+    }
+
+
+def _label_lines(night: CohortNight) -> list[str]:
+    account = night.opened.account
+    assert account is not None, "A night without labels is a fault."
+    how = [f"read as {account.dialect}", *account.columns]
+    if night.source.coding:
+        how.append(f"coding {night.source.coding}")
+    return [", ".join(how), *(f"passed over {each}" for each in account.passed_over)]
+
+
+def _signal_lines(montage: Montage, picks: Sequence[Pick]) -> list[str]:
+    def formula(pick: Pick) -> str:
+        terms = (f"{'minus ' * (sign < 0)}{montage.labels[index]}" for index, sign in pick.terms)
+        stored = " ".join(terms)
+        return pick.name if stored == pick.name else f"{pick.name} from {stored}"
+
+    used = {index for pick in picks for index, _ in pick.terms}
+    reasons = defaultdict(list)
+    for index, (label, channel) in enumerate(zip(montage.labels, montage.channels, strict=True)):
+        if index in used:
             continue
-        layouts = ", ".join(sorted({entry.source.layout for entry in entries}))
-        scored = sum(int((entry.stages != UNSCORED).sum()) for entry in entries)
-        minutes = {entry.wake_minutes for entry in entries} - {None}
-        summary += [
-            f"{cohort} ({layouts}): {len(entries)} nights of "
-            f"{len({e.source.subject for e in entries})} subjects, {scored:,} scored epochs",
+        if channel.kind == "other" and montage.rates:
+            reasons["not known as EEG, EOG or chin"].append(label)
+        elif not montage.is_usable(index):
+            reasons["sampled too slowly or too fast"].append(label)
+        else:
+            reasons["not among the cohort's channels"].append(label)
+    passed = [f"passed over as {why}: {listing(labels, 40)}" for why, labels in reasons.items()]
+    return [listing(map(formula, picks), 40), *passed]
+
+
+def _together(accounts: Iterable[tuple[CohortNight, list[str]]]) -> list[str]:
+    nights = defaultdict(list)
+    for night, lines in accounts:
+        nights[tuple(lines)].append(printable(night.source.recording.name))
+    return [
+        line
+        for lines, names in nights.items()
+        for line in (f"{listing(names, 3)}:", *(f"  {each}" for each in lines))
+    ]
+
+
+def _unused_files(data: Data, cohort: Cohort) -> list[str]:
+    accounted = {path.resolve() for path in cohort.files}
+    # These hold a part of a recording, or say what its channels, codes and people are.
+    companion = re.compile(r".*\.(fdt|eeg|vmrk)|.*_channels\.tsv|.*_events\.json|participants\.tsv")
+    unused = [
+        path
+        for path in files_in(data)
+        if path.resolve() not in accounted
+        and not companion.fullmatch(path.name)
+        and path.stem.lower() != "manifest"
+    ]
+    tables = [path for path in unused if path.suffix.lower() in HYPNOGRAM_SUFFIXES]
+    suffixes = Counter(path.suffix.lower() or "no suffix" for path in set(unused) - set(tables))
+    lines = []
+    if tables:
+        names = listing((printable(path.name) for path in tables), 6)
+        lines.append(f"tables that are no night's hypnogram: {names}")
+    if suffixes:
+        counts = listing(f"{count} {suffix}" for suffix, count in sorted(suffixes.items()))
+        lines.append(f"neither a night nor a hypnogram: {printable(counts)}")
+    return lines
+
+
+def _summary(cohort: Cohort) -> list[str]:
+    lines = []
+    for name, channels in cohort.channels.items():
+        if not (nights := [night for night in cohort.nights if night.source.cohort == name]):
+            continue
+        layouts = ", ".join(sorted({night.source.layout for night in nights}))
+        subjects = {night.source.subject for night in nights}
+        scored = sum(int((night.stages != UNSCORED).sum()) for night in nights)
+        minutes = {night.wake_minutes for night in nights} - {None}
+        wake = f"trimmed to {minutes.pop():g} minutes around sleep" if minutes else "not trimmed"
+        lines += [
+            f"{name} ({layouts}): {len(nights)} nights of {len(subjects)} subjects, "
+            f"{scored:,} scored epochs",
             f"  channels: {', '.join(channels)}",
-            "  wake: "
-            f"{f'trimmed to {minutes.pop():g} minutes around sleep' if minutes else 'not trimmed'}",
+            f"  wake: {wake}",
         ]
-    if summary and found.faults:
-        summary.append("It would stop for the unusable nights, unless given --skip-bad.")
-    return Inspection(nights, found.doubts, found.faults, summary)
+    if lines and cohort.faults:
+        lines.append("It would stop for the unusable nights, unless given --skip-bad.")
+    return lines
+
+
+def _as_one_line(text: str) -> str:
+    """Labels and names come from files, and may hold what a terminal would obey."""
+    return "".join(sign if sign.isprintable() else " " for sign in text)

@@ -163,7 +163,7 @@ def test_a_coding_can_be_spelt_out(recording, tmp_path):
         ("onset,duration,event\n0,30,Vaken\n30,30,Vaken\n60,30,N1\n", "Vaken"),
         ("onset,stage\n0,W\n20,N1\n40,N2\n60,N2\n80,N3\n", "20-second"),
         ("W\n" * 9, "20-second"),
-        ("onset,anna,ben\n0,W,W\n30,N1,N2\n", "anna, ben"),
+        ("onset,anna,ben\n0,W,W\n30,N1,N2\n", "'anna', 'ben'"),
         ("onset,stage\n0,W\n0,N1\n30,N1\n", "two stages"),
         ("onset,stage\n0,W\n3O,N1\n60,N1\n", "line 3"),
         ("onset,stage\nn/a,W\n30,N1\n60,N1\n", "line 2"),

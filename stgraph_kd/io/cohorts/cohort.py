@@ -2,10 +2,12 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,11 +16,11 @@ import xxhash
 from stgraph_kd import cache
 from stgraph_kd.cache import file_digest
 from stgraph_kd.config import Reading
-from stgraph_kd.errors import InputError, listing, warn
+from stgraph_kd.errors import InputError, listing, printable, warn
 from stgraph_kd.files import write_file
 from stgraph_kd.io.channel_choice import channels_of_cohorts
 from stgraph_kd.io.channels import split_request
-from stgraph_kd.io.cohorts.discovery import Data, find_sources, notes_on_unnamed
+from stgraph_kd.io.cohorts.discovery import Data, find_sources, notes_on_left_out, notes_on_unnamed
 from stgraph_kd.io.cohorts.history import History
 from stgraph_kd.io.cohorts.signature import Signature, sign
 from stgraph_kd.io.cohorts.source import Source
@@ -35,6 +37,8 @@ from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED, W
 
 T = TypeVar("T")
 _MOST_WARNINGS = 8
+# People's EEG differs by less than this factor from their cohort's median.
+_USUAL_GAINS = 4
 _COMPANIONS = {".vhdr": ".eeg", ".set": ".fdt"}
 
 
@@ -93,11 +97,14 @@ class Cohort:
     """All nights of one call. Each folder or manifest among them keeps its own montage."""
 
     skip_bad: bool
+    trust_labels: bool = False
     nights: list[CohortNight] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     #: For each folder or manifest, the channels that are asked of its nights.
     channels: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    #: The recordings and hypnograms that were found, whether or not they could be used.
+    files: set[Path] = field(default_factory=set)
 
     @property
     def features(self) -> int | None:
@@ -158,6 +165,32 @@ class Cohort:
             montages, requests, one_montage=one_montage, some=some
         )
         self.notes += notes
+
+    def judge_labels(self, night: CohortNight, misfit: str | None) -> None:
+        """Refuse a night for what `find_misfit` said of it, unless its labels are to be trusted."""
+        if misfit and not self.trust_labels:
+            raise InputError(
+                f"{printable(str(night.source.recording))}: {misfit} --trust-labels keeps it."
+            )
+        if misfit:
+            night.opened.recording.note(f"{misfit} It is kept, since its labels are trusted.")
+
+    def doubt_gains(self, amplitudes: Sequence[Mapping[str, float]]) -> None:
+        """Name the nights far from their cohort. Takes each night's amplitude by channel."""
+        levels = defaultdict(list)
+        for night, own in zip(self.nights, amplitudes, strict=True):
+            for channel in filter(own.get, own):
+                levels[night.source.cohort, channel].append(np.log(own[channel]))
+        usual = {key: np.exp(np.median(each)) for key, each in levels.items()}
+        for night, own in zip(self.nights, amplitudes, strict=True):
+            ratios = [own[name] / usual[night.source.cohort, name] for name in filter(own.get, own)]
+            gain = float(np.median(ratios or [1]))
+            if (factor := max(gain, 1 / gain)) > _USUAL_GAINS:
+                self.notes.append(
+                    f"{printable(str(night.source.recording))}: its signals are {factor:.0f} times "
+                    f"{'larger' if gain > 1 else 'smaller'} than is usual in its cohort. Check "
+                    "the gain and the unit in its header."
+                )
 
     def each(self, work: Callable[[CohortNight], T], label: str) -> list[T]:
         """Do something with every night, in parallel. Nights that refuse become faults."""
@@ -241,8 +274,8 @@ def open_inputs(
 
 
 def _open_all(data: Data, reading: Reading, earlier: History, *, labelled: bool) -> Cohort:
-    cohort = Cohort(reading.skip_bad)
-    sources = find_sources(
+    cohort = Cohort(reading.skip_bad, reading.trust_labels)
+    sources, left_out = find_sources(
         data,
         coding=reading.coding,
         subject_pattern=reading.subject_pattern,
@@ -250,6 +283,8 @@ def _open_all(data: Data, reading: Reading, earlier: History, *, labelled: bool)
         earlier_patterns=earlier.patterns,
         labelled=labelled,
     )
+    cohort.notes += notes_on_left_out(left_out)
+    cohort.files = {*left_out, *(p for s in sources for p in (s.recording, s.hypnogram) if p)}
     if labelled and reading.scorer != 1 and all(source.layout != "ISRUC" for source in sources):
         raise InputError("--scorer chooses among ISRUC's scorers, and no night is laid out so.")
     for source in sources:

@@ -1,14 +1,16 @@
 """From what a user points at to a list of nights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 from stgraph_kd.errors import InputError, listing, printable, warn
-from stgraph_kd.io.cohorts.layouts import LAYOUTS, Folder, same_stem
+from stgraph_kd.io.cohorts.folder import Folder
+from stgraph_kd.io.cohorts.layouts import LAYOUTS, same_stem
 from stgraph_kd.io.cohorts.manifest import read_manifest
-from stgraph_kd.io.cohorts.names import subject_in
+from stgraph_kd.io.cohorts.names import names_somebody, subject_in
 from stgraph_kd.io.cohorts.source import Name, Source
 from stgraph_kd.io.cohorts.subjects import NightIdentity, find_with_pattern, identify
 from stgraph_kd.io.recordings.formats import READERS, PathOrName, files_under, recordings_among
@@ -17,6 +19,12 @@ Data = PathOrName | Sequence[PathOrName]
 
 _MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _ISRUC_PREFERENCE = (".rec", ".edf", ".mat")
+
+
+class Found(NamedTuple):
+    sources: list[Source]
+    #: Recordings that are no nights of their cohort, each with the reason.
+    left_out: dict[Path, str]
 
 
 def find_nights(
@@ -32,9 +40,11 @@ def find_nights(
         subject_pattern: A regular expression whose first group finds the subject.
         scorer: Which of ISRUC's two scorers gives the labels.
     """
-    sources = find_sources(data, coding=coding, subject_pattern=subject_pattern, scorer=scorer)
+    sources, left_out = find_sources(
+        data, coding=coding, subject_pattern=subject_pattern, scorer=scorer
+    )
     people = identify([NightIdentity(names=each.names, path=each.place) for each in sources])
-    warn(*notes_on_unnamed(sources))
+    warn(*notes_on_left_out(left_out), *notes_on_unnamed(sources))
     return [
         replace(source, subject=subject)
         for source, subject in zip(sources, people.subjects, strict=True)
@@ -49,22 +59,28 @@ def find_sources(
     scorer: int,
     earlier_patterns: Sequence[str] = (),
     labelled: bool = True,
-) -> list[Source]:
+) -> Found:
     """The nights with all names that they are given. `identify` says who is who."""
     nights: dict[Path, Source] = {}
+    left_out: dict[Path, str] = {}
     paths = _cohorts(data)
     folder_names = [
         path.resolve().stem if path.is_file() else path.resolve().name for path in paths
     ]
     for (path, only), name in zip(paths.items(), folder_names, strict=True):
-        sources = _scan(path, only, scorer)
-        if labelled and (unscored := [s.recording.name for s in sources if s.model_scored]):
-            warn(f"Left out, since only a model has scored them: {listing(unscored, 3)}.")
-            sources = [source for source in sources if not source.model_scored]
+        sources = []
+        for source in _scan(path, only, scorer):
+            if labelled and source.model_scored:
+                left_out[source.recording] = "only a model has scored them"
+            elif source.passed_over and not only:
+                left_out[source.recording] = source.passed_over
+            else:
+                sources.append(source)
         if not sources:
             raise InputError(
                 f"{path} holds no nights. Point at a manifest, or at a folder of recordings "
-                f"({', '.join(READERS)}) with their hypnograms, or of feature nights (.npz)."
+                f"({', '.join(READERS)}) with their hypnograms, or of feature nights (.npz). "
+                f"{' '.join(notes_on_left_out(left_out))}".strip()
             )
         cohort = printable(name if folder_names.count(name) == 1 else str(path))
         for source in sources:
@@ -75,7 +91,21 @@ def find_sources(
                 names = tuple(dict.fromkeys(source.names + twin.names))
                 source = replace(source, names=names, part=source.part or twin.part)
             nights[source.recording.resolve()] = source
-    return list(nights.values())
+    _check_pattern(list(nights.values()), subject_pattern)
+    return Found(list(nights.values()), left_out)
+
+
+def notes_on_left_out(left_out: Mapping[Path, str]) -> list[str]:
+    notes = []
+    for reason in dict.fromkeys(left_out.values()):
+        names = [printable(path.name) for path, each in left_out.items() if each == reason]
+        notes.append(f"Left out, since {reason}: {listing(names, 3)}.")
+    return notes
+
+
+def files_in(data: Data) -> list[Path]:
+    """All files of the folders that nights are looked for in."""
+    return [file for path in as_paths(data) if path.is_dir() for file in files_under(path)]
 
 
 def notes_on_unnamed(sources: Sequence[Source]) -> list[str]:
@@ -109,6 +139,20 @@ def _with_names(source: Source, pattern: str | None, earlier_patterns: Sequence[
     return replace(source, names=tuple(dict.fromkeys(names)))
 
 
+def _check_pattern(sources: Sequence[Source], pattern: str | None) -> None:
+    """A name such as `psg`, in every person's folder, would make one person of all."""
+    first_with: dict[str, Path] = {}
+    for source in sources if pattern else ():
+        path = source.recording
+        if source.names[0].text in (path.name, path.stem) and not names_somebody(path.stem):
+            other = first_with.setdefault(path.stem, path)
+            if other.parent != path.parent:
+                raise InputError(
+                    f"--subject-pattern {pattern!r} makes one person of {other} and {path}, by a "
+                    "name that is nobody's. If each folder is a person, give '([^/]+)/[^/]+$'."
+                )
+
+
 def _cohorts(data: Data) -> dict[Path, set[Path]]:
     """Each folder or manifest is a cohort. So are the recordings named from one folder."""
     cohorts: dict[Path, set[Path]] = {}
@@ -132,8 +176,10 @@ def _scan(path: Path, only: set[Path], scorer: int) -> list[Source]:
         aside = {path / "derivatives", path / "sourcedata"}
         files = [file for file in files if not aside.intersection(file.parents)]
     recordings = dict.fromkeys(recordings_among(files))
-    folder = Folder(path, [file for file in files if file not in recordings], scorer)
-    if not only and (manifest := folder.named(path / "_", "manifest.csv", "manifest.tsv")):
+    folder = Folder(
+        path, list(recordings), [file for file in files if file not in recordings], scorer
+    )
+    if not only and (manifest := folder.beside(path / "_", "manifest.csv", "manifest.tsv")):
         return read_manifest(manifest)
     sources = [_source(file, folder) for file in recordings if file in only or not only]
     return _without_isruc_copies(sources)

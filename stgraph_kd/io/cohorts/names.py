@@ -82,6 +82,12 @@ def parse_file_name(stem: str) -> FileName:
     return FileName(name_key(text) if text else "", numbers, tuple(fields))
 
 
+def names_somebody(stem: str) -> bool:
+    """Whether a name can be one person's alone, as `p07` can, and `psg` or `night1` cannot."""
+    parsed = parse_file_name(stem)
+    return bool(parsed.numbers or parsed.fields or _UUID.search(stem.lower()))
+
+
 def person_number(folder: str) -> str | None:
     """Of a folder that is named as one person's, such as `p07` or `sub-07`."""
     match = _PERSON_NUMBER.fullmatch(_folded(folder))

@@ -17,6 +17,10 @@ class Name(NamedTuple):
     text: str
 
 
+def called(subject: str | None, scope: str = "") -> tuple[Name, ...]:
+    return (Name(printable(scope), printable(subject)),) if subject else ()
+
+
 @dataclass(frozen=True)
 class Source:
     recording: Path
@@ -36,6 +40,8 @@ class Source:
     usual_wake_minutes: float | None = None
     #: True for a recording whose only stages are a model's, which are no labels.
     model_scored: bool = False
+    #: Why its cohort's layout leaves it out, unless the file is given by name. Said of several.
+    passed_over: str = ""
     #: Why the night cannot be used, if finding it already showed that.
     fault: str = ""
 

@@ -1,30 +1,37 @@
 """Which reader opens which hypnogram."""
 
 import json
+import math
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from stgraph_kd.errors import InputError, reading
-from stgraph_kd.io.hypnograms.hypnogram import Event, Hypnogram, from_events, refuse_pages
+from stgraph_kd.errors import InputError, reading, warn
+from stgraph_kd.io.hypnograms.dialects import find_dialect
+from stgraph_kd.io.hypnograms.events import Event, from_events
+from stgraph_kd.io.hypnograms.hypnogram import Hypnogram, refuse_blank_lines, refuse_pages
 from stgraph_kd.io.hypnograms.labels import (
     CODINGS,
     Coding,
     as_code,
+    is_blank,
     parse_coding,
     plain,
+    stage_of,
     stage_of_word,
+    unknown_label,
 )
-from stgraph_kd.io.hypnograms.stage_columns import Columns, find_columns, is_by_model
-from stgraph_kd.io.hypnograms.stage_table import from_table
+from stgraph_kd.io.hypnograms.table import find_table, from_table
 from stgraph_kd.io.limits import read_small_file
 from stgraph_kd.io.recordings.edf import BLOCK, open_edf
 from stgraph_kd.io.recordings.formats import EDF_SUFFIXES, PathOrName
-from stgraph_kd.io.tables import Row, read_rows, read_text
+from stgraph_kd.io.tables import read_rows, read_text
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGES, UNSCORED
 
 HYPNOGRAM_SUFFIXES = (
     ".edf",
     ".xml",
+    ".rml",
     ".tsv",
     ".csv",
     ".txt",
@@ -53,30 +60,63 @@ def _from_edf(path: Path, coding: str | None) -> Hypnogram | None:
         return None
     with path.open("rb") as opened:
         by_model = STAGING_MARK.encode() in opened.read(BLOCK) or path.stem.endswith(".predicted")
-    return replace(hypnogram.starting_at(file.clock), by_model=by_model)
+    return replace(hypnogram.starting_at(file.clock), by_model=by_model).called("EDF+ annotations")
 
 
-def _from_cells(path: Path, cells: list[str], coding: Coding) -> Hypnogram | None:
-    rows = [Row(line, [cell.strip() or "?"]) for line, cell in enumerate(cells, 1)]
-    return from_table(str(path), Columns(0, False, "", rows), coding) if rows else None
+def _from_list(path: Path, cells: list[str], coding: Coding, dialect: str) -> Hypnogram | None:
+    labels = ["?" if is_blank(cell) else cell.strip() for cell in cells]
+    hypnogram = Hypnogram.from_labels(str(path), labels, coding)
+    return hypnogram and hypnogram.called(dialect)
 
 
 def _from_xml(path: Path, coding: Coding) -> Hypnogram | None:
     from defusedxml.ElementTree import fromstring
 
-    with reading(path, "NSRR or Profusion XML"):
+    coding = {**coding, **CODINGS["nsrr"]}
+    with reading(path, "XML"):
         root = fromstring(read_small_file(path))
         if (page := float(root.findtext("EpochLength") or EPOCH_SECONDS)) != EPOCH_SECONDS:
             raise refuse_pages(str(path), page)
         if cells := [stage.text or "" for stage in root.iter("SleepStage")]:
-            return _from_cells(path, cells, coding)
-        events = [
-            # "Stage 2 sleep|2" ends in its code. Other events end in a name.
-            Event(float(event.findtext("Start")), float(event.findtext("Duration")), code)
-            for event in root.iter("ScoredEvent")
-            if (code := as_code((event.findtext("EventConcept") or "").rpartition("|")[2]))
-        ]
-    return from_events(str(path), events, coding)
+            return _from_list(path, cells, coding, "Profusion XML")
+        # Alice keeps its own automatic scoring under MachineStaging.
+        if changes := root.findall(".//{*}UserStaging//{*}Stage"):
+            dialect = "Alice RML"
+            events = [Event(float(e.get("Start")), math.nan, e.get("Type")) for e in changes]
+            for event in events:
+                if stage_of(event.text, coding) is None:
+                    raise unknown_label(str(path), event.text, coding)
+        elif root.find(".//EventConcept") is not None:
+            dialect = "NSRR XML"
+            events = [_nsrr_event(path, each, coding) for each in root.iter("ScoredEvent")]
+        else:
+            raise InputError(
+                f"{path} is XML without a scorer's stages as NSRR, Profusion or Alice write them. "
+                "Export the stages as a table or as EDF+."
+            )
+    hypnogram = from_events(str(path), events, coding)
+    return hypnogram and hypnogram.called(dialect)
+
+
+def _nsrr_event(path: Path, element: Any, coding: Coding) -> Event:
+    # "Stage 2 sleep|2" ends in its code. Other events end in a name.
+    concept = element.findtext("EventConcept") or ""
+    code = as_code(concept.rpartition("|")[2])
+    if code and stage_of(code, coding) is None:
+        raise unknown_label(str(path), code, coding)
+    duration = float(element.findtext("Duration") or "nan")
+    return Event(float(element.findtext("Start") or "nan"), duration, code or concept)
+
+
+def _from_json(path: Path, coding: Coding) -> Hypnogram | None:
+    with reading(path, "JSON"):
+        content = json.loads(read_text(path))
+    if not isinstance(content, list) or any(isinstance(each, list | dict) for each in content):
+        raise InputError(
+            f'{path} is JSON, but no flat list of a stage for each epoch, as ["W", "N1"] is. '
+            "Save it as such a list, or as a table."
+        )
+    return _from_list(path, [str(each) for each in content], coding, "JSON list")
 
 
 def _sidecar_coding(path: Path, heading: str) -> Coding:
@@ -96,34 +136,48 @@ def _sidecar_coding(path: Path, heading: str) -> Coding:
     return {}
 
 
-def _from_table(path: Path, coding: Coding) -> Hypnogram | None:
-    if not (rows := read_rows(path)):
+def _from_table(path: Path, given: str | None) -> Hypnogram | None:
+    rows = read_rows(path)
+    dialect = find_dialect(path.suffix, rows)
+    with reading(path, f"{dialect.name}'s export"):
+        rows = dialect.translate(rows)
+    if not rows:
         return None
-    columns = find_columns(str(path), rows, coding)
-    hypnogram = from_table(str(path), columns, {**coding, **_sidecar_coding(path, columns.heading)})
-    return replace(hypnogram, by_model=is_by_model(columns))
+    coding = parse_coding(given or dialect.coding)
+    table = find_table(str(path), rows, coding, dialect.stage_heading)
+    coding = {**coding, **_sidecar_coding(path, table.stages.heading)}
+    return from_table(table, coding).called(dialect.name)
 
 
-def read_hypnogram(path: PathOrName, coding: str | None = None) -> Hypnogram:
-    """Read EDF+ annotations, NSRR or Profusion XML, a JSON list, or a table of stages.
-
-    `.epochs()` on the result gives one stage an epoch.
-    """
+def open_hypnogram(path: PathOrName, coding: str | None) -> Hypnogram:
+    """`read_hypnogram`, with its doubts left in its account and its blank lines unsettled."""
     path = Path(path)
-    table = parse_coding(coding)
     suffix = path.suffix.lower()
     if suffix in EDF_SUFFIXES:
         hypnogram = _from_edf(path, coding)
-    elif suffix == ".xml":
-        hypnogram = _from_xml(path, CODINGS["nsrr"])
+    elif suffix in (".xml", ".rml"):
+        hypnogram = _from_xml(path, parse_coding(coding))
     elif suffix == ".json":
-        with reading(path, "a JSON list of stages"):
-            cells = [str(cell) for cell in json.loads(read_text(path))[:]]
-        hypnogram = _from_cells(path, cells, table)
+        hypnogram = _from_json(path, parse_coding(coding))
     else:
-        hypnogram = _from_table(path, table)
+        hypnogram = _from_table(path, coding)
     if hypnogram is None or (hypnogram.stages == UNSCORED).all():
         raise InputError(
-            f"{path} holds no sleep stages. If its labels are integers, give --coding."
+            f"{path} holds no sleep stages. If it has other words or integers for them, say what "
+            "they mean with --coding."
         )
+    return hypnogram
+
+
+def read_hypnogram(path: PathOrName, coding: str | None = None) -> Hypnogram:
+    """Read a file of stages. `.epochs()` on the result gives one stage an epoch.
+
+    Args:
+        path: EDF+ annotations, NSRR, Profusion or Alice XML, a JSON list, or a table.
+        coding: What integer labels mean: a name such as `"aasm"`, or `"0=W,1=N1,..."`.
+    """
+    hypnogram = open_hypnogram(path, coding)
+    if hypnogram.blank_lines:
+        raise refuse_blank_lines(hypnogram)
+    warn(*hypnogram.account.doubts)
     return hypnogram

@@ -9,6 +9,8 @@ from stgraph_kd.errors import InputError, choose
 from stgraph_kd.sleep import N1, N2, N3, REM, UNSCORED, W
 
 Coding = Mapping[str, int]
+# In a coding, a word that the user calls no stage.
+_OTHER_EVENT = -2
 
 
 def _coding(stages: tuple[int, ...], unscored: tuple[int, ...]) -> Coding:
@@ -21,6 +23,7 @@ CODINGS: dict[str, Coding] = {
     "aasm": _coding((W, N1, N2, N3, REM), (-1, -2, 8)),
     "isruc": {"0": W, "1": N1, "2": N2, "3": N3, "5": REM},
     "nsrr": _coding((W, N1, N2, N3, N3, REM), (6, 9)),
+    "wsc": _coding((W, N1, N2, N3, N3, REM), (6, 7)),
     "ucddb": _coding((W, REM, N1, N2, N3, N3), (6, 7, 8, 9)),
 }
 
@@ -34,9 +37,17 @@ _SPELLINGS = {
     UNSCORED: "? u uns unscored notscored nostage unknown undefined a art artefact artifact "
     "m mt mvt movement movementtime l",
 }
+# What scorers and technicians mark beside the stages. Any other word may be a stage.
+_OTHER_EVENTS = re.compile(
+    r"lights?o[nf]|lightsout|licht|lumiere|arous|apn[oe]|hypopn|desat|spo2|snor|resp|rera$|limb|leg"
+    r"|^p?lm|spindle|kcompl|position|supine|prone|upright|^left|^right|record|start|stop|^end|begin"
+    r"|calib|imped|notif|segment|boundary|^bad|video|marker|trigger|stimulus|response|cardia|ecg"
+)
+_BLANKS = ("", "na", "nan", "none", "null")
 _WORDS = {word: stage for stage, words in _SPELLINGS.items() for word in words.split()}
 
 
+@lru_cache(maxsize=4096)
 def plain(text: str) -> str:
     """Lower-case letters and digits, without accents: how words from files are compared."""
     return "".join(
@@ -51,23 +62,42 @@ def stage_of_word(text: str) -> int | None:
     >>> [stage_of_word(text) for text in ("Sleep stage 4", "SLEEP-REM", "NREM2", "Arousal", "4")]
     [3, 4, 2, None, None]
     """
-    word = re.sub(r"^sleep|sleep$", "", plain(text))
+    # BrainVision's markers begin with their type, and NSRR's names end in their code.
+    bare = re.sub(r"^comment/|\|\d$", "", text.lower())
+    word = re.sub(r"^sleep|sleep$", "", plain(bare))
     word = re.sub(r"^(stadium|stade)", "stage", word)
     return _WORDS.get(word, _WORDS.get(word.removeprefix("stage")))
 
 
+@lru_cache(maxsize=4096)
 def as_code(text: str) -> str | None:
-    """`2`, `2.0` and `2,0` are all the code 2."""
-    match = re.fullmatch(r"\+?(-?\d{1,9})(?:[.,]0*)?", text)
-    return str(int(match[1])) if match else None
+    """`2`, `2.0`, `2,0` and `2e+00` are all the code 2."""
+    if not re.fullmatch(r"[+-]?\d{1,9}([.,]\d{0,30})?([eE][+-]?0?\d)?", text):
+        return None
+    number = float(text.replace(",", "."))
+    return str(int(number)) if number.is_integer() else None
 
 
 def stage_of(text: str, coding: Coding) -> int | None:
-    return coding.get(as_code(text) or plain(text), stage_of_word(text))
+    stage = coding.get(as_code(text) or plain(text), stage_of_word(text))
+    return None if stage == _OTHER_EVENT else stage
+
+
+def is_blank(text: str) -> bool:
+    """Whether a cell says that it holds nothing, as `n/a` does."""
+    return plain(text) in _BLANKS
+
+
+def is_other_event(text: str, coding: Coding) -> bool:
+    """Whether a text is known to be no stage."""
+    if stage_of(text, coding) is not None:
+        return False
+    word = as_code(text) or plain(text)
+    return coding.get(word) == _OTHER_EVENT or bool(_OTHER_EVENTS.search(word))
 
 
 def parse_coding(coding: str | None) -> Coding:
-    """A coding by its name, or spelt out as `0=W,1=N1,Vaken=W`."""
+    """A coding by its name, or spelt out as `0=W,1=N1,Vaken=W,Toilet=event`."""
     if not coding:
         return {}
     if "=" not in coding:
@@ -75,7 +105,8 @@ def parse_coding(coding: str | None) -> Coding:
     table = {}
     for pair in coding.split(","):
         label, _, name = (part.strip() for part in pair.partition("="))
-        if (stage := stage_of_word(name)) is None:
+        stage = _OTHER_EVENT if name.lower() == "event" else stage_of_word(name)
+        if stage is None:
             raise InputError(f"In the coding, {pair!r} names no stage. Write pairs such as 4=REM.")
         table[as_code(label) or plain(label)] = stage
     return table
@@ -85,7 +116,8 @@ def unknown_label(where: str, text: str, coding: Coding) -> InputError:
     if as_code(text) is None:
         return InputError(
             f"{where}: {text[:60]!r} is no stage that we know. "
-            f"If it is one, say which: --coding '{text[:20]}=W'."
+            f"Say which it is, as in --coding {text[:30] + '=W'!r}. '=?' leaves it unscored, and "
+            "'=event' passes over a row with a time."
         )
     cause = "is not in the coding" if coding else "means different stages in different programs"
     return InputError(

@@ -7,7 +7,7 @@ leave no way to see that they did. The format is a fixed header and a matrix, so
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -16,9 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stgraph_kd.errors import InputError, printable, reading
-from stgraph_kd.io.hypnograms.hypnogram import Event, Seconds
+from stgraph_kd.io.hypnograms.events import Event
+from stgraph_kd.io.hypnograms.hypnogram import Seconds
 from stgraph_kd.io.limits import MAX_STORED_SIGNALS, check_duration, check_size
-from stgraph_kd.io.recordings.recording import Recording, Samples, Signal
+from stgraph_kd.io.recordings.recording import UNKNOWN_DATE, Recording, Samples, Signal
 
 BLOCK = 256
 _FIELD_WIDTHS = {
@@ -47,14 +48,18 @@ def _number(path: Path, text: str, what: str) -> float:
 
 
 def _clock(header: bytes) -> datetime | None:
-    fields = re.findall(r"\d+", _text(header[168:176]) + " " + _text(header[176:184]))
     try:
-        day, month, year, hour, minute, second = map(int, fields)
-        clock = datetime(year + (1900 if year >= 85 else 2000), month, day, hour, minute, second)
+        hour, minute, second = map(int, re.findall(r"\d+", _text(header[176:184])))
+        began = time(hour, minute, second)
     except ValueError:
         return None
-    # Writers put the format's first instant where they know no start.
-    return None if clock == datetime(1985, 1, 1) else clock
+    try:
+        day, month, year = map(int, re.findall(r"\d+", _text(header[168:176])))
+        began_on = date(year + (1900 if year >= 85 else 2000), month, day)
+    except ValueError:  # Anonymisers blank the date, and leave the time.
+        began_on = UNKNOWN_DATE
+    clock = datetime.combine(began_on, began)
+    return None if clock == datetime.combine(UNKNOWN_DATE, time()) else clock
 
 
 @dataclass(frozen=True)
@@ -190,14 +195,18 @@ def _events(records: _Records, columns: list[int], origin: float) -> Iterator[Ev
                 )
 
 
-def _rails(fields: Fields) -> tuple[float, float] | None:
+def _range(fields: Fields, kind: str) -> tuple[float, float] | None:
     try:
-        ends = [
-            float(fields[f"physical {end}"].replace(",", ".")) for end in ("minimum", "maximum")
-        ]
+        ends = [float(fields[f"{kind} {end}"].replace(",", ".")) for end in ("minimum", "maximum")]
     except ValueError:
         return None
     return min(ends), max(ends)
+
+
+def _step(fields: Fields) -> float:
+    low, high = _range(fields, "physical") or (0, 0)
+    digital_low, digital_high = _range(fields, "digital") or (0, 0)
+    return (high - low) / max(digital_high - digital_low, 1)
 
 
 def open_edf(path: Path) -> Recording:
@@ -229,7 +238,8 @@ def open_edf(path: Path) -> Recording:
         fields = signals[index]
         sfreq = _number(path, fields["samples"], "number of samples") // 1 / record_seconds
         load = partial(_load, records, index, fields, sfreq, stretches)
-        return Signal(fields["label"], sfreq, fields["unit"], load, _rails(fields))
+        rails = _range(fields, "physical")
+        return Signal(fields["label"], sfreq, fields["unit"], load, rails, step=_step(fields))
 
     clock = _clock(header)
     recording = Recording(

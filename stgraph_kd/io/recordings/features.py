@@ -23,6 +23,7 @@ class FeatureFile:
     shape: tuple[int, ...]
     labels: tuple[str, ...]
     subject: str
+    feature_names: tuple[str, ...]
 
     def own_hypnogram(self, coding: str | None) -> Hypnogram | None:
         return Hypnogram.from_labels(str(self.path), self.labels, parse_coding(coding))
@@ -49,9 +50,9 @@ def open_features(path: Path) -> FeatureFile:
             np.lib.format.read_magic(member)
             shape = np.lib.format.read_array_header_1_0(member)[0]
         with np.load(path) as arrays:
-            channels, labels, subject = (
+            channels, labels, subject, names = (
                 tuple(np.ravel(arrays.get(key, [])).astype(str).tolist())
-                for key in ("channels", "stages", "subject")
+                for key in ("channels", "stages", "subject", "feature_names")
             )
     if len(shape) != 3 or shape[1] != len(channels) or 0 in shape:
         raise InputError(
@@ -61,4 +62,4 @@ def open_features(path: Path) -> FeatureFile:
     if labels and len(labels) != shape[0]:
         raise InputError(f"{path} has {len(labels)} stages for {shape[0]} epochs. Give one each.")
     check_duration(path, shape[0] * EPOCH_SECONDS)
-    return FeatureFile(path, channels, shape, labels, "".join(subject[:1]))
+    return FeatureFile(path, channels, shape, labels, "".join(subject[:1]), names)

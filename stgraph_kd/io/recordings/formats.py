@@ -1,5 +1,6 @@
 """Which reader opens which recording."""
 
+import csv
 import json
 import os
 import re
@@ -9,11 +10,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from stgraph_kd.errors import InputError
+from stgraph_kd.errors import InputError, reading
+from stgraph_kd.io.limits import read_small_file
 from stgraph_kd.io.recordings.arrays import open_dreem, open_isruc_arrays
 from stgraph_kd.io.recordings.edf import open_edf
 from stgraph_kd.io.recordings.mne_formats import open_raw, open_with_mne
-from stgraph_kd.io.recordings.recording import Recording
+from stgraph_kd.io.recordings.recording import Recording, stated_kinds
 
 if TYPE_CHECKING:
     from mne.io import BaseRaw
@@ -36,6 +38,7 @@ _SHHS_LABELS = {"EEG": "C4-A1"} | dict.fromkeys(
     ("EEG(SEC)", "EEG2", "EEG 2", "EEG SEC", "EEG(SEC2)"), "C3-A2"
 )
 _MESA_LABELS = {"EEG1": "Fz-Cz", "EEG2": "Cz-Oz", "EEG3": "C4-M1"}
+_NUMBERED_CHIN = {f"EMG{number}": f"Chin{number}" for number in "123"}
 
 
 def _cohort_labels(path: Path, coding: str | None) -> dict[str, str]:
@@ -50,7 +53,22 @@ def _cohort_labels(path: Path, coding: str | None) -> dict[str, str]:
         return _SHHS_LABELS
     if name.startswith("mesa-"):
         return _MESA_LABELS
+    if name.startswith(("cfs-", "ccshs-", "homepap-")):
+        return _NUMBERED_CHIN
     return {}
+
+
+def _bids_kinds(recording: Path) -> dict[str, str]:
+    table = recording.with_name(f"{recording.stem.removesuffix('_eeg')}_channels.tsv")
+    if not recording.stem.endswith("_eeg") or not table.is_file():
+        return {}
+    with reading(table, "a BIDS table of channels"):
+        # BIDS prescribes UTF-8 and tabs, and staging is installed without our table reader's needs.
+        lines = read_small_file(table).decode("utf-8-sig", "replace").splitlines()
+        types = {
+            row["name"]: row.get("type") or "" for row in csv.DictReader(lines, delimiter="\t")
+        }
+    return dict(zip(types, stated_kinds(list(types.values())), strict=True))
 
 
 def open_recording(source: Readable, coding: str | None = None) -> Recording:
@@ -62,9 +80,14 @@ def open_recording(source: Readable, coding: str | None = None) -> Recording:
     if path.suffix.lower() not in READERS:
         raise InputError(f"{path} is no recording that we read. These are: {', '.join(READERS)}.")
     recording = READERS[path.suffix.lower()](path)
-    labels = _cohort_labels(path, coding)
+    aliases = _cohort_labels(path, coding)
+    kinds = _bids_kinds(path)
     recording.signals = [
-        replace(signal, label=labels.get(signal.label.upper(), signal.label))
+        replace(
+            signal,
+            alias=aliases.get(signal.label.upper(), ""),
+            kind=kinds.get(signal.label) or signal.kind,
+        )
         for signal in recording.signals
     ]
     return recording

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from stgraph_kd.errors import reading
-from stgraph_kd.io.hypnograms.hypnogram import Event
+from stgraph_kd.io.hypnograms.events import Event
 from stgraph_kd.io.limits import check_duration
-from stgraph_kd.io.recordings.recording import Recording, Samples, Signal
+from stgraph_kd.io.recordings.recording import Recording, Samples, Signal, stated_kinds
 
 if TYPE_CHECKING:
     from mne.io import BaseRaw
@@ -26,27 +26,22 @@ def open_raw(raw: "BaseRaw", name: str = "the Raw object") -> Recording:
         with reading(name, "a recording"):
             return np.asarray(raw.get_data([index], verbose="error")[0], np.float32)
 
-    # MNE types every unknown channel as EEG, so only the other types tell anything.
-    stated = {"eog": "eog", "ecg": "other", "stim": "other", "resp": "other"}
+    kinds = stated_kinds(raw.get_channel_types())
     signals = [
         Signal(
             channel["ch_name"],
             sfreq,
             "V" if channel["unit"] == FIFF.FIFF_UNIT_V else "",
             partial(load, index),
-            kind=stated.get(kind, ""),
+            kind=kind,
         )
-        for index, (channel, kind) in enumerate(
-            zip(raw.info["chs"], raw.get_channel_types(), strict=True)
-        )
+        for index, (channel, kind) in enumerate(zip(raw.info["chs"], kinds, strict=True))
     ]
-    # Onsets count from the measurement's start, which cropping leaves behind. BrainVision
-    # markers come as "Comment/N2".
+    # Onsets count from the measurement's start, which cropping leaves behind.
     events = [
         Event(float(a["onset"] - raw.first_time), float(a["duration"]), a["description"])
         for a in raw.annotations
     ]
-    texts = [event._replace(text=event.text.removeprefix("Comment/")) for event in events]
     began = raw.info["meas_date"]
     recording = Recording(
         name=name,
@@ -54,7 +49,7 @@ def open_raw(raw: "BaseRaw", name: str = "the Raw object") -> Recording:
         duration=raw.n_times / sfreq,
         clock=began and began.replace(tzinfo=None) + timedelta(seconds=raw.first_time),
         gaps=[(e.onset, e.onset + e.duration) for e in events if e.text == "BAD_ACQ_SKIP"],
-        events=lambda: texts,
+        events=lambda: events,
     )
     joints = ("boundary", "BAD boundary", "New Segment")
     if any(event.text.startswith(joints) and event.onset > 1 for event in events):

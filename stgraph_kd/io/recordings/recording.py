@@ -2,18 +2,22 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stgraph_kd.errors import printable
-from stgraph_kd.io.hypnograms.hypnogram import Event, Hypnogram, from_events
+from stgraph_kd.io.hypnograms.events import Event, from_events
+from stgraph_kd.io.hypnograms.hypnogram import Hypnogram
 from stgraph_kd.io.hypnograms.labels import parse_coding
 
 Samples = NDArray[np.float32]
+
+#: The first day that EDF can hold, which writers give where they know or tell no other.
+UNKNOWN_DATE = date(1985, 1, 1)
 
 _MICROVOLTS_IN = {"": 1e6, "m": 1e3, "milli": 1e3, "n": 1e-3, "nano": 1e-3}
 _MICROVOLTS_IN |= dict.fromkeys(("u", "\u03bc", "micro", "mikro", "mc", "mk"), 1.0)
@@ -21,9 +25,21 @@ _MICROVOLTS_IN |= dict.fromkeys(("u", "\u03bc", "micro", "mikro", "mc", "mk"), 1
 
 def microvolts_in(unit: str) -> float | None:
     """How many microvolts `unit` is, or None if it is no voltage."""
+    if unit == "NV":  # UCDDB's "normalised value". Nanovolts are nV.
+        return None
     word = unicodedata.normalize("NFKC", unit).lower()
     match = re.fullmatch(r"(\w*?)v(?:o|ol|olts?)?", re.sub(r"[\s\[\]().]", "", word))
     return _MICROVOLTS_IN.get(match[1]) if match else None
+
+
+def stated_kinds(types: Sequence[str]) -> list[str]:
+    """From the channel types of MNE or BIDS."""
+    names = [each.lower().replace("heog", "eog").replace("veog", "eog") for each in types]
+    # What nobody has typed is called EEG, so that says something only beside other types.
+    is_typed = bool({"eog", "emg", "ecg"} & set(names))
+    kinds = {"eeg": "eeg" if is_typed else "", "eog": "eog", "emg": "emg"}
+    kinds |= dict.fromkeys(("misc", "bio"), "misc") | dict.fromkeys(("", "n/a"), "")
+    return [kinds.get(name, "other") for name in names]
 
 
 @dataclass(frozen=True)
@@ -38,8 +54,12 @@ class Signal:
     load: Callable[[], Samples]
     #: The least and greatest value that the file can hold, where the format has them.
     rails: tuple[float, float] | None = None
-    #: The kind of channel, where the format states it.
+    #: Where the format states it: "eeg", "eog", "emg", "misc", or "other" for the heart and so on.
     kind: str = ""
+    #: What the label means, where it does so in one cohort only.
+    alias: str = ""
+    #: The difference between two values that the file can hold, where the format has one.
+    step: float = 0.0
 
 
 @dataclass
@@ -61,8 +81,10 @@ class Recording:
 
     def own_hypnogram(self, coding: str | None) -> Hypnogram | None:
         if self.stage_list:
-            return self.stage_list(coding)
-        return from_events(self.name, self.events(), parse_coding(coding))
+            hypnogram = self.stage_list(coding)
+        else:
+            hypnogram = from_events(self.name, self.events(), parse_coding(coding))
+        return hypnogram and hypnogram.called("the recording's own stages")
 
     def note(self, doubt: str) -> None:
         if (text := printable(f"{self.name}: {doubt}")) not in self.notes:

@@ -8,7 +8,8 @@ import numpy as np
 import soxr
 from numpy.typing import NDArray
 
-from stgraph_kd.errors import InputError
+from stgraph_kd.errors import InputError, listing
+from stgraph_kd.io.channels import parse_channel
 from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Pick
 from stgraph_kd.io.recordings.recording import Recording, Samples, Signal, microvolts_in
@@ -17,6 +18,10 @@ from stgraph_kd.sleep import EPOCH_SECONDS, FLAT_MICROVOLTS
 # The span of a typical epoch, beyond which no EEG, EOG or chin channel is in microvolts.
 PLAUSIBLE_MICROVOLTS = (1.0, 10_000.0)
 MAX_THREADS = 4
+# The scalp's EEG spans several times this even in a quiet epoch.
+_LEAST_EEG_MICROVOLTS = 15.0
+_COARSEST_MICROVOLTS = 4.0
+_FEWEST_LEVELS = 32
 _SHORTEST_GAP_SECONDS = 1.0
 _CLIPPED_SHARE = 0.01
 _FLAT_SHARE = 0.02
@@ -54,6 +59,13 @@ def _load_microvolts(recording: Recording, signal: Signal) -> Samples:
             recording.note(f"{signal.label} is clipped in {share:.0%} of its samples.")
     if (scale := _scale(recording, signal, samples)) != 1:
         samples *= np.float32(scale)
+    if (step := signal.step * scale) > _COARSEST_MICROVOLTS:
+        levels = 1 + np.ptp(np.percentile(samples[::_STRIDE], [1, 99])) / step
+        if levels < _FEWEST_LEVELS:
+            recording.note(
+                f"{signal.label} is stored in coarse steps of {step:.3g} uV, which leave it about "
+                f"{levels:.0f} levels. Export it with a narrower range."
+            )
     return samples
 
 
@@ -68,16 +80,24 @@ def epoch_spans(epochs: Samples) -> Samples:
     return np.ptp(epochs[..., second:-second], axis=-1)
 
 
-def _check_amplitude(recording: Recording, name: str, spans: Samples) -> None:
-    flat = spans < FLAT_MICROVOLTS
-    typical = float(np.median(spans if flat.all() else spans[~flat]))
-    if typical and not PLAUSIBLE_MICROVOLTS[0] <= typical <= PLAUSIBLE_MICROVOLTS[1]:
+def _check_amplitudes(recording: Recording, names: Sequence[str], spans: Samples) -> None:
+    implausible = {}
+    for name, span in zip(names, spans.T, strict=True):
+        flat = span < FLAT_MICROVOLTS
+        typical = float(np.median(span if flat.all() else span[~flat]))
+        least, most = PLAUSIBLE_MICROVOLTS
+        channel = parse_channel(name)
+        if channel.kind == "eeg" and channel.is_known:
+            least = _LEAST_EEG_MICROVOLTS
+        if typical and not least <= typical <= most:
+            implausible[name] = typical
+        elif flat.mean() > _FLAT_SHARE:
+            recording.note(f"{name} is flat in {flat.sum()} of {len(flat)} epochs.")
+    if implausible:
         recording.note(
-            f"{name} has an implausible amplitude of {typical / 2:.3g} uV. "
-            "It is flat, or the unit in the header is wrong."
+            f"an implausible amplitude of {np.median(list(implausible.values())) / 2:.3g} uV in "
+            f"{listing(implausible)}. The signal is flat, or not in the unit that its header says."
         )
-    elif flat.mean() > _FLAT_SHARE:
-        recording.note(f"{name} is flat in {flat.sum()} of {len(flat)} epochs.")
 
 
 def gap_epochs(recording: Recording, start: float, epochs: int) -> NDArray[np.bool_]:
@@ -117,6 +137,5 @@ def read_epochs(
     with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
         list(pool.map(fill, range(len(picks))))
     if not in_gap.all():
-        for pick, span in zip(picks, spans[~in_gap].T, strict=True):
-            _check_amplitude(recording, pick.name, span)
+        _check_amplitudes(recording, [pick.name for pick in picks], spans[~in_gap])
     return signals, spans

@@ -1,0 +1,137 @@
+"""A cohort's folder, and which of its files may hold a recording's labels."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from stgraph_kd.errors import InputError
+from stgraph_kd.io.cohorts.names import names_somebody
+from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES, is_staging_output
+
+_LABEL_WORDS = (
+    "hypnogram|hypno|hyp|stages?|stg|staging|sleepstages|scoring|sleepscoring|labels|annotations?|"
+    "events|nsrr|profusion|edf|bdf|rec"
+)
+_LABEL_FOLDER = re.compile(r"hyp|stag|scor|label|annot|event|^(xml|txt|csv|rml)s?$", re.IGNORECASE)
+
+
+def _stems(recording: Path) -> list[str]:
+    stem = recording.stem.lower()
+    return list(dict.fromkeys((stem, re.sub(r"[ ._-](psg|raw|eeg)$", "", stem))))
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: Path
+    recordings: list[Path]
+    #: The files that are no recordings.
+    others: list[Path]
+    scorer: int = 1
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        index = defaultdict(list)
+        for path in self.others:
+            index[path.name.lower()].append(path)
+        return index
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[Path]]:
+        index = defaultdict(list)
+        for path in self.others:
+            if path.suffix.lower() in HYPNOGRAM_SUFFIXES:
+                stem = path.stem.lower()
+                for each in {stem, re.sub(rf"([ ._-]({_LABEL_WORDS})){{1,2}}$", "", stem)}:
+                    index[each].append(path)
+        return index
+
+    @cached_property
+    def _recordings_by_stem(self) -> dict[str, list[Path]]:
+        index = defaultdict(list)
+        for path in self.recordings:
+            index[_stems(path)[-1]].append(path)
+        return index
+
+    @cached_property
+    def _recordings_by_folder(self) -> dict[Path, list[Path]]:
+        index = defaultdict(list)
+        for path in self.recordings:
+            index[path.parent].append(path)
+        return dict(index)
+
+    def recordings_beside(self, recording: Path) -> list[Path]:
+        return self._recordings_by_folder.get(recording.parent, [])
+
+    def beside(self, recording: Path, *names: str) -> Path | None:
+        """The first of `names` that lies beside `recording`, in any letter case."""
+        found = (path for name in names for path in self._by_name.get(name.lower(), ()))
+        return next((path for path in found if path.parent == recording.parent), None)
+
+    def named(self, recording: Path, *names: str) -> Path | None:
+        """The first of `names` that is this recording's, wherever it lies."""
+        for name in names:
+            if found := self._own(recording, self._by_name.get(name.lower(), ())):
+                return only_one(recording, found)
+        return None
+
+    def matching(self, recording: Path, pattern: str) -> Path | None:
+        """For a cohort whose names are one night's wherever they lie."""
+        found = [path for path in self.others if re.fullmatch(pattern, path.name, re.IGNORECASE)]
+        return only_one(recording, _nearest(recording, found))
+
+    def of_same_stem(self, recording: Path) -> Path | None:
+        found = dict.fromkeys(p for stem in _stems(recording) for p in self._by_stem.get(stem, ()))
+        own = self._own(recording, (path for path in found if not is_staging_output(path)))
+        # A JSON file beside another hypnogram describes the recording.
+        return only_one(recording, [p for p in own if p.suffix.lower() != ".json"] or own)
+
+    def _own(self, recording: Path, candidates: Iterable[Path]) -> list[Path]:
+        """Of files with its name, those that cannot be another recording's."""
+        found = _nearest(recording, [c for c in candidates if self._may_belong(recording, c)])
+        for path in (each for each in found if each.parent != recording.parent):
+            for rival in self._recordings_by_stem[_stems(recording)[-1]]:
+                is_as_near = _distance(rival, path) <= _distance(recording, path)
+                if (
+                    rival.parent != recording.parent
+                    and is_as_near
+                    and self._may_belong(rival, path)
+                ):
+                    raise InputError(
+                        f"{path} may be the hypnogram of {recording} or of {rival}. Put it beside "
+                        "its own, or write a manifest."
+                    )
+        return found
+
+    def _may_belong(self, recording: Path, labels: Path) -> bool:
+        """Labels elsewhere lie in a folder for labels, or have a name that only one night has."""
+        if labels.parent == recording.parent:
+            return True
+        namesakes = self._recordings_by_stem[_stems(recording)[-1]]
+        if any(each.parent == labels.parent for each in namesakes):
+            return False
+        if len({each.parent for each in namesakes}) == 1 and names_somebody(recording.stem):
+            return True
+        strange = set(labels.parent.parts) - set(recording.parent.parts)
+        holds_nights = labels.parent in self._recordings_by_folder
+        return not holds_nights and all(map(_LABEL_FOLDER.search, strange))
+
+
+def _distance(recording: Path, labels: Path) -> int:
+    return len(set(recording.parent.parts) ^ set(labels.parent.parts))
+
+
+def _nearest(recording: Path, found: list[Path]) -> list[Path]:
+    least = min((_distance(recording, path) for path in found), default=0)
+    return [path for path in found if _distance(recording, path) == least]
+
+
+def only_one(recording: Path, found: list[Path]) -> Path | None:
+    if len(found) > 1:
+        names = " and ".join(map(str, found))
+        raise InputError(
+            f"{recording} has several hypnograms: {names}. Keep one, or write a manifest."
+        )
+    return next(iter(found), None)

@@ -1,0 +1,109 @@
+"""What the signals of one file are, from their labels, their stated types and their neighbours.
+
+Stored networks know channels by the names of `channels.parse_channel`, whose meaning therefore
+stays as it is. What is learned about files' labels belongs here.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from stgraph_kd.io.channels import CAPS, Channel, as_words, parse_channel
+
+_LEFT = r"(?:L|LEFT|LI|LINKS|G|GAUCHE)"
+_RIGHT = r"(?:R|RIGHT|RE|RECHTS|D|DROIT)"
+_SPELLINGS = {
+    r"^(?:(?:PSG|EEG) )+(?=.)| (?:REF|LE)$": "",
+    rf"\b(?:PG ?1|E 1|EOG ?1|(?:EOG|EYE) ?{_LEFT}|{_LEFT} ?(?:EOG|EYE))\b": "E1",
+    rf"\b(?:PG ?2|E 2|EOG ?2|(?:EOG|EYE) ?{_RIGHT}|{_RIGHT} ?(?:EOG|EYE))\b": "E2",
+    r"\b(?:L|LEFT) ?CHIN\b|\bCHIN (?:L|LEFT)\b": "CHINL",
+    r"\b(?:R|RIGHT) ?CHIN\b|\bCHIN (?:R|RIGHT)\b": "CHINR",
+    r"\b[CZ] ?CHIN\b|\bCHIN ?[CZ]\b": "CHINZ",
+    r"\bCHIN (?=[123]\b)": "CHIN",
+    # Electrodes on the legs are not subtracted from each other.
+    r"^(?:EMG ?)?(?:CHIN[123] ?[123]|EMG ?[123] EMG ?[123]|KINN(?: EMG)?)$": "CHIN",
+}
+_TEN_FIVE = re.compile(
+    r"(NFP|FP|AF[PF]?|FF[CT]|FCC?|FTT?|CCP|TTP|[CT]PP?|PPO|POO?|OI|[FCTPOI])(Z|10|[1-9])(H?)"
+    r"(?: (M[12]|A[12]))?"
+)
+_NOT_THE_HEAD = re.compile(
+    r"E[CK]G|HEART|\bHR\b|PULSE|PLETH|S[AP]O2|RESP|FLOW|THOR|CHEST|ABD|SNOR|LEG|TIB|EMG|ACC|GYRO"
+    r"|PHOTIC|MARK|TRIG|STIM|STATUS|EVENT|\bDC ?\d|\bIBI\b|BURST|SUPPR|IMPED|QUALITY|\bOFF\b"
+)
+_BANK = 32
+_LEAST_SHARE_OF_A_CAP = 0.8
+#: The name of a cap's electrode begins with this where we cannot tell which cap it is.
+UNKNOWN_CAP = "cap:"
+
+
+@lru_cache(maxsize=4096)
+def understand_label(label: str) -> Channel:
+    """
+    >>> [understand_label(label).name for label in ("PG1-M2", "EOG2:A1", "L Chin-R Chin")]
+    ['E1-M2', 'E2-M1', 'Chin']
+    """
+    channel = parse_channel(label)
+    if channel.is_known:
+        return channel
+    words = as_words(label)
+    for spelling, usual in _SPELLINGS.items():
+        words = re.sub(spelling, usual, words)
+    if (respelt := parse_channel(words)).is_known:
+        return respelt
+    if match := _TEN_FIVE.fullmatch(words):
+        place = f"{match[1]}{match[2].lower()}{match[3].lower()}"
+        place = re.sub(r"(?<=F)P", "p", place)
+        return Channel("eeg", place, (match[4] or "").replace("A", "M"), is_known=False)
+    if _NOT_THE_HEAD.search(words):
+        return Channel("other", channel.active, is_known=False)
+    return channel
+
+
+def is_ten_five(channel: Channel) -> bool:
+    """Whether it lies between the places of the 10-10 system."""
+    return not channel.is_known and bool(_TEN_FIVE.fullmatch(channel.active.upper()))
+
+
+def understand_signals(labels: Sequence[str], stated_kinds: Sequence[str]) -> list[Channel]:
+    """`stated_kinds` are those of `Signal.kind`."""
+    cap = _cap_electrodes(labels)
+    return [
+        _with_stated_kind(cap.get(label) or understand_label(label), label, stated)
+        for label, stated in zip(labels, stated_kinds, strict=True)
+    ]
+
+
+def _with_stated_kind(channel: Channel, label: str, stated: str) -> Channel:
+    # People type the eyes and the chin as "misc" to keep them out of their EEG.
+    denies = stated == "other" or (stated in ("misc", "emg") and channel.kind == "eeg")
+    if denies:
+        return Channel("other", channel.active, channel.reference, is_known=False)
+    is_open = not channel.is_known and not channel.active.startswith(UNKNOWN_CAP)
+    if is_open and stated in ("eeg", "eog") and not _NOT_THE_HEAD.search(as_words(label)):
+        return Channel(stated, channel.active, channel.reference, is_known=False)
+    return channel
+
+
+def _cap_electrodes(labels: Sequence[str]) -> dict[str, Channel]:
+    """Caps number their electrodes, so that EGI's E1 is no eye and BioSemi's A1 no mastoid."""
+    places = {
+        label: (match[1], int(match[2]))
+        for label in labels
+        if (match := re.fullmatch(r"(?:EEG |1 )?([A-H]) ?(\d{1,3})", as_words(label)))
+    }
+    if sum(bank in "AB" and number > 2 for bank, number in places.values()) >= 2:
+        maker = "BioSemi"
+        numbers = [_BANK * (ord(bank) - ord("A")) + number for bank, number in places.values()]
+    elif any(bank == "E" and number > 2 for bank, number in places.values()):
+        maker = "EGI"
+        places = {label: place for label, place in places.items() if place[0] == "E"}
+        numbers = [number for _, number in places.values()]
+    else:
+        return {}
+    sizes = [int(cap.removeprefix(maker)) for cap in CAPS if cap.startswith(maker)]
+    # EGI's reference, Cz, may be numbered after the last electrode.
+    fitting = [size for size in sizes if max(numbers) <= size + (maker == "EGI")]
+    is_whole = fitting and len(numbers) >= _LEAST_SHARE_OF_A_CAP * min(fitting)
+    prefix = f"{maker}{min(fitting)}:" if is_whole else UNKNOWN_CAP
+    return {label: parse_channel(f"{prefix}{bank}{n}") for label, (bank, n) in places.items()}
