@@ -13,7 +13,7 @@ from stgraph_kd.io.channels import CAPS, Channel, as_words, parse_channel
 _LEFT = r"(?:L|LEFT|LI|LINKS|G|GAUCHE)"
 _RIGHT = r"(?:R|RIGHT|RE|RECHTS|D|DROIT)"
 _SPELLINGS = {
-    r"^(?:(?:PSG|EEG) )+(?=.)| (?:REF|LE)$": "",
+    r"^(?:(?:PSG|EEG|POL) )+(?=.)| (?:REF|LE)$": "",
     rf"\b(?:PG ?1|E 1|EOG ?1|(?:EOG|EYE) ?{_LEFT}|{_LEFT} ?(?:EOG|EYE))\b": "E1",
     rf"\b(?:PG ?2|E 2|EOG ?2|(?:EOG|EYE) ?{_RIGHT}|{_RIGHT} ?(?:EOG|EYE))\b": "E2",
     r"\b(?:L|LEFT) ?CHIN\b|\bCHIN (?:L|LEFT)\b": "CHINL",
@@ -21,7 +21,7 @@ _SPELLINGS = {
     r"\b[CZ] ?CHIN\b|\bCHIN ?[CZ]\b": "CHINZ",
     r"\bCHIN (?=[123]\b)": "CHIN",
     # Electrodes on the legs are not subtracted from each other.
-    r"^(?:EMG ?)?(?:CHIN[123] ?[123]|EMG ?[123] EMG ?[123]|KINN(?: EMG)?)$": "CHIN",
+    r"^(?:EMG ?)?(?:CHIN[123] ?[123]|EMG ?[123] EMG ?[123]|SUBM|KINN(?: EMG)?)$": "CHIN",
 }
 _TEN_FIVE = re.compile(
     r"(NFP|FP|AF[PF]?|FF[CT]|FCC?|FTT?|CCP|TTP|[CT]PP?|PPO|POO?|OI|[FCTPOI])(Z|10|[1-9])(H?)"

@@ -16,6 +16,7 @@ from stgraph_kd.config.parsing import make_settings
 from stgraph_kd.errors import InputError, listing, printable
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight, open_cohort
 from stgraph_kd.io.cohorts.discovery import Data, files_in
+from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES
 from stgraph_kd.io.label_check import find_misfit, gather_evidence
 from stgraph_kd.io.montage import Montage, Pick
@@ -156,12 +157,19 @@ def _row(examined: _Examined) -> dict[str, Any]:
     return {
         "night": printable(source.recording.name),
         "subject": source.subject,
-        "hypnogram": printable(source.hypnogram.name) if source.hypnogram else "its own",
+        "hypnogram": _hypnogram_name(source),
         "channels": f"{len(examined.picks)} of {len(montage.labels)}",
         "Hz": "/".join(f"{rate:.6g}" for rate in rates) or "features",
         "hours": f"{len(opened.stages) * EPOCH_SECONDS / 3600:.1f}",
         **dict(zip(STAGE_NAMES, counts.tolist(), strict=True)),
     }
+
+
+def _hypnogram_name(source: Source) -> str:
+    if source.hypnogram is None:
+        return "its own"
+    is_beside = source.hypnogram.parent == source.recording.parent
+    return printable("/".join(source.hypnogram.parts[-1 if is_beside else -2 :]))
 
 
 def _label_lines(night: CohortNight) -> list[str]:

@@ -42,6 +42,7 @@ def table(head, row, spans=epochs):
                 index=start // 30,
                 number=start // 30 + 1,
                 last=end // 30,
+                count=(end - start) // 30,
                 minutes=start / 60,
                 aasm=AASM[stage],
                 nsrr=NSRR[stage],
@@ -172,6 +173,13 @@ EXPORTS = [
     ("table", ".csv", None, table("time,stage\n", "{zero:%H:%M:%S},{stage}")),
     ("table", ".csv", None, table("Epoch,Time,Stage\n", "{number},{clock:%H:%M},{stage}")),
     ("table", ".csv", None, table("", "{start},{end},{stage}", bouts)),
+    (
+        "table",
+        ".csv",
+        None,
+        table("Start Epoch,Length (epochs),Stage\n", "{number},{count},{stage}", bouts),
+    ),
+    ("table", ".csv", None, table(",Unnamed: 0,end,stage\n", "{index},{index},{end},{stage}")),
     ("table", ".csv", None, table("code,name\n", "{nsrr},{stage}")),
 ]
 
@@ -221,14 +229,19 @@ def with_n3_as(word, write):
         (with_n3_as("Deep", table("", "{clock:%H:%M:%S}; {stage}")), "Deep"),
         (with_n3_as("Djup", table("onset,event\n", "{start},{stage}", bouts)), "Djup"),
         (with_n3_as("Djup", table("start,end,event\n", "{start},{end},{stage}", bouts)), "Djup"),
-        (with_n3_as("#REF!", table("", "{stage}")), "line 7"),
+        (with_n3_as("Tief", table("", "{stage}")), "line 7"),
+        (table("start_epoch,end_epoch,stage\n", "{number},{last},{stage}", bouts)(NIGHT), "end_ep"),
+        (table("stage,n_epochs\n", "{stage},{count}", bouts)(NIGHT), "'n_epochs', but no onsets"),
+        (table("stage,stage_manual\n", "W,{stage}")(NIGHT), "'stage', 'stage_manual'"),
+        (table("time,stage\n", "0.00{index:02},{stage}")(NIGHT), "not in seconds"),
+        (",".join(NIGHT), "one line"),
         (with_n3_as("", table("", "{stage}")), "line 7, 8 is blank"),
         (table("", "{stage}\t{end}", bouts)(NIGHT), "column 2 may be a time"),
         (table("t,stage\n", "{start}00,{stage}")(NIGHT), "'t' may be a time"),
         (table("onset,stage\n", "{start}00,{stage}")(NIGHT), "3000-second"),
         (table("onset,stage\n", "{minutes},{stage}")(NIGHT), r"onset \[min\]"),
         (table("Stage,Duration\n", "{stage},{length}", bouts)(NIGHT), "no onsets"),
-        (table("end,stage\n", "{end},{stage}")(NIGHT), "no onsets"),
+        (table("end,stage\n", "{end},{stage}", bouts)(NIGHT), "no onsets"),
         (table("time,stage\n", "{clock:%H:%M},{stage}")(NIGHT), "no seconds"),
         (table("night,stage\n", "{flag},{stage}")(NIGHT), "several recordings"),
         (table(",stage\n", "1{index:02},{stage}")(NIGHT), "counts from 100"),
@@ -315,3 +328,9 @@ def test_alice_gives_its_scorer_and_not_its_machine(tmp_path):
     text = f'<Study xmlns="urn:alice">{scorer}{staging("Machine", [("REM", 0)])}</Study>'
     (tmp_path / "h.rml").write_text(text)
     assert names(read_hypnogram(tmp_path / "h.rml").epochs()) == ["W", "W", "N2", "N2", "REM"]
+
+
+def test_a_spreadsheets_errors_are_unscored_and_an_end_mark_closes_the_last_bout(tmp_path):
+    assert names(read(tmp_path, "W\n#N/A\n#WERT!\nN1\n").epochs()) == ["W", "?", "?", "N1"]
+    changes = read(tmp_path, "onset,event\n0,W\n60,N1\n120,REM\n210,End\n")
+    assert names(changes.epochs()) == ["W", "W", "N1", "N1", "REM", "REM", "REM"]

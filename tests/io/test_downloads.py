@@ -142,6 +142,10 @@ def test_the_types_of_mne_and_bids_are_used(tmp_path):
         ("edf/p1/n.edf edf/p2/n.edf hyp/p1/n.txt hyp/p2/n.txt", {"hyp/p1/n.txt", "hyp/p2/n.txt"}),
         ("p1/psg.edf p1/psg-nsrr.xml p2/psg.edf", {"p1/psg-nsrr.xml", None}),
         ("signals/p07.edf other/p07.txt", {"other/p07.txt"}),
+        ("drug/p1.edf placebo/p1.txt placebo/p2.edf", {None}),
+        ("edf/night2/p1.edf labels/night1/p1.txt", {None}),
+        ("p1.edf yasa_predictions/p1.csv", {None}),
+        ("p1/psg.edf p1/hypnogram.txt", {"p1/hypnogram.txt"}),
         ("one.edf one.edf.XML", {"one.edf.XML"}),
     ],
 )

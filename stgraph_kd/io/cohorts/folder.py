@@ -16,6 +16,7 @@ _LABEL_WORDS = (
     "events|nsrr|profusion|edf|bdf|rec"
 )
 _LABEL_FOLDER = re.compile(r"hyp|stag|scor|label|annot|event|^(xml|txt|csv|rml)s?$", re.IGNORECASE)
+_MODEL_FOLDER = re.compile(r"pred|auto|model|yasa|u-?sleep|gssc", re.IGNORECASE)
 
 
 def _stems(recording: Path) -> list[str]:
@@ -47,6 +48,12 @@ class Folder:
                 for each in {stem, re.sub(rf"([ ._-]({_LABEL_WORDS})){{1,2}}$", "", stem)}:
                     index[each].append(path)
         return index
+
+    @cached_property
+    def _unnamed(self) -> list[Path]:
+        """Such as `hypnogram.txt`, which can only be that of a recording alone in its folder."""
+        words = ("hypnogram", "hypno", "stages", "staging", "scoring")
+        return [p for word in words for p in self._by_stem.get(word, ()) if p.stem.lower() == word]
 
     @cached_property
     def _recordings_by_stem(self) -> dict[str, list[Path]]:
@@ -85,6 +92,8 @@ class Folder:
     def of_same_stem(self, recording: Path) -> Path | None:
         found = dict.fromkeys(p for stem in _stems(recording) for p in self._by_stem.get(stem, ()))
         own = self._own(recording, (path for path in found if not is_staging_output(path)))
+        if not own and len(self.recordings_beside(recording)) == 1:
+            own = [path for path in self._unnamed if path.parent == recording.parent]
         # A JSON file beside another hypnogram describes the recording.
         return only_one(recording, [p for p in own if p.suffix.lower() != ".json"] or own)
 
@@ -110,13 +119,19 @@ class Folder:
         if labels.parent == recording.parent:
             return True
         namesakes = self._recordings_by_stem[_stems(recording)[-1]]
-        if any(each.parent == labels.parent for each in namesakes):
+        theirs = set(labels.parent.parts) - set(recording.parent.parts)
+        ours = set(recording.parent.parts) - set(labels.parent.parts)
+        is_for_others = labels.parent in self._recordings_by_folder or (
+            _numbers(theirs) and _numbers(ours) and _numbers(theirs) != _numbers(ours)
+        )
+        if is_for_others or any(map(_MODEL_FOLDER.search, theirs)):
             return False
-        if len({each.parent for each in namesakes}) == 1 and names_somebody(recording.stem):
-            return True
-        strange = set(labels.parent.parts) - set(recording.parent.parts)
-        holds_nights = labels.parent in self._recordings_by_folder
-        return not holds_nights and all(map(_LABEL_FOLDER.search, strange))
+        is_unique = len({each.parent for each in namesakes}) == 1 and names_somebody(recording.stem)
+        return is_unique or all(map(_LABEL_FOLDER.search, theirs))
+
+
+def _numbers(folders: Iterable[str]) -> set[int]:
+    return {int(number) for folder in folders for number in re.findall(r"\d+", folder)}
 
 
 def _distance(recording: Path, labels: Path) -> int:

@@ -20,7 +20,9 @@ _ROLES = {
     "night": r"^(subject|participant|patient|session|run|night|recording|file)(id|name|no)?$",
     "date": r"^dat(e|um)$",
     "other": r"sample|index|idx|prob|conf",
-    "duration": r"dur|length|dauer",
+    "duration": r"dur|length|dauer|^(n|num|numberof)epochs$",
+    "last epoch": r"^(end|stop|last)epoch",
+    "first epoch": r"^(start|onset|begin|first)epoch",
     "end": r"^end|end(time|sec\w*|s)?$|stop|fin$",
     "onset": r"onset|start|begin|debut|time|zeit|clock|heure|elapsed|^(sec|min|hour)\w*$",
     "stage": r"stag(e|ing)|hypno|stade|stadium",
@@ -28,7 +30,14 @@ _ROLES = {
     "event": r"^(events?|annotation|description|trialtype|label|class|value|score|evenement)$"
     r"|^ereignis$|pred",
 }
-_SECONDS_IN = {r"ms|msec|millisec\w*": 1e-3, r"mins?|minutes": 60.0, r"h|hours?": 3600.0}
+_SECONDS_IN = {
+    r"ms|msec|millisec\w*": 1e-3,
+    r"s|secs?|seconds": 1.0,
+    r"mins?|minutes": 60.0,
+    r"h|hours?": 3600.0,
+    r"epochs": float(EPOCH_SECONDS),
+}
+_CORRECTED = r"manual|correct|human|expert|final|review"
 _BY_MODEL = r"pred|auto|model|stageai"
 
 
@@ -54,7 +63,8 @@ class Column:
     @property
     def unit(self) -> float:
         """In seconds."""
-        words = re.findall(r"[a-z]+", re.sub(r"h+:m+\S*", "", self.heading.lower()))
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.heading).lower()
+        words = re.findall(r"[a-z]+", re.sub(r"h+:m+\S*", "", spaced))
         units = (s for unit, s in _SECONDS_IN.items() if any(re.fullmatch(unit, w) for w in words))
         return next(units, 1.0)
 
@@ -135,7 +145,7 @@ def find_stages(name: str, columns: Sequence[Column], coding: Coding, heading: s
     named = [c for c in free if c.role == "stage" and not re.search(_BY_MODEL, plain(c.heading))]
     for found in (
         [c for c in worded + coded if heading and plain(c.heading) == heading],
-        [c for c in named if plain(c.heading) == "stage"],
+        [c for c in named if re.search(rf"^stage$|{_CORRECTED}", plain(c.heading))],
         [c for c in named if c in worded + coded],
         [c for c in worded if c.role],
         worded,
@@ -148,7 +158,7 @@ def find_stages(name: str, columns: Sequence[Column], coding: Coding, heading: s
         # Names beside codes are the same stages, and need no coding.
         same = [c for c in worded if found[0] not in worded and _correspond(c, found[0])]
         if not all(_correspond(found[0], other) for other in found[1:]):
-            raise InputError(f"{name} has stages in {listing(found)}. Head the scorer's 'stage'.")
+            raise InputError(f"{name} has stages in {listing(found)}. Keep the scorer's.")
         return (same or found)[0]
     raise InputError(
         f"{name} has no column of a scorer's stages. Head one 'stage', with W, N1, N2, N3 and "
@@ -184,15 +194,17 @@ def find_times(name: str, columns: Sequence[Column]) -> Times:
     onsets = [c for c in columns if c.role == "onset" and len(c.numbers) and c.varies]
     clocks = [c for c in columns if c.is_clock and c.varies and c.role not in ("end", "duration")]
     unknown = [c for c in columns if c.role in (None, "other") and len(c.numbers)]
-    numbered = [c for c in columns if c.role == "epoch" and len(c.numbers)]
-    times.epoch = next(iter(numbered or [c for c in unknown if c.counts_rows]), None)
+    numbered = [c for c in columns if c.role in ("epoch", "first epoch") and len(c.numbers)]
+    # Each time that pandas saves a table, it puts a new index before the old.
+    indices = [column for column in reversed(unknown) if column.counts_rows]
+    times.epoch = next(iter(numbered + indices), None)
     times.onset = next(iter(onsets + clocks), None)
-    unknown = [column for column in unknown if column is not times.epoch]
+    unknown = [column for column in unknown if not column.counts_rows]
     if times.onset is None:
         times.onset = _evident_onset(name, unknown, times)
     if times.onset is None:
-        _check_extents(name, first("end"), times)
-        return Times(epoch=times.epoch)
+        _check_extents(name, first("end") or first("last epoch"), times)
+        return Times(epoch=times.epoch, duration=times.duration if numbered else None)
 
     ends = [c for c in columns if c.role == "end"] + clocks[1:2]
     times.end = next((c for c in ends if c.is_clock == times.onset.is_clock), times.end)
@@ -237,9 +249,15 @@ def _evident_onset(name: str, unknown: Sequence[Column], times: Times) -> Column
 
 
 def _check_extents(name: str, end: Column | None, times: Times) -> None:
-    """Without onsets, each row must be one epoch."""
-    if times.duration and set(times.duration.numbers * times.duration.unit) != {EPOCH_SECONDS}:
-        end = times.duration
+    """Without onsets, a row has its epoch's number, or is one epoch."""
+    duration = times.duration
+    is_placed = times.epoch and times.epoch.role
+    if end and end.role == "end" and len(end.numbers):
+        ends = end.numbers * end.unit
+        if np.allclose(ends, EPOCH_SECONDS * np.arange(1, len(ends) + 1)):
+            end = None
+    if duration and not is_placed and set(duration.numbers * duration.unit) != {EPOCH_SECONDS}:
+        end = duration
     if end and (len(end.numbers) or end.is_clock):
         raise InputError(f"{name} has {end}, but no onsets. Add a column 'onset', in seconds.")
 

@@ -1,5 +1,6 @@
 """The stages among timed events. An event is a stage, or is shown to be none, or is refused."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.io.hypnograms.hypnogram import SLACK, Hypnogram, Seconds, off_grid, refuse_pages
-from stgraph_kd.io.hypnograms.labels import Coding, is_other_event, stage_of, unknown_label
+from stgraph_kd.io.hypnograms.labels import Coding, is_other_event, plain, stage_of, unknown_label
 from stgraph_kd.io.limits import check_duration
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
 
@@ -18,6 +19,7 @@ Flags = NDArray[np.bool_]
 
 # In a list of every epoch, far more rows than this repeat the one before.
 _REPEATED_SHARE = 0.2
+_THE_END = re.compile(r"lightson|(recording)?(end|stop)(ofrecording|recording)?")
 
 
 class Event(NamedTuple):
@@ -56,7 +58,11 @@ def from_events(name: str, events: Iterable[Event], coding: Coding) -> Hypnogram
     is_note = _notes_among_points(labels) if are_points else _notes_among_bouts(labels)
     bouts = labels.where(~is_note)
     lists_changes = bool(are_points) and _lists_changes(name, bouts)
-    hypnogram = Hypnogram(name, bouts.stages, bouts.onsets, _durations(bouts, lists_changes))
+    durations = _durations(bouts, lists_changes)
+    if lists_changes:
+        durations[-1] = _last_duration(bouts.onsets[-1], others)
+    hypnogram = Hypnogram(name, bouts.stages, bouts.onsets, durations)
+    check_duration(name, hypnogram.end)
     _check_overlaps(hypnogram)
     _check_pages(hypnogram)
     _check_unknown_words(hypnogram, bouts, others, coding)
@@ -130,6 +136,14 @@ def _durations(bouts: _Events, lists_changes: bool) -> Seconds:
     return np.where(bouts.durations > 0, bouts.durations, steps)
 
 
+def _last_duration(onset: float, others: _Events) -> float:
+    """The last change lasts until a mark of the end, and without one for an epoch."""
+    for time, text in zip(others.onsets.tolist(), others.texts, strict=True):
+        if time >= onset + EPOCH_SECONDS and _THE_END.fullmatch(plain(text)):
+            return (time - onset + SLACK) // EPOCH_SECONDS * EPOCH_SECONDS
+    return EPOCH_SECONDS
+
+
 def _check_overlaps(hypnogram: Hypnogram) -> None:
     scored = np.flatnonzero(hypnogram.stages != UNSCORED).tolist()
     onsets = hypnogram.onsets.tolist()
@@ -156,8 +170,9 @@ def _check_pages(hypnogram: Hypnogram) -> None:
     changes = hypnogram.onsets[1:][np.diff(hypnogram.stages) != 0] - hypnogram.grid_start
     if not off_grid(lengths, 20).any() and lengths.min() > SLACK:
         raise refuse_pages(hypnogram.name, 20)
-    if off_grid(changes).any() or lengths.sum() < EPOCH_SECONDS:
-        raise refuse_pages(hypnogram.name, float(lengths.min()))
+    is_too_short = lengths.sum() < EPOCH_SECONDS or np.median(lengths) < SLACK / 2
+    if off_grid(changes).any() or is_too_short:
+        raise refuse_pages(hypnogram.name, float(np.median(lengths[is_partial])))
 
 
 def _check_unknown_words(

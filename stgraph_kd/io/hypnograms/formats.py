@@ -42,6 +42,8 @@ HYPNOGRAM_SUFFIXES = (
     ".json",
 )
 
+_MOST_COLUMNS_OF_ONE_EPOCH = 9
+
 STAGING_COLUMNS = ("epoch", "onset", "stage", *(f"p_{stage}" for stage in STAGES))
 #: Stands as the equipment in the header of the EDF+ files that `stage` writes.
 STAGING_MARK = "stgraph_kd"
@@ -143,6 +145,8 @@ def _from_table(path: Path, given: str | None) -> Hypnogram | None:
         rows = dialect.translate(rows)
     if not rows:
         return None
+    if len(rows) == 1 and rows[0].width > _MOST_COLUMNS_OF_ONE_EPOCH:
+        raise InputError(f"{path} has all its values in one line. Give each epoch a line.")
     coding = parse_coding(given or dialect.coding)
     table = find_table(str(path), rows, coding, dialect.stage_heading)
     coding = {**coding, **_sidecar_coding(path, table.stages.heading)}

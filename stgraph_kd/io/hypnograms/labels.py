@@ -34,8 +34,8 @@ _SPELLINGS = {
     N3: "n3 s3 nrem3 nonrem3 stage3 n4 s4 nrem4 nonrem4 stage4 sws stage34 n34",
     REM: "r rem sp",
     # Luna's L is "lights", not light sleep.
-    UNSCORED: "? u uns unscored notscored nostage unknown undefined a art artefact artifact "
-    "m mt mvt movement movementtime l",
+    UNSCORED: "? u uns unscored unscorable notscored nostage unknown undefined a art "
+    "artefact artifact m mt mvt movement movementtime l",
 }
 # What scorers and technicians mark beside the stages. Any other word may be a stage.
 _OTHER_EVENTS = re.compile(
@@ -84,8 +84,8 @@ def stage_of(text: str, coding: Coding) -> int | None:
 
 
 def is_blank(text: str) -> bool:
-    """Whether a cell says that it holds nothing, as `n/a` does."""
-    return plain(text) in _BLANKS
+    """Whether a cell says that it holds nothing, as `n/a` and a spreadsheet's errors do."""
+    return plain(text) in _BLANKS or bool(re.fullmatch(r"#NV|#[A-Z/0]{3,8}[!?]|Err:\d+", text))
 
 
 def is_other_event(text: str, coding: Coding) -> bool:

@@ -13,7 +13,7 @@ from stgraph_kd.io.hypnograms.columns import Column, Times
 from stgraph_kd.io.hypnograms.events import Event, from_events
 from stgraph_kd.io.hypnograms.hypnogram import DAY, SLACK, Hypnogram
 from stgraph_kd.io.hypnograms.labels import Coding, as_code, is_blank, plain, stage_of
-from stgraph_kd.io.limits import MAX_DAYS
+from stgraph_kd.io.limits import MAX_DAYS, MAX_SECONDS
 from stgraph_kd.io.tables import Row
 from stgraph_kd.io.times import as_dates, as_number, as_time_of_day, has_seconds, utc_offset
 from stgraph_kd.sleep import EPOCH_SECONDS
@@ -32,8 +32,8 @@ def from_timed_rows(
     if onset and onset.is_clock and not any(map(has_seconds, onset.cells)):
         if not times.epoch:
             raise InputError(
-                f"{name}: {onset} has minutes and no seconds, which cannot place an epoch. "
-                "Export it again with seconds, or add a column 'epoch'."
+                f"{name}: {onset} looks like hours and minutes with no seconds, which cannot "
+                "place an epoch. Write it as hh:mm:ss, or add a column 'epoch'."
             )
         times.onset = times.end = times.duration = times.date = onset = None
     if onset:
@@ -55,6 +55,8 @@ def from_timed_rows(
             raise InputError(f"{name}, line {row.line}: {row.get(column.index)!r} is no time.")
         else:
             untimed.append(row.line)
+    if not events:
+        raise InputError(f"{name} holds no scored epoch.")
     if not onset:
         hypnogram = _by_epoch(name, events, column, coding)
     elif is_clock:
@@ -63,6 +65,8 @@ def from_timed_rows(
         hypnogram = _by_clock(name, events, [text for text, _ in timed], dates, coding)
         if dates == (_UNIX_ZERO,) or re.search("elapsed|relative|since", plain(column.heading)):
             hypnogram = hypnogram.as_elapsed()
+    elif min(event.onset for event in events) > MAX_SECONDS:
+        raise InputError(f"{name}: {column} must be seconds from the start, or a date and time.")
     else:
         hypnogram = _scored(name, events, coding)
     if not is_clock:
@@ -130,7 +134,7 @@ def _by_epoch(name: str, events: Sequence[Event], column: Column, coding: Coding
             f"{name}: {column} does not count epochs. If it is seconds, head it 'onset'."
         )
     first = numbers.min()
-    if first > 1 and column.role != "epoch":
+    if first > 1 and column.role in (None, "other"):
         raise InputError(
             f"{name}: {column} counts from {first:g}, so the place of its first epoch is unknown. "
             "Head it 'epoch' if the recording's first is 1, or add a column 'onset' in seconds."
@@ -138,7 +142,10 @@ def _by_epoch(name: str, events: Sequence[Event], column: Column, coding: Coding
     onsets = (numbers - min(first, 1)) * EPOCH_SECONDS
     # One gap is a missing row. More may be a list of changes.
     duration = math.nan if np.count_nonzero(np.diff(numbers) > 1) > 1 else EPOCH_SECONDS
-    events = [Event(at, duration, e.text) for e, at in zip(events, onsets.tolist(), strict=True)]
+    events = [
+        Event(onset, event.duration if event.duration > 0 else duration, event.text)
+        for event, onset in zip(events, onsets.tolist(), strict=True)
+    ]
     hypnogram = _scored(name, events, coding)
     if first > 1:
         hypnogram.account.doubts.append(
@@ -146,7 +153,7 @@ def _by_epoch(name: str, events: Sequence[Event], column: Column, coding: Coding
         )
     # Rows that are merely numbered say no more of their place than a bare list does.
     is_list = np.array_equal(hypnogram.onsets, np.arange(len(events)) * EPOCH_SECONDS)
-    return replace(hypnogram, timed=not is_list)
+    return replace(hypnogram, timed=not is_list or hypnogram.end > len(events) * EPOCH_SECONDS)
 
 
 def _by_clock(
