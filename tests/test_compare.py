@@ -51,7 +51,7 @@ def test_an_interrupted_comparison_repeats_no_training(features, tmp_path, monke
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*labels are trusted")
+@pytest.mark.filterwarnings("ignore:.*(labels are trusted|more doubts)")
 def test_with_shuffled_labels_every_method_scores_at_chance(tmp_path):
     data, options = (
         write_features(tmp_path / "data", subjects=10, epochs=300),
