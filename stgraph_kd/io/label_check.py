@@ -138,7 +138,7 @@ def find_misfit(evidence: NDArray[np.float32], stages: Stages) -> str | None:
             f"{shift * EPOCH_SECONDS} s {'later' if best > here else 'earlier'} than they stand. "
             "Check where the hypnogram begins."
         )
-    if has(_TO_FIND_NO_FIT) and gain(here) < _FITS:
+    if has(_TO_FIND_NO_FIT) and gain(here) < _FITS + lead:
         return NO_FIT
     if _has_shallow_n3(evidence[is_live, 0], components[is_live], stages[is_live]):
         return "its N3 is not its deepest sleep. Check --coding, which says what the labels mean."
