@@ -158,5 +158,6 @@ def _bare_list(table: Table, coding: Coding) -> Hypnogram:
         if line not in filled
     ]
     title = table.header.text
-    may_be_stage = table.header.width == 1 and not role_of(title) and len(title.split()) <= 2
-    return replace(hypnogram, blank_lines=tuple(blank_lines), title=title * may_be_stage)
+    if table.header.width != 1 or role_of(title) or len(title.split()) > 2:
+        title = ""
+    return replace(hypnogram, blank_lines=tuple(blank_lines), title=title)
