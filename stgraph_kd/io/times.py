@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import date
+from functools import lru_cache
 
 _CLOCK = re.compile(
     r"(?<![\d:])(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d{1,9})?))?(?:\s*([ap])\.?\s?m\b\.?)?(?![\d:])"
@@ -11,6 +12,7 @@ _CLOCK = re.compile(
 )
 
 
+@lru_cache(maxsize=2**14)
 def as_number(text: str) -> float | None:
     """A decimal number with a point or a comma, perhaps with its thousands grouped."""
     if re.fullmatch(r"[+-]?\d{1,3}([ '\u00a0\u202f]\d{3})+([.,]\d+)?", text):
@@ -22,6 +24,7 @@ def as_number(text: str) -> float | None:
     return None
 
 
+@lru_cache(maxsize=2**14)
 def as_time_of_day(text: str) -> float | None:
     """Seconds since midnight of the clock time in a cell, which may hold a date too.
 

@@ -43,8 +43,8 @@ def _events(recording: Path, stem: str, folder: Folder) -> Path | None:
     """The recording's own events may be only the lights, and its stages those of `acq-scoring`."""
     own = _acquisition(stem)
     session = f"{_ACQUISITION.sub('', stem)}_events.tsv".lower()
-    found = [p for p in folder.others if _ACQUISITION.sub("", p.name).lower() == session]
-    found = [p for p in found if p.parent == recording.parent] or found
+    found = sorted(folder.others_beside(recording))
+    found = [path for path in found if _ACQUISITION.sub("", path.name).lower() == session]
     exact = [p for p in found if _acquisition(p.name) == own]
     scorings = [p for p in found if re.match(rf"{re.escape(own)}\w*scor", _acquisition(p.name))]
     others = [p for p in found if _acquisition(p.name).startswith(own or "psg")]

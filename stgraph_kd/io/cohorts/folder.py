@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,18 @@ _MODEL_FOLDER = re.compile(r"pred|auto|model|yasa|u-?sleep|gssc", re.IGNORECASE)
 def _stems(recording: Path) -> list[str]:
     stem = recording.stem.lower()
     return list(dict.fromkeys((stem, re.sub(r"[ ._-](psg|raw|eeg)$", "", stem))))
+
+
+def _by_folder(paths: Iterable[Path]) -> dict[Path, set[Path]]:
+    index = defaultdict(set)
+    for path in paths:
+        index[path.parent].add(path)
+    return dict(index)
+
+
+def _is_unnamed_hypnogram(path: Path) -> bool:
+    words = ("hypnogram", "hypno", "stages", "staging", "scoring")
+    return path.stem.lower() in words and path.suffix.lower() in HYPNOGRAM_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -50,12 +62,6 @@ class Folder:
         return index
 
     @cached_property
-    def _unnamed(self) -> list[Path]:
-        """Such as `hypnogram.txt`, which can only be that of a recording alone in its folder."""
-        words = ("hypnogram", "hypno", "stages", "staging", "scoring")
-        return [p for word in words for p in self._by_stem.get(word, ()) if p.stem.lower() == word]
-
-    @cached_property
     def _recordings_by_stem(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for path in self.recordings:
@@ -63,14 +69,18 @@ class Folder:
         return index
 
     @cached_property
-    def _recordings_by_folder(self) -> dict[Path, list[Path]]:
-        index = defaultdict(list)
-        for path in self.recordings:
-            index[path.parent].append(path)
-        return dict(index)
+    def _recordings_by_folder(self) -> dict[Path, set[Path]]:
+        return _by_folder(self.recordings)
 
-    def recordings_beside(self, recording: Path) -> list[Path]:
-        return self._recordings_by_folder.get(recording.parent, [])
+    @cached_property
+    def _others_by_folder(self) -> dict[Path, set[Path]]:
+        return _by_folder(self.others)
+
+    def recordings_beside(self, recording: Path) -> set[Path]:
+        return self._recordings_by_folder.get(recording.parent, set())
+
+    def others_beside(self, recording: Path) -> set[Path]:
+        return self._others_by_folder.get(recording.parent, set())
 
     def beside(self, recording: Path, *names: str) -> Path | None:
         """The first of `names` that lies beside `recording`, in any letter case."""
@@ -91,16 +101,23 @@ class Folder:
 
     def of_same_stem(self, recording: Path) -> Path | None:
         found = dict.fromkeys(p for stem in _stems(recording) for p in self._by_stem.get(stem, ()))
-        own = self._own(recording, (path for path in found if not is_staging_output(path)))
+        # The output of `stage` must not hide the scorer's labels in another folder.
+        neighbours = self.others_beside(recording)
+        ours = {path for path in found if path in neighbours and is_staging_output(path)}
+        own = self._own(recording, [path for path in found if path not in ours])
+        own = [path for path in own if not is_staging_output(path)]
         if not own and len(self.recordings_beside(recording)) == 1:
-            own = [path for path in self._unnamed if path.parent == recording.parent]
+            own = sorted(filter(_is_unnamed_hypnogram, neighbours))
         # A JSON file beside another hypnogram describes the recording.
         return only_one(recording, [p for p in own if p.suffix.lower() != ".json"] or own)
 
-    def _own(self, recording: Path, candidates: Iterable[Path]) -> list[Path]:
+    def _own(self, recording: Path, candidates: Collection[Path]) -> list[Path]:
         """Of files with its name, those that cannot be another recording's."""
+        neighbours = self.others_beside(recording)
+        if beside := [path for path in candidates if path in neighbours]:
+            return beside
         found = _nearest(recording, [c for c in candidates if self._may_belong(recording, c)])
-        for path in (each for each in found if each.parent != recording.parent):
+        for path in found:
             for rival in self._recordings_by_stem[_stems(recording)[-1]]:
                 is_as_near = _distance(rival, path) <= _distance(recording, path)
                 if (
@@ -126,7 +143,8 @@ class Folder:
         )
         if is_for_others or any(map(_MODEL_FOLDER.search, theirs)):
             return False
-        is_unique = len({each.parent for each in namesakes}) == 1 and names_somebody(recording.stem)
+        is_unique = all(each.parent == recording.parent for each in namesakes)
+        is_unique = is_unique and names_somebody(recording.stem)
         return is_unique or all(map(_LABEL_FOLDER.search, theirs))
 
 
