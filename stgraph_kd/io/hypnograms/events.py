@@ -39,7 +39,9 @@ class _Events(NamedTuple):
     stages: NDArray[np.int64]
 
     def where(self, chosen: Flags) -> "_Events":
-        return self._make(column[chosen] for column in self)
+        return _Events(
+            self.onsets[chosen], self.durations[chosen], self.texts[chosen], self.stages[chosen]
+        )
 
 
 def from_events(name: str, events: Iterable[Event], coding: Coding) -> Hypnogram | None:
