@@ -74,5 +74,5 @@ def test_the_page_opens_in_a_browser_without_the_network(hostile_run):
         )
         assert len(widths) == 9 and min(widths) > 300
         assert HOSTILE[0] in page.inner_text("#methods-table")
-        assert "not established" in page.inner_text("body")
+        assert "not established" in page.inner_text(".verdict:not(.failures)")
     assert not dialogs and len([url for url in requests if not url.startswith("data:")]) == 1

@@ -171,12 +171,14 @@ def shown(cell: Any) -> str:
     return "" if cell is None else f"{cell:,}" if isinstance(cell, int) else str(cell)
 
 
+def as_one_line(text: str) -> str:
+    """Labels and names come from files, and may hold what a terminal would obey."""
+    return "".join(sign if sign.isprintable() else " " for sign in text)
+
+
 def as_text(table: Table, left: int = 1) -> str:
     """Columns for a terminal. The first `left` are aligned to the left."""
-    rows = [
-        ["".join(c if c.isprintable() else " " for c in shown(cell)) for cell in row]
-        for row in table
-    ]
+    rows = [[as_one_line(shown(cell)) for cell in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(

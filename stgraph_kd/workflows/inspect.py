@@ -20,7 +20,7 @@ from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES
 from stgraph_kd.io.label_check import find_misfit, gather_evidence
 from stgraph_kd.io.montage import Montage, Pick
-from stgraph_kd.report.tables import as_text
+from stgraph_kd.report.tables import as_one_line, as_text
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES, UNSCORED
 
 
@@ -54,7 +54,7 @@ class Inspection:
             ("Training would use", self.summary),
         ):
             if lines:
-                parts.append("\n  ".join([f"{title}:", *map(_as_one_line, lines)]))
+                parts.append("\n  ".join([f"{title}:", *map(as_one_line, lines)]))
         if self.picture:
             parts.append(f"Pictures: {self.picture}")
         return "\n\n".join(parts)
@@ -255,8 +255,3 @@ def _summary(cohort: Cohort) -> list[str]:
     if lines and cohort.faults:
         lines.append("It would stop for the unusable nights, unless given --skip-bad.")
     return lines
-
-
-def _as_one_line(text: str) -> str:
-    """Labels and names come from files, and may hold what a terminal would obey."""
-    return "".join(sign if sign.isprintable() else " " for sign in text)
