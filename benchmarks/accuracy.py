@@ -1,12 +1,11 @@
 """Accuracy on real band powers: trained on the 44 development subjects, scored on the 15 aside.
 
-python benchmarks/accuracy.py default | everyone | unlabelled | variants | sizes | raw | models
+python benchmarks/accuracy.py default | everyone | unlabelled | variants | sizes | models
     | equals | shortcuts
 """
 
 import json
 import logging
-import os
 import warnings
 from collections.abc import Sequence
 from itertools import combinations
@@ -20,11 +19,11 @@ from common import (
     COMMAND,
     DEVELOPMENT,
     ROOT,
+    SEEDS,
     WORK,
-    linked,
     nights_of,
     process,
-    resynthesised,
+    show,
 )
 from cyclopts import App
 from loky import get_reusable_executor
@@ -41,7 +40,6 @@ from stgraph_kd.staging import Stager
 from stgraph_kd.training.prediction import night_outputs, predict, sum_confusions
 
 app = App()
-SEEDS = range(int(os.environ.get("SEEDS", "3")))
 development = nights_of("development", DEVELOPMENT)
 aside = nights_of("aside", ASIDE)
 
@@ -55,11 +53,6 @@ def prepared(network: Any, data: Path) -> Any:
 def score(weights: Path, data: Path = aside) -> float:
     network = load_network(weights)
     return 100 * float(macro_f1(sum_confusions(network, prepared(network, data))))
-
-
-def show(title: str, values: list[float], digits: int = 2) -> None:
-    each = ", ".join(f"{value:.{digits}f}" for value in values)
-    print(f"{title}: {np.mean(values):.{digits}f} ({each})", flush=True)
 
 
 def timed_study(data: Path, out: Path, *flags: object) -> float:
@@ -224,18 +217,6 @@ def sizes() -> None:
     axis.xaxis.set_major_formatter("{x:,.0f}")
     axis.legend()
     (ROOT / "docs/sizes.png").write_bytes(as_png(figure))
-
-
-@app.command
-def raw() -> None:
-    """40 resynthesised nights against the same nights' band powers."""
-    forty = linked("forty", sorted(development.iterdir())[:40])
-    runs = train_all({"signals": {"data": resynthesised(forty)}, "bands": {"data": forty}})
-    show("band powers", [score(run / "student.safetensors") for run in runs["bands"]])
-    show(
-        "signals",
-        [score(run / "student.safetensors", resynthesised(aside)) for run in runs["signals"]],
-    )
 
 
 @app.command

@@ -3,15 +3,13 @@
 python benchmarks/against_release.py [COMMIT]
 """
 
-import io
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
-from common import COMMAND, DEVELOPMENT, ROOT, nights_of, process
+from common import COMMAND, DEVELOPMENT, ROOT, nights_of, process, released
 
 REPEATS = 3
 data = nights_of("development", DEVELOPMENT)
@@ -33,12 +31,9 @@ def race(arms: dict[str, tuple[object, ...]]) -> None:
 
 
 commit = sys.argv[1] if len(sys.argv) > 1 else "b8804da"
-archive = subprocess.check_output(["git", "archive", commit, "stgraph_kd"], cwd=ROOT)
+release = released(commit)
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
-    release = Path(folder, "release")
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(release, filter="data")
     race({"now": (ROOT,), commit: (release,)})
     race({"one thread: now": (ROOT, "--threads", 1), commit: (release, "--threads", 1)})
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:

@@ -1,13 +1,16 @@
 """What the benchmarks share: their folders, and the timing of whole processes."""
 
+import io
 import os
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("SHARED", ROOT.parent / "shared"))
@@ -15,6 +18,7 @@ BANDS = SHARED / "data/sleep-edf-bands"
 #: Runs are kept here, so that a benchmark that is stopped goes on. Delete it to measure anew.
 WORK = Path(os.environ.get("BENCHMARK_WORK", ROOT / "runs/benchmarks"))
 PEERS = ROOT / ".venv-peers/bin/python"
+SEEDS = range(int(os.environ.get("SEEDS", "3")))
 COMMAND = (sys.executable, "-m", "stgraph_kd")
 
 
@@ -26,11 +30,11 @@ class Cost(NamedTuple):
         return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
 
 
-def process(*command: object) -> Cost:
+def process(*command: object, **options: Any) -> Cost:
     """The wall time and peak memory of a whole process."""
     with tempfile.TemporaryFile("w+") as output:
         began = time.perf_counter()
-        child = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
+        child = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - began
         if status:
@@ -85,3 +89,46 @@ def resynthesised(bands: Path) -> Path:
     if not folder.exists():
         process(sys.executable, SHARED / "tools/resynthesise.py", bands, folder)
     return folder
+
+
+def released(commit: str) -> Path:
+    """A folder for `PYTHONPATH` that holds the package as it was at a commit."""
+    if not (folder := WORK / commit).exists():
+        archive = subprocess.check_output(["git", "archive", commit, "stgraph_kd"], cwd=ROOT)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+    return folder
+
+
+def waveforms(name: str, subjects: list[str] | None = None) -> Path:
+    """Real waveforms as EDF nights: `sleep-edf-excerpts` or `ucddb-epochs`."""
+    if not (folder := WORK / name).exists():
+        process(
+            sys.executable, SHARED / "tools/waveforms_to_edf.py", SHARED / "data" / name, folder
+        )
+    if subjects is None:
+        return folder
+    files = [path for path in folder.iterdir() if subject_of(path) in subjects]
+    return linked(f"{name}-of-{len(subjects)}", files)
+
+
+def trained(name: str, data: Path, *flags: object, commit: str | None = None) -> list[Path]:
+    """The runs of `train`, one for each seed, by this code or by that of a commit."""
+    source = released(commit) if commit else ROOT
+    environment = os.environ | {"PYTHONPATH": str(source), "OMP_NUM_THREADS": "1"}
+
+    def run(seed: int) -> Path:
+        out = WORK / f"{name}-{seed}".replace(" ", "-")
+        if not (out / "results.json").exists():
+            own = [str(flag).replace("SEED", str(seed)) for flag in flags]
+            command = *COMMAND, "train", data, "--out", out, "--seed", seed, "--threads", 1, *own
+            process(*command, env=environment, cwd=source)
+        return out
+
+    with ThreadPoolExecutor(int(os.environ.get("CORES", "2"))) as pool:
+        return list(pool.map(run, SEEDS))
+
+
+def show(title: str, values: Sequence[float], digits: int = 2) -> None:
+    each = ", ".join(f"{value:.{digits}f}" for value in values)
+    print(f"{title}: {sum(values) / len(values):.{digits}f} ({each})", flush=True)

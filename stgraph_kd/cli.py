@@ -116,15 +116,27 @@ _training_command(
 
 @app.command
 @with_options(Reading)
-def evaluate(run: Path, /, *data: Path, out: Path | None = None, **options: Any) -> None:
+def evaluate(
+    run: Path,
+    /,
+    *data: Path,
+    out: Path | None = None,
+    four_stages: bool = False,
+    trained_in: Path | None = None,
+    **options: Any,
+) -> None:
     """Score a run's student on people whom it has not seen.
 
     Args:
-        run: A finished run.
+        run: A finished run, or an .onnx file that was exported from one.
         data: Folders of scored nights, or manifests.
         out: Where the report goes. By default, under the run's evaluations/.
+        four_stages: Score wake, light sleep, deep sleep and REM.
+        trained_in: The run of such a file, if it was exported on another machine.
     """
-    results = stgraph_kd.evaluate(run, _some(data), out, **options)
+    results = stgraph_kd.evaluate(
+        run, _some(data), out, four_stages=four_stages, trained_in=trained_in, **options
+    )
     _show(results, Path(results["folder"]))
 
 
@@ -139,6 +151,7 @@ def stage(
     picture: bool = False,
     lights_off: str | None = None,
     lights_on: str | None = None,
+    four_stages: bool = False,
 ) -> None:
     """Stage recordings with a student.
 
@@ -151,6 +164,7 @@ def stage(
         picture: Also draw the hypnogram and the probabilities.
         lights_off: A clock time, or seconds from the start. By default, from the annotations.
         lights_on: Likewise.
+        four_stages: Give wake, light sleep, deep sleep and REM, as wearables do.
     """
     staged = stgraph_kd.stage(
         model,
@@ -161,10 +175,10 @@ def stage(
         picture=picture,
         lights_off=lights_off,
         lights_on=lights_on,
+        four_stages=four_stages,
     )
-    for path, written in staged.written.items():
-        night = staged.statistics[path]
-        print(f"{written}: {night['total_sleep']:g} of {night['time_in_bed']:g} minutes asleep")
+    for path in staged.written:
+        print(staged.describe(path))
     if staged.failed:
         total = len(staged.failed) + len(staged.written)
         heading = [f"{len(staged.failed)} of {total} files were not staged:"] if total > 1 else []
@@ -172,14 +186,16 @@ def stage(
 
 
 @app.command
-def export(run: Path, /, *, out: Path) -> None:
-    """Write a run's student as one ONNX file, with reference input and output.
+def export(run: Path, /, *, out: Path, rate: int | None = None, int8: bool = False) -> None:
+    """Write a run's student as one ONNX file, or as C for a microcontroller.
 
     Args:
         run: A finished run.
-        out: The file, ending in .onnx.
+        out: The file, ending in .onnx or .c. Reference values or a header go beside it.
+        rate: For C, the device's samples in a second.
+        int8: Store the learned matrices in eight bits.
     """
-    print(*stgraph_kd.export(run, out), sep="\n")
+    print(*stgraph_kd.export(run, out, rate=rate, int8=int8), sep="\n")
 
 
 @app.command

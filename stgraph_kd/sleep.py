@@ -10,9 +10,16 @@ W, N1, N2, N3, REM = range(len(STAGES))
 UNSCORED = -1
 # Index -1 of this tuple is the name of UNSCORED.
 STAGE_NAMES = (*STAGES, "?")
+#: What wearables report: N1 and N2 are light sleep.
+FOUR_STAGES = ("W", "light", "deep", "REM")
+# Where each of these begins among the five.
+_FIRST_OF_FOUR = (W, N1, N3, REM)
 
 EPOCH_SECONDS = 30
 SFREQ = 100.0
+#: An epoch's spectrum is that of so many frames, which do not overlap.
+FRAMES = 15
+FRAME_SAMPLES = round(EPOCH_SECONDS * SFREQ) // FRAMES
 
 # A channel is flat in an epoch when it spans less than this. The first and last second are
 # ignored, because resampling lets a live neighbour ring into them.
@@ -20,5 +27,21 @@ FLAT_MICROVOLTS = 0.5
 
 
 def most_likely(probabilities: NDArray[Any]) -> NDArray[Any]:
-    """The stage of each row. A row of zeros, which has no live channel, is unscored."""
+    """The stage of each row. A row of zeros, which has no usable channel, is unscored."""
     return np.where(probabilities.any(-1), probabilities.argmax(-1), UNSCORED)
+
+
+def stage_names(count: int) -> tuple[str, ...]:
+    return FOUR_STAGES if count == len(FOUR_STAGES) else STAGES
+
+
+def in_four_stages(probabilities: NDArray[Any]) -> NDArray[Any]:
+    return np.add.reduceat(probabilities, _FIRST_OF_FOUR, -1)
+
+
+def as_four_stages(stages: NDArray[Any]) -> NDArray[Any]:
+    """
+    >>> as_four_stages(np.array([W, N1, N2, N3, REM, UNSCORED])).tolist()
+    [0, 1, 1, 2, 3, -1]
+    """
+    return np.searchsorted(_FIRST_OF_FOUR, stages, side="right") - 1

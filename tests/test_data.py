@@ -1,10 +1,12 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
 import torch
 from scipy.signal import periodogram
+from scipy.signal.windows import tukey
 from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader
 
@@ -137,11 +139,13 @@ def test_mixed_and_thinned_montages_batch_and_both_blocks_agree():
 
 def test_the_spectrogram_agrees_with_scipy():
     front, signal = Spectrogram(), 300 + 20 * torch.randn(3000)
-    hertz, density = periodogram(signal.reshape(15, 200).numpy(), 100, front.window[:, 0].numpy())
-    sigma = density[:, (hertz >= 12) & (hertz < 13)].sum(1) / 2
-    assert front(signal)[1:, front.EDGES.index(12)].exp().numpy() == pytest.approx(
-        sigma, rel=0.01, abs=0.01
-    )
+    frames = signal.reshape(15, 200)
+    window = tukey(401, 0.5)[1::2]
+    hertz, density = periodogram(frames.numpy(), 100, window)
+    bands = [(low <= hertz) & (hertz < high) for low, high in pairwise(front.EDGES)]
+    expected = density @ np.transpose(bands) / 2
+    np.testing.assert_allclose(front(signal)[1:].exp(), expected + 1e-3, rtol=2e-3, atol=1e-3)
+    np.testing.assert_allclose(front.band_power.factored(frames), expected, rtol=2e-3, atol=1e-3)
     torch.testing.assert_close(front(signal), front(signal - 300), atol=0.01, rtol=0)
 
 

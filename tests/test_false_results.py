@@ -247,5 +247,5 @@ def test_an_equals_sign_in_a_label_is_a_part_of_it(tmp_path, trainers, channels)
         )
         path.with_suffix(".txt").write_text("\n".join(stages))
     train(tmp_path / "data", tmp_path / "run", channels=channels, **QUICK)
-    assert next(trainers["student"][0].one_pass(np.random.default_rng(0))).student.mask.all()
+    assert next(trainers["student"][0].one_pass(np.random.default_rng(0))).teacher.mask.all()
     assert not stgraph_kd.stage(tmp_path / "run", path, tmp_path / "staged").failed

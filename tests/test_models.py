@@ -22,7 +22,8 @@ from stgraph_kd.experiments.design import new_design
 from stgraph_kd.experiments.jobs import Job
 from stgraph_kd.experiments.planning import open_experiment
 from stgraph_kd.experiments.trainers import build_trainer
-from stgraph_kd.exporting.onnx_file import describe, to_onnx
+from stgraph_kd.exporting.description import describe
+from stgraph_kd.exporting.onnx_file import to_onnx
 from stgraph_kd.losses import DIVERGENCES, spatial_loss, stage_loss, temporal_loss
 from stgraph_kd.models import MODELS, load_network, save_network
 from stgraph_kd.models.cnn import CnnEncoder, halve
@@ -60,7 +61,7 @@ def task_of(cohort, variant, method="mutual", **knobs):
 
 
 def terms_of(task, *windows):
-    (batch,) = task.training.load([windows])
+    (batch,) = task.training.load([windows], np.random.default_rng(0))
     return task.terms(batch, 0.5)
 
 
@@ -100,9 +101,9 @@ def test_every_term_teaches_the_student_and_only_a_learning_teacher_moves(cohort
 @pytest.mark.parametrize("feedback", [1.0, 0.25, 0.0])
 def test_one_backward_pass_gives_each_network_the_gradient_of_its_own_loss(cohort, feedback):
     task = task_of(cohort, {"paper": True}, feedback=feedback)
-    window = Window(task.training.labelled[0], 10, 16)
+    window = Window.whole(task.training.labelled[0])
     sum(terms_of(task, window).values()).backward()
-    stages = torch.tensor(window.night.stages[None, 10:16])
+    stages = torch.tensor(window.night.stages[None])
     for network, beta in ((task.student, 5), (task.teacher, 5 * feedback)):
         joint = gradients(network)
         network.zero_grad()
@@ -112,7 +113,7 @@ def test_one_backward_pass_gives_each_network_the_gradient_of_its_own_loss(cohor
             s = run(task.student, window)
         own = stage_loss((s if network is task.student else t).logits, stages)
         spatial = spatial_loss(t.scores, s.scores, standardize=False)
-        (own + beta * spatial + temporal_loss(t.epochs, s.epochs)).backward()
+        (own + beta * spatial + temporal_loss(t.epochs[:, ::2], s.epochs[:, ::2])).backward()
         close(joint, gradients(network), atol=1e-5, rtol=1e-4)
 
 
@@ -142,9 +143,7 @@ def test_saved_and_exported_networks_stage_a_recording_as_torch_does(cohort, tmp
     task = task_of(cohort, variant)
     save_network(task.student, tmp_path / "weights")
     network, night = load_network(tmp_path / "weights"), task.training.labelled[0]
-    card = describe(
-        network, {}, dict(zip(CHANNELS, night.amplitudes, strict=True)), any_montage=False
-    )
+    card = describe(network, {}, [night.profiles], any_montage=False)
     (tmp_path / "model.onnx").write_bytes(content := to_onnx(network, card))
     onnx.checker.check_model(content)
     assert b".py" not in content and b"site-packages" not in content
@@ -208,7 +207,7 @@ def test_a_thinned_stgcn_gives_one_result_on_edge_lists_and_on_dense_products(co
 def test_a_thinned_teacher_scores_the_edges_of_a_student_with_fewer_channels(cohort, model):
     variant = {"model": model, "neighbours": 2, "student_channels": ("O1-M2", "F3-M2", "E1-M2")}
     task = task_of(cohort, variant | {"paper": True})
-    window = Window(task.training.labelled[0], 10, 16)
+    window = Window.whole(task.training.labelled[0])
     complete = GraphBuilder(task.teacher.spec.front, ChannelGraph(CHANNELS)).graph(window)
     own = [2, 0, 3]
     theirs = task.teacher(complete).scores[..., own, :][..., own]

@@ -46,6 +46,7 @@ def test_a_notebook_gets_the_pages_figures(run):
     assert set(figures) == {
         "differences",
         "confusion",
+        "calibration",
         "nights",
         "hypnograms",
         "agreement",

@@ -13,7 +13,7 @@ import torch
 
 import stgraph_kd
 from stgraph_kd import InputError, InputWarning
-from stgraph_kd.exporting.onnx_file import Deployed
+from stgraph_kd.exporting.deployed import Deployed
 from stgraph_kd.io import read_night
 from stgraph_kd.models import load_network
 from stgraph_kd.staging import Stager
@@ -44,7 +44,7 @@ def test_the_command_writes_all_forms_without_importing_torch(run, night, tmp_pa
         check=True,
     )
     table, staged = rows(tmp_path / "sim1-001.csv"), Stager(run).stage(night)
-    assert ",".join(table[0]) == "epoch,onset,stage,p_W,p_N1,p_N2,p_N3,p_REM,time"
+    assert ",".join(table[0]) == "epoch,onset,stage,p_W,p_N1,p_N2,p_N3,p_REM,time,confidence,review"
     assert (table[-1]["onset"], table[-1]["time"]) == ("3570", "2020-01-01T23:59:30")
     assert [row["stage"] for row in table] == staged.names
     assert np.array_equal(
@@ -165,7 +165,7 @@ def test_damaged_foreign_and_newer_models_are_told_apart(run, tmp_path):
     head = next(each for each in model.graph.initializer if each.name.endswith("head.bias"))
     head.raw_data = np.arange(5, dtype=np.float32).tobytes()
     refused(model.SerializeToString(), "fails its own check")
-    model.metadata_props[0].value = json.dumps({"format": 2})
+    model.metadata_props[0].value = json.dumps({"format": 3})
     refused(model.SerializeToString(), "Upgrade")
     del model.metadata_props[:]
     refused(model.SerializeToString(), "not one that stgraph_kd exported")

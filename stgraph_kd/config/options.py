@@ -97,7 +97,9 @@ class ModelSettings(_Fidelity):
         None, "Epochs in a training sequence. By default, the model's own.", least=2, most=4096
     )
     encoder: str | None = _model(
-        None, "stgcn's encoder for signals: spectrogram (the default) or cnn."
+        None,
+        "stgcn's encoder for signals: spectrogram (the default), which reads power against the "
+        "night's background; absolute, which is tied to one amplifier; or cnn.",
     )
     teacher_width: int | None = _model(
         None, "The teacher's width. By default, the model's own.", least=2, most=1024
@@ -152,7 +154,7 @@ class Optimisation(_Fidelity):
     channel_dropout: float | None = _training(
         None,
         "The share of sequences in which the student loses channels. By default 0.5 for several "
-        "montages, else 0.",
+        "montages. With one, a quarter of the sequences lose a single channel.",
         least=0,
         most=1,
     )

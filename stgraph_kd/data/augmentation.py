@@ -1,4 +1,4 @@
-"""Random changes to a training batch, as another head or amplifier would make them."""
+"""Random changes to a training batch, as another person or night would make them."""
 
 import torch
 from torch import Tensor
@@ -11,6 +11,9 @@ from stgraph_kd.data.preprocessing import EPOCH_SAMPLES, SECOND
 _OFFSET = 0.35
 _NOISE = 0.15
 _KNOTS = 6
+# Against its own background, a night differs less from others.
+_OFFSET_IF_RELATIVE = 0.1
+_SHARE_OF_NIGHT_OFFSETS_IF_RELATIVE = 0.5
 
 
 class Augmentation:
@@ -20,6 +23,10 @@ class Augmentation:
         self._preprocessing = preprocessing
         self._deviation = moments.variance.sqrt().to(device)
         self._night_offsets = moments.night_offsets.to(device)
+        self._offset = _OFFSET
+        if moments.is_relative:
+            self._night_offsets = _SHARE_OF_NIGHT_OFFSETS_IF_RELATIVE * self._night_offsets
+            self._offset = _OFFSET_IF_RELATIVE
 
     def __call__(self, x: Tensor) -> Tensor:
         if self._preprocessing == "signals":
@@ -28,7 +35,7 @@ class Augmentation:
         as_another_night = torch.tensordot(weights, self._night_offsets, 1).unsqueeze(1)
         if self._preprocessing == "features":
             return torch.addcmul(x + as_another_night, _independent_offsets(x), self._deviation)
-        offsets = as_another_night + _smooth_offsets(x) * self._deviation
+        offsets = as_another_night + _smooth_offsets(x, self._offset) * self._deviation
         # All frames of a spectrogram move together.
         return x + (offsets.unsqueeze(-2) if x.dim() == 5 else offsets)
 
@@ -46,6 +53,14 @@ def drop_channels(mask: Tensor, share: float) -> Tensor:
     return mask & ((ranks < kept) | spared).unsqueeze(1)
 
 
+def lose_one_channel(mask: Tensor, share: float) -> Tensor:
+    """Take one channel from `share` of the sequences, as when an electrode comes off."""
+    has = mask.any(1)
+    lots = torch.rand(has.shape, device=mask.device) * has
+    is_hit = (torch.rand(len(has), 1, device=mask.device) < share) & (has.sum(1, keepdim=True) > 1)
+    return mask & ~(is_hit & (lots == lots.amax(1, keepdim=True))).unsqueeze(1)
+
+
 def _shift_and_scale(x: Tensor) -> Tensor:
     """Shift signals by up to three seconds, as TinySleepNet does, and vary their gain."""
     shift = int(torch.randint(-3 * SECOND, 3 * SECOND + 1, ()))
@@ -60,7 +75,7 @@ def _independent_offsets(x: Tensor) -> Tensor:
     return torch.randn_like(x).mul_(_NOISE).add_(offset)
 
 
-def _smooth_offsets(x: Tensor) -> Tensor:
+def _smooth_offsets(x: Tensor, offset: float) -> Tensor:
     """[sequence, epoch, channel, band]: smooth across bands, as a filter's response is."""
 
     def curves(epochs: int) -> Tensor:
@@ -69,4 +84,4 @@ def _smooth_offsets(x: Tensor) -> Tensor:
         return smooth.unflatten(0, (-1, epochs))
 
     # Interpolation takes some of the knots' spread away.
-    return 1.2 * (_OFFSET * curves(1) + _NOISE * curves(x.size(1)))
+    return 1.2 * (offset * curves(1) + _NOISE * curves(x.size(1)))

@@ -57,13 +57,15 @@ class GraphBuilder:
                 x[rows] = values
                 present[rows] = night.present[epochs]
             else:
-                columns, night_columns = _shared_columns(self.channels, night.channels)
+                columns, night_columns = shared_columns(self.channels, night.channels)
                 x[rows] = 0
                 x[rows, columns] = values[:, night_columns]
                 present[rows, columns] = night.present[epochs, night_columns]
             trained = slice(first + window.start - epochs.start, first + window.stop - epochs.start)
             y[trained] = night.stages[window.start : window.stop]
             is_context[trained] = False
+            if window.clip is not None:
+                present[rows][window.clip :] = False
             first = rows.stop
         return {
             "x": torch.from_numpy(x).flatten(0, 1),
@@ -84,6 +86,6 @@ def _template(channel_graph: ChannelGraph, lengths: tuple[int, ...]) -> Batch:
 
 
 @lru_cache(maxsize=64)
-def _shared_columns(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[list[int], list[int]]:
+def shared_columns(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[list[int], list[int]]:
     shared = [name for name in first if name in second]
     return [first.index(name) for name in shared], [second.index(name) for name in shared]

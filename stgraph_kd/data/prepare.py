@@ -1,5 +1,6 @@
 """Nights, transformed once and mapped from the cache."""
 
+import functools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ import torch
 from numpy.typing import NDArray
 
 from stgraph_kd import cache
-from stgraph_kd.data.preprocessing import Preprocessing
+from stgraph_kd.data.preprocessing import Preprocessing, Spectrogram
+from stgraph_kd.data.quality import SignalQuality
 from stgraph_kd.errors import InputError, printable
 from stgraph_kd.files import write_file
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
@@ -21,8 +23,11 @@ from stgraph_kd.io.label_check import find_misfit, gather_evidence
 from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Pick
 from stgraph_kd.io.night import OpenNight
+from stgraph_kd.io.profile import Profile
 from stgraph_kd.sleep import UNSCORED
 
+#: Among a night's arrays, if it has signals: the scores of `SignalQuality`.
+QUALITY = "quality"
 _EVIDENCE = "evidence for the labels"
 
 
@@ -35,7 +40,9 @@ class PreparedNight:
     stages: Stages
     #: [epoch, channel]: false where flat.
     present: NDArray[np.bool_]
-    amplitudes: tuple[float, ...]
+    profiles: dict[str, Profile]
+    #: What was doubtful in reading it.
+    doubts: tuple[str, ...]
     #: For each preprocessing, its output for the whole night, of which `kept` is in use.
     arrays: dict[str, Path]
     kept: slice
@@ -56,7 +63,7 @@ class _Facts(TypedDict):
     """What the cache keeps of a night beside its arrays."""
 
     absent: list[int]
-    amplitudes: list[float]
+    profiles: list[Profile]
     notes: list[str]
 
 
@@ -65,6 +72,9 @@ def _cached_facts(path: Path, arrays: dict[str, Path]) -> _Facts | None:
         return json.loads(path.read_text()) if all(map(cache.is_whole, arrays.values())) else None
     except (OSError, ValueError):
         return None
+
+
+_signal_quality = functools.cache(SignalQuality)
 
 
 def _preprocess(
@@ -78,24 +88,26 @@ def _preprocess(
     earlier_notes = len(recording.notes)
     outputs: dict[str, NDArray[np.float32]] = {}
     present = np.empty((len(opened.stages), len(picks)), bool)
-    amplitudes: list[float] = []
+    profiles: list[Profile] = []
     for columns, night in opened.read_in_parts(picks):
         if columns.start == 0:
             outputs[_EVIDENCE] = gather_evidence(night, opened.feature_names)
         values = torch.from_numpy(night.signals)
         present[:, columns] = preprocessings[0].present(values)
-        amplitudes += night.amplitudes.tolist()
-        for preprocessing in preprocessings:
-            output = preprocessing(values).numpy()
-            if preprocessing.name not in outputs:
-                check_size(recording.name, len(picks), len(picks) * output[:, 0].size)
-                outputs[preprocessing.name] = np.empty(present.shape + output.shape[2:], np.float32)
-            outputs[preprocessing.name][:, columns] = output
+        profiles += opened.profile(picks[columns], night)
+        made = {each.name: each(values) for each in preprocessings}
+        if QUALITY in arrays:
+            made[QUALITY] = _signal_quality()(values, made.get(Spectrogram.name))
+        for name, output in made.items():
+            if name not in outputs:
+                check_size(recording.name, len(picks), len(picks) * output[:, 0].numel())
+                outputs[name] = np.empty(present.shape + output.shape[2:], np.float32)
+            outputs[name][:, columns] = output.numpy()
     for name, output in outputs.items():
         cache.save_array(arrays[name], output)
     return _Facts(
         absent=np.flatnonzero(~present).tolist(),
-        amplitudes=amplitudes,
+        profiles=profiles,
         notes=[
             note.removeprefix(printable(f"{recording.name}: "))
             for note in recording.notes[earlier_notes:]
@@ -111,6 +123,8 @@ def _prepare(
     digests = night.digests()
     key = digests, picks, opened.start, len(opened.stages), opened.recording.gaps
     arrays = {each.name: cache.entry(key, each.name, suffix=".npy") for each in preprocessings}
+    if not opened.features:
+        arrays[QUALITY] = cache.entry(key, QUALITY, suffix=".npy")
     arrays[_EVIDENCE] = cache.entry(key, _EVIDENCE, opened.feature_names, suffix=".npy")
     facts_path = cache.entry(key, suffix=".json")
     if (facts := _cached_facts(facts_path, arrays)) is None:
@@ -133,7 +147,10 @@ def _prepare(
         channels=tuple(pick.name for pick in picks),
         stages=stages,
         present=present[night.kept],
-        amplitudes=tuple(facts["amplitudes"]),
+        profiles={
+            pick.name: Profile(*each) for pick, each in zip(picks, facts["profiles"], strict=True)
+        },
+        doubts=tuple(opened.recording.notes),
         arrays=arrays,
         kept=night.kept,
         wake_minutes=night.wake_minutes,
@@ -143,6 +160,6 @@ def _prepare(
 def prepare(cohort: Cohort, preprocessings: Sequence[Preprocessing]) -> list[PreparedNight]:
     """Prepare a cohort whose channels have been chosen."""
     nights = cohort.each(lambda night: _prepare(night, cohort, preprocessings), "preparing")
-    cohort.doubt_gains([dict(zip(n.channels, n.amplitudes, strict=True)) for n in nights])
+    cohort.doubt_gains([{name: p.amplitude for name, p in n.profiles.items()} for n in nights])
     cohort.report_problems()
     return nights

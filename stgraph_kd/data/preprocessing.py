@@ -10,11 +10,13 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from stgraph_kd.data.spectrum import BandPower
 from stgraph_kd.errors import choose
-from stgraph_kd.sleep import EPOCH_SECONDS, FLAT_MICROVOLTS, SFREQ
+from stgraph_kd.sleep import EPOCH_SECONDS, FLAT_MICROVOLTS, FRAME_SAMPLES, FRAMES, SFREQ
 
 SECOND = round(SFREQ)
 EPOCH_SAMPLES = EPOCH_SECONDS * SECOND
+_LEAST_POWER = 1e-3
 
 
 class Preprocessing(nn.Module):
@@ -41,50 +43,33 @@ class Signals(Preprocessing):
     def present(self, x: Tensor) -> Tensor:
         # Exported, a slice of the signals themselves would be a copy of the night.
         seconds = x.reshape(*x.shape[:-1], EPOCH_SAMPLES // SECOND, SECOND)
-        highest = seconds.amax(-1)[..., 1:-1]
-        lowest = seconds.amin(-1)[..., 1:-1]
-        return highest.amax(-1) - lowest.amin(-1) >= FLAT_MICROVOLTS
+        return self.spans_enough(seconds.amax(-1), seconds.amin(-1))
+
+    @staticmethod
+    def spans_enough(highest: Tensor, lowest: Tensor) -> Tensor:
+        """`present`, from the extremes [..., second] of an epoch."""
+        return highest[..., 1:-1].amax(-1) - lowest[..., 1:-1].amin(-1) >= FLAT_MICROVOLTS
 
 
-class _BandPower(Signals):
+class _OfBandPower(Signals):
     has_features = True
-    FRAME = 2 * SECOND
-
-    times: Tensor
-    rates: Tensor
-    phases: Tensor
-    window: Tensor
-    bands: Tensor
 
     def __init__(self, bands: list[tuple[float, float]]) -> None:
         super().__init__()
-        hertz = torch.arange(0.5, bands[-1][1], SFREQ / self.FRAME)
-        times = torch.arange(self.FRAME, dtype=torch.float32).unsqueeze(1)
-        # A Tukey window: frames do not overlap, and one that tapers more would lose their ends.
-        to_nearer_end = torch.minimum(times + 0.5, self.FRAME - 0.5 - times)
-        window = torch.sin(math.pi / 2 * (to_nearer_end / (self.FRAME / 4)).clamp_max(1)).square()
-        inside = torch.stack([(hertz >= low) & (hertz < high) for low, high in bands], 1)
-        constants = {
-            "times": times,
-            "rates": (2 * math.pi / SFREQ * hertz).repeat(1, 2),
-            "phases": torch.tensor([0, math.pi / 2]).repeat_interleave(len(hertz)),
-            "window": window,
-            "bands": inside.repeat(2, 1) * (2 / (self.FRAME * window.square().sum())),
-        }
-        for name, value in constants.items():
-            self.register_buffer(name, value, persistent=False)
+        self.band_power = BandPower(bands)
 
-    def power(self, x: Tensor) -> Tensor:
-        """Square microvolts [..., frame, band]."""
-        # A product, since few runtimes have a fast DFT. Stored, it would outweigh a student.
-        basis = torch.cos(self.times @ self.rates + self.phases) * self.window
-        # Centring the basis removes each frame's mean.
-        spectrum = x.reshape(-1, self.FRAME) @ (basis - basis.mean(0))
-        power = (spectrum * spectrum) @ self.bands
-        return power.reshape(*x.shape[:-1], EPOCH_SAMPLES // self.FRAME, self.bands.size(1)) + 1e-3
+    def forward(self, x: Tensor) -> Tensor:
+        power = self.band_power(x.reshape(-1, FRAME_SAMPLES))
+        return self.of_power(
+            power.reshape(*x.shape[:-1], FRAMES, len(self.band_power.band_weights))
+        )
+
+    def of_power(self, power: Tensor) -> Tensor:
+        """From square microvolts [..., frame, band]."""
+        raise NotImplementedError
 
 
-class Spectrogram(_BandPower):
+class Spectrogram(_OfBandPower):
     """Log power [..., 16, band]: of the whole epoch, and then of its 15 frames."""
 
     name = "spectrogram"
@@ -93,12 +78,11 @@ class Spectrogram(_BandPower):
     def __init__(self) -> None:
         super().__init__(list(pairwise(self.EDGES)))
 
-    def forward(self, x: Tensor) -> Tensor:
-        power = self.power(x)
-        return torch.cat([power.mean(-2, keepdim=True), power], -2).log()
+    def of_power(self, power: Tensor) -> Tensor:
+        return (torch.cat([power.mean(-2, keepdim=True), power], -2) + _LEAST_POWER).log()
 
 
-class DifferentialEntropy(_BandPower):
+class DifferentialEntropy(_OfBandPower):
     """GraphSleepNet's features [..., 9]: the entropy of a Gaussian with each band's power."""
 
     name = "entropy"
@@ -108,8 +92,8 @@ class DifferentialEntropy(_BandPower):
             [(0.5, 4), (2, 6), (4, 8), (6, 11), (8, 14), (11, 22), (14, 31), (22, 40), (31, 50)]
         )
 
-    def forward(self, x: Tensor) -> Tensor:
-        return (2 * math.pi * math.e * self.power(x).mean(-2)).log() / 2
+    def of_power(self, power: Tensor) -> Tensor:
+        return (2 * math.pi * math.e * (power.mean(-2) + _LEAST_POWER)).log() / 2
 
 
 _KINDS = {kind.name: kind for kind in (Preprocessing, Signals, Spectrogram, DifferentialEntropy)}

@@ -7,6 +7,18 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 
+class Surroundings(NamedTuple):
+    """Epochs of the nights around some sequences: one half from before, and one from after."""
+
+    #: [sequence, epoch, channel, band]: their log power.
+    spectra: Tensor
+    #: [sequence, epoch, channel]: how many of the night's epochs each stands for.
+    weights: Tensor
+
+    def to(self, device: torch.device) -> "Surroundings":
+        return Surroundings(self.spectra.to(device), self.weights.to(device))
+
+
 class Sequences(NamedTuple):
     #: [sequence, epoch, channel, ...]
     x: Tensor
@@ -22,6 +34,9 @@ class Sequences(NamedTuple):
     edge_index: Tensor | None = None
     #: [sequence, epoch]: true for epochs that no loss should count. None if there are none.
     is_context: Tensor | None = None
+    #: In training, for a network that reads the night's background. Without them, each sequence
+    #: counts as a whole night.
+    surroundings: Surroundings | None = None
 
     @property
     def unpadded(self) -> Tensor:

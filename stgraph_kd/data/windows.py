@@ -7,6 +7,10 @@ import numpy as np
 
 from stgraph_kd.data.prepare import PreparedNight
 
+_SHARE_OF_CLIPS = 0.1
+_SHARE_FROM_THE_START = 0.7
+_EPOCHS_OF_A_CLIP = (10, 80)
+
 
 class Window(NamedTuple):
     night: PreparedNight
@@ -15,6 +19,8 @@ class Window(NamedTuple):
     #: The epochs from `start` to `stop` are trained on. This many more on each side are
     #: there for a network to look at.
     context: int = 0
+    #: If set, this many of its epochs are a recording of their own, and the rest is left out.
+    clip: int | None = None
 
     @classmethod
     def whole(cls, night: PreparedNight) -> "Window":
@@ -51,3 +57,15 @@ def random_windows(
         Window(nights[index], start, min(start + length, len(nights[index])))
         for index, start in zip(chosen.tolist(), starts.tolist(), strict=True)
     ]
+
+
+def some_as_clips(windows: Sequence[Window], rng: np.random.Generator) -> list[Window]:
+    """A network that has seen only whole nights would find sleep in any recording of wake."""
+    drawn = list(windows)
+    for index in np.flatnonzero(rng.random(len(drawn)) < _SHARE_OF_CLIPS):
+        window = drawn[index]
+        length = window.stop - window.start
+        if rng.random() < _SHARE_FROM_THE_START:
+            window = window._replace(start=0, stop=length)
+        drawn[index] = window._replace(clip=int(rng.integers(*_EPOCHS_OF_A_CLIP)))
+    return drawn

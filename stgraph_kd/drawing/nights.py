@@ -1,6 +1,6 @@
 """Hypnograms."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,36 +8,50 @@ from matplotlib.figure import Figure
 
 from stgraph_kd.drawing import ACCENT, INK, STAGE_COLOURS, panels, styled
 from stgraph_kd.metrics.scores import Array
-from stgraph_kd.sleep import EPOCH_SECONDS, STAGES
+from stgraph_kd.sleep import EPOCH_SECONDS, STAGES, stage_names
 
 HIGHEST_HERTZ = 30
 # Clinicians draw REM between wake and N1. The last entry is for unscored epochs.
-_HEIGHTS = np.array([4, 2, 1, 0, 3, np.nan])
+_HEIGHTS = {5: np.array([4, 2, 1, 0, 3, np.nan]), 4: np.array([3, 1, 0, 2, np.nan])}
+_COLOURS = {5: STAGE_COLOURS, 4: (STAGE_COLOURS[0], *STAGE_COLOURS[2:])}
 
 
 def _hours(epochs: int) -> Array:
     return np.arange(epochs + 1) * EPOCH_SECONDS / 3600
 
 
-def _hypnogram(axis: Any, stages: Array, colour: str) -> None:
+def _hypnogram(axis: Any, stages: Array, colour: str, classes: int = len(STAGES)) -> None:
     hours = _hours(len(stages))
-    axis.plot(
-        np.repeat(hours, 2)[1:-1], np.repeat(_HEIGHTS[stages], 2), color=colour, linewidth=0.9
-    )
-    axis.set_yticks(_HEIGHTS[:-1], STAGES)
-    axis.set(xlim=(0, hours[-1]), ylim=(-0.5, 4.9))
+    heights = _HEIGHTS[classes]
+    axis.plot(np.repeat(hours, 2)[1:-1], np.repeat(heights[stages], 2), color=colour, linewidth=0.9)
+    axis.set_yticks(heights[:-1], stage_names(classes))
+    axis.set(xlim=(0, hours[-1]), ylim=(-0.5, classes - 0.1))
 
 
 @styled
-def staged_night(stages: Array, probabilities: Array) -> Figure:
+def staged_night(
+    stages: Array, probabilities: Array, review: Sequence[tuple[int, int]] = ()
+) -> Figure:
+    """`review` has the first and the end epoch of each stretch, the worthiest first."""
     figure, (above, below) = panels(2, (10, 2), columns=1, sharex=True)
-    _hypnogram(above, stages, INK)
+    classes = probabilities.shape[1]
+    hours = _hours(len(stages))
+    _hypnogram(above, stages, INK, classes)
     shares = np.vstack([probabilities, probabilities[-1:]]).T
-    below.stackplot(
-        _hours(len(stages)), shares, labels=STAGES, colors=STAGE_COLOURS, step="post", linewidth=0
-    )
+    style = {"step": "post", "linewidth": 0}
+    below.stackplot(hours, shares, labels=stage_names(classes), colors=_COLOURS[classes], **style)
+    if (stages < 0).any():
+        unscored = np.append(stages < 0, False)
+        below.fill_between(hours, unscored, color="#dddddd", label="? no usable signal", **style)
+    for rank, (start, stop) in enumerate(review, 1):
+        label = "worth a review, by rank" if rank == 1 else None
+        above.axvspan(hours[start], hours[stop], color=ACCENT, alpha=0.25, linewidth=0, label=label)
+        height = classes - 0.5 + 0.35 * (rank % 2)
+        above.text(
+            (hours[start] + hours[stop]) / 2, height, rank, ha="center", size=7, color=ACCENT
+        )
     below.set(ylim=(0, 1), xlabel="hours from the start", ylabel="probability")
-    figure.legend(loc="outside lower center", ncols=len(STAGES))
+    figure.legend(loc="outside lower center", ncols=classes + 2)
     return figure
 
 
@@ -56,16 +70,16 @@ def labelled_night(stages: Array, image: Array, channel: str, is_spectrum: bool)
 
 
 @styled
-def hypnograms(nights: Mapping[str, tuple[Array, Array]]) -> Figure:
+def hypnograms(nights: Mapping[str, tuple[Array, Array]], classes: int) -> Figure:
     """The scorer's and the student's stages, side by side, for each titled night."""
     figure, axes = panels(2 * len(nights), (10, 1.35), columns=1)
     for (title, (scored, predicted)), above, below in zip(
         nights.items(), axes[::2], axes[1::2], strict=True
     ):
-        _hypnogram(above, scored, "black")
-        _hypnogram(below, predicted, INK)
+        _hypnogram(above, scored, "black", classes)
+        _hypnogram(below, predicted, INK, classes)
         wrong = _hours(len(scored))[:-1][(scored != predicted) & (scored >= 0)]
-        below.vlines(wrong, 4.5, 4.9, color=ACCENT, linewidth=0.5)
+        below.vlines(wrong, classes - 0.5, classes - 0.1, color=ACCENT, linewidth=0.5)
         above.set_title(title, loc="left")
         above.set(ylabel="scorer", xticklabels=[])
         below.set(ylabel="student")

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 from stgraph_kd.drawing import ACCENT, FAINT, INK, panels, styled
+from stgraph_kd.metrics.calibration import Reliability
 from stgraph_kd.metrics.scores import Array
 
 
@@ -105,4 +106,21 @@ def sensitivity(trials: Sequence[Mapping[str, Any]], searched: Sequence[str]) ->
     for axis in axes[::3]:
         axis.set_ylabel("validation macro-F1")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    return figure
+
+
+@styled
+def calibration(bins: Reliability, shares: Array, accuracies: Array) -> Figure:
+    """Reliability, beside the accuracy once these shares of the epochs have been reviewed."""
+    figure, (left, right) = panels(2, (4.2, 3.3))
+    left.plot([20, 100], [20, 100], color=FAINT, linewidth=0.8)
+    sizes = 8 + 500 * bins.epochs / bins.epochs.sum()
+    left.scatter(100 * bins.confidence, 100 * bins.accuracy, sizes, color=INK, clip_on=False)
+    left.set(xlabel="confidence (%)", ylabel="agreement with the scorer (%)", ylim=(0, 100))
+    left.set_title(f"expected calibration error {bins.error:.3f}")
+    right.plot(100 * shares, 100 * accuracies, color=INK, label="the least confident first")
+    at_random = accuracies[0] + shares * (1 - accuracies[0])
+    right.plot(100 * shares, 100 * at_random, color=FAINT, linewidth=0.8, label="at random")
+    right.set(xlabel="epochs that a scorer reviews (%)", ylabel="accuracy afterwards (%)")
+    right.legend(loc="lower right")
     return figure

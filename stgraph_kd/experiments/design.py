@@ -15,6 +15,7 @@ from stgraph_kd.io.channel_choice import student_channels
 from stgraph_kd.io.night import describe_kind
 from stgraph_kd.models import Adapter, Network, Spec, build_network
 from stgraph_kd.models.catalogue import ADAPTED, DEFAULT_MODEL, network_class, read_spec
+from stgraph_kd.models.stgcn import Stgcn
 
 Role = Literal["teacher", "student"]
 ROLES: tuple[Role, Role] = ("teacher", "student")
@@ -56,6 +57,8 @@ class Start:
     weights: dict[Role, Path]
     #: Whether the teacher's are used as they are.
     teacher_is_trained: bool = False
+    #: Whether new networks screen their input and may read it against its background.
+    is_tolerant: bool = True
 
     def spec(self, role: Role) -> Spec | None:
         return read_spec(self.weights[role]) if role in self.weights else None
@@ -80,7 +83,7 @@ def design_networks(
     def design(role: Role, channels: tuple[str, ...]) -> Design:
         if role in start.weights:
             return _inherited_design(role, settings, start, channels, features)
-        return new_design(role, settings, channels, features)
+        return new_design(role, settings, channels, features, is_tolerant=start.is_tolerant)
 
     teacher = design("teacher", channels)
     own = student_channels(settings.student_channels, channels) or _earlier_part(start, channels)
@@ -93,7 +96,12 @@ def design_networks(
 
 
 def new_design(
-    role: Role, settings: ModelSettings, channels: tuple[str, ...], features: int | None
+    role: Role,
+    settings: ModelSettings,
+    channels: tuple[str, ...],
+    features: int | None,
+    *,
+    is_tolerant: bool = True,
 ) -> Design:
     adapter = _adapter(role, settings)
     model = ADAPTED if adapter else settings.model or DEFAULT_MODEL
@@ -118,6 +126,11 @@ def new_design(
         paper=settings.paper,
         restarts=True,
         centred=preprocessing == "signals",
+        relative=is_tolerant
+        and kind is Stgcn
+        and not features
+        and encoder in (None, "spectrogram"),
+        screens=is_tolerant and not features,
     )
     design = Design(spec, adapter)
     budget = settings.max_parameters
@@ -191,7 +204,11 @@ def _inherited_design(
     design = Design(spec, adapter, weights, is_trained)
     if not is_trained:
         design = design.with_spec(
-            restarts=True, sequence=settings.sequence or spec.sequence, paper=settings.paper
+            restarts=True,
+            sequence=settings.sequence or spec.sequence,
+            paper=settings.paper,
+            screens=start.is_tolerant and not features,
+            temperature=1.0,
         )
     if set(spec.channels) == set(channels) and (is_trained or design.kind.FIXED_MONTAGE):
         return design

@@ -39,6 +39,10 @@ class Experiment:
     history: History
     device: torch.device
     workers: int
+    #: False in a folder that was begun before format 3, whose trainings go on as they began.
+    is_tolerant: bool
+    #: Of the cohort as a whole. Each night has its own.
+    doubts: tuple[str, ...]
 
     def design(self, role: Role) -> Design:
         return self.teacher if role == "teacher" else self.student

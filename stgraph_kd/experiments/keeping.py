@@ -1,22 +1,20 @@
 """The end of `train` and `tune`: one student is tested, saved and exported."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-
 from stgraph_kd.errors import TrainingError, warn
+from stgraph_kd.experiments.design import Role
 from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.experiments.jobs import BASELINE, Job
-from stgraph_kd.experiments.results import write_results
+from stgraph_kd.experiments.results import experiment_card, write_results
 from stgraph_kd.experiments.store import JobStore
-from stgraph_kd.exporting.onnx_file import describe, to_onnx
+from stgraph_kd.exporting.onnx_file import to_onnx
 from stgraph_kd.files import write_file
-from stgraph_kd.models import save_network
+from stgraph_kd.models import Network, save_network
 from stgraph_kd.runs import Results, save_history
-from stgraph_kd.training.prediction import predict
-
-_USUAL_MICROVOLTS = 100.0
+from stgraph_kd.training.prediction import calibrate, predict
 
 
 def keep_student(
@@ -39,22 +37,31 @@ def keep_student(
             return run.results
         (run.path / "results.json").unlink(missing_ok=True)
         details = details | {"split": asdict(split), "knobs": job.hyperparameters.knobs}
-        if refit:
-            _save_networks(experiment, job, run.path / "before_refit")
-            details["refit"] = {
-                "subjects": list(refit.train),
-                "note": "The scores are those of the earlier model, in before_refit/. The "
-                "refitted model has seen every subject, and has no test score.",
-            }
-        _save_networks(experiment, refit or job, run.path)
-        _save_history(experiment, refit or job)
-
         networks = store.networks(job)
         tested = {"teacher": networks["teacher"]} if "teacher" in networks else {}
         tested[job.method] = networks["student"]
         if alone:
             tested[BASELINE] = store.networks(alone)["student"]
+        for network in tested.values():
+            calibrate(network, experiment.nights_of(job.validation))
+        if alone:
             save_network(tested[BASELINE], run.path / "scratch.safetensors")
+
+        kept = networks
+        if refit:
+            _save_networks(experiment, job, networks, run.path / "before_refit")
+            kept = store.networks(refit)
+            # Nobody is left to calibrate these on, and they were trained in the same way.
+            for role, network in kept.items():
+                network.spec = networks[role].spec
+            details["refit"] = {
+                "subjects": list(refit.train),
+                "note": "The scores are those of the earlier model, in before_refit/. The "
+                "refitted model has seen every subject, and has no test score.",
+            }
+        _save_networks(experiment, refit or job, kept, run.path)
+        _save_history(experiment, refit or job)
+
         nights = experiment.nights_of(split.test)
         answers = {
             name: [[predict(network, night) for night in nights]]
@@ -71,29 +78,19 @@ def keep_student(
         )
 
 
-def _save_networks(experiment: Experiment, job: Job, folder: Path) -> None:
-    networks = JobStore(experiment).networks(job)
+def _save_networks(
+    experiment: Experiment, job: Job, networks: Mapping[Role, Network], folder: Path
+) -> None:
     for role, network in networks.items():
         save_network(network, folder / f"{role}.safetensors")
     student = networks["student"]
-    card = describe(
-        student,
-        experiment.requests,
-        {name: _typical_amplitude(experiment, job, name) for name in student.spec.channels},
-        any_montage=experiment.channel_dropout > 0,
-    )
+    card = experiment_card(experiment, job, student)
     try:
         write_file(folder / "student.onnx", to_onnx(student, card))
     except TrainingError as error:
         if not experiment.student.adapter:
             raise
         warn(f"{error} Its weights are saved, but there is no student.onnx.")
-
-
-def _typical_amplitude(experiment: Experiment, job: Job, channel: str) -> float:
-    nights = [night for night in experiment.nights_of(job.train) if channel in night.channels]
-    amplitudes = [night.amplitudes[night.channels.index(channel)] for night in nights]
-    return float(np.median([each for each in amplitudes if each] or [_USUAL_MICROVOLTS]))
 
 
 def _save_history(experiment: Experiment, job: Job) -> None:

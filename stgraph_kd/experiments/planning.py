@@ -98,6 +98,7 @@ def _plan(
 ) -> Experiment:
     run.check(describe_work(command, settings))
     start, earlier = _inherit(settings if isinstance(settings, Inheritance) else Inheritance())
+    start = replace(start, is_tolerant=run.first_format >= 3)
     one_montage = needs_one_montage(settings, start)
     cohort, unscored, history = open_inputs(
         data, settings, unlabelled=settings.unlabelled, earlier=earlier
@@ -133,6 +134,8 @@ def _plan(
         history=history,
         device=device,
         workers=worker_count(settings, device) if isinstance(settings, Sharing) else 1,
+        is_tolerant=start.is_tolerant,
+        doubts=tuple(cohort.notes + unscored.notes),
     )
     run.check(experiment.fingerprint)
     experiment = replace(experiment, splits=_kept_splits(experiment))

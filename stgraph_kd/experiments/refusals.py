@@ -89,6 +89,7 @@ def _check_networks(experiment: Experiment) -> None:
             for design in ours
             for name, preprocessing in design.kind.ENCODERS.items()
             if preprocessing == design.spec.front
+            and (name != "absolute" or not design.spec.relative)
         },
     }
     for option, names in found.items():

@@ -11,14 +11,17 @@ from stgraph_kd.experiments.refusals import stages_among
 from stgraph_kd.experiments.store import JobStore
 from stgraph_kd.experiments.trainers import caches_teacher
 from stgraph_kd.exporting.costs import measure_cost
+from stgraph_kd.exporting.description import describe
 from stgraph_kd.io import channel_distances, channel_positions
 from stgraph_kd.metrics import graph_liveliness
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
 from stgraph_kd.report.failures import find_failures
-from stgraph_kd.report.finishing import describe_data, finish
+from stgraph_kd.report.finishing import describe_data, finish, without_folders
 from stgraph_kd.runs import Predictions, Results
 from stgraph_kd.sleep import STAGES
+from stgraph_kd.staging.card import Card
+from stgraph_kd.staging.doubts import find_doubts, of_unusable_epochs
 from stgraph_kd.training.checkpoint import PassRecord
 from stgraph_kd.training.prediction import night_outputs
 
@@ -67,6 +70,7 @@ def write_results(
         "methods": rows,
         "baseline": baseline,
         "unseen_stages": unseen,
+        "doubts": _doubts(experiment, job, networks["student"]),
         "fine_tuned": experiment.student.weights is not None,
         "model": experiment.student.spec.model,
         "channels": {role: list(network.spec.channels) for role, network in networks.items()},
@@ -80,6 +84,27 @@ def write_results(
         "milliseconds_per_epoch": {role: cost.milliseconds for role, cost in costs.items()},
     }
     return finish(experiment.run, experiment.command, predictions, results)
+
+
+def experiment_card(experiment: Experiment, job: Job, network: Network) -> Card:
+    nights = experiment.nights_of(job.train) + experiment.unlabelled_beside(job.train)
+    profiles = [night.profiles for night in nights]
+    any_montage = experiment.channel_dropout > 0
+    return describe(network, experiment.requests, profiles, any_montage=any_montage)
+
+
+def _doubts(experiment: Experiment, job: Job, student: Network) -> list[str]:
+    """What was doubted in reading, and the nights that are unlike the student's training set."""
+    card = experiment_card(experiment, job, student)
+    doubts = list(experiment.doubts)
+    nights = experiment.nights + experiment.unlabelled
+    for night in nights:
+        own = {name: each for name, each in night.profiles.items() if name in card.channels}
+        unusable = (night.present & ~student.screened(night).present).sum(0).tolist()
+        found = find_doubts(card, own)
+        found += of_unusable_epochs(dict(zip(night.channels, unusable, strict=True)), len(night))
+        doubts += [*night.doubts, *(f"{night.source.recording}: {doubt}" for doubt in found)]
+    return without_folders(doubts, [night.source.recording for night in nights])
 
 
 def _unseen_stages(experiment: Experiment) -> list[str]:

@@ -9,10 +9,12 @@ import torch
 from safetensors.torch import load_file
 
 from stgraph_kd.data import SleepDataset
+from stgraph_kd.data.amplifier import Amplifiers
 from stgraph_kd.data.augmentation import Augmentation
 from stgraph_kd.data.builder import GraphBuilder
 from stgraph_kd.data.graph import ChannelGraph
 from stgraph_kd.data.moments import Moments, measure_moments
+from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.distill import Distiller
 from stgraph_kd.experiments.design import ROLES, Design, Role
 from stgraph_kd.experiments.experiment import Experiment
@@ -33,6 +35,7 @@ from stgraph_kd.training.trainer import Trainer
 STAGE_WEIGHTS = (1.0, 1.6, 1.0, 1.5, 1.1)
 # Where the teacher stands in for a scorer, bolder answers teach better.
 _SHARPNESS = 2.0
+_SHARE_WITH_A_DEAD_CHANNEL = 0.25
 
 
 def build_trainer(experiment: Experiment, job: Job, teacher: Network | None = None) -> Trainer:
@@ -43,10 +46,10 @@ def build_trainer(experiment: Experiment, job: Job, teacher: Network | None = No
     settings = experiment.settings
     seed_torch(job.seed, experiment.device)
     moments = _MomentsOnDemand(experiment, job)
-    student = _new_network(experiment.design(job.role), moments[job.role])
+    student = _new_network(experiment, job, job.role, moments)
     cached = teacher is not None and caches_teacher(experiment, job)
     if teacher is None and job.hyperparameters.method.teacher != "none":
-        teacher = _new_network(experiment.teacher, moments["teacher"])
+        teacher = _new_network(experiment, job, "teacher", moments)
     for network in filter(None, (student, teacher)):
         network.to(experiment.device).eval()
         if settings.mixed_precision and not settings.paper:
@@ -56,7 +59,7 @@ def build_trainer(experiment: Experiment, job: Job, teacher: Network | None = No
         student=student,
         teacher=teacher,
         distiller=_distiller(experiment, job),
-        training=_batches(experiment, job, moments, teacher if cached else None),
+        training=_batches(experiment, job, moments, student, teacher, cached),
         validation=experiment.nights_of(job.validation),
         sharpness=_SHARPNESS if _teacher_is_scorer(experiment, job) else 1.0,
     )
@@ -79,14 +82,16 @@ class _MomentsOnDemand(dict[Role, Moments]):
     """Of the training nights, unlabelled ones included, as each network sees them."""
 
     def __init__(self, experiment: Experiment, job: Job) -> None:
-        self._builders = {role: _builder(experiment.design(role)) for role in ROLES}
+        self._inputs = {
+            role: (_builder(design := experiment.design(role)), design.spec.relative)
+            for role in ROLES
+        }
         self._nights = experiment.nights_of(job.train) + experiment.unlabelled_beside(job.train)
 
     def __missing__(self, role: Role) -> Moments:
-        moments = measure_moments(self._builders[role], self._nights)
-        for each, builder in self._builders.items():
-            if builder == self._builders[role]:
-                self[each] = moments
+        builder, relative = self._inputs[role]
+        moments = measure_moments(builder, self._nights, relative=relative)
+        self.update({each: moments for each in ROLES if self._inputs[each] == self._inputs[role]})
         return moments
 
 
@@ -95,13 +100,20 @@ def _builder(design: Design) -> GraphBuilder:
     return GraphBuilder(design.spec.front, graph)
 
 
-def _new_network(design: Design, moments: Moments) -> Network:
+def _new_network(
+    experiment: Experiment, job: Job, role: Role, moments: _MomentsOnDemand
+) -> Network:
+    design = experiment.design(role)
     network = design.build()
     if design.weights:
         weights = load_file(design.weights)
-        learned = {name: value for name, value in weights.items() if not name.startswith("scaler.")}
+        fitted = ("scaler.", "screen.")
+        learned = {name: value for name, value in weights.items() if not name.startswith(fitted)}
         network.load_state_dict(network.state_dict() | learned)
-    network.scaler.fit(network.channel_graph.montage, moments)
+    montage = network.channel_graph.montage
+    network.scaler.fit(montage, moments[role])
+    if network.screen is not None:
+        network.screen.fit(design.spec.channels, montage, experiment.nights_of(job.train))
     return network
 
 
@@ -124,33 +136,51 @@ def _distiller(experiment: Experiment, job: Job) -> Distiller:
 
 
 def _batches(
-    experiment: Experiment, job: Job, moments: _MomentsOnDemand, cached_teacher: Network | None
+    experiment: Experiment,
+    job: Job,
+    moments: _MomentsOnDemand,
+    network: Network,
+    teacher_network: Network | None,
+    is_cached: bool,
 ) -> TrainingBatches:
     settings = experiment.settings
     design = experiment.design(job.role)
     has_teacher = job.hyperparameters.method.teacher != "none"
-    labelled = experiment.nights_of(job.train)
-    unlabelled = experiment.unlabelled_beside(job.train) if job.role == "student" else []
+
+    def screened(nights: list[PreparedNight]) -> list[PreparedNight]:
+        if teacher_network and teacher_network.spec.channels != network.spec.channels:
+            nights = list(map(teacher_network.screened, nights))
+        return list(map(network.screened, nights))
+
+    labelled = screened(experiment.nights_of(job.train))
+    unlabelled = screened(experiment.unlabelled_beside(job.train) if job.role == "student" else [])
     # A student's steps suit its teacher too, even where it is trained alone.
     designs = [design, experiment.teacher]
     schedule = _schedule(experiment, designs, sum(map(len, labelled + unlabelled)))
     teacher_builder = _builder(experiment.teacher)
-    if isinstance(cached_teacher, CnnRnn):
-        labelled = with_trunk(cached_teacher, labelled)
-        unlabelled = with_trunk(cached_teacher, unlabelled)
+    if is_cached and isinstance(teacher_network, CnnRnn):
+        labelled = with_trunk(teacher_network, labelled)
+        unlabelled = with_trunk(teacher_network, unlabelled)
         teacher_builder = GraphBuilder(TRUNK, teacher_builder.channel_graph)
 
     def network_input(role: Role, builder: GraphBuilder, augmented: bool) -> Input:
         transform = settings.transform and settings.transform.function
         dataset = SleepDataset.from_nights(labelled, builder, schedule.sequence, transform)
-        if settings.paper or not augmented:
-            return Input(dataset, None)
-        return Input(dataset, Augmentation(builder.preprocessing, moments[role], experiment.device))
+        augmentation = None
+        if augmented and not settings.paper:
+            augmentation = Augmentation(builder.preprocessing, moments[role], experiment.device)
+        return Input(dataset, augmentation, experiment.design(role).spec.relative)
 
     is_scorer = _teacher_is_scorer(experiment, job)
     # Where both read one preprocessing, the teacher's input is augmented and serves both.
     shares_input = has_teacher and not is_scorer
     shares_input = shares_input and teacher_builder.preprocessing == design.spec.front
+    shares_input = shares_input and experiment.teacher.spec.relative == design.spec.relative
+    amplifiers = None
+    if design.spec.relative and not settings.paper:
+        amplifiers = Amplifiers(moments[job.role].mean.to(experiment.device))
+    loses_channels = settings.channel_dropout is None and not settings.paper
+    loses_channels = loses_channels and experiment.is_tolerant and not design.kind.FIXED_MONTAGE
     teacher = None
     if has_teacher:
         augmented = design.kind.AUGMENTED if shares_input else experiment.teacher.kind.AUGMENTED
@@ -165,6 +195,8 @@ def _batches(
         ),
         teacher=teacher,
         shares_input=shares_input,
+        amplifiers=amplifiers,
+        dead_channels=_SHARE_WITH_A_DEAD_CHANNEL if loses_channels and job.role == "student" else 0,
         channel_dropout=experiment.channel_dropout if job.role == "student" else 0.0,
         device=experiment.device,
     )

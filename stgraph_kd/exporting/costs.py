@@ -8,7 +8,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from stgraph_kd.data.preprocessing import EPOCH_SAMPLES
-from stgraph_kd.exporting.onnx_file import Deployed
+from stgraph_kd.exporting.deployed import Deployed
 from stgraph_kd.models import Network
 
 _EPOCHS = 120

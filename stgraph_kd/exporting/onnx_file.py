@@ -1,5 +1,6 @@
 """A network as one ONNX file, from microvolts to probabilities."""
 
+import base64
 import copy
 import io
 import warnings
@@ -11,14 +12,23 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from stgraph_kd.data import Sequences
-from stgraph_kd.data.preprocessing import EPOCH_SAMPLES
 from stgraph_kd.errors import TrainingError
+from stgraph_kd.exporting.deployed import Deployed, Summariser, has_edge_list
+from stgraph_kd.exporting.int8 import pack
 from stgraph_kd.models import Network
-from stgraph_kd.models.adapted import AdaptedGraphModel
 from stgraph_kd.models.stgcn import Stgcn
-from stgraph_kd.sleep import SFREQ
-from stgraph_kd.staging.card import CHECK_EPOCHS, INPUT, MONTAGE, NEXT_STATE, OUTPUT, STATE, Card
+from stgraph_kd.staging.card import (
+    CHECK_EPOCHS,
+    EARLIER,
+    INPUT,
+    MONTAGE,
+    NEXT_STATE,
+    OUTPUT,
+    STATE,
+    SUMMARIES,
+    SUMMARISER_KEY,
+    Card,
+)
 from stgraph_kd.staging.stager import open_session
 
 OPSET = 17
@@ -28,103 +38,102 @@ _TRACED_EPOCHS = 7
 _CHECKED_EPOCHS = (1, CHECK_EPOCHS, 20, 53)
 
 
-class Deployed(nn.Module):
-    """A network with its preprocessing, for one night [epoch, channel, sample]."""
-
-    def __init__(self, network: Network, optional: Sequence[str] = ()) -> None:
-        super().__init__()
-        self.network = network
-        self.optional = optional
-
-    def forward(self, signals: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
-        network = self.network
-        inputs = dict(zip(self.optional, given, strict=True))
-        mask = network.front.present(signals).unsqueeze(0)
-        montage = inputs.get(MONTAGE, network.channel_graph.montage).unsqueeze(0)
-        ones = torch.ones_like(mask[..., 0], dtype=torch.long)
-        batch = Sequences(network.front(signals).unsqueeze(0), mask, montage, ones.sum(1), -ones)
-        if _has_edge_list(network):
-            batch = network.with_own_edges(batch)
-        state: list[Tensor] = []
-        if isinstance(network, Stgcn) and STATE in inputs:
-            logits, *state = network.resume(batch, inputs[STATE])
-        else:
-            logits = network(batch).logits
-        return logits[0].softmax(-1) * mask[0].float().amax(-1, keepdim=True), *state
-
-
-def describe(
-    network: Network,
-    requests: Mapping[str, str],
-    amplitudes: Mapping[str, float],
-    *,
-    any_montage: bool,
-) -> Card:
-    spec = network.spec
-    of_features = network.spec.front == "features"
-    mean, deviation = network.scaler.statistics(network.channel_graph.montage.to(network.device))
-    return Card(
-        model=spec.model,
-        channels=list(spec.channels),
-        requests=[requests.get(name, name) for name in spec.channels],
-        sfreq=None if of_features else SFREQ,
-        size=spec.features if of_features else EPOCH_SAMPLES,
-        causal=spec.causal,
-        masks_channels=not network.FIXED_MONTAGE,
-        any_montage=any_montage and not network.FIXED_MONTAGE,
-        typical=mean.tolist() if of_features else [[amplitudes[name]] for name in spec.channels],
-        deviation=deviation.tolist() if of_features else [],
-        check=[],
-    )
-
-
-def _has_edge_list(network: Network) -> bool:
-    return isinstance(network, AdaptedGraphModel) or bool(
-        network.spec.neighbours and network.TAKES_EDGE_LISTS
-    )
-
-
-def _trace(network: Network, card: Card) -> onnx.ModelProto:
-    # A copy, or the tracer would take the network's own montage for this input too.
-    defaults = {MONTAGE: network.channel_graph.montage.clone()} if card.any_montage else {}
-    if isinstance(network, Stgcn) and card.causal:
-        defaults[STATE] = network.initial_state()
-    axes = {INPUT: {0: "epoch"}, OUTPUT: {0: "epoch"}}
-    if card.any_montage:
-        axes |= {INPUT: {0: "epoch", 1: "channel"}, MONTAGE: {0: "channel"}}
-    # Buffers that are not persistent would be folded into one large Fourier basis.
-    for name, buffer in list(network.front.named_buffers()):
-        network.front.register_buffer(name, buffer, persistent=True)
+def trace(
+    module: nn.Module,
+    inputs: Mapping[str, Tensor],
+    outputs: Sequence[str],
+    dynamic_axes: Mapping[str, Mapping[int, str]],
+    opset: int = OPSET,
+) -> onnx.ModelProto:
+    # Constants would be folded here into a whole Fourier basis. A runtime does that as it loads.
+    for part in module.modules():
+        for name, buffer in list(part.named_buffers(recurse=False)):
+            part.register_buffer(name, buffer, persistent=True)
     file = io.BytesIO()
     with warnings.catch_warnings():
         # The tracer warns of all that it might get wrong. The checks below show whether it did.
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            Deployed(network, list(defaults)).eval(),
-            (torch.from_numpy(card.reference_input(_TRACED_EPOCHS)), *defaults.values()),
+            module.eval(),
+            tuple(inputs.values()),
             file,  # type: ignore[arg-type]
-            input_names=[INPUT, *defaults],
-            output_names=[OUTPUT, NEXT_STATE] if card.causal else [OUTPUT],
-            dynamic_axes=axes,
-            opset_version=_EDGE_LIST_OPSET if _has_edge_list(network) else OPSET,
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_axes=dynamic_axes,
+            opset_version=opset,
+            do_constant_folding=False,
             # The newer exporter fixes an LSTM's sequence length without saying so.
             dynamo=False,
         )
-    model = onnx.load_from_string(file.getvalue())
-    # An input that is also an initializer is optional.
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(v.numpy(), name) for name, v in defaults.items()
-    )
-    _shorten_names(model.graph)
-    return model
+    return onnx.load_from_string(file.getvalue())
+
+
+def _trace_halves(network: Network, card: Card) -> tuple[onnx.ModelProto, onnx.ModelProto | None]:
+    """The whole model, and its first half if it can read a night in pieces."""
+    signals = {INPUT: torch.from_numpy(card.reference_input(_TRACED_EPOCHS))}
+    # A copy, or the tracer would take the network's own montage for this input too.
+    defaults = {MONTAGE: network.channel_graph.montage.clone()} if card.any_montage else {}
+    axes = {INPUT: {0: "epoch"}}
+    if card.any_montage:
+        axes = {INPUT: {0: "epoch", 1: "channel"}, MONTAGE: {0: "channel"}}
+    opset = _EDGE_LIST_OPSET if has_edge_list(network) else OPSET
+
+    def with_defaults(module: nn.Module, outputs: list[str]) -> onnx.ModelProto:
+        model = trace(module, signals | defaults, outputs, axes | {outputs[0]: {0: "rows"}}, opset)
+        # An input that is also an initializer is optional.
+        given = {each.name for each in model.graph.input} & defaults.keys()
+        initial = {name: defaults[name][: 0 if name == EARLIER else None] for name in sorted(given)}
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(value.numpy(), name) for name, value in initial.items()
+        )
+        _merge_constants(model.graph)
+        _shorten_names(model.graph)
+        return model
+
+    first_half = None
+    if card.sfreq and network.SUMMARISES:
+        first_half = with_defaults(Summariser(network), [SUMMARIES])
+        defaults[EARLIER] = Summariser(network)(signals[INPUT][:2]).flatten()
+        axes[EARLIER] = {0: "value"}
+    if isinstance(network, Stgcn) and card.causal:
+        defaults[STATE] = network.initial_state()
+        axes[STATE] = {0: "row"}
+    outputs = [OUTPUT, NEXT_STATE] if card.causal else [OUTPUT]
+    return with_defaults(Deployed(network, list(defaults)), outputs), first_half
+
+
+def _has_subgraphs(graph: onnx.GraphProto) -> bool:
+    """Those refer to the names outside them, which must then stay."""
+    return any(attribute.HasField("g") for node in graph.node for attribute in node.attribute)
+
+
+def _merge_constants(graph: onnx.GraphProto) -> None:
+    """The exporter repeats a few small constants hundreds of times, and what follows of them."""
+    if _has_subgraphs(graph):
+        return
+    outputs = {each.name for each in graph.output}
+    first: dict[object, Sequence[str]] = {}
+    same: dict[str, str] = {}
+    kept = []
+    for node in graph.node:
+        node.input[:] = [same.get(name, name) for name in node.input]
+        attributes = tuple(each.SerializeToString() for each in node.attribute)
+        key = node.op_type, tuple(node.input), attributes, len(node.output)
+        if key in first and outputs.isdisjoint(node.output):
+            same.update(zip(node.output, first[key], strict=True))
+        else:
+            first[key] = node.output
+            kept.append(node)
+    graph.ClearField("node")
+    graph.node.extend(kept)
 
 
 def _shorten_names(graph: onnx.GraphProto) -> None:
     """The exporter's names spell out module paths, and would outweigh a student's weights."""
     kept = {"", *(each.name for each in (*graph.input, *graph.output, *graph.initializer))}
     short: dict[str, str] = {}
-    if any(attribute.HasField("g") for node in graph.node for attribute in node.attribute):
-        return  # Subgraphs refer to these names too.
+    if _has_subgraphs(graph):
+        return
     for node in graph.node:
         node.name = node.doc_string = ""
         for names in (node.input, node.output):
@@ -134,28 +143,39 @@ def _shorten_names(graph: onnx.GraphProto) -> None:
 
 
 @torch.no_grad()
-def to_onnx(network: Network, card: Card) -> bytes:
-    """Export, and check the result against torch at other lengths and with a dead channel."""
+def to_onnx(network: Network, card: Card, *, int8: bool = False) -> bytes:
+    """Export, and check the result against torch at other lengths and with a dead channel.
+
+    Args:
+        int8: Store as bytes the matrices that `int8.rounded` has made fit for it.
+    """
     network = copy.deepcopy(network).cpu().eval()
     reference = Deployed(network).eval()
     try:
-        model = _trace(network, card)
+        model, first_half = _trace_halves(network, card)
+        for half in filter(None, (model, first_half) if int8 else ()):
+            pack(half.graph)
         session = open_session(model.SerializeToString(), threads=1)
+        summariser = first_half and open_session(first_half.SerializeToString(), threads=1)
         for epochs in _CHECKED_EPOCHS:
             signals = card.reference_input(epochs)
             signals[5:9, 0] = signals[12:14] = 0
             expected = reference(torch.from_numpy(signals))[0].numpy()
-            np.testing.assert_allclose(
-                session.run([OUTPUT], {INPUT: signals})[0],
-                expected,
-                atol=1e-3,
-                err_msg=f"for {epochs} epochs",
-            )
+            feeds = [{INPUT: signals}]
+            if summariser:
+                (summaries,) = summariser.run(None, feeds[0])
+                feeds.append({INPUT: signals[-1:], EARLIER: summaries[:-1].ravel()})
+            for feed in feeds:
+                answer = session.run([OUTPUT], feed)[0]
+                np.testing.assert_allclose(answer, expected, atol=1e-3, err_msg=f"{epochs} epochs")
     except Exception as error:
         raise TrainingError(
             f"The student does not export to ONNX faithfully: {str(error).strip()[:400]}"
         ) from error
     check = reference(torch.from_numpy(card.reference_input(CHECK_EPOCHS)))[0]
     check = check.double().round(decimals=6)
-    onnx.helper.set_model_props(model, replace(card, check=check.tolist()).as_metadata())
+    metadata = replace(card, check=check.tolist()).as_metadata()
+    if first_half:
+        metadata[SUMMARISER_KEY] = base64.b64encode(first_half.SerializeToString()).decode()
+    onnx.helper.set_model_props(model, metadata)
     return model.SerializeToString()

@@ -15,11 +15,12 @@ from stgraph_kd.io.hypnograms.formats import open_hypnogram
 from stgraph_kd.io.hypnograms.hypnogram import Account, Stages
 from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Montage, Pick
+from stgraph_kd.io.profile import Profile, Profiler, profile_features
 from stgraph_kd.io.recordings.features import FeatureFile, open_features
 from stgraph_kd.io.recordings.formats import FEATURE_SUFFIX, PathOrName, Readable, open_recording
 from stgraph_kd.io.recordings.recording import Recording, Samples
-from stgraph_kd.io.recordings.signals import gap_epochs, read_epochs
-from stgraph_kd.sleep import EPOCH_SECONDS, FLAT_MICROVOLTS, SFREQ, UNSCORED
+from stgraph_kd.io.recordings.signals import Piece, gap_epochs, read_pieces, typical_spans
+from stgraph_kd.sleep import EPOCH_SECONDS, SFREQ, UNSCORED
 
 _CHANNELS_AT_ONCE = 8
 
@@ -86,17 +87,40 @@ class OpenNight:
             columns = slice(first, first + step)
             yield columns, self.read(picks[columns])
 
+    def read_in_pieces(
+        self, picks: Sequence[Pick], epochs_at_once: int, sfreq: float = SFREQ, threads: int = 0
+    ) -> Iterator[Piece]:
+        """A few epochs of signals at a time, so that a long night fits."""
+        return read_pieces(
+            self.recording,
+            picks,
+            start=self.start,
+            epochs=self.epoch_count,
+            sfreq=sfreq,
+            epochs_at_once=epochs_at_once,
+            threads=threads,
+        )
+
+    def stored_rates(self, picks: Sequence[Pick]) -> list[float]:
+        """For each channel, the lowest rate among the signals that it is made from."""
+        return [min(self.montage.rates[index] for index, _ in pick.terms) for pick in picks]
+
+    def profile(self, picks: Sequence[Pick], night: Night) -> list[Profile]:
+        """Of what `read` gave for these picks."""
+        if self.features:
+            return profile_features(night.signals)
+        profiler = Profiler(self.stored_rates(picks))
+        profiler.add(night.signals)
+        return profiler.profiles()
+
     def read(self, picks: Sequence[Pick], sfreq: float = SFREQ) -> Night:
         if self.features:
             values = self.features.load()[:, [pick.terms[0][0] for pick in picks]]
             values = values[round(self.start / EPOCH_SECONDS) :][: len(self.stages)]
             amplitudes = np.zeros(len(picks), np.float32)
         else:
-            values, spans = read_epochs(self.recording, picks, self.start, len(self.stages), sfreq)
-            live = [span[span >= FLAT_MICROVOLTS] for span in spans.T]
-            amplitudes = np.array(
-                [np.median(span) if len(span) else 0 for span in live], np.float32
-            )
+            ((values, spans),) = self.read_in_pieces(picks, self.epoch_count, sfreq)
+            amplitudes = typical_spans(spans)
         return Night(
             signals=values,
             channels=tuple(pick.name for pick in picks),

@@ -1,14 +1,16 @@
 """The figures of a clinical sleep report."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from stgraph_kd.metrics.scores import Array
-from stgraph_kd.sleep import EPOCH_SECONDS, REM, STAGES, UNSCORED, W
+from stgraph_kd.sleep import EPOCH_SECONDS, STAGES, UNSCORED, W
 
 _MINUTES = EPOCH_SECONDS / 60
 
 
-def sleep_statistics(stages: Array) -> dict[str, float | None]:
+def sleep_statistics(stages: Array, names: Sequence[str] = STAGES) -> dict[str, float | None]:
     """Minutes, and efficiency in percent, for the stages from lights off to lights on.
 
     Latencies count from lights off, except `rem_latency`, which counts from sleep onset. What
@@ -33,9 +35,9 @@ def sleep_statistics(stages: Array) -> dict[str, float | None]:
         "total_sleep": len(asleep) * _MINUTES,
         "efficiency": 100 * len(asleep) / len(stages) if len(stages) else None,
         "sleep_latency": first(stages > W),
-        "rem_latency": first(period == REM),
+        "rem_latency": first(period == names.index("REM")),
         "wake_after_onset": minutes(period == W) if len(period) else None,
-        **{f"latency_{name}": first(stages == code) for code, name in enumerate(STAGES) if code},
-        **{f"minutes_{name}": minutes(stages == code) for code, name in enumerate(STAGES)},
+        **{f"latency_{name}": first(stages == code) for code, name in enumerate(names) if code},
+        **{f"minutes_{name}": minutes(stages == code) for code, name in enumerate(names)},
         "minutes_unscored": minutes(stages == UNSCORED),
     }

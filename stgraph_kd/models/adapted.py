@@ -26,6 +26,7 @@ class Adapted(Network):
     ENCODERS: ClassVar = {name: name for name in ("signals", "spectrogram", "entropy", "features")}
     TEACHER_WIDTH = STUDENT_WIDTH = 0
     LEARNING_RATE = 1e-3
+    SUMMARISES = False
 
     def __init__(self, spec: Spec, adapter: Adapter) -> None:
         super().__init__(spec)

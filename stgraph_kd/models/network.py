@@ -1,5 +1,6 @@
 """What all sleep networks share: scaling, a channel graph, and two steps to an `Output`."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import torch
@@ -9,10 +10,12 @@ from torch_geometric.data import Data
 from stgraph_kd.data import Sequences, to_dense
 from stgraph_kd.data.builder import GraphBuilder
 from stgraph_kd.data.graph import ChannelGraph, repeat_edges
+from stgraph_kd.data.prepare import QUALITY, PreparedNight
 from stgraph_kd.data.preprocessing import make_preprocessing
 from stgraph_kd.distill import Output
 from stgraph_kd.io.positions import IDENTITY
 from stgraph_kd.models.scaler import Scaler
+from stgraph_kd.models.screen import Screen
 from stgraph_kd.models.spec import Spec
 
 # A step's memory grows with both. Up to 32 channels, neither binds.
@@ -43,13 +46,17 @@ class Network(nn.Module):
     AUGMENTED: ClassVar[bool] = False
     #: Whether it runs a thinned graph as an edge list, and not as a mask on dense products.
     TAKES_EDGE_LISTS: ClassVar[bool] = False
+    #: Whether `summarise` makes an epoch small, so that a long recording can be read in pieces.
+    SUMMARISES: ClassVar[bool] = True
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
         self.spec = spec
-        self.front = make_preprocessing(spec.front)
+        with torch.device("cpu"):  # Its constants are computed even where weights are only counted.
+            self.front = make_preprocessing(spec.front)
         features = spec.features if self.front.has_features else 1
         self.scaler = Scaler(len(spec.channels), features, centred=spec.centred)
+        self.screen = Screen(len(spec.channels)) if spec.screens else None
         self.channel_graph = ChannelGraph(spec.channels, spec.neighbours)
         self.builder = GraphBuilder(spec.front, self.channel_graph)
 
@@ -61,7 +68,7 @@ class Network(nn.Module):
         """
         if isinstance(batch, Data):
             batch = to_dense(batch)
-        return self.relate(self.encode(self.scale(batch), batch), batch)
+        return self.relate(self.as_nodes(self.summarise(batch), batch), batch)
 
     def teach(self, batch: Sequences, student_batch: Sequences, channels: Tensor | None) -> Output:
         """`forward`, with nodes and scores for the student's graph of the same epochs.
@@ -69,7 +76,7 @@ class Network(nn.Module):
         Args:
             channels: The student's channels among this network's. None if they are the same.
         """
-        encoded = self.encode(self.scale(batch), batch)
+        encoded = self.as_nodes(self.summarise(batch), batch)
         output = self.relate(encoded, batch)
         if channels is None and _same_edges(batch, student_batch):
             return output
@@ -79,6 +86,35 @@ class Network(nn.Module):
                 nodes=None if output.nodes is None else output.nodes[:, :, channels]
             )
         return output._replace(scores=self.score_edges(encoded, student_batch))
+
+    def probabilities(self, logits: Tensor, mask: Tensor) -> Tensor:
+        """Calibrated, and all zero for an epoch in which `mask` has no channel."""
+        return (logits / self.spec.temperature).softmax(-1) * mask.float().amax(-1, keepdim=True)
+
+    def usable(self, quality: Tensor, present: Tensor, montage: Tensor) -> Tensor:
+        """[epoch, channel]: neither flat nor failed by its `SignalQuality`."""
+        assert self.screen is not None
+        return self.screen(quality, present, self.scaler.rows(montage), montage)
+
+    def screened(self, night: PreparedNight) -> PreparedNight:
+        """The night, with this network's channels absent wherever they are not usable."""
+        columns = [index for index, name in enumerate(night.channels) if name in self.spec.channels]
+        if self.screen is None or not columns:
+            return night
+        montage = ChannelGraph(tuple(night.channels[index] for index in columns)).montage
+        quality = torch.from_numpy(night.values(QUALITY)[:, columns])
+        given = quality, torch.from_numpy(night.present[:, columns]), montage
+        present = night.present.copy()
+        present[:, columns] = self.usable(*(each.to(self.device) for each in given)).cpu().numpy()
+        return replace(night, present=present)
+
+    def summarise(self, batch: Sequences) -> Tensor:
+        """[sequence, epoch, channel, feature]: all that it needs of each epoch and channel."""
+        return self.encode(self.scale(batch), batch)
+
+    def as_nodes(self, summaries: Tensor, batch: Sequences) -> Tensor:
+        """What `relate` takes. Here a network may set an epoch against the rest of the night."""
+        return summaries
 
     def scale(self, batch: Sequences) -> Tensor:
         return self.scaler(batch.x, batch.montage, batch.mask)

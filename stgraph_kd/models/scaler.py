@@ -6,13 +6,13 @@ from stgraph_kd.io.channels import KINDS
 from stgraph_kd.io.positions import IDENTITY, KIND
 
 # In deviations. The bound keeps an artefact from saturating all that follows it.
-_BOUND = 20
+BOUND = 20
 
 
 class Scaler(nn.Module):
     """Standardises by the training set's statistics. An unseen channel takes those of its kind.
 
-    Nothing depends on the night that is staged, so more wake or less night changes no input.
+    For a network that reads the night's background, the mean is the training set's background.
     """
 
     identities: Tensor
@@ -37,10 +37,14 @@ class Scaler(nn.Module):
         self.mean.copy_(mean)
         self.deviation.copy_(deviation.where(deviation > 1e-6 * mean.abs(), 1))
 
+    def rows(self, montage: Tensor) -> Tensor:
+        """[..., channel, row]: one for each channel's own row, or else for that of its kind."""
+        known = (montage[..., IDENTITY : IDENTITY + 1] == self.identities).float()
+        return torch.cat([known, one_hot_kind(montage) * (1 - known.sum(-1, keepdim=True))], -1)
+
     def statistics(self, montage: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and deviation [..., channel, feature] for a montage [..., channel, 8]."""
-        known = (montage[..., IDENTITY : IDENTITY + 1] == self.identities).float()
-        rows = torch.cat([known, one_hot_kind(montage) * (1 - known.sum(-1, keepdim=True))], -1)
+        rows = self.rows(montage)
         return rows @ self.mean, rows @ self.deviation
 
     def forward(self, x: Tensor, montage: Tensor, mask: Tensor) -> Tensor:
@@ -50,7 +54,7 @@ class Scaler(nn.Module):
         if x.dim() == 5:  # A spectrogram's frames share their bands' statistics.
             mean = mean.unsqueeze(-2)
             gain = gain.unsqueeze(-2)
-        return (x - mean).mul_(gain).clamp_(-_BOUND, _BOUND)
+        return (x - mean).mul_(gain).clamp_(-BOUND, BOUND)
 
 
 def one_hot_kind(montage: Tensor) -> Tensor:

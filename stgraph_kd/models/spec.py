@@ -28,3 +28,9 @@ class Spec:
     restarts: bool = False
     #: Whether signals lose each epoch's mean, which a DC-coupled amplifier makes very large.
     centred: bool = False
+    #: Whether `stgcn` reads a spectrogram against the night's background.
+    relative: bool = False
+    #: Whether it leaves out the epochs of a channel that are not EEG, beside those that are flat.
+    screens: bool = False
+    #: Its logits are divided by this, which was fitted on the validation subjects.
+    temperature: float = 1.0

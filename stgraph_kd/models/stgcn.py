@@ -7,12 +7,14 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from stgraph_kd.data import Sequences
+from stgraph_kd.data.background import DEPTH, against_background, background, running_background
+from stgraph_kd.data.preprocessing import Spectrogram
 from stgraph_kd.distill import Output
 from stgraph_kd.io.positions import ACTIVE
 from stgraph_kd.models.cnn import CnnEncoder
 from stgraph_kd.models.network import Network
 from stgraph_kd.models.recurrent import BidirectionalLSTM
-from stgraph_kd.models.scaler import one_hot_kind
+from stgraph_kd.models.scaler import BOUND, one_hot_kind
 from stgraph_kd.models.spec import Spec
 from stgraph_kd.nn import (
     AdaptiveAdjacency,
@@ -28,7 +30,11 @@ from stgraph_kd.sleep import STAGES
 DILATIONS = (1, 2)
 #: How many past epochs the causal convolutions read.
 HISTORY = 2 * sum(DILATIONS)
+_OWN_ROWS = HISTORY + 2
 _MOST_PAIR_FEATURES = 2**26
+# Higher bands may be missing from a recording.
+_BURST_BANDS = Spectrogram.EDGES.index(23)
+_SHAPE_FEATURES = 3
 
 
 class _FeatureEncoder(nn.Linear):
@@ -49,6 +55,28 @@ class _SpectrogramEncoder(nn.Module):
         responses = self.burst_filters(x)
         bursts = responses.max(-2).values - responses[..., 0, :]
         return self.mix(torch.cat([x[..., 0, :], bursts], -1))
+
+
+class _RelativeEncoder(nn.Module):
+    """The same against the night's background. Bursts are relative to their own epoch anyway."""
+
+    def __init__(self, bands: int, hidden: int) -> None:
+        super().__init__()
+        bursts = max(2, hidden // 5)
+        self.burst_filters = nn.Linear(_BURST_BANDS, bursts, bias=False)
+        self.shape_filters = nn.Linear(bands, _SHAPE_FEATURES, bias=False)
+        self.mix = nn.Linear(bands + bursts, hidden)
+        self.shape_mix = nn.Linear(_SHAPE_FEATURES, hidden, bias=False)
+
+    def summarise(self, x: Tensor, deviation: Tensor) -> Tensor:
+        """Each epoch's spectrum as it is, and its bursts."""
+        responses = self.burst_filters(x[..., :_BURST_BANDS] / deviation[..., :_BURST_BANDS])
+        bursts = responses.amax(-2) - responses[..., 0, :]
+        return torch.cat([x[..., 0, :], bursts], -1)
+
+    def forward(self, excess: Tensor, bursts: Tensor, shape: Tensor) -> Tensor:
+        own = torch.cat([excess.clamp(-BOUND, BOUND), bursts], -1)
+        return self.mix(own) + self.shape_mix(self.shape_filters(shape))
 
 
 class _SignalEncoder(nn.Module):
@@ -81,7 +109,12 @@ class _EdgeListLayers(NamedTuple):
 class Stgcn(Network):
     """Encoder, adaptive adjacency, Chebyshev convolution, pooling, convolutions and an LSTM."""
 
-    ENCODERS: ClassVar = {"spectrogram": "spectrogram", "cnn": "signals", "features": "features"}
+    ENCODERS: ClassVar = {
+        "spectrogram": "spectrogram",
+        "absolute": "spectrogram",
+        "cnn": "signals",
+        "features": "features",
+    }
     TEACHER_WIDTH = 48
     STUDENT_WIDTH = 16
     STUDENT_BUDGET = 5000
@@ -103,6 +136,8 @@ class Stgcn(Network):
             self.encoder = _SignalEncoder(width, hidden, spec.paper)
         elif spec.front == "features":
             self.encoder = _FeatureEncoder(spec.features, hidden)
+        elif spec.relative:
+            self.encoder = _RelativeEncoder(spec.features, hidden)
         else:
             self.encoder = _SpectrogramEncoder(spec.features, hidden)
         self.embedding = nn.Linear(9, hidden, bias=False)
@@ -130,11 +165,49 @@ class Stgcn(Network):
         layers = nn.ModuleList([self.encoder, self.narrow, self.spatial, self.temporal])
         return [parameter for parameter in layers.parameters() if parameter.dim() == 2]
 
+    def summarise(self, batch: Sequences) -> Tensor:
+        if not isinstance(self.encoder, _RelativeEncoder):
+            return super().summarise(batch)
+        _, deviation = self.scaler.statistics(batch.montage)
+        return self.encoder.summarise(batch.x, deviation[:, None, :, None])
+
     def encode(self, x: Tensor, batch: Sequences) -> Tensor:
+        return self._with_identity(self.encoder(x, batch.mask), batch)
+
+    def as_nodes(self, summaries: Tensor, batch: Sequences) -> Tensor:
+        if not self.spec.relative:
+            return summaries
+        spectra = summaries[..., : self.spec.features].detach()
+        weights = batch.mask.to(spectra.dtype)
+        side = 0
+        if batch.surroundings is not None:
+            side = batch.surroundings.weights.size(1) // 2
+            spectra, weights = (
+                torch.cat([around[:, :side], own, around[:, side:]], 1)
+                for around, own in zip(batch.surroundings, (spectra, weights), strict=True)
+            )
+        if self.spec.causal:
+            sums = spectra.new_zeros(2 * DEPTH, 1, 1)
+            level, _ = running_background(spectra, weights.unsqueeze(-1), sums)
+            level = level[:, side : side + summaries.size(1)]
+        else:
+            level = background(spectra, weights.unsqueeze(-1))
+        return self._against(level, summaries, batch)
+
+    def _against(self, level: Tensor, summaries: Tensor, batch: Sequences) -> Tensor:
+        usual_level, deviation = (
+            each.unsqueeze(1) for each in self.scaler.statistics(batch.montage)
+        )
+        spectra = summaries[..., : self.spec.features].detach()
+        excess, shape = against_background(spectra, level, usual_level, deviation)
+        encoded = self.encoder(excess, summaries[..., self.spec.features :], shape)
+        return self._with_identity(encoded, batch)
+
+    def _with_identity(self, encoded: Tensor, batch: Sequences) -> Tensor:
         kinds = one_hot_kind(batch.montage)[..., :3]
         electrodes = batch.montage[..., ACTIVE.start :]
         identity = self.embedding(torch.cat([kinds, electrodes], -1)).unsqueeze(1)
-        return self.narrow(silu(self.encoder(x, batch.mask) + identity))
+        return self.narrow(silu(encoded + identity))
 
     def score_edges(self, nodes: Tensor, batch: Sequences) -> Tensor:
         if batch.edge_index is not None:
@@ -179,14 +252,37 @@ class Stgcn(Network):
         return Output(self.head(epochs), epochs, nodes, scores)
 
     def initial_state(self) -> Tensor:
-        """The recent epochs and the LSTM's two vectors, each with a flag that it is there."""
-        return torch.zeros(HISTORY + 2, self.spec.width + 1)
+        """The recent epochs and the LSTM's two vectors, each with a flag that it is there.
 
-    def resume(self, batch: Sequences, state: Tensor) -> tuple[Tensor, Tensor]:
+        Further rows hold the sums for the background, if the network reads one.
+        """
+        sums = 2 * DEPTH * len(self.spec.channels) * self.spec.features if self.spec.relative else 0
+        columns = self.spec.width + 1
+        return torch.zeros(_OWN_ROWS + sums // columns + bool(sums), columns)
+
+    def resume(self, summaries: Tensor, batch: Sequences, state: Tensor) -> tuple[Tensor, Tensor]:
         """The logits of a causal network for one sequence that goes on from `state`."""
-        h = self._across_channels(self.encode(self.scale(batch), batch), batch)[0][0]
+        nodes = summaries
+        further_rows = []
+        if self.spec.relative:
+            spectra = summaries[..., : self.spec.features]
+            sums = _fitted(state[_OWN_ROWS:], 2 * DEPTH * spectra.size(2) * self.spec.features)
+            sums = sums.reshape(2 * DEPTH, -1, self.spec.features)
+            level, sums = running_background(spectra, batch.mask.unsqueeze(-1).float(), sums)
+            nodes = self._against(level, summaries, batch)
+            columns = self.spec.width + 1
+            size = (2 * DEPTH * spectra.size(2) * self.spec.features // columns + 1) * columns
+            further_rows.append(_fitted(sums, size).reshape(-1, columns))
+
+        h = self._across_channels(nodes, batch)[0][0]
         recent = torch.cat([state[:HISTORY], torch.cat([h, torch.ones_like(h[:, :1])], 1)])
         h = self._convolve(recent[None, :, :-1], recent[None, :, -1:])[:, HISTORY:]
-        context, memory = self.recurrent(h, (state[None, -2:-1, :-1], state[None, -1:, :-1]))
+        before = state[HISTORY:_OWN_ROWS, None, :-1]
+        context, memory = self.recurrent(h, (before[:1], before[1:]))
         memory = nn.functional.pad(torch.cat(memory, 1)[0], (0, 1))
-        return self.head(h + context), torch.cat([recent[-HISTORY:], memory])
+        return self.head(h + context), torch.cat([recent[-HISTORY:], memory, *further_rows])
+
+
+def _fitted(values: Tensor, size: int) -> Tensor:
+    """Flat, and cut or filled with zeros to `size`. So a first state of any size will do."""
+    return torch.cat([values.flatten(), values.new_zeros(size)])[:size]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from stgraph_kd.runs import Results
-from stgraph_kd.sleep import STAGES
+from stgraph_kd.sleep import stage_names
 
 _CHANCE_KAPPA = 0.05
 # Above this a student knows something, even where one stage is so common that it would score more.
@@ -16,6 +16,7 @@ _ACCURACY_MARGIN = 0.01
 def find_failures(row: Results, unseen_stages: Collection[str] = ()) -> list[str]:
     """From the student's scores, and the stages that its training set lacked."""
     confusion = np.array(row["confusion"])
+    names = stage_names(len(confusion))
     scored = confusion.sum(1)
     commonest = scored.argmax()
     constant = scored[commonest] / scored.sum()
@@ -25,13 +26,13 @@ def find_failures(row: Results, unseen_stages: Collection[str] = ()) -> list[str
     if kappa < _CHANCE_KAPPA or (kappa < _SLIGHT_KAPPA and not beats_constant):
         failures.append(
             f"The student is no better than always naming one stage: its accuracy is "
-            f"{row['accuracy']:.0%} with kappa {kappa:.2f}, and always {STAGES[commonest]} gives "
+            f"{row['accuracy']:.0%} with kappa {kappa:.2f}, and always {names[commonest]} gives "
             f"{constant:.0%}. Do not use it. Check the labels and channels with `inspect`, or "
             "train for more passes."
         )
     else:
         never_named = (scored > 0) & (confusion.sum(0) == 0)
-        stages = [STAGES[stage] for stage in np.flatnonzero(never_named)]
+        stages = [names[stage] for stage in np.flatnonzero(never_named)]
         if stages := [stage for stage in stages if stage not in unseen_stages]:
             failures.append(
                 f"The student never names {' or '.join(stages)}, though the scorer does."

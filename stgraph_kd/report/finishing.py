@@ -1,11 +1,15 @@
 """What every kind of run ends with: its predictions, its report and its results."""
 
 import platform
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
+from pathlib import Path
 
 from stgraph_kd.config import Reading
+from stgraph_kd.errors import printable
 from stgraph_kd.io.cohorts.source import ScoredNight
+from stgraph_kd.metrics.calibration import reliability
 from stgraph_kd.progress import log
 from stgraph_kd.runs import FORMAT, Predictions, Results, Run
 
@@ -29,12 +33,21 @@ def describe_data(nights: Sequence[ScoredNight], reading: Reading) -> Results:
     return {"cohorts": cohorts, "last_epochs_dropped": reading.drop_last}
 
 
+def without_folders(doubts: Iterable[str], recordings: Iterable[Path]) -> list[str]:
+    """Folders are often named after patients, and results are passed around."""
+    folders = {printable(str(path)).removesuffix(printable(path.name)) for path in recordings}
+    longest_first = sorted(filter(None, folders), key=len, reverse=True)
+    pattern = re.compile("|".join(map(re.escape, longest_first)))
+    return [pattern.sub("", printable(doubt)) for doubt in doubts]
+
+
 def finish(run: Run, command: str, predictions: Predictions, results: Results) -> Results:
     from stgraph_kd.report.page import write_report
 
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
     blind = int(((predictions.stages >= 0) & ~predictions.counted).sum())
-    results = results | {"epochs_not_staged": blind}
+    calibration = reliability(predictions.probabilities, predictions.stages)
+    results = results | {"epochs_not_staged": blind, "calibration_error": calibration.error}
     results = {"format": FORMAT, "command": command, **results, "versions": versions}
     for failure in results["failures"]:
         log.warning(f"warning: {failure}", extra={"is_in_summary": True})

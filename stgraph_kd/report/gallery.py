@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from stgraph_kd.drawing import graphs, nights, scores
 from stgraph_kd.drawing.matrices import confusions
 from stgraph_kd.metrics import macro_f1, sleep_statistics, without_self_edges
+from stgraph_kd.metrics.calibration import accuracy_after_review, reliability
 from stgraph_kd.runs import Predictions, Run
-from stgraph_kd.sleep import STAGES, UNSCORED
+from stgraph_kd.sleep import UNSCORED
 
 Exhibit = tuple[str, str, Figure]
 
@@ -23,6 +24,8 @@ _STATISTICS = {
     "minutes_N1": "N1 (min)",
     "minutes_N2": "N2 (min)",
     "minutes_N3": "N3 (min)",
+    "minutes_light": "light sleep (min)",
+    "minutes_deep": "deep sleep (min)",
     "minutes_REM": "REM (min)",
 }
 
@@ -32,10 +35,14 @@ def agreement(predictions: Predictions, results: Mapping[str, Any]) -> dict[str,
     scorer = np.where(predictions.counted, predictions.stages, UNSCORED)
     student = np.where(predictions.counted, predictions.by(results["method"])[0], UNSCORED)
     parts = map(predictions.epochs_of, range(len(predictions.nights)))
-    found = [[sleep_statistics(stages[part]) for stages in (scorer, student)] for part in parts]
+    names = predictions.stage_names
+    found = [
+        [sleep_statistics(stages[part], names) for stages in (scorer, student)] for part in parts
+    ]
     pairs = {
         key: np.array([[each[key] for each in pair] for pair in found], float)
         for key in _STATISTICS
+        if key in found[0][0]
     }
     if _is_trimmed(results, pairs["sleep_latency"][:, 0]):
         del pairs["sleep_latency"], pairs["efficiency"]
@@ -64,7 +71,17 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
     yield (
         "confusion",
         "Of the epochs scored as each stage, the share given each prediction.",
-        confusions(matrices, STAGES),
+        confusions(matrices, predictions.stage_names),
+    )
+    judged = predictions.probabilities, predictions.stages
+    shares = np.linspace(0, 0.5, 51)
+    accuracies = accuracy_after_review(*judged, shares)
+    yield (
+        "calibration",
+        "Left: where points lie on the line, the student's confidence can be believed; a larger "
+        "one holds more epochs. Right: a scorer who corrects the least confident fifth of the "
+        f"epochs lifts the accuracy from {accuracies[0]:.1%} to {accuracies[20]:.1%}.",
+        scores.calibration(reliability(*judged), shares, accuracies),
     )
 
     names = predictions.nights.tolist()
@@ -87,12 +104,13 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
         )
         for night, rank in ranks.items()
     }
-    yield "hypnograms", "The student against the scorer.", nights.hypnograms(shown)
+    classes = len(predictions.stage_names)
+    yield "hypnograms", "The student against the scorer.", nights.hypnograms(shown, classes)
     pairs = agreement(predictions, results)
     caption = (
         "Bland-Altman plots of sleep statistics, a point a night: the bias and 1.96 deviations."
     )
-    if len(pairs) < len(_STATISTICS):
+    if _STATISTICS["efficiency"] not in pairs:
         caption += " Sleep latency and efficiency are left out, since the nights are trimmed."
     yield "agreement", caption, scores.bland_altman(pairs)
 

@@ -25,7 +25,11 @@ def verdict(results: Mapping[str, Any]) -> list[str]:
     lines += _of_differences(results, subjects)
     if blind := results.get("epochs_not_staged"):
         lines.append(
-            f"{blind:,} scored epochs count in no row, since a network has no live channel in them."
+            f"{blind:,} scored epochs count in no row, since a network can use no channel there."
+        )
+    if doubts := len(results.get("doubts", ())):
+        lines.append(
+            f"The report lists {doubts} {'doubt' if doubts == 1 else 'doubts'} about the nights."
         )
     if results.get("left_out"):
         lines.append(

@@ -5,7 +5,6 @@ from typing import Any
 
 from stgraph_kd.metrics.scores import SCORES, number
 from stgraph_kd.runs import Predictions
-from stgraph_kd.sleep import STAGES
 
 Table = list[list[Any]]
 
@@ -72,11 +71,8 @@ def methods_table(results: Mapping[str, Any]) -> Table:
 
 
 def stages_table(results: Mapping[str, Any]) -> Table:
-    rows = (
-        [name, *(points(row["f1"][stage]) for stage in STAGES)]
-        for name, row in results["methods"].items()
-    )
-    return [["method", *(f"F1 {stage}" for stage in STAGES)], *rows]
+    rows = ([name, *map(points, row["f1"].values())] for name, row in results["methods"].items())
+    return [["method", *(f"F1 {stage}" for stage in results["student"]["f1"])], *rows]
 
 
 def costs_table(results: Mapping[str, Any]) -> Table:

@@ -16,7 +16,7 @@ from stgraph_kd.ownership import rewriting
 if TYPE_CHECKING:
     from stgraph_kd.io.cohorts.source import Source
 
-FORMAT = 2
+FORMAT = 3
 #: The content of `results.json`.
 Results = dict[str, Any]
 _RECORD = "run.json"
@@ -147,13 +147,21 @@ class Run:
         self.path.mkdir(parents=True, exist_ok=True)
         with self.lock():
             self.check(work)
-            record = {"id": uuid.uuid4().hex, "work": work}
+            record: dict[str, Any] = {"id": uuid.uuid4().hex, "work": work}
             if (self.path / _RECORD).exists():
                 record = self.record
-            if "splits" not in record:
-                self.write_json(_RECORD, record | {"format": FORMAT, "splits": splits})
-            elif record["splits"] != json.loads(json.dumps(splits)):
+            if record.get("splits", splits := json.loads(json.dumps(splits))) != splits:
                 raise InputError(f"Another command has just begun other work in {self.path}.")
+            if record.get("format") != FORMAT:
+                formats = {"format": FORMAT, "first_format": self.first_format}
+                self.write_json(_RECORD, record | formats | {"splits": splits})
+
+    @property
+    def first_format(self) -> int:
+        """That of the release which began it, or would begin it now."""
+        if not (self.path / _RECORD).exists():
+            return FORMAT
+        return self.record.get("first_format", self.record["format"])
 
     @property
     def splits(self) -> list[dict[str, list[str]]] | None:

@@ -10,7 +10,7 @@ from stgraph_kd.io.cohorts.source import ScoredNight
 from stgraph_kd.metrics import compare_methods, confusion_matrix, summarise
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.runs.folder import Run
-from stgraph_kd.sleep import UNSCORED, most_likely
+from stgraph_kd.sleep import FOUR_STAGES, UNSCORED, as_four_stages, most_likely, stage_names
 
 _FILE = "predictions.npz"
 
@@ -46,16 +46,20 @@ class Predictions:
             [most_likely(np.concatenate(seed)) for seed in seeds]
             for seeds in probabilities.values()
         ]
+        own = np.concatenate(probabilities[student][0])
+        stages = np.concatenate([night.stages for night in nights])
+        if own.shape[1] == len(FOUR_STAGES):
+            stages = as_four_stages(stages)
         return cls(
             nights=np.array([night.source.name for night in nights]),
             subjects=np.array([night.source.subject for night in nights]),
             cohorts=np.array([night.source.cohort for night in nights]),
             night=np.repeat(np.arange(len(nights), dtype=np.int32), lengths),
             epoch=np.concatenate(epochs).astype(np.int32),
-            stages=np.concatenate([night.stages for night in nights]).astype(np.int8),
+            stages=stages.astype(np.int8),
             methods=np.array(list(probabilities)),
             predicted=np.array(predicted, np.int8),
-            probabilities=np.concatenate(probabilities[student][0]),
+            probabilities=own,
         )
 
     @classmethod
@@ -65,6 +69,10 @@ class Predictions:
 
     def save(self, run: Run) -> None:
         run.write_arrays(_FILE, vars(self))
+
+    @property
+    def stage_names(self) -> tuple[str, ...]:
+        return stage_names(self.probabilities.shape[1])
 
     def by(self, method: str) -> Array:
         """[seed, epoch]"""
@@ -79,12 +87,15 @@ class Predictions:
         return (self.stages >= 0) & (self.predicted >= 0).all((0, 1))
 
     def confusions(self, method: str) -> Array:
-        """[seed, night, 5, 5]"""
+        """[seed, night, stage, stage]"""
         stages = np.where(self.counted, self.stages, UNSCORED)
         parts = [self.epochs_of(night) for night in range(len(self.nights))]
         return np.array(
             [
-                [confusion_matrix(stages[part], seed[part]) for part in parts]
+                [
+                    confusion_matrix(stages[part], seed[part], len(self.stage_names))
+                    for part in parts
+                ]
                 for seed in self.by(method)
             ]
         )
@@ -102,4 +113,6 @@ class Predictions:
                 str(name): summarise(by_night[method][:, self.cohorts == name].mean(0).sum(0))
                 for name in np.unique(self.cohorts)
             }
+            for each in (row, *row["cohorts"].values()):
+                each["f1"] = dict(zip(self.stage_names, each["f1"].values(), strict=True))
         return rows

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
@@ -10,11 +10,17 @@ from stgraph_kd.errors import InputError, reading
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.sleep import EPOCH_SECONDS, SFREQ, STAGES
 
-FORMAT = 1
+FORMAT = 2
 KEY = "stgraph_kd"
+#: Of a second model in the metadata, in Base64: the first half of this one, up to `SUMMARIES`.
+SUMMARISER_KEY = "stgraph_kd summariser"
 INPUT = "signals"
 OUTPUT = "probabilities"
 MONTAGE = "montage"
+#: [epoch, channel, feature]. The last is 1 where usable, 0 where flat, and -1 where not EEG.
+SUMMARIES = "summaries"
+#: The summaries, flattened, of epochs that came before the signals.
+EARLIER = "earlier"
 STATE = "state"
 NEXT_STATE = "next_state"
 CHECK_EPOCHS = 3
@@ -44,6 +50,10 @@ class Card:
     deviation: list[list[float]]
     #: Its probabilities for `reference_input(CHECK_EPOCHS)`, by which damage shows.
     check: list[list[float]]
+    #: Whether it reads power against the night's background, and so ignores gain and filters.
+    relative: bool = False
+    #: For each channel, the training data's `Profile.levels`. Empty for features and in format 1.
+    levels: list[list[float]] = field(default_factory=list)
 
     def as_metadata(self) -> dict[str, str]:
         return {KEY: json.dumps(asdict(self))}
@@ -71,5 +81,9 @@ class Card:
         seconds = steps / SFREQ
         # A sweep has power in every band, and a tone makes the epochs differ.
         wave = np.sin(np.pi * 11 * (seconds % 4) ** 2 + rows) / (1 + 2 * (seconds % 4))
-        wave += np.sin(2 * np.pi * (1 + 5 * rows % 13) * seconds) / 2
+        tone = 1 + 5 * rows % 13
+        if self.format == 1:
+            wave += np.sin(2 * np.pi * tone * seconds) / 2
+        else:  # One strong tone would be taken for hum.
+            wave += sum(np.sin(2 * np.pi * (tone + step) * seconds) for step in (0, 0.7, 1.9)) / 5
         return (np.array(self.typical) / 3 * wave).astype(np.float32)

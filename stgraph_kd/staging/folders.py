@@ -1,22 +1,29 @@
 """Many files staged into one folder, without loss to what it holds."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
-from stgraph_kd.errors import InputError, printable
+from stgraph_kd.errors import InputError, listing, printable, warn
 from stgraph_kd.files import as_csv
 from stgraph_kd.io.cohorts.discovery import Data, as_paths
 from stgraph_kd.io.recordings.formats import PathOrName, files_under, recordings_among
+from stgraph_kd.io.recordings.signals import thread_count
 from stgraph_kd.ownership import Ledger, digest, open_ledger
 from stgraph_kd.progress import bar, log
 from stgraph_kd.staging.lights import Moment
 from stgraph_kd.staging.result import Staging
+from stgraph_kd.staging.review import Stretch
 from stgraph_kd.staging.stager import Stager
 
+T = TypeVar("T")
 _TABLE = "sleep_statistics.csv"
+_STRETCHES_SHOWN = 3
 
 
 @dataclass
@@ -26,6 +33,19 @@ class Staged:
     #: Why each of the others could not be staged.
     failed: dict[Path, str] = field(default_factory=dict)
     statistics: dict[Path, dict[str, float | None]] = field(default_factory=dict)
+    #: The stretches of each that are most worth a scorer's look.
+    review: dict[Path, list[Stretch]] = field(default_factory=dict)
+
+    def describe(self, recording: Path) -> str:
+        night = self.statistics[recording]
+        parts = [f"{night['total_sleep']:g} of {night['time_in_bed']:g} minutes asleep"]
+        if night["minutes_unscored"]:
+            parts.append(f"{night['minutes_unscored']:g} unscored")
+        if night["confidence"] is not None:
+            parts.append(f"confidence {night['confidence']:.0f} %")
+        if worthiest := self.review[recording][:_STRETCHES_SHOWN]:
+            parts.append(f"review epochs {listing(f'{a}-{b - 1}' for a, b, _ in worthiest)} first")
+        return f"{self.written[recording]}: {'; '.join(parts)}"
 
 
 def stage(
@@ -38,6 +58,7 @@ def stage(
     picture: bool = False,
     lights_off: Moment = None,
     lights_on: Moment = None,
+    four_stages: bool = False,
 ) -> Staged:
     """Stage files and folders into `out`: a CSV a night, and one table of sleep statistics.
 
@@ -52,22 +73,31 @@ def stage(
         picture: Also draw the hypnogram and the probabilities.
         lights_off: A clock time, or seconds from the start. By default, from the annotations.
         lights_on: Likewise.
+        four_stages: Give wake, light sleep, deep sleep and REM.
     """
-    stager = Stager(model, channels=channels)
     recordings = _recordings(files)
+    # Several nights get a thread each, and a single one gets them all.
+    stager = Stager(model, channels=channels, threads=int(len(recordings) > 1))
     if Path(out).is_file():
         raise InputError(f"{out} is a file. Give --out a folder.")
-    folder = _StagedFolder(Path(out), digest(stager.path.read_bytes()))
+    mark = b"in four stages" if four_stages else b""
+    folder = _StagedFolder(Path(out), digest(stager.path.read_bytes() + mark))
+
+    def attempt(path: Path) -> Staging | InputError:
+        try:
+            return stager.stage_quietly(path, lights_off, lights_on, four_stages)
+        except InputError as error:
+            return error
+
     staged = Staged()
     try:
         with bar(len(recordings), "staging", "night", shown=len(recordings) > 1) as progress:
-            for path in recordings:
+            for path, staging in zip(recordings, _a_few_ahead(attempt, recordings), strict=True):
                 progress.update()
-                try:
-                    staging = stager.stage(path, lights_off=lights_off, lights_on=lights_on)
-                except InputError as error:
-                    staged.failed[path] = str(error)
+                if isinstance(staging, InputError):
+                    staged.failed[path] = str(staging)
                     continue
+                warn(*staging.doubts)
                 contents = {".csv": staging.as_csv()}
                 if edf:
                     contents[".predicted.edf"] = staging.as_edf()
@@ -75,10 +105,23 @@ def stage(
                     contents[".predicted.png"] = staging.as_png()
                 staged.written[path] = folder.add(path, staging, contents)
                 staged.statistics[path] = staging.statistics
+                staged.review[path] = staging.review
     finally:
         if staged.written:
             folder.write_table()
     return staged
+
+
+def _a_few_ahead(work: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[T]:
+    """`map` in threads. The pool's own would run ahead without bound, and keep every result."""
+    with ThreadPoolExecutor(threads := thread_count()) as pool:
+        pending: deque[Future[T]] = deque()
+        for path in paths:
+            pending.append(pool.submit(work, path))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def _recordings(files: Data) -> list[Path]:
@@ -125,7 +168,7 @@ class _StagedFolder:
             notes = [(about, json.loads(note)) for _, about, note in ledger.entries() if note]
             rows = {(about, note["source"]): note["row"] for about, note in notes}
             ordered = sorted(rows.values(), key=lambda row: row["night"])
-            headings = list(ordered[-1])
+            headings = list(max(ordered, key=len))
             table = [headings, *([row.get(key) for key in headings] for row in ordered)]
             ledger.write(_TABLE, as_csv(table).encode(), self._model)
 
@@ -134,7 +177,10 @@ class _StagedFolder:
         if self._names_given:
             return
         if any(not about.startswith(self._model) for _, about, _ in ledger.entries()):
-            raise InputError(f"{self._path} holds another model's stages. Choose another --out.")
+            raise InputError(
+                f"{self._path} holds another model's stages, or another number of them. Choose "
+                "another --out."
+            )
         self._check_table(ledger)
 
     def _check_table(self, ledger: Ledger) -> None:

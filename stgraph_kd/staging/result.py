@@ -5,11 +5,14 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from stgraph_kd.io.hypnograms.formats import STAGING_COLUMNS, STAGING_MARK
 from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.metrics import sleep_statistics
-from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES
+from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES, UNSCORED, stage_names
+from stgraph_kd.staging.review import Stretch, stretches_to_review
 
 if TYPE_CHECKING:
     import mne
@@ -17,7 +20,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Staging:
-    #: [epoch]: 0 to 4 for W, N1, N2, N3 and REM; -1 in gaps and where every channel is flat.
+    #: [epoch]: 0 to 4 for W, N1, N2, N3 and REM; -1 where no channel is usable. With four stages,
+    #: 0 to 3 for W, light, deep and REM.
     stages: Stages
     #: [epoch, stage]; all zero where the stage is -1.
     probabilities: Samples
@@ -30,12 +34,32 @@ class Staging:
     fingerprint: str = ""
 
     @property
+    def stage_names(self) -> tuple[str, ...]:
+        """Of the columns of `probabilities`."""
+        return stage_names(self.probabilities.shape[1])
+
+    @property
     def names(self) -> list[str]:
-        return [STAGE_NAMES[stage] for stage in self.stages.tolist()]
+        names = (*self.stage_names, STAGE_NAMES[UNSCORED])
+        return [names[stage] for stage in self.stages.tolist()]
+
+    @property
+    def confidence(self) -> Samples:
+        """[epoch]: the chance that a scorer would agree. NaN where the stage is -1."""
+        return np.where(self.stages == UNSCORED, np.nan, self.probabilities.max(1))
+
+    @property
+    def review(self) -> list[Stretch]:
+        """The stretches most worth a scorer's look, the worthiest first."""
+        return stretches_to_review(self.confidence)
 
     @property
     def statistics(self) -> dict[str, float | None]:
-        return sleep_statistics(self.stages[self.in_bed])
+        """With `confidence`: the percentage of its stages that a scorer is expected to share."""
+        stages = self.stages[self.in_bed]
+        staged = self.confidence[self.in_bed][stages != UNSCORED]
+        confidence = 100 * float(staged.mean()) if len(staged) else None
+        return sleep_statistics(stages, self.stage_names) | {"confidence": confidence}
 
     def _bouts(self) -> list[tuple[int, int, str]]:
         bouts = []
@@ -53,18 +77,21 @@ class Staging:
         return mne.Annotations(*zip(*self._bouts(), strict=True))
 
     def to_yasa(self) -> list[str]:
-        """For `yasa.Hypnogram(labels, freq="30s")`."""
-        return [{"W": "WAKE", "?": "UNS"}.get(name, name) for name in self.names]
+        """For `yasa.Hypnogram(labels, freq="30s")`. With four stages, give it `n_stages=4`."""
+        return [{"W": "WAKE", "?": "UNS"}.get(name, name.upper()) for name in self.names]
 
     def as_csv(self) -> bytes:
-        lines = [",".join(STAGING_COLUMNS) + (",time" if self.clock else "")]
-        for epoch, (name, row) in enumerate(
-            zip(self.names, self.probabilities.tolist(), strict=True)
-        ):
+        ranks = np.zeros(len(self.stages), int)
+        for rank, stretch in enumerate(self.review, 1):
+            ranks[stretch.start : stretch.stop] = rank
+        header = [*STAGING_COLUMNS, *(f"p_{name}" for name in self.stage_names[1:])]
+        lines = [",".join(header + ["time"] * bool(self.clock) + ["confidence", "review"])]
+        rows = zip(self.names, self.probabilities.tolist(), ranks.tolist(), strict=True)
+        for epoch, (name, row, rank) in enumerate(rows):
             onset = epoch * EPOCH_SECONDS
-            shares = ",,,," if name == "?" else ",".join([f"{share:.5f}" for share in row])
+            *shares, sure = ["" if name == "?" else f"{share:.5f}" for share in (*row, max(row))]
             time = f",{(self.clock + timedelta(seconds=onset)).isoformat()}" if self.clock else ""
-            lines.append(f"{epoch},{onset},{name},{shares}{time}")
+            lines.append(f"{epoch},{onset},{name},{','.join(shares)}{time},{sure},{rank or ''}")
         return "".join(f"{line}\n" for line in lines).encode()
 
     def as_edf(self) -> bytes:
@@ -75,14 +102,19 @@ class Staging:
         clock = self.clock if self.clock and 1985 <= self.clock.year <= 2084 else None
         recording = edfio.Recording(startdate=clock and clock.date(), equipment_code=STAGING_MARK)
         annotations = [edfio.EdfAnnotation(*bout) for bout in self._bouts()]
+        for rank, (start, stop, _) in enumerate(self.review, 1):
+            times = EPOCH_SECONDS * start, EPOCH_SECONDS * (stop - start)
+            annotations.append(edfio.EdfAnnotation(*times, f"Review {rank}"))
         starttime = clock.time() if clock else None
         return edfio.Edf(
             [], recording=recording, starttime=starttime, annotations=annotations
         ).to_bytes()
 
     def as_png(self) -> bytes:
-        """The hypnogram above the probabilities."""
+        """The hypnogram, with the stretches to review, above the probabilities."""
         from stgraph_kd.drawing import as_png
         from stgraph_kd.drawing.nights import staged_night
 
-        return as_png(staged_night(self.stages, self.probabilities))
+        return as_png(
+            staged_night(self.stages, self.probabilities, [each[:2] for each in self.review])
+        )

@@ -1,6 +1,9 @@
 """An exported student, loaded and checked."""
 
-from collections.abc import Sequence
+import base64
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +13,32 @@ import onnxruntime
 from stgraph_kd.errors import InputError, listing, reading, warn
 from stgraph_kd.io.channel_choice import channels_at_hand
 from stgraph_kd.io.channels import expand_channels, split_request
-from stgraph_kd.io.montage import Montage
+from stgraph_kd.io.montage import Montage, Pick
 from stgraph_kd.io.night import Night, OpenNight, describe_kind, open_night
 from stgraph_kd.io.positions import describe_montage
+from stgraph_kd.io.profile import Profile, Profiler
 from stgraph_kd.io.recordings.formats import PathOrName, Readable
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.ownership import digest
 from stgraph_kd.runs import open_run
-from stgraph_kd.sleep import SFREQ, STAGE_NAMES, most_likely
-from stgraph_kd.staging.card import CHECK_EPOCHS, INPUT, MONTAGE, OUTPUT, STATE, Card
+from stgraph_kd.sleep import in_four_stages, most_likely
+from stgraph_kd.staging.card import (
+    CHECK_EPOCHS,
+    EARLIER,
+    INPUT,
+    MONTAGE,
+    OUTPUT,
+    SUMMARISER_KEY,
+    Card,
+)
+from stgraph_kd.staging.doubts import find_doubts, of_unusable_epochs
 from stgraph_kd.staging.lights import Moment, time_in_bed
 from stgraph_kd.staging.result import Staging
+from stgraph_kd.staging.stream import Stream
 
-# How far from the training data a night may lie unremarked: as a factor, and in deviations.
-_AMPLITUDE_FACTOR = 4.0
-_DEVIATIONS = 3.0
 # Some samples of every epoch are enough to tell two nights apart.
 _SAMPLING_STRIDE = 499
+_SAMPLES_AT_ONCE = 2**20
 
 
 def open_session(model: bytes, threads: int = 0) -> Any:
@@ -53,12 +65,15 @@ class Stager:
     def __init__(
         self, model: PathOrName, *, channels: Sequence[str] = (), threads: int = 0
     ) -> None:
+        self._threads = threads
         self.path = open_run(model).file("student.onnx") if Path(model).is_dir() else Path(model)
         with reading(self.path, "an ONNX model; it is damaged, or something else"):
             self._session = open_session(self.path.read_bytes(), threads)
-            self.card = Card.from_metadata(
-                self.path, self._session.get_modelmeta().custom_metadata_map
-            )
+            metadata = self._session.get_modelmeta().custom_metadata_map
+            self.card = Card.from_metadata(self.path, metadata)
+            self._summariser = None
+            if SUMMARISER_KEY in metadata:
+                self._summariser = open_session(base64.b64decode(metadata[SUMMARISER_KEY]), threads)
             answer = self.probabilities(self.card.reference_input(CHECK_EPOCHS))
             if not np.allclose(answer, self.card.check, atol=2e-3):
                 raise InputError(
@@ -72,14 +87,38 @@ class Stager:
             )
 
     def probabilities(self, signals: Samples, channels: Sequence[str] = ()) -> Samples:
-        """[epoch, channel, sample] to [epoch, stage], all zero where every channel is flat.
+        """[epoch, channel, sample] to [epoch, stage], all zero where no channel is usable.
 
-        The ONNX graph holds the preprocessing and the network: see `exporting.onnx_file.Deployed`.
+        The ONNX graph holds the preprocessing and the network: see `exporting.deployed`.
         """
-        feed = {INPUT: np.ascontiguousarray(signals, np.float32)}
+        return self._run(self._pieces(np.asarray(signals)), channels)[0]
+
+    def _pieces(self, signals: Samples) -> list[Samples]:
+        size = self._epochs_at_once(signals.shape[1])
+        return np.split(signals, range(size, len(signals), size))
+
+    def _epochs_at_once(self, channels: int) -> int:
+        """A file that has no summariser needs the whole night at once."""
+        if self._summariser is None:
+            return sys.maxsize
+        return max(1, _SAMPLES_AT_ONCE // (channels * self.card.size))
+
+    def _run(self, pieces: Iterable[Samples], channels: Sequence[str]) -> tuple[Samples, list[int]]:
+        """The probabilities, and for each channel the number of epochs that are not EEG."""
+        feed = {}
         if channels and list(channels) != self.card.channels:
             feed[MONTAGE] = describe_montage(channels)
-        return self._session.run([OUTPUT], feed)[0]
+        parts = []
+        for piece in pieces:
+            feed[INPUT] = np.ascontiguousarray(piece, np.float32)
+            if self._summariser:
+                parts += self._summariser.run(None, feed)
+        unusable = [0] * feed[INPUT].shape[1]
+        if parts:
+            summaries = np.concatenate(parts)
+            unusable = (summaries[..., -1] < 0).sum(0).tolist()
+            feed |= {INPUT: feed[INPUT][-1:], EARLIER: summaries[:-1].ravel()}
+        return self._session.run([OUTPUT], feed)[0], unusable
 
     def _requests(self, montage: Montage, notes: list[str]) -> list[str]:
         card = self.card
@@ -98,96 +137,106 @@ class Stager:
             )
         return chosen or wanted
 
-    def _doubt(self, night: Night) -> list[str]:
-        doubts = []
-        for column, name in enumerate(night.channels):
-            if name not in self.card.channels:
-                continue
-            row = self.card.channels.index(name)
-            typical = np.array(self.card.typical[row])
-            if night.sfreq is None:
-                level = np.median(night.signals[:, column], 0)
-                shift = np.mean(np.abs(level - typical) / self.card.deviation[row])
-                if shift > _DEVIATIONS:
-                    doubts.append(
-                        f"the features of {name} lie {shift:.0f} deviations from the training data."
-                    )
-                continue
-            factor = night.amplitudes[column] / typical[0]
-            if not factor and self.card.masks_channels:
-                doubts.append(f"{name} is dead, and is left out.")
-            elif not factor:
-                doubts.append(f"{name} is dead, and misleads this kind of model.")
-            elif not 1 / _AMPLITUDE_FACTOR <= factor <= _AMPLITUDE_FACTOR:
-                doubts.append(
-                    f"the amplitude of {name} is {factor:.2g} times that in the training data, so "
-                    "the stages are doubtful. Check its unit and gain."
-                )
-        return doubts
-
-    def read(self, opened: OpenNight) -> Night:
-        """The channels that the student needs. Doubts go to the recording's notes."""
+    def pick(self, opened: OpenNight) -> list[Pick]:
+        """The channels that the student needs."""
         wanted = describe_kind(None if self.card.sfreq else self.card.size)
         if opened.kind != wanted:
             raise InputError(
                 f"{self.path} reads {wanted}, but {opened.recording.name} holds {opened.kind}."
             )
-        picks = opened.pick(self._requests(opened.montage, opened.recording.notes))
-        night = opened.read(picks, self.card.sfreq or SFREQ)
-        for doubt in self._doubt(night):
-            opened.recording.note(doubt)
-        return night
+        return opened.pick(self._requests(opened.montage, opened.recording.notes))
 
     def stage(
-        self, recording: Readable, *, lights_off: Moment = None, lights_on: Moment = None
+        self,
+        recording: Readable,
+        *,
+        lights_off: Moment = None,
+        lights_on: Moment = None,
+        four_stages: bool = False,
     ) -> Staging:
         """Stage every epoch of a recording, a feature night or an `mne.io.Raw`.
 
         The lights bound the sleep statistics only. They are seconds from the start or clock
-        times such as `"23:10"`, and by default come from the recording's annotations.
+        times such as `"23:10"`, and by default come from the recording's annotations. With
+        `four_stages`, N1 and N2 are light sleep and N3 is deep sleep.
         """
+        staging = self.stage_quietly(recording, lights_off, lights_on, four_stages)
+        warn(*staging.doubts)
+        return staging
+
+    def stage_quietly(
+        self, recording: Readable, lights_off: Moment, lights_on: Moment, four_stages: bool
+    ) -> Staging:
+        """`stage`, without a warning for each doubt."""
         opened = open_night(recording, labelled=False)
         in_bed = time_in_bed(opened.recording, opened.epoch_count, lights_off, lights_on)
-        night = self.read(opened)
-        probabilities = self.probabilities(night.signals, night.channels)
-        warn(*opened.recording.notes)
+        picks = self.pick(opened)
+        if opened.features:
+            night = opened.read(picks)
+            probabilities = self.answer(opened, picks, night)
+            some_samples = night.signals[..., ::_SAMPLING_STRIDE]
+        else:
+            probabilities, some_samples = self._answer_in_pieces(opened, picks)
+        if four_stages:
+            probabilities = in_four_stages(probabilities)
         return Staging(
             stages=most_likely(probabilities),
             probabilities=probabilities,
-            channels=night.channels,
-            clock=night.clock,
+            channels=tuple(pick.name for pick in picks),
+            clock=opened.recording.clock,
             in_bed=in_bed,
             doubts=tuple(opened.recording.notes),
-            fingerprint=digest(night.signals[..., ::_SAMPLING_STRIDE].tobytes()),
+            fingerprint=digest(some_samples.tobytes()),
         )
 
-    def stream(self) -> "Stream":
-        """Begin a night that comes an epoch at a time."""
+    def answer(
+        self, opened: OpenNight, picks: Sequence[Pick], night: Night, kept: slice = slice(None)
+    ) -> Samples:
+        """The probabilities of a night that has been read. Doubts go to the recording's notes."""
+        signals = night.signals[kept]
+        probabilities, unusable = self._run(self._pieces(signals), night.channels)
+        profiles = opened.profile(picks, replace(night, signals=signals))
+        self._doubt(opened, picks, profiles, unusable, len(signals))
+        return probabilities
+
+    def _answer_in_pieces(
+        self, opened: OpenNight, picks: Sequence[Pick]
+    ) -> tuple[Samples, Samples]:
+        profiler = Profiler(opened.stored_rates(picks))
+        some_samples = []
+
+        def pieces() -> Iterator[Samples]:
+            size = min(self._epochs_at_once(len(picks)), opened.epoch_count)
+            for signals, spans in opened.read_in_pieces(picks, size, threads=self._threads):
+                profiler.add(signals, spans)
+                some_samples.append(signals[..., ::_SAMPLING_STRIDE].copy())
+                yield signals
+
+        probabilities, unusable = self._run(pieces(), [pick.name for pick in picks])
+        self._doubt(opened, picks, profiler.profiles(), unusable, opened.epoch_count)
+        return probabilities, np.concatenate(some_samples)
+
+    def _doubt(
+        self,
+        opened: OpenNight,
+        picks: Sequence[Pick],
+        profiles: Sequence[Profile],
+        unusable: Sequence[int],
+        epochs: int,
+    ) -> None:
+        names = [pick.name for pick in picks]
+        doubts = find_doubts(self.card, dict(zip(names, profiles, strict=True)))
+        for doubt in doubts + of_unusable_epochs(dict(zip(names, unusable, strict=True)), epochs):
+            opened.recording.note(doubt)
+
+    def stream(self, rate: float | None = None) -> Stream:
+        """Begin a night that is staged while it is recorded.
+
+        Args:
+            rate: The device's samples in a second. By default, the student's own 100.
+        """
         if not self.card.causal:
             raise InputError(
                 f"{self.path} looks ahead, so it cannot stage live. Train with --causal."
             )
-        return Stream(self._session, (len(self.card.channels), self.card.size))
-
-
-class Stream:
-    """Live staging in constant memory. It gives what staging the whole night gives."""
-
-    def __init__(self, session: Any, shape: tuple[int, int]) -> None:
-        self._session = session
-        self._shape = shape
-        self._state: dict[str, Samples] = {}
-
-    def push(self, epoch: Samples) -> tuple[str, Samples]:
-        """The stage and probabilities of [channel, sample], in microvolts at the model's rate."""
-        signals = np.asarray(epoch, np.float32)
-        if signals.shape != self._shape:
-            raise InputError(f"An epoch must have the shape {self._shape}, not {signals.shape}.")
-        if not np.isfinite(signals).all():
-            raise InputError(
-                "The epoch holds NaN or infinite values. Give zeros for a lost channel."
-            )
-        probabilities, self._state[STATE] = self._session.run(
-            None, {INPUT: signals[None], **self._state}
-        )
-        return STAGE_NAMES[int(most_likely(probabilities[0]))], probabilities[0]
+        return Stream(self._session, self.card, rate)

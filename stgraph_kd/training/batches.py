@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,12 @@ from torch import Tensor
 from torch_geometric.data import Batch
 
 from stgraph_kd.data import Sequences, SleepDataset, SleepLoader, to_dense
-from stgraph_kd.data.augmentation import Augmentation, drop_channels
+from stgraph_kd.data.amplifier import Amplifiers
+from stgraph_kd.data.augmentation import Augmentation, drop_channels, lose_one_channel
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.data.windows import Window, random_windows
+from stgraph_kd.data.sequences import Surroundings
+from stgraph_kd.data.surroundings import draw_surroundings
+from stgraph_kd.data.windows import Window, random_windows, some_as_clips
 from stgraph_kd.training.schedule import Schedule
 
 # However few the labelled nights, they fill at least a quarter of each batch.
@@ -25,6 +29,19 @@ class Input(NamedTuple):
 
     dataset: SleepDataset
     augmentation: Augmentation | None
+    #: Whether it reads the night's background, and so needs each sequence's surroundings.
+    is_relative: bool = False
+
+    def batch(
+        self, graphs: Batch, windows: Sequence[Window], seed: int, device: torch.device
+    ) -> Sequences:
+        """From the graphs of these windows. One seed gives any network the same surroundings."""
+        batch = to_dense(graphs)
+        if self.is_relative:
+            around = draw_surroundings(self.dataset.builder, windows, np.random.default_rng(seed))
+            batch = batch._replace(surroundings=around)
+        batch = batch.to(device)
+        return batch._replace(x=self.augmentation(batch.x)) if self.augmentation else batch
 
 
 class BatchPair(NamedTuple):
@@ -43,11 +60,14 @@ class TrainingBatches:
     teacher: Input | None
     #: Whether the student's values are its channels of the teacher's, augmentation and all.
     shares_input: bool
+    #: These three disturb the student's input alone.
+    amplifiers: Amplifiers | None
     channel_dropout: float
+    dead_channels: float
     device: torch.device
 
     def one_pass(self, rng: np.random.Generator) -> Iterator[BatchPair]:
-        return self.load([self._draw(rng) for _ in range(self.schedule.steps)])
+        return self.load([self._draw(rng) for _ in range(self.schedule.steps)], rng)
 
     def _draw(self, rng: np.random.Generator) -> list[Window]:
         size = self.schedule.batch
@@ -55,40 +75,53 @@ class TrainingBatches:
         windows = random_windows(self.labelled, size - free, self.schedule.sequence, rng)
         if free:
             windows += random_windows(self.unlabelled, free, self.schedule.sequence, rng)
+        if self.student.is_relative:
+            windows = some_as_clips(windows, rng)
         return [window._replace(context=self.context) for window in windows]
 
-    def load(self, windows: Sequence[Sequence[Window]]) -> Iterator[BatchPair]:
+    def load(
+        self, windows: Sequence[Sequence[Window]], rng: np.random.Generator
+    ) -> Iterator[BatchPair]:
         """A batch for each list of windows."""
         for_student = SleepLoader(self.student.dataset, windows=windows)
+        seeds = rng.integers(2**62, size=len(windows)).tolist()
         if self.teacher is None:
-            for graphs in for_student:
-                yield self._pair(None, self._augmented(graphs, self.student))
-        elif self.shares_input and self.teacher.dataset.builder == self.student.dataset.builder:
-            for graphs in for_student:
-                batch = self._augmented(graphs, self.teacher)
-                yield self._pair(batch, batch)
-        else:
-            for_teacher = SleepLoader(self.teacher.dataset, windows=windows)
-            for teacher_graphs, graphs in zip(for_teacher, for_student, strict=True):
-                teacher_batch = self._augmented(teacher_graphs, self.teacher)
-                batch = self._augmented(graphs, self.student)
-                if self.shares_input:
-                    x = self._students_part(teacher_batch.x)
-                    batch = batch._replace(x=x, mask=self._students_part(teacher_batch.mask))
-                yield self._pair(teacher_batch, batch)
+            for batch in map(self.student.batch, for_student, windows, seeds, repeat(self.device)):
+                yield BatchPair(None, self._disturbed(batch))
+            return
+        for_teacher = SleepLoader(self.teacher.dataset, windows=windows)
+        has_same_graph = self.teacher.dataset.builder == self.student.dataset.builder
+        student_graphs = iter(for_student)
+        for graphs, each, seed in zip(for_teacher, windows, seeds, strict=True):
+            teacher = student = self.teacher.batch(graphs, each, seed, self.device)
+            if not self.shares_input:
+                student = self.student.batch(next(student_graphs), each, seed, self.device)
+            elif not has_same_graph:
+                student = self._students_part(teacher, next(student_graphs))
+            yield BatchPair(teacher, self._disturbed(student))
 
-    def _augmented(self, graphs: Batch, network_input: Input) -> Sequences:
-        batch = to_dense(graphs).to(self.device)
-        augment = network_input.augmentation
-        return batch._replace(x=augment(batch.x)) if augment else batch
+    def _students_part(self, teacher: Sequences, graphs: Batch) -> Sequences:
+        """The teacher's values on the student's own graphs."""
+        channels = slice(None) if self.student_channels is None else self.student_channels
+        around = teacher.surroundings
+        return (
+            to_dense(graphs)
+            .to(self.device)
+            ._replace(
+                x=teacher.x[:, :, channels],
+                mask=teacher.mask[:, :, channels],
+                surroundings=around and Surroundings._make(part[:, :, channels] for part in around),
+            )
+        )
 
-    def _pair(self, teacher: Sequences | None, student: Sequences) -> BatchPair:
+    def _disturbed(self, batch: Sequences) -> Sequences:
+        if self.amplifiers:
+            batch = self.amplifiers(batch)
         if self.channel_dropout:
-            student = student._replace(mask=drop_channels(student.mask, self.channel_dropout))
-        return BatchPair(teacher, student)
-
-    def _students_part(self, x: Tensor) -> Tensor:
-        return x if self.student_channels is None else x[:, :, self.student_channels]
+            return batch._replace(mask=drop_channels(batch.mask, self.channel_dropout))
+        if self.dead_channels:
+            return batch._replace(mask=lose_one_channel(batch.mask, self.dead_channels))
+        return batch
 
     @cached_property
     def student_channels(self) -> Tensor | None:

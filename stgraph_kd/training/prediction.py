@@ -1,6 +1,7 @@
 """Whole nights through a trained network."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from stgraph_kd.data.windows import Window
 from stgraph_kd.distill import Output, channel_graphs
 from stgraph_kd.losses import relative_distances
 from stgraph_kd.metrics import confusion_matrix
+from stgraph_kd.metrics.calibration import fit_temperature
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
 from stgraph_kd.sleep import STAGES, most_likely
@@ -34,7 +36,7 @@ class NightOutputs(NamedTuple):
 
 def predict(network: Network, night: PreparedNight) -> Array:
     """Probabilities [epoch, stage], all zero where the network has no live channel."""
-    return _probabilities(*_run(network, night))
+    return _probabilities(network, *_run(network, night))
 
 
 def night_outputs(network: Network, night: PreparedNight) -> NightOutputs:
@@ -50,12 +52,21 @@ def night_outputs(network: Network, night: PreparedNight) -> NightOutputs:
             graphs = graphs[:, shown][:, :, shown]
         adjacency = graphs.cpu().numpy()
     return NightOutputs(
-        probabilities=_probabilities(output, batch),
+        probabilities=_probabilities(network, output, batch),
         channels=tuple(network.spec.channels[index] for index in shown),
         adjacency=adjacency,
         distances=relative_distances(features[0, epochs]).cpu().numpy(),
         epochs=epochs,
     )
+
+
+def calibrate(network: Network, nights: Sequence[PreparedNight]) -> None:
+    """Give the network the temperature that suits these nights, which it was not trained on."""
+    network.spec = replace(network.spec, temperature=1.0)
+    probabilities = np.concatenate([predict(network, night) for night in nights])
+    stages = np.concatenate([night.stages for night in nights])
+    temperature = fit_temperature(probabilities, stages, len({night.subject for night in nights}))
+    network.spec = replace(network.spec, temperature=temperature)
 
 
 def sum_confusions(network: Network, nights: Sequence[PreparedNight]) -> Array:
@@ -74,9 +85,10 @@ def validate(network: Network, nights: Sequence[PreparedNight]) -> Validation:
 
 @torch.no_grad()
 def _run(network: Network, night: PreparedNight) -> tuple[Output, Sequences]:
-    batch = to_dense(network.builder.graph(Window.whole(night))).to(network.device)
+    graph = network.builder.graph(Window.whole(network.screened(night)))
+    batch = to_dense(graph).to(network.device)
     return network.eval()(batch), batch
 
 
-def _probabilities(output: Output, batch: Sequences) -> Array:
-    return (output.logits.softmax(-1) * batch.mask.any(-1, keepdim=True))[0].cpu().numpy()
+def _probabilities(network: Network, output: Output, batch: Sequences) -> Array:
+    return network.probabilities(output.logits, batch.mask)[0].cpu().numpy()

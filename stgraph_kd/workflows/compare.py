@@ -16,7 +16,7 @@ from stgraph_kd.io.cohorts.discovery import Data
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Results, Run
-from stgraph_kd.training.prediction import predict
+from stgraph_kd.training.prediction import calibrate, predict
 from stgraph_kd.tuning.comparison import Comparison, Grid, comparison_rows
 from stgraph_kd.tuning.search import PRUNED_SHARE
 from stgraph_kd.tuning.storage import check_url
@@ -91,6 +91,7 @@ def _test(experiment: Experiment, grid: Grid) -> list[list[Array]]:
     for split, jobs in zip(experiment.splits, grid, strict=True):
         for answers, job in zip(by_seed, jobs, strict=True):
             network = JobStore(experiment).networks(job)[job.role]
+            calibrate(network, experiment.nights_of(split.validation))
             answers += [predict(network, night) for night in experiment.nights_of(split.test)]
     return by_seed
 

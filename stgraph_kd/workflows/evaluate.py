@@ -15,46 +15,58 @@ from stgraph_kd.metrics.scores import Array
 from stgraph_kd.ownership import digest
 from stgraph_kd.progress import log
 from stgraph_kd.report.failures import find_failures
-from stgraph_kd.report.finishing import describe_data, finish
+from stgraph_kd.report.finishing import describe_data, finish, without_folders
 from stgraph_kd.runs import Predictions, Results, Run, load_history, open_run
 from stgraph_kd.runs.folder import describe_nights
+from stgraph_kd.runs.origins import find_origin
+from stgraph_kd.sleep import in_four_stages
 from stgraph_kd.staging import Stager
 
 
 def evaluate(
-    run: str | PathLike[str], data: Data, out: str | PathLike[str] | None = None, **options: Any
+    run: str | PathLike[str],
+    data: Data,
+    out: str | PathLike[str] | None = None,
+    *,
+    four_stages: bool = False,
+    trained_in: str | PathLike[str] | None = None,
+    **options: Any,
 ) -> Results:
     """Score a run's student on scored nights, leaving out the subjects that it has seen.
 
     Args:
-        run: A finished run of `train` or `study`.
+        run: A finished run of `train` or `study`, or an `.onnx` file that was exported from one.
         data: Folders or manifests.
         out: Where the results and the report go. By default, under the run's `evaluations/`.
+        four_stages: Score wake, light sleep, deep sleep and REM.
+        trained_in: The run of such a file, if it was exported on another machine.
         **options: Those of `stgraph_kd.config.Reading`. The run's own data is read as it was then.
     """
-    trained = open_run(run)
+    trained, model = _run_and_model(Path(run), trained_in)
     paths = [path.resolve() for path in as_paths(data)]
     reading = make_settings(Reading, _own_reading(trained, paths) | options)
-    stager = Stager(trained.file("student.onnx"), channels=reading.channels, threads=1)
+    stager = Stager(model, channels=reading.channels, threads=1)
     cohort, _, history = open_inputs(data, reading, earlier=load_history(trained))
     left_out = _leave_out(cohort, history.seen)
 
     def score(night: CohortNight) -> Array:
         opened = night.opened
-        values = stager.read(opened)
+        picks = stager.pick(opened)
+        values = opened.read(picks)
         misfit = find_misfit(gather_evidence(values, opened.feature_names), opened.stages)
         # To leave out the nights whose signal says little would flatter the student.
         if misfit == NO_FIT:
             opened.recording.note(misfit)
         else:
             cohort.judge_labels(night, misfit)
-        return stager.probabilities(values.signals[night.kept], values.channels)
+        answer = stager.answer(opened, picks, values, night.kept)
+        return in_four_stages(answer) if four_stages else answer
 
     probabilities = cohort.each(score, "staging")
     cohort.report_problems()
     predictions = Predictions.gather(cohort.nights, {"student": [probabilities]}, "student")
     if not predictions.counted.any():
-        raise InputError(f"No scored epoch has {listing(stager.card.channels)} alive.")
+        raise InputError(f"No scored epoch has {listing(stager.card.channels)} usable.")
     earlier = trained.results
     sizes = {key: earlier["student"][key] for key in ("parameters", "flops", "bytes")}
     row = predictions.scores("")["student"] | sizes
@@ -67,6 +79,7 @@ def evaluate(
         "channels": {"student": stager.card.channels},
         "split": {"test": sorted({night.source.subject for night in cohort.nights})},
         "left_out": left_out,
+        "doubts": without_folders(cohort.doubts, [n.source.recording for n in cohort.nights]),
         "data": describe_data(cohort.nights, reading),
         "milliseconds_per_epoch": {"student": earlier["milliseconds_per_epoch"]["student"]},
     }
@@ -82,11 +95,29 @@ def evaluate(
             for night in cohort.nights
         ),
     }
+    work["four_stages"] = four_stages or None
     name = f"{printable(paths[0].stem)}-{digest(repr(work).encode())[:8]}"
     folder = Run(Path(out) if out else trained.path / "evaluations" / name)
     folder.claim(work)
     with folder.rewriting():
         return finish(folder, "evaluate", predictions, results) | {"folder": str(folder.path)}
+
+
+def _run_and_model(given: Path, trained_in: str | PathLike[str] | None) -> tuple[Run, Path]:
+    if not given.is_file():
+        if trained_in is not None:
+            raise InputError("--trained-in is for an exported file. Leave it out.")
+        run = open_run(given)
+        return run, run.file("student.onnx")
+    card = Stager(given, threads=1).card
+    run = find_origin(given, trained_in)
+    own = Stager(run.file("student.onnx"), threads=1).card
+    # These come from the training nights, and so tell one run from another.
+    if (card.channels, card.typical) != (own.channels, own.typical):
+        raise InputError(
+            f"{given} is not the student of {run.path}. Give --trained-in its own run."
+        )
+    return run, given
 
 
 def _own_reading(run: Run, paths: list[Path]) -> dict[str, Any]:

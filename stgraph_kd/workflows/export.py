@@ -1,39 +1,142 @@
-"""`export`: the student, and what is needed to test a port of it."""
+"""`export`: the student as ONNX or as C, and what is needed to test a port of it."""
 
 import io
+import re
+import tempfile
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stgraph_kd.errors import InputError
+from stgraph_kd.errors import InputError, warn
 from stgraph_kd.ownership import check_free, write_new
-from stgraph_kd.runs import open_run
+from stgraph_kd.progress import log
+from stgraph_kd.runs import Run, open_run
+from stgraph_kd.runs.origins import note_origin
 from stgraph_kd.staging import Stager
-from stgraph_kd.staging.card import INPUT, OUTPUT
+from stgraph_kd.staging.card import INPUT, OUTPUT, Card
+
+if TYPE_CHECKING:
+    from stgraph_kd.models import Network
 
 _REFERENCE_EPOCHS = 12
+_C_RATES = range(100, 2049)
 
 
-def export(run: str | PathLike[str], out: str | PathLike[str]) -> list[Path]:
-    """Write a run's student, and reference input and output beside it. Returns both paths.
+def export(
+    run: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    rate: int | None = None,
+    int8: bool = False,
+) -> list[Path]:
+    """Write a run's student, and a second file beside it. Returns both paths.
 
     Args:
         run: A finished run of `train` or `study`.
-        out: The file, ending in `.onnx`. No file with other content is overwritten.
+        out: A file that ends in `.onnx`, which gets reference input and output beside it, or in
+            `.c`, which gets its header. No file with other content is overwritten.
+        rate: For C, the device's samples in a second.
+        int8: Store the learned matrices in eight bits.
     """
     out = Path(out)
-    stager = Stager(open_run(run).file("student.onnx"), threads=1)
-    if out.is_dir() or out.suffix.lower() != ".onnx":
-        raise InputError(f"--out must name a file that ends in .onnx, not {out}.")
-    signals = stager.card.reference_input(_REFERENCE_EPOCHS)
-    reference = io.BytesIO()
-    np.savez(
-        reference, allow_pickle=False, **{INPUT: signals, OUTPUT: stager.probabilities(signals)}
-    )
-    files = {out: stager.path.read_bytes(), out.with_suffix(".reference.npz"): reference.getvalue()}
+    trained = open_run(run)
+    stager = Stager(trained.file("student.onnx"), threads=1)
+    if out.is_dir() or out.suffix.lower() not in (".onnx", ".c"):
+        raise InputError(f"--out must name a file that ends in .onnx or .c, not {out}.")
+    is_c = out.suffix.lower() == ".c"
+    if is_c:
+        _check_for_c(stager.card, out, rate)
+    elif rate is not None:
+        raise InputError("An ONNX file takes 100 Hz. Leave --rate out, or give --out a .c file.")
+
+    model = stager.path.read_bytes()
+    with tempfile.TemporaryDirectory() as folder:
+        if int8:
+            model = _in_eight_bits(trained, stager.card)
+            write_new(Path(folder, "student.onnx"), model)
+            stager = Stager(Path(folder, "student.onnx"), threads=1)
+    if is_c:
+        files = _c_files(_network(trained, int8), stager, out, int(rate or 0), int8)
+    else:
+        files = {out: model, out.with_suffix(".reference.npz"): _reference(stager)}
     for path, content in files.items():
         check_free(path, content)
     for path, content in files.items():
         write_new(path, content)
+    if not is_c:
+        note_origin(model, trained)
     return list(files)
+
+
+def _reference(stager: Stager) -> bytes:
+    signals = stager.card.reference_input(_REFERENCE_EPOCHS)
+    file = io.BytesIO()
+    np.savez(file, allow_pickle=False, **{INPUT: signals, OUTPUT: stager.probabilities(signals)})
+    return file.getvalue()
+
+
+def _network(run: Run, int8: bool) -> "Network":
+    from stgraph_kd.exporting.int8 import rounded
+    from stgraph_kd.models import load_network
+
+    network = load_network(run.file("student.safetensors"))
+    return rounded(network) if int8 else network
+
+
+def _in_eight_bits(run: Run, card: Card) -> bytes:
+    if card.model == "adapter":
+        raise InputError("--int8 cannot build a model of your own again. Leave it out.")
+    from stgraph_kd.exporting.onnx_file import to_onnx
+
+    return to_onnx(_network(run, int8=True), replace(card, format=Card.format), int8=True)
+
+
+def _check_for_c(card: Card, out: Path, rate: int | None) -> None:
+    if card.sfreq is None:
+        raise InputError(
+            "This student reads features that were computed elsewhere, and C takes samples. Train "
+            "it on recordings with --causal, or export it as .onnx."
+        )
+    if card.model != "stgcn" or not card.causal:
+        raise InputError(
+            "This student looks ahead, which a device cannot. Train one with --model stgcn "
+            "--causal; --teacher RUN saves training the teacher again."
+        )
+    if rate not in _C_RATES:
+        raise InputError(
+            f"Give --rate: the device's samples in a second, a whole number from {_C_RATES[0]} to "
+            f"{_C_RATES[-1]}."
+        )
+    if not re.fullmatch(r"[\w .+-]+", out.name, re.ASCII):
+        raise InputError(f"C cannot include a file called {out.stem!r}. Use letters and digits.")
+
+
+def _c_files(
+    network: "Network", stager: Stager, out: Path, rate: int, int8: bool
+) -> dict[Path, bytes]:
+    from stgraph_kd.models.stgcn import Stgcn
+
+    assert isinstance(network, Stgcn)
+    if network.spec.front != "spectrogram" or network.spec.neighbours:
+        raise InputError(
+            "C is written for students that read a spectrogram and join all their channels. Train "
+            "one without --encoder cnn, and with a few --student-channels."
+        )
+    try:
+        from stgraph_kd.exporting.c.source import to_c
+    except ImportError:
+        raise InputError("C needs its generator. Install stgraph_kd with the extra 'c'.") from None
+
+    header = out.with_suffix(".h")
+    firmware = to_c(network, stager, rate=rate, header_name=header.name, int8=int8)
+    if untested := " or ".join(firmware.untested):
+        warn(f"No input of the self-test makes this student say {untested}.")
+    log.info(
+        f"On a Cortex-M4 it needs about {firmware.flash_bytes / 1000:.0f} kB of flash, and of RAM "
+        f"{firmware.state_bytes / 1000:.1f} kB for its state and about "
+        f"{firmware.stack_bytes / 1000:.1f} kB of stack."
+    )
+    return {out: firmware.source.encode(), header: firmware.header.encode()}

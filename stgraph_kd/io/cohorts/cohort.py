@@ -1,7 +1,6 @@
 """A whole cohort opened at once: its channels chosen, and all its faults known together."""
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -31,7 +30,7 @@ from stgraph_kd.io.montage import Montage
 from stgraph_kd.io.night import OpenNight
 from stgraph_kd.io.recordings.edf import BLOCK
 from stgraph_kd.io.recordings.formats import EDF_SUFFIXES
-from stgraph_kd.io.recordings.signals import MAX_THREADS
+from stgraph_kd.io.recordings.signals import thread_count
 from stgraph_kd.progress import bar
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED, W
 
@@ -87,8 +86,8 @@ class CohortNight:
                 return file_digest(path, BLOCK), file.read(BLOCK).hex()
         if path.suffix.lower() == ".vhdr" and not companion.exists():
             # Its samples lie in a file of another name, which only its header knows.
-            content = xxhash.xxh3_128_hexdigest(self.opened.recording.signals[0].load().tobytes())
-            return content, file_digest(path)
+            samples = self.opened.recording.signals[0].load(slice(None))
+            return xxhash.xxh3_128_hexdigest(samples.tobytes()), file_digest(path)
         return file_digest(companion if companion.exists() else path), file_digest(path)
 
 
@@ -203,7 +202,7 @@ class Cohort:
             finally:
                 progress.update()
 
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS))
+        pool = ThreadPoolExecutor(thread_count())
         try:
             with bar(len(self.nights), label, "night") as progress:
                 outcomes = list(zip(self.nights, pool.map(attempt, self.nights), strict=True))

@@ -89,7 +89,7 @@ def _stored_channels(night: OpenNight) -> Iterator[tuple[NDArray[Any], float | N
     usable = [signal for index, signal in enumerate(signals) if night.montage.is_usable(index)]
     for signal in usable[:_MOST_CHANNELS]:
         try:
-            samples = signal.load()
+            samples = signal.load(slice(None))
         except InputError:  # Reading reports it, if the channel is needed.
             continue
         if samples.min() < samples.max():

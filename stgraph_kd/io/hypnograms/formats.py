@@ -26,7 +26,7 @@ from stgraph_kd.io.limits import read_small_file
 from stgraph_kd.io.recordings.edf import BLOCK, open_edf
 from stgraph_kd.io.recordings.formats import EDF_SUFFIXES, PathOrName
 from stgraph_kd.io.tables import read_rows, read_text
-from stgraph_kd.sleep import EPOCH_SECONDS, STAGES, UNSCORED
+from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
 
 HYPNOGRAM_SUFFIXES = (
     ".edf",
@@ -44,7 +44,7 @@ HYPNOGRAM_SUFFIXES = (
 
 _MOST_COLUMNS_OF_ONE_EPOCH = 9
 
-STAGING_COLUMNS = ("epoch", "onset", "stage", *(f"p_{stage}" for stage in STAGES))
+STAGING_COLUMNS = ("epoch", "onset", "stage", "p_W")
 #: Stands as the equipment in the header of the EDF+ files that `stage` writes.
 STAGING_MARK = "stgraph_kd"
 

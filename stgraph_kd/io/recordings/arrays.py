@@ -20,10 +20,11 @@ ISRUC_EPOCHS_CUT = 30
 def open_dreem(path: Path) -> Recording:
     import h5py
 
-    def load(key: str) -> Samples:
+    def load(key: str, part: slice) -> Samples:
         with reading(path, "a Dreem recording"), h5py.File(path) as file:
             check_size(path, 1, file[key].size)
-            return np.asarray(file[key], np.float32).ravel()
+            stored = file[key] if file[key].ndim == 1 else np.ravel(file[key])
+            return np.asarray(stored[part], np.float32)
 
     def own_hypnogram(_: str | None) -> Hypnogram | None:
         with reading(path, "a Dreem recording"), h5py.File(path) as file:
@@ -44,9 +45,10 @@ def open_dreem(path: Path) -> Recording:
 def open_isruc_arrays(path: Path) -> Recording:
     from scipy.io import loadmat, whosmat
 
-    def load(label: str) -> Samples:
+    def load(label: str, part: slice) -> Samples:
         with reading(path, "a MATLAB file"):
-            return np.asarray(loadmat(path, variable_names=[label])[label], np.float32).ravel()
+            epochs = loadmat(path, variable_names=[label])[label]
+        return np.asarray(epochs, np.float32).ravel()[part]
 
     with reading(path, "a MATLAB file"):
         epochs = {
@@ -59,5 +61,7 @@ def open_isruc_arrays(path: Path) -> Recording:
     sfreq = ISRUC_EPOCH_SAMPLES / EPOCH_SECONDS
     duration = min(epochs.values()) * EPOCH_SECONDS
     check_duration(path, duration)
-    signals = [Signal(label, sfreq, "uV", partial(load, label)) for label in epochs]
+    signals = [
+        Signal(label, sfreq, "uV", partial(load, label), is_seekable=False) for label in epochs
+    ]
     return Recording(str(path), signals, duration, epochs_cut=ISRUC_EPOCHS_CUT)

@@ -87,15 +87,21 @@ class _Records:
 
     def first_bytes_of(self, index: int) -> bytes:
         """One signal's part of the first record."""
-        return replace(self, count=1).bytes_of(index).tobytes()
+        return self.part(0, 1).bytes_of(index).tobytes()
 
-    def digital(self, index: int) -> Samples:
+    def part(self, first: int, stop: int) -> "_Records":
+        return replace(self, offset=self.offset + first * self.bounds[-1], count=stop - first)
+
+    def samples_in_each(self, index: int) -> int:
+        return (self.bounds[index + 1] - self.bounds[index]) // self.sample_bytes
+
+    def digital(self, index: int) -> NDArray[np.signedinteger]:
         raw = self.bytes_of(index)
         if self.sample_bytes == 2:
-            return raw.view("<i2").astype(np.float32)
+            return raw.view("<i2").ravel()
         wide = np.zeros((self.count, raw.shape[1] // 3, 4), np.uint8)
         wide[..., 1:] = raw.reshape(self.count, -1, 3)
-        return (wide.view("<i4")[..., 0] >> 8).astype(np.float32)
+        return wide.view("<i4").ravel() >> 8
 
 
 def _read_header(path: Path) -> tuple[bytes, list[Fields]]:
@@ -156,7 +162,12 @@ def _stretches(path: Path, onsets: Seconds, record_seconds: float) -> list[tuple
 
 
 def _load(
-    records: _Records, index: int, fields: Fields, sfreq: float, stretches: list[tuple[int, float]]
+    records: _Records,
+    index: int,
+    fields: Fields,
+    sfreq: float,
+    stretches: list[tuple[int, float]],
+    part: slice,
 ) -> Samples:
     low, high, digital_low, digital_high = (
         _number(records.path, fields[name], f"{name} of {fields['label']}")
@@ -168,18 +179,24 @@ def _load(
             "a range of zero. Leave it out with --channels, or export the file again."
         )
     gain = (high - low) / (digital_high - digital_low)
-    samples = records.digital(index)
-    samples *= np.float32(gain)
-    samples += np.float32(low - gain * digital_low)
-    if len(stretches) == 1:
-        return samples.ravel()
-    pieces = np.split(samples, [first for first, _ in stretches[1:]])
-    starts = [round(onset * sfreq) for _, onset in stretches]
-    length = max(start + piece.size for start, piece in zip(starts, pieces, strict=True))
-    check_size(records.path, 1, length)
-    timeline = np.zeros(length, np.float32)
-    for start, piece in zip(starts, pieces, strict=True):
-        timeline[max(start, 0) :][: piece.size] = piece.ravel()
+    size = records.samples_in_each(index)
+    ends = [*(first for first, _ in stretches[1:]), records.count]
+    # Each stretch's first record, and where it begins and ends among the samples.
+    placed = [
+        (first, began := max(round(onset * sfreq), 0), began + (end - first) * size)
+        for (first, onset), end in zip(stretches, ends, strict=True)
+    ]
+    start, stop, _ = part.indices(max(ended for _, _, ended in placed))
+    check_size(records.path, 1, stop - start)
+    timeline = np.zeros(max(stop - start, 0), np.float32)
+    for first, began, ended in placed:
+        if (length := min(ended, stop) - max(began, start)) <= 0:
+            continue
+        skipped, within = divmod(max(start - began, 0), size)
+        wanted = records.part(first + skipped, first + skipped - (within + length) // -size)
+        samples = timeline[max(began - start, 0) :][:length]
+        np.multiply(wanted.digital(index)[within:][:length], gain, out=samples, dtype=np.float32)
+        samples += np.float32(low - gain * digital_low)
     return timeline
 
 

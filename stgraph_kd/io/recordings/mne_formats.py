@@ -22,9 +22,13 @@ def open_raw(raw: "BaseRaw", name: str = "the Raw object") -> Recording:
     sfreq = raw.info["sfreq"]
     check_duration(name, raw.n_times / sfreq)
 
-    def load(index: int) -> Samples:
+    def load(index: int, part: slice) -> Samples:
+        start, stop, _ = part.indices(raw.n_times)
+        if start >= stop:
+            return np.empty(0, np.float32)
         with reading(name, "a recording"):
-            return np.asarray(raw.get_data([index], verbose="error")[0], np.float32)
+            samples = raw.get_data([index], start, stop, verbose="error")[0]
+        return np.asarray(samples, np.float32)
 
     kinds = stated_kinds(raw.get_channel_types())
     signals = [

@@ -49,9 +49,9 @@ class Signal:
     label: str
     sfreq: float
     unit: str
-    #: Returns a new array of all samples, in `unit`, with any gaps filled by zeros. Each format's
-    #: module has one, such as `edf._load`.
-    load: Callable[[], Samples]
+    #: Returns a new array of these samples, in `unit`, with any gaps filled by zeros. As with any
+    #: slice, it is shorter at the end. Each format's module has one, such as `edf._load`.
+    load: Callable[[slice], Samples]
     #: The least and greatest value that the file can hold, where the format has them.
     rails: tuple[float, float] | None = None
     #: Where the format states it: "eeg", "eog", "emg", "misc", or "other" for the heart and so on.
@@ -60,6 +60,8 @@ class Signal:
     alias: str = ""
     #: The difference between two values that the file can hold, where the format has one.
     step: float = 0.0
+    #: False where a part costs as much to load as the whole.
+    is_seekable: bool = True
 
 
 @dataclass

@@ -1,83 +1,49 @@
 """From stored samples to epochs at one rate, in microvolts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
-import soxr
 from numpy.typing import NDArray
 
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.io.channels import parse_channel
 from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Pick
-from stgraph_kd.io.recordings.recording import Recording, Samples, Signal, microvolts_in
+from stgraph_kd.io.recordings.reader import SignalReader
+from stgraph_kd.io.recordings.recording import Recording, Samples
 from stgraph_kd.sleep import EPOCH_SECONDS, FLAT_MICROVOLTS
 
 # The span of a typical epoch, beyond which no EEG, EOG or chin channel is in microvolts.
 PLAUSIBLE_MICROVOLTS = (1.0, 10_000.0)
-MAX_THREADS = 4
+_MOST_THREADS = 4
 # The scalp's EEG spans several times this even in a quiet epoch.
 _LEAST_EEG_MICROVOLTS = 15.0
-_COARSEST_MICROVOLTS = 4.0
-_FEWEST_LEVELS = 32
 _SHORTEST_GAP_SECONDS = 1.0
-_CLIPPED_SHARE = 0.01
 _FLAT_SHARE = 0.02
-# A prime stride sees all phases of any rhythm while it reads few samples.
-_STRIDE = 101
 
 
-def _scale(recording: Recording, signal: Signal, samples: Samples) -> float:
-    if (scale := microvolts_in(signal.unit)) is not None:
-        return scale
-    # Of volts, millivolts and microvolts, only one gives the signal a size that sleep has.
-    spread = float(np.ptp(np.percentile(samples[::_STRIDE], [5, 95])))
-    unit, scale = ("V", 1e6) if spread < 1.5e-3 else ("mV", 1e3) if spread < 1.5 else ("uV", 1.0)
-    recording.note(
-        f"the unit of {signal.label} is {repr(signal.unit) if signal.unit else 'blank'}; "
-        f"{unit} was guessed from its range."
-    )
-    return scale
-
-
-def _load_microvolts(recording: Recording, signal: Signal) -> Samples:
-    with np.errstate(over="ignore", invalid="ignore"):
-        samples = signal.load()
-        if not np.isfinite(samples.sum()):
-            raise InputError(
-                f"{recording.name}: {signal.label} holds NaN or infinite samples. "
-                "Set them to zero, which marks missing data, or leave the channel out."
-            )
-    if signal.rails:
-        low, high = signal.rails
-        some = samples[::_STRIDE].astype(np.float64)
-        margin = (high - low) * 1e-5
-        share = np.mean((some <= low + margin) | (some >= high - margin))
-        if share > _CLIPPED_SHARE:
-            recording.note(f"{signal.label} is clipped in {share:.0%} of its samples.")
-    if (scale := _scale(recording, signal, samples)) != 1:
-        samples *= np.float32(scale)
-    if (step := signal.step * scale) > _COARSEST_MICROVOLTS:
-        levels = 1 + np.ptp(np.percentile(samples[::_STRIDE], [1, 99])) / step
-        if levels < _FEWEST_LEVELS:
-            recording.note(
-                f"{signal.label} is stored in coarse steps of {step:.3g} uV, which leave it about "
-                f"{levels:.0f} levels. Export it with a narrower range."
-            )
-    return samples
-
-
-def _resampled(recording: Recording, signal: Signal, start: float, sfreq: float) -> Samples:
-    samples = _load_microvolts(recording, signal)[round(start * signal.sfreq) :]
-    return samples if signal.sfreq == sfreq else soxr.resample(samples, signal.sfreq, sfreq)
+class Piece(NamedTuple):
+    #: [epoch, channel, sample], zero in gaps.
+    signals: Samples
+    #: [epoch, channel]: see `epoch_spans`.
+    spans: Samples
 
 
 def epoch_spans(epochs: Samples) -> Samples:
     """Peak-to-peak amplitude of each epoch, without its first and last second."""
     second = epochs.shape[-1] // EPOCH_SECONDS
     return np.ptp(epochs[..., second:-second], axis=-1)
+
+
+def typical_spans(spans: Samples) -> Samples:
+    """[channel]: of each one's median live epoch, and zero for one that is dead."""
+    live = [span[span >= FLAT_MICROVOLTS] for span in spans.T]
+    return np.array([np.median(span) if len(span) else 0 for span in live], np.float32)
 
 
 def _check_amplitudes(recording: Recording, names: Sequence[str], spans: Samples) -> None:
@@ -110,32 +76,46 @@ def gap_epochs(recording: Recording, start: float, epochs: int) -> NDArray[np.bo
     return lost >= _SHORTEST_GAP_SECONDS
 
 
-def read_epochs(
-    recording: Recording, picks: Sequence[Pick], start: float, epochs: int, sfreq: float
-) -> tuple[Samples, Samples]:
-    """Signals [epoch, channel, sample], zero in gaps, and their spans [epoch, channel]."""
+def read_pieces(
+    recording: Recording,
+    picks: Sequence[Pick],
+    *,
+    start: float,
+    epochs: int,
+    sfreq: float,
+    epochs_at_once: int,
+    threads: int = 0,
+) -> Iterator[Piece]:
+    """Consecutive epochs from `start`. After the last, doubts go to the recording's notes."""
     length = round(EPOCH_SECONDS * sfreq)
     if length < EPOCH_SECONDS or abs(length - EPOCH_SECONDS * sfreq) > 1e-6:
         raise InputError(f"At {sfreq:g} Hz an epoch is no whole number of samples.")
-    check_size(recording.name, len(picks), len(picks) * epochs * length)
-    signals = np.empty((epochs, len(picks), length), np.float32)
-    spans = np.empty((epochs, len(picks)), np.float32)
+    check_size(recording.name, len(picks), len(picks) * min(epochs, epochs_at_once) * length)
     in_gap = gap_epochs(recording, start, epochs)
+    spans = np.empty((epochs, len(picks)), np.float32)
+    readers = [
+        [SignalReader(recording, recording.signals[index], start, sfreq) for index, _ in pick.terms]
+        for pick in picks
+    ]
 
-    def fill(column: int) -> None:
-        for term, (index, sign) in enumerate(picks[column].terms):
-            samples = _resampled(recording, recording.signals[index], start, sfreq)
-            if (short := epochs * length - len(samples)) > 0:
-                samples = np.pad(samples, (0, short))
-            samples = samples[: epochs * length].reshape(epochs, length)
-            samples = samples if sign > 0 else np.negative(samples, out=samples)
-            signals[:, column] = signals[:, column] + samples if term else samples
-        signals[in_gap, column] = 0
-        spans[:, column] = epoch_spans(signals[:, column])
+    def fill(signals: Samples, rows: slice, column: int) -> None:
+        for term, (_, sign) in enumerate(picks[column].terms):
+            readers[column][term].fill(signals[:, column], sign, add=term > 0)
+        signals[in_gap[rows], column] = 0
+        spans[rows, column] = epoch_spans(signals[:, column])
 
     # NumPy and soxr release the interpreter's lock.
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
-        list(pool.map(fill, range(len(picks))))
+    with ThreadPoolExecutor(threads or thread_count()) as pool:
+        for first in range(0, epochs, epochs_at_once):
+            rows = slice(first, first + epochs_at_once)
+            signals = np.empty((*spans[rows].shape, length), np.float32)
+            list(pool.map(partial(fill, signals, rows), range(len(picks))))
+            yield Piece(signals, spans[rows])
+    for reader in chain.from_iterable(readers):
+        reader.note_doubts()
     if not in_gap.all():
         _check_amplitudes(recording, [pick.name for pick in picks], spans[~in_gap])
-    return signals, spans
+
+
+def thread_count() -> int:
+    return min(os.cpu_count() or 1, _MOST_THREADS)

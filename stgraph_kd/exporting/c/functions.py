@@ -1,0 +1,134 @@
+"""An ONNX graph as one static C function, by emx-onnx-cgen.
+
+The generator gives every tensor memory of its own, several times what a small chip has. So its
+output is edited: tensors that are never needed at once share a union.
+"""
+
+import math
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+import onnx
+import onnxslim
+from emx_onnx_cgen.compiler import Compiler, CompilerOptions
+
+from stgraph_kd.exporting.int8 import pack
+
+_TEMPORARY = re.compile(r"    (\w+) (tmp\d+\w*)((?:\[\d+\])+);")
+_CALL = re.compile(r"    (\w+)\((.*)\);")
+_HELPER = re.compile(r"^static inline \w+ (ref_\w+)\(.*?^}\n", re.MULTILINE | re.DOTALL)
+_ONLY_RESHAPES = ("_reshape", "_squeeze", "_unsqueeze", "_flatten", "_identity")
+_BYTES = {"bool": 1, "int8_t": 1, "int64_t": 8}
+
+#: A function's name and its arguments, the outputs last.
+Call = tuple[str, list[str]]
+
+
+class Function(NamedTuple):
+    #: The generator's includes and macros, and its scalar helpers. Functions have many in common.
+    includes: list[str]
+    helpers: list[str]
+    source: str
+    stack_bytes: int
+    constant_bytes: int
+    operations: int
+
+
+def generate(model: onnx.ModelProto, name: str, *, int8: bool) -> Function:
+    model = onnxslim.slim(model)
+    if int8:
+        pack(model.graph, in_one_step=True)
+    for node in model.graph.node:
+        node.name = node.op_type
+    options = CompilerOptions(
+        model_name=name, large_weight_threshold=0, large_temp_threshold_bytes=2**31
+    )
+    text = re.sub(r"/\*.*?\*/\n", "", Compiler(options).compile(model), flags=re.DOTALL)
+    helpers = [match[0] for match in _HELPER.finditer(text)]
+    includes = re.findall(r"^#include .*", text, re.MULTILINE)
+    text = re.sub(r"^(#|extern ).*\n", "", _HELPER.sub("", text), flags=re.MULTILINE)
+    text = re.sub(r"\b(weight|node)(?=\d)", rf"{name}_\1", text)
+    definitions, _, _ = text.partition(f"_Bool {name}_load(")
+    signature, *lines = text[text.index(f"\nvoid {name}(") :].strip().splitlines()
+    body, stack_bytes = _share_memory(lines[:-1])
+
+    for function in re.findall(r"^EMX_NODE_FN void (\w+)\(", definitions, re.MULTILINE):
+        if f"    {function}(" not in body:
+            unused = rf"^EMX_NODE_FN void {function}\(.*?^}}\n"
+            definitions = re.sub(unused, "", definitions, flags=re.MULTILINE | re.DOTALL)
+    definitions = re.sub("^const ", "static const ", definitions, flags=re.MULTILINE)
+    signature = signature.replace("restrict ", "")
+    source = f"{definitions}\nstatic STUDENT_OWN_FRAME {signature}\n{body}\n}}\n"
+    return Function(
+        includes=includes,
+        helpers=helpers,
+        source=re.sub(r"\n{3,}", "\n\n", source).strip(),
+        stack_bytes=stack_bytes,
+        constant_bytes=sum(onnx.numpy_helper.to_array(t).nbytes for t in model.graph.initializer),
+        operations=len(_CALL.findall(body)),
+    )
+
+
+def _share_memory(lines: list[str]) -> tuple[str, int]:
+    """A function's declarations and calls, rewritten, and the bytes that they then need."""
+    declared = {match[2]: match for line in lines if (match := _TEMPORARY.fullmatch(line))}
+    sizes = {
+        name: _BYTES.get(match[1], 4) * math.prod(map(int, re.findall(r"\d+", match[3])))
+        for name, match in declared.items()
+    }
+    # A reshaped tensor is the memory of its source, under another shape.
+    owners = {name: name for name in declared}
+    calls = []
+    for line in lines[len(declared) :]:
+        call = _CALL.fullmatch(line)
+        assert call, f"emx-onnx-cgen has changed its output: {line}"
+        arguments = call[2].split(", ")
+        if call[1].endswith(_ONLY_RESHAPES) and {arguments[0], arguments[-1]} <= declared.keys():
+            owners[arguments[-1]] = owners[arguments[0]]
+        else:
+            calls.append((call[1], arguments))
+
+    calls = _constants_last_minute(calls, owners)
+    uses = defaultdict(list)
+    for step, (_, arguments) in enumerate(calls):
+        for name in filter(owners.get, arguments):
+            uses[owners[name]].append(step)
+    # The largest first, each into the first union of its type that is free for all of its life.
+    unions: list[tuple[str, set[int], int]] = []
+    places = {}
+    for name in sorted(uses, key=lambda name: -sizes[name]):
+        kind = declared[name][1]
+        life = set(range(uses[name][0], uses[name][-1] + 1))
+        free = [i for i, (own, busy, _) in enumerate(unions) if own == kind and not busy & life]
+        if not free:
+            unions.append((kind, set(), sizes[name]))
+        places[name] = free[0] if free else len(unions) - 1
+        unions[places[name]][1].update(life)
+
+    members = defaultdict(list)
+    renamed = {}
+    for number, (name, match) in enumerate(declared.items()):
+        if (place := places.get(owners[name])) is not None:
+            members[place].append(f"{match[1]} t{number}{match[3]};")
+            renamed[name] = f"u{place}.t{number}"
+    body = [f"    union {{ {' '.join(members[place])} }} u{place};" for place in sorted(members)]
+    body += [
+        f"    {f}({', '.join(renamed.get(a, a) for a in arguments)});" for f, arguments in calls
+    ]
+    return "\n".join(body), sum(size for _, _, size in unions)
+
+
+def _constants_last_minute(calls: list[Call], owners: dict[str, str]) -> list[Call]:
+    """The generator unpacks all weights first, and so would hold them all in memory at once."""
+    waiting: dict[str, list[Call]] = {}
+    ordered = []
+    for call in calls:
+        *inputs, output = (owners.get(name, name) for name in call[1])
+        is_constant = all(name in waiting or "_weight" in name for name in inputs)
+        needed = [each for name in inputs for each in waiting.pop(name, ())]
+        if is_constant and output in owners:
+            waiting[output] = [*needed, call]
+        else:
+            ordered += [*needed, call]
+    return ordered

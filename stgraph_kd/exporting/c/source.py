@@ -1,0 +1,135 @@
+"""`student.c` and `student.h`: three generated steps, and the loop that feeds them."""
+
+import copy
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import jinja2
+import numpy as np
+import torch
+
+from stgraph_kd.data.preprocessing import SECOND, Spectrogram
+from stgraph_kd.exporting.c.functions import Function, generate
+from stgraph_kd.exporting.c.resampler import design_resampler
+from stgraph_kd.exporting.c.self_test import STEPS_IN_A_NAT, compose_self_test
+from stgraph_kd.exporting.c.steps import ChannelStep, EpochStep, FrameStep
+from stgraph_kd.exporting.onnx_file import trace
+from stgraph_kd.models.stgcn import Stgcn
+from stgraph_kd.sleep import EPOCH_SECONDS, FRAME_SAMPLES, FRAMES, STAGES
+from stgraph_kd.staging import Stager
+
+# Fitted to GCC 12 at -O2 for a Cortex-M4, with what is used of newlib's libm.
+_CODE_BYTES = 3400
+_CODE_BYTES_OF_AN_OPERATION = 36
+_STACK_BYTES_BESIDE_TENSORS = 400
+
+
+class Firmware(NamedTuple):
+    header: str
+    source: str
+    #: Exact.
+    state_bytes: int
+    #: Estimates.
+    stack_bytes: int
+    flash_bytes: int
+    #: The stages that the self-test does not reach.
+    untested: list[str]
+
+
+@torch.no_grad()
+def to_c(network: Stgcn, stager: Stager, *, rate: int, header_name: str, int8: bool) -> Firmware:
+    """`stager` has the same network, and gives the answers that the self-test expects."""
+    network = copy.deepcopy(network).cpu().eval()
+    functions, sizes = _generate_steps(network, int8)
+    resampler = design_resampler(rate)
+    test = compose_self_test(stager, rate)
+    angles = 2 * np.pi * test.hertz / rate
+    channels = len(network.spec.channels)
+    # An epoch's end is filled with copies, beyond the samples that the filter still needs.
+    ring = 1 << (3 * resampler.reach).bit_length()
+    for_each_channel = ring + FRAME_SAMPLES + FRAMES * (sizes["bands"] + 2) + 2 * EPOCH_SECONDS
+    state_bytes = 4 * (channels * for_each_channel + sizes["rows"] * sizes["columns"] + 3)
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("stgraph_kd.exporting.c", "."),
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+    )
+    templates.filters["floats"] = _floats
+    values = sizes | {
+        "channels": [
+            re.sub(r"[^\w .:+-]", "_", name, flags=re.ASCII) for name in network.spec.channels
+        ],
+        "rate": rate,
+        "ring": ring,
+        "header_name": header_name,
+        "resampler": resampler,
+        "montage": network.channel_graph.montage.tolist(),
+        "includes": _once(line for each in functions for line in each.includes),
+        "helpers": _once(helper for each in functions for helper in each.helpers),
+        "functions": functions,
+        "test": test,
+        "steps_in_a_nat": STEPS_IN_A_NAT,
+        "oscillators": np.column_stack(
+            [np.cos(angles), np.sin(angles), np.cos(test.phases), np.sin(test.phases)]
+        ),
+    }
+    constants = sum(each.constant_bytes for each in functions) + 4 * len(resampler.taps)
+    code = _CODE_BYTES + _CODE_BYTES_OF_AN_OPERATION * sum(each.operations for each in functions)
+    handed_on = (
+        channels * (sizes["summary"] + sizes["tests"] + 1) + sizes["rows"] * sizes["columns"]
+    )
+    stack = max(each.stack_bytes for each in functions) + 4 * handed_on
+    return Firmware(
+        header=templates.get_template("student.h.jinja").render(values),
+        source=templates.get_template("student.c.jinja").render(values),
+        state_bytes=state_bytes,
+        stack_bytes=stack + _STACK_BYTES_BESIDE_TENSORS,
+        flash_bytes=constants + code,
+        untested=[name for stage, name in enumerate(STAGES) if stage not in test.stages],
+    )
+
+
+def _generate_steps(network: Stgcn, int8: bool) -> tuple[list[Function], dict[str, int]]:
+    """The three functions, and the sizes of what they hand on."""
+    assert isinstance(network.front, Spectrogram)
+    channels = len(network.spec.channels)
+    frame = {"frame": torch.rand(1, FRAME_SAMPLES)}
+    channel = {
+        "power": torch.rand(FRAMES, network.spec.features),
+        "shapes": torch.rand(FRAMES, 2),
+        "highest": torch.rand(1, FRAMES * FRAME_SAMPLES // SECOND),
+        "lowest": torch.rand(1, FRAMES * FRAME_SAMPLES // SECOND),
+        "montage": network.channel_graph.montage[:1].clone(),
+    }
+    summary, scores, _ = ChannelStep(network)(*channel.values())
+    epoch = {
+        "summaries": torch.rand(1, channels, len(summary)),
+        "scores": torch.rand(1, channels, len(scores)),
+        "present": torch.ones(1, channels),
+        "state": network.initial_state(),
+    }
+    if not network.screen:
+        del epoch["scores"]
+    steps = (
+        ("of_frame", FrameStep(network.front), frame, ["power", "shapes", "highest", "lowest"]),
+        ("of_channel", ChannelStep(network), channel, ["summary", "scores", "present"]),
+        ("of_epoch", EpochStep(network, list(epoch)), epoch, ["probabilities", "next_state"]),
+    )
+    functions = [
+        generate(trace(step, inputs, outputs, {}), name, int8=int8)
+        for name, step, inputs, outputs in steps
+    ]
+    rows, columns = epoch["state"].shape
+    sizes = {"bands": network.spec.features, "summary": len(summary), "tests": len(scores)}
+    return functions, sizes | {"rows": rows, "columns": columns, "screens": bool(network.screen)}
+
+
+def _floats(values: Iterable[float]) -> str:
+    return ", ".join(f"{value:.8e}f" for value in values)
+
+
+def _once(lines: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(lines))

@@ -1,0 +1,48 @@
+"""The card of a network: what it reads, and what its training data were like."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from stgraph_kd.data.preprocessing import EPOCH_SAMPLES
+from stgraph_kd.io.profile import Profile
+from stgraph_kd.models import Network
+from stgraph_kd.sleep import SFREQ
+from stgraph_kd.staging.card import Card
+
+_USUAL_MICROVOLTS = 100.0
+
+
+def describe(
+    network: Network,
+    requests: Mapping[str, str],
+    nights: Sequence[Mapping[str, Profile]],
+    *,
+    any_montage: bool,
+) -> Card:
+    """Takes how each channel was asked for, and each training night's profiles by channel."""
+    spec = network.spec
+    of_features = spec.front == "features"
+    mean, deviation = network.scaler.statistics(network.channel_graph.montage.to(network.device))
+    amplitudes = []
+    levels = []
+    for name in spec.channels:
+        live = [night[name] for night in nights if name in night and not night[name].is_dead]
+        amplitudes.append([float(np.median([p.amplitude for p in live] or [_USUAL_MICROVOLTS]))])
+        known = [profile.levels for profile in live if profile.levels]
+        levels.append(np.median(known, 0).round(2).tolist() if known else [])
+    return Card(
+        model=spec.model,
+        channels=list(spec.channels),
+        requests=[requests.get(name, name) for name in spec.channels],
+        sfreq=None if of_features else SFREQ,
+        size=spec.features if of_features else EPOCH_SAMPLES,
+        causal=spec.causal,
+        masks_channels=not network.FIXED_MONTAGE,
+        any_montage=any_montage and not network.FIXED_MONTAGE,
+        typical=mean.tolist() if of_features else amplitudes,
+        deviation=deviation.tolist() if of_features else [],
+        check=[],
+        relative=spec.relative,
+        levels=[] if of_features else levels,
+    )

@@ -1,0 +1,79 @@
+"""A few figures for each channel of a night, by which it can be told from a training set."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from stgraph_kd.io.recordings.recording import Samples
+from stgraph_kd.io.recordings.signals import epoch_spans, typical_spans
+from stgraph_kd.sleep import FLAT_MICROVOLTS, FRAME_SAMPLES, FRAMES, SFREQ
+
+BANDS = tuple(pairwise((0.5, 1.5, 4, 8, 16, 23, 30, 40)))
+_EPOCH_STRIDE = 6
+_FRAME_STRIDE = 5
+_FEWEST_FOR_LEVELS = 10
+_FEWEST_FOR_STEADINESS = 40
+# Steady noise strays by 1 of the deviations that chance gives it, and sleep by 4 or more.
+_MOST_STRAY_IF_STEADY = 1.6
+_HERTZ = np.fft.rfftfreq(FRAME_SAMPLES, 1 / SFREQ)
+_INSIDE = np.array([(low <= _HERTZ) & (high > _HERTZ) for low, high in BANDS], np.float32).T
+_WINDOW = np.hanning(FRAME_SAMPLES).astype(np.float32)
+# Under that window, two frequencies tell about as much as one would without it.
+_CHANCE = (FRAMES // _FRAME_STRIDE * _INSIDE.sum(0) / 2) ** -0.5
+
+
+class Profile(NamedTuple):
+    is_dead: bool
+    #: The log power of its quieter epochs in `BANDS`, or each feature's median. Empty if the night
+    #: is too short to tell.
+    levels: Sequence[float]
+    #: Peak to peak, in microvolts, of its median live epoch.
+    amplitude: float = 0.0
+    #: The lowest rate of the stored signals that it is made from.
+    sfreq: float = 0.0
+    #: Whether its spectrum is the same all night.
+    is_steady: bool = False
+
+
+class Profiler:
+    """Takes a night of signals in pieces, and keeps a sample of its spectra."""
+
+    def __init__(self, rates: Sequence[float]) -> None:
+        self._rates = rates
+        self._spans: list[Samples] = []
+        self._spectra: list[Samples] = []
+
+    def add(self, signals: Samples, spans: Samples | None = None) -> None:
+        """[epoch, channel, sample], and their `epoch_spans` if those are at hand."""
+        spans = epoch_spans(signals) if spans is None else spans
+        sampled = slice(-sum(map(len, self._spans)) % _EPOCH_STRIDE, None, _EPOCH_STRIDE)
+        frames = signals.reshape(*spans.shape, FRAMES, FRAME_SAMPLES)[sampled, :, 2::_FRAME_STRIDE]
+        spectra = np.fft.rfft((frames - frames.mean(-1, keepdims=True)) * _WINDOW)
+        power = (spectra.real**2 + spectra.imag**2).mean(-2) @ _INSIDE
+        self._spectra.append(np.log(power + 1e-3))
+        self._spans.append(spans)
+
+    def profiles(self) -> list[Profile]:
+        spans = np.concatenate(self._spans)
+        spectra = np.concatenate(self._spectra)
+        profiles = []
+        for column, amplitude in enumerate(typical_spans(spans).tolist()):
+            live = spectra[spans[::_EPOCH_STRIDE, column] >= FLAT_MICROVOLTS, column]
+            levels = np.quantile(live, 0.25, 0).tolist() if len(live) >= _FEWEST_FOR_LEVELS else []
+            is_steady = len(live) >= _FEWEST_FOR_STEADINESS and bool(
+                (live.std(0) / _CHANCE < _MOST_STRAY_IF_STEADY).all()
+            )
+            rate = self._rates[column]
+            profiles.append(Profile(not amplitude, levels, amplitude, rate, is_steady))
+        return profiles
+
+
+def profile_features(features: Samples) -> list[Profile]:
+    """Of [epoch, channel, feature]."""
+    channels = [channel[channel.any(1)] for channel in features.swapaxes(0, 1)]
+    return [
+        Profile(not len(live), np.median(live, 0).tolist() if len(live) else [])
+        for live in channels
+    ]

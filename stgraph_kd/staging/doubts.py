@@ -1,0 +1,101 @@
+"""How a night differs from a student's training data, where the student cannot absorb that."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from stgraph_kd.io.channels import parse_channel
+from stgraph_kd.io.profile import BANDS, Profile
+from stgraph_kd.staging.card import Card
+
+_FEATURE_DEVIATIONS = 3.0
+_USUAL_SHARE_UNUSABLE = 0.04
+# From 1.5 to 16 Hz no usual filter acts, so these bands show the gain.
+_MIDDLE = slice(1, 4)
+_DECIBELS_IN_A_NAT = 10 / np.log(10)
+# Eyes and chins differ more between people than brains do.
+_SLACK_BESIDE_EEG = 1.5
+
+
+class _Tolerance(NamedTuple):
+    gain: float
+    #: Decibels above the training data in any band, and below it in each.
+    louder: float
+    quieter: tuple[float, ...]
+
+
+_OF_ABSOLUTE_POWER = _Tolerance(2.5, 8, (8,) * len(BANDS))
+_OF_RELATIVE_POWER = _Tolerance(10, 12, (25, 10, 10, 10, 10, np.inf, np.inf))
+
+
+def find_doubts(card: Card, profiles: Mapping[str, Profile]) -> list[str]:
+    """One sentence for each, to follow the night's name."""
+    doubts = []
+    for name, profile in profiles.items():
+        if profile.is_dead:
+            effect = "is left out" if card.masks_channels else "misleads this kind of model"
+            doubts.append(f"{name} is dead, and {effect}.")
+        elif name in card.channels and card.sfreq is None:
+            doubts += _of_features(card, name, profile)
+        elif name in card.channels:
+            doubts += _of_signals(card, name, profile)
+    return doubts
+
+
+def of_unusable_epochs(counts: Mapping[str, int], epochs: int) -> list[str]:
+    """Takes, for each channel, the epochs that are not flat and fail a test of their quality."""
+    return [
+        f"{name} is not EEG in {count} of {epochs} epochs, and is left out there. Look for a loose "
+        "lead, hum, saturation or a heartbeat."
+        for name, count in counts.items()
+        if count > max(_USUAL_SHARE_UNUSABLE * epochs, 2)
+    ]
+
+
+def _of_features(card: Card, name: str, profile: Profile) -> Iterator[str]:
+    row = card.channels.index(name)
+    shift = np.mean(np.abs(np.subtract(profile.levels, card.typical[row])) / card.deviation[row])
+    if shift > _FEATURE_DEVIATIONS:
+        yield f"the features of {name} lie {shift:.0f} deviations from the training data."
+
+
+def _of_signals(card: Card, name: str, profile: Profile) -> Iterator[str]:
+    row = card.channels.index(name)
+    tolerance = _OF_RELATIVE_POWER if card.relative else _OF_ABSOLUTE_POWER
+    is_eeg = parse_channel(name).kind == "eeg"
+    slack = 1 if is_eeg else _SLACK_BESIDE_EEG
+    factor = profile.amplitude / card.typical[row][0]
+    if max(factor, 1 / factor) > slack * tolerance.gain:
+        yield (
+            f"the amplitude of {name} is {factor:.2g} times that in the training data, so the "
+            "stages are doubtful. Check its unit and gain."
+        )
+    if profile.is_steady and is_eeg:
+        yield f"the spectrum of {name} is the same all night, as noise is and sleep is not."
+
+    is_slow = profile.sfreq < 2 * BANDS[-1][1]
+    if card.levels and card.levels[row] and profile.levels:
+        decibels = _DECIBELS_IN_A_NAT * np.subtract(profile.levels, card.levels[row])
+        decibels -= np.median(decibels[_MIDDLE])
+        limits = np.where(decibels > 0, tolerance.louder, tolerance.quieter)
+        if (beyond := np.abs(decibels) / limits).max() > slack:
+            yield _of_band(name, int(beyond.argmax()), decibels, profile.sfreq)
+    elif is_slow and not card.relative:
+        yield (
+            f"{name} is sampled at {profile.sfreq:g} Hz, and so lacks {profile.sfreq / 2:g} to "
+            f"{BANDS[-1][1]} Hz, which this student reads. Unless it was trained at that rate, the "
+            "stages are doubtful: train it again."
+        )
+
+
+def _of_band(name: str, band: int, decibels: np.ndarray, sfreq: float) -> str:
+    low, high = BANDS[band]
+    cause = "Look for noise or a poor contact."
+    if decibels[band] < 0:
+        cause = f"It is sampled at {sfreq:g} Hz." if sfreq < 2 * high else "Check its filters."
+    how = "more" if decibels[band] > 0 else "less"
+    return (
+        f"{name} has {abs(decibels[band]):.0f} dB {how} power from {low:g} to {high:g} Hz than the "
+        f"training data, so the stages are doubtful. {cause}"
+    )
