@@ -19,6 +19,7 @@ from stgraph_kd.io.positions import describe_montage
 from stgraph_kd.io.profile import Profile, Profiler
 from stgraph_kd.io.recordings.formats import PathOrName, Readable
 from stgraph_kd.io.recordings.recording import Samples
+from stgraph_kd.memory import keep_freed_memory
 from stgraph_kd.ownership import digest
 from stgraph_kd.runs import open_run
 from stgraph_kd.sleep import in_four_stages, most_likely
@@ -65,6 +66,7 @@ class Stager:
     def __init__(
         self, model: PathOrName, *, channels: Sequence[str] = (), threads: int = 0
     ) -> None:
+        keep_freed_memory()
         self._threads = threads
         self.path = open_run(model).file("student.onnx") if Path(model).is_dir() else Path(model)
         with reading(self.path, "an ONNX model; it is damaged, or something else"):
@@ -72,8 +74,8 @@ class Stager:
             metadata = self._session.get_modelmeta().custom_metadata_map
             self.card = Card.from_metadata(self.path, metadata)
             self._summariser = None
-            if SUMMARISER_KEY in metadata:
-                self._summariser = open_session(base64.b64decode(metadata[SUMMARISER_KEY]), threads)
+            if SUMMARISER_KEY in metadata:  # It gets one thread, since others read meanwhile.
+                self._summariser = open_session(base64.b64decode(metadata[SUMMARISER_KEY]), 1)
             answer = self.probabilities(self.card.reference_input(CHECK_EPOCHS))
             if not np.allclose(answer, self.card.check, atol=2e-3):
                 raise InputError(

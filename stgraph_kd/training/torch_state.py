@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from stgraph_kd.errors import InputError
+from stgraph_kd.memory import keep_freed_memory
 
 # Trainings in two threads would draw from one generator, so they take turns.
 _TURN = threading.RLock()
@@ -53,7 +54,5 @@ def training_state(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.random.fork_rng([device] if on_cuda else [], device_type="cuda"))
         if on_cuda:
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
-        # glibc returns freed blocks to the system unless it has seen larger ones, and fetching
-        # them again costs a quarter of each step. Freeing one large array shows it that.
-        np.empty(2**25 - 2**16, np.uint8)
+        keep_freed_memory()
         yield

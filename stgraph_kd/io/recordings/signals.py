@@ -104,13 +104,22 @@ def read_pieces(
         signals[in_gap[rows], column] = 0
         spans[rows, column] = epoch_spans(signals[:, column])
 
-    # NumPy and soxr release the interpreter's lock.
+    def begin(first: int) -> tuple[Piece, Iterator[None]]:
+        rows = slice(first, first + epochs_at_once)
+        signals = np.empty((*spans[rows].shape, length), np.float32)
+        return Piece(signals, spans[rows]), pool.map(
+            partial(fill, signals, rows), range(len(picks))
+        )
+
+    # NumPy and soxr release the interpreter's lock. The next piece is read while one is used.
     with ThreadPoolExecutor(threads or thread_count()) as pool:
-        for first in range(0, epochs, epochs_at_once):
-            rows = slice(first, first + epochs_at_once)
-            signals = np.empty((*spans[rows].shape, length), np.float32)
-            list(pool.map(partial(fill, signals, rows), range(len(picks))))
-            yield Piece(signals, spans[rows])
+        coming, work = begin(0)
+        for following in range(epochs_at_once, epochs + epochs_at_once, epochs_at_once):
+            list(work)
+            piece = coming
+            if following < epochs:
+                coming, work = begin(following)
+            yield piece
     for reader in chain.from_iterable(readers):
         reader.note_doubts()
     if not in_gap.all():
