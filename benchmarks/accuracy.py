@@ -32,7 +32,7 @@ import stgraph_kd
 from stgraph_kd.config import Reading
 from stgraph_kd.data.prepare import prepare
 from stgraph_kd.drawing import ACCENT, INK, as_png, panels
-from stgraph_kd.io.cohorts.cohort import open_cohort
+from stgraph_kd.io.cohorts.opening import open_cohort
 from stgraph_kd.metrics import compare_methods, graph_liveliness, macro_f1
 from stgraph_kd.models import load_network
 from stgraph_kd.sleep import most_likely

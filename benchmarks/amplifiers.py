@@ -58,7 +58,8 @@ def nights_in(folder: Path) -> dict[Path, Night]:
 
 def confusion(stages: Array, probabilities: Array) -> Array:
     """With a sixth class for the epochs that were left unscored."""
-    return confusion_matrix(stages, most_likely(probabilities[: len(stages)]) % 6, 6)
+    shared = min(len(stages), len(probabilities))  # GSSC drops the last epoch.
+    return confusion_matrix(stages[:shared], most_likely(probabilities[:shared]) % 6, 6)
 
 
 def score(confusions: Array) -> float:

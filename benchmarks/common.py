@@ -129,6 +129,10 @@ def trained(name: str, data: Path, *flags: object, commit: str | None = None) ->
         return list(pool.map(run, SEEDS))
 
 
+def subjects_in(folder: Path) -> list[str]:
+    return sorted({subject_of(path) for path in folder.iterdir()})
+
+
 def show(title: str, values: Sequence[float], digits: int = 2) -> None:
     each = ", ".join(f"{value:.{digits}f}" for value in values)
     print(f"{title}: {sum(values) / len(values):.{digits}f} ({each})", flush=True)

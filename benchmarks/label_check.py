@@ -17,7 +17,7 @@ from stgraph_kd.config import Reading
 from stgraph_kd.data import prepare as preparing
 from stgraph_kd.data.preprocessing import Spectrogram
 from stgraph_kd.io import find_nights
-from stgraph_kd.io.cohorts.cohort import open_cohort
+from stgraph_kd.io.cohorts.opening import open_cohort
 from stgraph_kd.io.label_check import find_misfit, gather_evidence
 from stgraph_kd.sleep import N1, N2, N3, REM, UNSCORED, W
 

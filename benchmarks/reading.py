@@ -18,7 +18,7 @@ import sys, time
 from stgraph_kd.config import Reading
 from stgraph_kd.data.preprocessing import Spectrogram
 from stgraph_kd.data.prepare import prepare
-from stgraph_kd.io.cohorts.cohort import open_cohort
+from stgraph_kd.io.cohorts.opening import open_cohort
 began = time.perf_counter()
 cohort = open_cohort(sys.argv[1], Reading(subject_pattern="(.+)"))
 cohort.choose_channels(())

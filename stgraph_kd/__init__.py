@@ -12,12 +12,12 @@ from stgraph_kd.errors import InputError, InputWarning, TrainingError
 if TYPE_CHECKING:
     from stgraph_kd.models import Adapter
     from stgraph_kd.simulation import simulate
-    from stgraph_kd.staging import stage
     from stgraph_kd.tuning.graph_models import tune_models
     from stgraph_kd.workflows.compare import compare
     from stgraph_kd.workflows.evaluate import evaluate
     from stgraph_kd.workflows.export import export
     from stgraph_kd.workflows.inspect import inspect
+    from stgraph_kd.workflows.stage import stage
     from stgraph_kd.workflows.train import train
     from stgraph_kd.workflows.tune import study
 
@@ -34,7 +34,7 @@ _HOMES = {
     "export": "workflows.export",
     "inspect": "workflows.inspect",
     "simulate": "simulation",
-    "stage": "staging",
+    "stage": "workflows.stage",
     "study": "workflows.tune",
     "train": "workflows.train",
     "tune_models": "tuning.graph_models",

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from stgraph_kd.files import OUR_PREFIX, PARTIAL, replacing, write_file
 
 # Raise this when reading or a preprocessing changes its output.
-VERSION = 3
+VERSION = 4
 _LARGEST_KEPT_MAP = 2**25
 
 
@@ -79,7 +79,7 @@ def file_digest(path: Path, skip: int = 0) -> str:
 
 def cache_files() -> list[Path]:
     """Only files with the very names that we give. The folder may hold the user's too."""
-    ours = re.compile(rf"\.?{OUR_PREFIX}[0-9a-f]{{32}}(\.npy|\.json|\.hash|{PARTIAL})")
+    ours = re.compile(rf"\.?{OUR_PREFIX}[0-9a-f]{{32}}(\.npy|\.json|\.hash|\.onnx|{PARTIAL})")
     return [path for path in cache_folder().glob("*") if ours.fullmatch(path.name)]
 
 

@@ -152,6 +152,7 @@ def stage(
     lights_off: str | None = None,
     lights_on: str | None = None,
     four_stages: bool = False,
+    teacher: bool = False,
 ) -> None:
     """Stage recordings with a student.
 
@@ -165,6 +166,7 @@ def stage(
         lights_off: A clock time, or seconds from the start. By default, from the annotations.
         lights_on: Likewise.
         four_stages: Give wake, light sleep, deep sleep and REM, as wearables do.
+        teacher: Use the run's teacher, on all of its channels.
     """
     staged = stgraph_kd.stage(
         model,
@@ -176,6 +178,7 @@ def stage(
         lights_off=lights_off,
         lights_on=lights_on,
         four_stages=four_stages,
+        teacher=teacher,
     )
     for path in staged.written:
         print(staged.describe(path))

@@ -56,6 +56,23 @@ def no_report(monkeypatch):
     )
 
 
+@pytest.fixture
+def trainers(monkeypatch):
+    """By job, the trainer and the weights that it began with."""
+    from stgraph_kd.experiments import worker
+
+    found, build = {}, worker.build_trainer
+
+    def watched(experiment, job, teacher):
+        trainer = build(experiment, job, teacher)
+        start = {k: v.clone() for k, v in trainer.task.student.state_dict().items()}
+        found[job.name] = trainer.task.training, start
+        return trainer
+
+    monkeypatch.setattr(worker, "build_trainer", watched)
+    return found
+
+
 def write_features(folder, subjects=6, epochs=100, channels=CHANNELS, seed=0, prefix="s"):
     """Feature nights in which one noisy feature stands for each stage."""
     folder.mkdir(parents=True, exist_ok=True)

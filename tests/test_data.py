@@ -27,7 +27,7 @@ from stgraph_kd.data.preprocessing import Spectrogram, make_preprocessing
 from stgraph_kd.data.splits import split_subjects
 from stgraph_kd.data.windows import Window
 from stgraph_kd.io import read_night
-from stgraph_kd.io.cohorts.cohort import open_cohort
+from stgraph_kd.io.cohorts.opening import open_cohort
 from stgraph_kd.io.recordings.signals import epoch_spans
 from stgraph_kd.nn import ChannelPooling, DenseSpatioTemporalBlock, SpatioTemporalBlock
 from stgraph_kd.sleep import FLAT_MICROVOLTS

@@ -9,7 +9,6 @@ import torch
 import stgraph_kd
 from stgraph_kd import Adapter, InputError, InputWarning, compare, study, train
 from stgraph_kd.cli import main
-from stgraph_kd.experiments import worker
 from stgraph_kd.report import figures
 from stgraph_kd.report.summary import summary
 from stgraph_kd.runs import Run
@@ -18,21 +17,6 @@ from tests.io.files import STAGES, write_edf
 from tests.test_training import QUICK
 
 quickly = pytest.mark.usefixtures("no_report")
-
-
-@pytest.fixture
-def trainers(monkeypatch):
-    """By job, the trainer and the weights that it began with."""
-    found, build = {}, worker.build_trainer
-
-    def watched(experiment, job, teacher):
-        trainer = build(experiment, job, teacher)
-        start = {k: v.clone() for k, v in trainer.task.student.state_dict().items()}
-        found[job.name] = trainer.task.training, start
-        return trainer
-
-    monkeypatch.setattr(worker, "build_trainer", watched)
-    return found
 
 
 def flat_teacher():
@@ -80,8 +64,7 @@ def test_all_rows_are_scored_on_the_same_epochs(features, tmp_path):
     alive[30:, 0] = 0
     for path in features.iterdir():
         edit_night(path, features=lambda x: x * alive)
-    with pytest.warns(InputWarning, match="spatial"):
-        results = train(features, tmp_path / "run", student_channels=CHANNELS[:1], **QUICK)
+    results = train(features, tmp_path / "run", student_channels=CHANNELS[:1], **QUICK)
     assert [np.sum(row["confusion"]) for row in results["methods"].values()] == [30, 30]
     assert "70 scored epochs count in no row" in summary(results)
 

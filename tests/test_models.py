@@ -65,6 +65,12 @@ def terms_of(task, *windows):
     return task.terms(batch, 0.5)
 
 
+def shortened(night):
+    """A night of six epochs, all of which are usable."""
+    present = np.ones_like(night.present[:6])
+    return replace(night, stages=night.stages[10:16], present=present, kept=slice(10, 16))
+
+
 def run(network, *windows):
     return network(network.builder.batch(windows))
 
@@ -101,7 +107,7 @@ def test_every_term_teaches_the_student_and_only_a_learning_teacher_moves(cohort
 @pytest.mark.parametrize("feedback", [1.0, 0.25, 0.0])
 def test_one_backward_pass_gives_each_network_the_gradient_of_its_own_loss(cohort, feedback):
     task = task_of(cohort, {"paper": True}, feedback=feedback)
-    window = Window.whole(task.training.labelled[0])
+    window = Window.whole(shortened(task.training.labelled[0]))
     sum(terms_of(task, window).values()).backward()
     stages = torch.tensor(window.night.stages[None])
     for network, beta in ((task.student, 5), (task.teacher, 5 * feedback)):
@@ -113,7 +119,7 @@ def test_one_backward_pass_gives_each_network_the_gradient_of_its_own_loss(cohor
             s = run(task.student, window)
         own = stage_loss((s if network is task.student else t).logits, stages)
         spatial = spatial_loss(t.scores, s.scores, standardize=False)
-        (own + beta * spatial + temporal_loss(t.epochs[:, ::2], s.epochs[:, ::2])).backward()
+        (own + beta * spatial + temporal_loss(t.epochs, s.epochs)).backward()
         close(joint, gradients(network), atol=1e-5, rtol=1e-4)
 
 
@@ -207,7 +213,7 @@ def test_a_thinned_stgcn_gives_one_result_on_edge_lists_and_on_dense_products(co
 def test_a_thinned_teacher_scores_the_edges_of_a_student_with_fewer_channels(cohort, model):
     variant = {"model": model, "neighbours": 2, "student_channels": ("O1-M2", "F3-M2", "E1-M2")}
     task = task_of(cohort, variant | {"paper": True})
-    window = Window.whole(task.training.labelled[0])
+    window = Window.whole(shortened(task.training.labelled[0]))
     complete = GraphBuilder(task.teacher.spec.front, ChannelGraph(CHANNELS)).graph(window)
     own = [2, 0, 3]
     theirs = task.teacher(complete).scores[..., own, :][..., own]

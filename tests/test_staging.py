@@ -124,7 +124,8 @@ def test_no_file_stops_or_overwrites_another(run, night, tmp_path):
 
 def test_a_models_stages_never_become_labels(run, night, tmp_path):
     stgraph_kd.stage(run, shutil.copy(night, tmp_path), tmp_path, edf=True)
-    assert "no scored epoch" in stgraph_kd.inspect(tmp_path).faults[0]
+    with pytest.raises(InputError, match="no scored epoch"):
+        stgraph_kd.train(tmp_path, tmp_path / "run")
 
 
 @pytest.mark.usefixtures("no_report")

@@ -73,6 +73,20 @@ class Splitting:
 
 
 @dataclass(frozen=True, kw_only=True)
+class OutsideSettings:
+    """Other stagers, which stand in for a scorer."""
+
+    teacher_outputs: tuple[str, ...] = _data(
+        (),
+        "Folders of another stager's probabilities, with a file for each night. Several are "
+        "averaged. Nights then need no hypnogram.",
+    )
+    pretrained: Literal["yasa"] | None = _data(
+        None, "Compute such probabilities with YASA, which the extra 'yasa' installs."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class _Fidelity:
     paper: bool = _loss(False, "Use the paper's loss and order of layers, without our changes.")
 
@@ -85,7 +99,9 @@ class ModelSettings(_Fidelity):
         None, "stgcn (the default), cnn-rnn, graphsleepnet, tinysleepnet or bstt."
     )
     student_channels: tuple[str, ...] = _data(
-        (), "The channels that the student sees. By default, the teacher's."
+        (),
+        "The channels that the student sees. By default those of a joined headband, or else the "
+        "teacher's.",
     )
     neighbours: int | None = _model(
         None,
@@ -191,7 +207,9 @@ class Inheritance:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Hardware, Optimisation, LossSettings, ModelSettings, Splitting, Reading):
+class Settings(
+    Hardware, Optimisation, LossSettings, ModelSettings, OutsideSettings, Splitting, Reading
+):
     """What all commands that train have in common."""
 
 

@@ -20,7 +20,7 @@ RECIPES = Path(__file__).parents[1] / "recipes"
 OBJECT_OPTIONS = ("teacher_adapter", "student_adapter", "transform", "variants")
 # These say where the work is done and not what it is. The URL may hold a password.
 PLACE_OPTIONS = ("workers", "storage", "device", "threads")
-_PATH_OPTIONS = ("data", "unlabelled", "teacher", "init")
+_PATH_OPTIONS = ("data", "unlabelled", "teacher_outputs", "teacher", "init")
 _DEEPEST_EXTENSION = 8
 
 

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypedDict
 
@@ -24,7 +24,7 @@ from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Pick
 from stgraph_kd.io.night import OpenNight
 from stgraph_kd.io.profile import Profile
-from stgraph_kd.sleep import UNSCORED
+from stgraph_kd.sleep import UNSCORED, most_likely
 
 #: Among a night's arrays, if it has signals: the scores of `SignalQuality`.
 QUALITY = "quality"
@@ -47,6 +47,10 @@ class PreparedNight:
     arrays: dict[str, Path]
     kept: slice
     wake_minutes: float | None
+    #: [epoch, stage]: the outside stagers' probabilities, if any has seen this night.
+    outside: NDArray[np.float32] | None = None
+    #: Whether `stages` are a scorer's. If not, they are unscored or the outside stagers'.
+    is_scored: bool = True
 
     @property
     def subject(self) -> str:
@@ -54,6 +58,11 @@ class PreparedNight:
 
     def values(self, preprocessing: str) -> NDArray[np.float32]:
         return cache.mapped(self.arrays[preprocessing])[self.kept]
+
+    def judged_by_outside(self) -> "PreparedNight":
+        """With the outside stagers' stages, for a run in which nobody has scored anything."""
+        assert self.outside is not None
+        return replace(self, stages=most_likely(self.outside))
 
     def __len__(self) -> int:
         return len(self.stages)
@@ -140,7 +149,12 @@ def _prepare(
             f"{opened.recording.name} has no scored epoch in which a channel is alive. Check its "
             "units, or choose other --channels."
         )
-    cohort.judge_labels(night, find_misfit(np.load(arrays.pop(_EVIDENCE)), opened.stages))
+    evidence = np.load(arrays.pop(_EVIDENCE))
+    cohort.judge_labels(night, find_misfit(evidence, opened.stages))
+    for probabilities, file in night.opinions:
+        if file and (misfit := find_misfit(evidence, most_likely(probabilities))):
+            cohort.judge_labels(night, f"with {printable(str(file))}, {misfit}")
+    outside = night.outside
     return PreparedNight(
         source=night.source,
         content=digests[0],
@@ -154,6 +168,8 @@ def _prepare(
         arrays=arrays,
         kept=night.kept,
         wake_minutes=night.wake_minutes,
+        outside=None if outside is None else (outside * present.any(1, keepdims=True))[night.kept],
+        is_scored=night.is_scored,
     )
 
 

@@ -18,14 +18,14 @@ TESTS_THAT_MUSCLE_FAILS = 3
 # From 1.5 to 23 Hz, which few amplifiers' filters reach into.
 _JUDGED = slice(2, 20)
 _GROUPS = ((2, 6), (6, 11), (11, 15), (15, 18))
-# Chi-squares that Gaussian noise stays under in 99 epochs of 100: of its spectrum around a smooth
+# Chi-squares that Gaussian noise stays under in 97 epochs of 100: of its spectrum around a smooth
 # curve, and of its frames' power around their mean.
-_SMOOTH = 31.0
-_STEADY = 79.0
+_SMOOTH = 29.5
+_STEADY = 75.0
 # Around a level line. EEG has thousands.
-_LEVEL = 60.0
-# Kurtoses. Noise has 3, a sine 1.5, and a square wave 1.
-_SPIKY_SLOPE = 7.5
+_LEVEL = 45.0
+# Kurtoses. Noise has 3, a sine 1.5, a square wave 1, and EEG with a heartbeat in it up to 9.
+_SPIKY_SLOPE = 10.0
 _TWO_LEVELS = 1.65
 _TONAL_SLOPE = 2.05
 # The window makes neighbouring frequencies share some of their noise.

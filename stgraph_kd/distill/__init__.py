@@ -9,6 +9,7 @@
 """
 
 from stgraph_kd.distill.distiller import Distiller
+from stgraph_kd.distill.graph_head import GraphHead
 from stgraph_kd.distill.graphs import channel_graphs
 from stgraph_kd.distill.method import Method
 from stgraph_kd.distill.methods import METHODS, make_method
@@ -20,6 +21,7 @@ __all__ = [
     "METHODS",
     "Distiller",
     "GraphClassifier",
+    "GraphHead",
     "Method",
     "Output",
     "channel_graphs",

@@ -57,7 +57,8 @@ class Distiller(nn.Module):
         #: Whether the teacher gets a gradient, and so needs an optimiser.
         self.trains_teacher = method.teacher in ("learning", "fresh") and not freeze_teacher
         self.standardize = standardize
-        self.regressor = Regressor() if method.needs_regressor else nn.Identity()
+        #: What is trained beside the student, and is no part of it.
+        self.regressor: nn.Module = Regressor() if method.needs_regressor else nn.Identity()
         for name, values in (("class_weights", class_weights), ("cost", cost)):
             buffer = None if values is None else torch.as_tensor(values, dtype=torch.float32)
             self.register_buffer(name, buffer, persistent=False)
@@ -85,7 +86,8 @@ class Distiller(nn.Module):
         Args:
             teacher: Its output, on the student's channels. None for `scratch`.
             student: Its output for the same items.
-            y: A class for each item. A negative one, or None, is no label.
+            y: A class for each item. A negative one, or None, is no label. Or probabilities for
+                each item, such as another model's, with a row of zeros for no label.
             edge_index: [2, edge], the graph of both networks. Leave it out for dense graphs.
             batch: [node], each node's graph. By default it is inferred.
             mask: As `y`. False for an item that the student cannot see, such as padding.
@@ -94,7 +96,10 @@ class Distiller(nn.Module):
             progress: The share of the training that is done, over which `dkd` ramps up.
         """
         check_mask("mask", mask, list(student.logits.shape[:-1]))
-        student_y = y if y is None or mask is None else y.where(mask, -1)
+        is_soft = y is not None and y.is_floating_point() and y.dim() == student.logits.dim()
+        student_y = y
+        if y is not None and mask is not None:
+            student_y = y * mask.unsqueeze(-1) if is_soft else y.where(mask, -1)
         terms = self._own_terms(student, student_y, self.method.stage)
         if self.method.teacher == "none":
             return terms
@@ -111,6 +116,8 @@ class Distiller(nn.Module):
         self._check_needs(teacher, student, y)
         if edge_index is not None and batch is None:
             batch = node_batch(student, edge_index)
+        if is_soft and student_y is not None:
+            student_y = student_y.argmax(-1).where(student_y.any(-1), -1)
         pair = Pair(
             teacher=teacher,
             student=student,

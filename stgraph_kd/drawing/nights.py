@@ -70,7 +70,7 @@ def labelled_night(stages: Array, image: Array, channel: str, is_spectrum: bool)
 
 
 @styled
-def hypnograms(nights: Mapping[str, tuple[Array, Array]], classes: int) -> Figure:
+def hypnograms(nights: Mapping[str, tuple[Array, Array]], classes: int, scorer: str) -> Figure:
     """The scorer's and the student's stages, side by side, for each titled night."""
     figure, axes = panels(2 * len(nights), (10, 1.35), columns=1)
     for (title, (scored, predicted)), above, below in zip(
@@ -81,7 +81,7 @@ def hypnograms(nights: Mapping[str, tuple[Array, Array]], classes: int) -> Figur
         wrong = _hours(len(scored))[:-1][(scored != predicted) & (scored >= 0)]
         below.vlines(wrong, classes - 0.5, classes - 0.1, color=ACCENT, linewidth=0.5)
         above.set_title(title, loc="left")
-        above.set(ylabel="scorer", xticklabels=[])
+        above.set(ylabel=scorer.removeprefix("the ")[:20], xticklabels=[])
         below.set(ylabel="student")
     axes[-1].set_xlabel("hours; orange marks disagreement")
     return figure

@@ -50,7 +50,7 @@ def by_night(names: Sequence[str], scores: Mapping[str, Array], student: str) ->
 
 
 @styled
-def bland_altman(pairs: Mapping[str, Array]) -> Figure:
+def bland_altman(pairs: Mapping[str, Array], scorer: str) -> Figure:
     """For each statistic, [night, 2]: the scorer's value and the student's."""
     figure, axes = panels(len(pairs), (3.3, 2.3), columns=3)
     for axis, (title, values) in zip(axes, pairs.items(), strict=True):
@@ -67,7 +67,7 @@ def bland_altman(pairs: Mapping[str, Array]) -> Figure:
         axis.set(
             title=title if len(errors) else f"{title}\nnever measured",
             xlabel="mean of both",
-            ylabel="student − scorer",
+            ylabel=f"student − {scorer}",
         )
     return figure
 
@@ -110,17 +110,17 @@ def sensitivity(trials: Sequence[Mapping[str, Any]], searched: Sequence[str]) ->
 
 
 @styled
-def calibration(bins: Reliability, shares: Array, accuracies: Array) -> Figure:
+def calibration(bins: Reliability, shares: Array, accuracies: Array, scorer: str) -> Figure:
     """Reliability, beside the accuracy once these shares of the epochs have been reviewed."""
     figure, (left, right) = panels(2, (4.2, 3.3))
     left.plot([20, 100], [20, 100], color=FAINT, linewidth=0.8)
     sizes = 8 + 500 * bins.epochs / bins.epochs.sum()
     left.scatter(100 * bins.confidence, 100 * bins.accuracy, sizes, color=INK, clip_on=False)
-    left.set(xlabel="confidence (%)", ylabel="agreement with the scorer (%)", ylim=(0, 100))
+    left.set(xlabel="confidence (%)", ylabel=f"agreement with {scorer} (%)", ylim=(0, 100))
     left.set_title(f"expected calibration error {bins.error:.3f}")
     right.plot(100 * shares, 100 * accuracies, color=INK, label="the least confident first")
     at_random = accuracies[0] + shares * (1 - accuracies[0])
     right.plot(100 * shares, 100 * at_random, color=FAINT, linewidth=0.8, label="at random")
-    right.set(xlabel="epochs that a scorer reviews (%)", ylabel="accuracy afterwards (%)")
+    right.set(xlabel="epochs reviewed (%)", ylabel="agreement afterwards (%)")
     right.legend(loc="lower right")
     return figure

@@ -1,6 +1,7 @@
 """From settings to the description of both networks, refusing pairings that cannot work."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -37,6 +38,11 @@ class Design:
     @property
     def kind(self) -> type[Network]:
         return network_class(self.spec.model, self.adapter)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it is a user's trained model, which nothing may change."""
+        return self.adapter is not None and self.adapter.pretrained
 
     @property
     def parameters(self) -> int:
@@ -76,9 +82,17 @@ def needs_one_montage(settings: ModelSettings, start: Start) -> bool:
 
 
 def design_networks(
-    settings: ModelSettings, start: Start, channels: tuple[str, ...], features: int | None
+    settings: ModelSettings,
+    start: Start,
+    channels: tuple[str, ...],
+    features: int | None,
+    of_device: Sequence[str] = (),
 ) -> tuple[Design, Design]:
-    """The teacher and the student, for nights with these channels of signals or of features."""
+    """The teacher and the student, for nights with these channels of signals or of features.
+
+    Args:
+        of_device: The channels of a joined wearable, which are the student's by default.
+    """
 
     def design(role: Role, channels: tuple[str, ...]) -> Design:
         if role in start.weights:
@@ -87,7 +101,7 @@ def design_networks(
 
     teacher = design("teacher", channels)
     own = student_channels(settings.student_channels, channels) or _earlier_part(start, channels)
-    student = design("student", own or teacher.spec.channels)
+    student = design("student", own or tuple(of_device) or teacher.spec.channels)
     if settings.max_parameters and student.parameters > settings.max_parameters:
         raise InputError(
             f"This student has {student.parameters} parameters, which is over --max-parameters."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import xxhash
 
@@ -14,8 +15,10 @@ from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.data.splits import Split
 from stgraph_kd.experiments.design import ROLES, Design, Role
 from stgraph_kd.io.cohorts.history import History
+from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.runs import Run
 from stgraph_kd.runs.folder import describe_nights
+from stgraph_kd.sleep import UNSCORED
 
 _DROPOUT_FOR_SEVERAL_MONTAGES = 0.5
 
@@ -43,9 +46,18 @@ class Experiment:
     is_tolerant: bool
     #: Of the cohort as a whole. Each night has its own.
     doubts: tuple[str, ...]
+    #: What results call the outside stagers. Empty if there are none.
+    outside_name: str
+    #: The width of the student's features, if it learns the teacher's graph through a head.
+    head_width: int
 
     def design(self, role: Role) -> Design:
         return self.teacher if role == "teacher" else self.student
+
+    @property
+    def reference(self) -> str | None:
+        """The outside stagers' name, if scores are against them for want of any scorer."""
+        return None if self.nights[0].is_scored else self.outside_name
 
     @property
     def channel_dropout(self) -> float:
@@ -70,12 +82,19 @@ class Experiment:
     def fingerprint(self) -> dict[str, Any]:
         """What must be the same, beside the settings, for a command to resume in this folder."""
         nights = describe_nights(
-            (night.source, mark, (night.content, night.kept, night.channels), night.stages)
+            (night.source, mark, (night.content, night.kept, night.channels), _scorers(night))
             for mark, group in (("", self.nights), (", unlabelled", self.unlabelled))
             for night in group
         )
         listed = sorted({(n.subject, n.source.part) for n in self.nights if n.source.part})
         work: dict[str, Any] = {"nights": nights, "the manifest's split": listed or None}
+        taught = [n.outside for n in self.nights + self.unlabelled if n.outside is not None]
+        # A model's own last digits depend on the machine, so only files are compared.
+        of_files = taught if self.settings.teacher_outputs and not self.settings.pretrained else []
+        hashes = sorted(xxhash.xxh3_64_hexdigest(each.tobytes()) for each in of_files)
+        work["the teacher's outputs"] = (
+            xxhash.xxh32_hexdigest("".join(hashes).encode()) if hashes else None
+        )
         for role in ROLES:
             design = self.design(role)
             work[f"the earlier {role}"] = design.weights and file_digest(design.weights)
@@ -84,3 +103,7 @@ class Experiment:
                 digest = xxhash.xxh32_hexdigest(repr(neighbours).encode())
                 work[f"the {role}'s graph"] = f"{sum(map(len, neighbours))} edges ({digest})"
         return work
+
+
+def _scorers(night: PreparedNight) -> Stages:
+    return night.stages if night.is_scored else np.full_like(night.stages, UNSCORED)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from stgraph_kd.config import LossSettings
 from stgraph_kd.data.splits import Split
-from stgraph_kd.errors import warn
+from stgraph_kd.errors import InputError, warn
 from stgraph_kd.experiments.design import Role
 from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.training.hyperparameters import Hyperparameters
@@ -42,6 +42,10 @@ def student_job(
     """On the teacher's subjects, and without the terms that these networks cannot have."""
     dropped = dict.fromkeys(experiment.unusable[settings.method], 0.0)
     hyperparameters = Hyperparameters.from_settings(settings).replace(dropped)
+    if hyperparameters.method.teacher == "fresh" and experiment.teacher.is_frozen:
+        raise InputError(
+            f"{settings.method} trains its teacher, and this one is pretrained. Leave it out."
+        )
     starts_trained = hyperparameters.method.teacher in ("fixed", "learning")
     return Job(
         name=name,

@@ -1,7 +1,7 @@
 """The end of `train` and `tune`: one student is tested, saved and exported."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from stgraph_kd.errors import TrainingError, warn
@@ -61,6 +61,9 @@ def keep_student(
             }
         _save_networks(experiment, refit or job, kept, run.path)
         _save_history(experiment, refit or job)
+        if "teacher" in kept:
+            card = experiment_card(experiment, refit or job, kept["teacher"])
+            details["teacher_card"] = asdict(replace(card, any_montage=False))
 
         nights = experiment.nights_of(split.test)
         answers = {

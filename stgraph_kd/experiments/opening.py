@@ -24,7 +24,7 @@ _SHARE_WITH_CACHED_TEACHER = 0.4
 
 def estimate_seconds(experiment: Experiment, job: Job | None) -> float:
     """About how long a job takes, from a few of its steps with untrained networks."""
-    if job is None or JobStore(experiment).is_done(job):
+    if job is None or JobStore(experiment).is_done(job) or experiment.design(job.role).is_frozen:
         return 0.0
     trainer = build_trainer(experiment, job)
     trainer.set_training_mode()
@@ -73,6 +73,10 @@ def _tell_of_data(experiment: Experiment) -> None:
         f"{len(split.train)} subjects train, {len(split.validation)} validate and "
         f"{len(split.test)} test{f', in each of {folds} folds' if folds > 1 else ''}."
     )
+    if experiment.reference:
+        log.info(
+            f"No night has a scorer's labels. Scores are agreement with {experiment.reference}."
+        )
     if experiment.unlabelled:
         used = len(experiment.unlabelled_beside(split.train))
         log.info(

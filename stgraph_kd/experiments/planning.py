@@ -18,25 +18,23 @@ from stgraph_kd.config.parsing import (
     override,
     read_config,
 )
-from stgraph_kd.data import to_dense
 from stgraph_kd.data.prepare import PreparedNight, prepare
 from stgraph_kd.data.preprocessing import Preprocessing, make_preprocessing
 from stgraph_kd.data.splits import Split, split_subjects
-from stgraph_kd.data.windows import Window
-from stgraph_kd.distill import METHODS
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.experiments.design import Design, Role, Start, design_networks, needs_one_montage
 from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.experiments.graphs import NamedTransform, with_graph
 from stgraph_kd.experiments.parallel import thread_count, worker_count
+from stgraph_kd.experiments.probing import find_usable_terms, staged_by
 from stgraph_kd.experiments.refusals import check_experiment
-from stgraph_kd.io.cohorts.cohort import Cohort, open_inputs
+from stgraph_kd.io.cohorts.cohort import Cohort
 from stgraph_kd.io.cohorts.discovery import Data, as_paths
 from stgraph_kd.io.cohorts.history import History
+from stgraph_kd.io.cohorts.opening import open_inputs
 from stgraph_kd.models import Adapter
 from stgraph_kd.models.catalogue import DEFAULT_MODEL
 from stgraph_kd.runs import Run, load_history, open_run
-from stgraph_kd.training.batches import channels_among
 from stgraph_kd.training.torch_state import choose_device, training_state
 
 S = TypeVar("S", bound=Settings)
@@ -79,7 +77,15 @@ def describe_work(command: str, settings: Settings) -> Options:
     """The settings that must be the same for a command to resume in a folder."""
     # Data, earlier weights and graphs are known by their content. A study may get more trials,
     # and a comparison another baseline.
-    free = {"unlabelled", "teacher", "init", "neighbours", "baseline", *PLACE_OPTIONS}
+    free = {
+        "unlabelled",
+        "teacher_outputs",
+        "teacher",
+        "init",
+        "neighbours",
+        "baseline",
+        *PLACE_OPTIONS,
+    }
     free.add("trust_labels")  # It only changes which nights there are.
     if command == "tune":
         free.add("trials")
@@ -100,11 +106,19 @@ def _plan(
     start, earlier = _inherit(settings if isinstance(settings, Inheritance) else Inheritance())
     start = replace(start, is_tolerant=run.first_format >= 3)
     one_montage = needs_one_montage(settings, start)
-    cohort, unscored, history = open_inputs(
-        data, settings, unlabelled=settings.unlabelled, earlier=earlier
+    has_trained_model = bool(settings.teacher_adapter and settings.teacher_adapter.pretrained)
+    cohort, unscored, history, outside_name = open_inputs(
+        data,
+        settings,
+        unlabelled=settings.unlabelled,
+        earlier=earlier,
+        outside=settings,
+        unscored_too=has_trained_model,
     )
     _choose_channels(cohort, settings, start, one_montage)
-    teacher, student = design_networks(settings, start, cohort.all_channels, cohort.features)
+    teacher, student = design_networks(
+        settings, start, cohort.all_channels, cohort.features, cohort.companion_channels
+    )
 
     names = dict.fromkeys((teacher.spec.front, student.spec.front))
     preprocessings = [make_preprocessing(name) for name in names]
@@ -113,12 +127,22 @@ def _plan(
     nights.sort(key=lambda night: (night.subject, night.source.recording.name, night.content))
     _check_student_sees_all(student, nights)
     unlabelled = _prepare_unlabelled(unscored, cohort, preprocessings, one_montage)
+    if any(night.is_scored for night in nights):
+        unlabelled = [night for night in nights if not night.is_scored] + unlabelled
+        nights = [night for night in nights if night.is_scored]
+    else:
+        if any(night.outside is None for night in nights):
+            nights = staged_by(teacher, nights)
+            outside_name = outside_name or "the teacher"
+        nights = [night.judged_by_outside() for night in nights]
     splits = _draw_splits(nights, settings, history)
 
     example = next(night for night in nights if night.subject in splits[0].train)
     transform = settings.transform and settings.transform.function
     teacher = with_graph(teacher, settings.neighbours, transform, example)
     student = with_graph(student, settings.neighbours, transform, example)
+    may_have_head = start.is_tolerant and not settings.paper
+    unusable, head_width = find_usable_terms(teacher, student, example, may_have_head)
     experiment = Experiment(
         command=command,
         data=[path.resolve() for path in data],
@@ -129,7 +153,9 @@ def _plan(
         requests=cohort.requests,
         teacher=teacher,
         student=student,
-        unusable=_unusable_weights(teacher, student, example),
+        unusable=unusable,
+        head_width=head_width,
+        outside_name=outside_name,
         splits=splits,
         history=history,
         device=device,
@@ -213,18 +239,3 @@ def _check_student_sees_all(student: Design, nights: Sequence[PreparedNight]) ->
         raise InputError(
             f"{listing(blind)} has none of the student's channels. Add one to --student-channels."
         )
-
-
-@torch.no_grad()
-def _unusable_weights(
-    teacher_design: Design, student_design: Design, night: PreparedNight
-) -> dict[str, dict[str, str]]:
-    """Running both networks on one epoch shows what they have to compare."""
-    teacher = teacher_design.build().eval()
-    student = student_design.build().eval()
-    batch = to_dense(student.builder.graph(Window(night, 0, 1)))
-    teacher_batch = to_dense(teacher.builder.graph(Window(night, 0, 1)))
-    channels = channels_among(student.spec.channels, teacher.spec.channels)
-    outputs = teacher.teach(teacher_batch, batch, channels), student(batch)
-    neighbours = student.channel_graph.most_neighbours
-    return {name: method.unusable(*outputs, neighbours) for name, method in METHODS.items()}

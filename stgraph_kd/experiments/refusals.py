@@ -99,6 +99,10 @@ def _check_networks(experiment: Experiment) -> None:
                 "run or an adapter. Leave it out."
             )
     student = experiment.student
+    if student.is_frozen:
+        raise InputError("A student must learn, and pretrained=True would keep it as it is.")
+    if experiment.teacher.is_frozen and settings.feedback:
+        raise InputError("A pretrained teacher is frozen, so --feedback has no effect.")
     if settings.channel_dropout and student.kind.FIXED_MONTAGE:
         raise InputError(
             f"{student.spec.model} has a fixed montage. Use --channel-dropout with stgcn."

@@ -9,7 +9,7 @@ from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.experiments.jobs import BASELINE, Job
 from stgraph_kd.experiments.refusals import stages_among
 from stgraph_kd.experiments.store import JobStore
-from stgraph_kd.experiments.trainers import caches_teacher
+from stgraph_kd.experiments.trainers import caches_teacher, uses_graph_head
 from stgraph_kd.exporting.costs import measure_cost
 from stgraph_kd.exporting.description import describe
 from stgraph_kd.io import channel_distances, channel_positions
@@ -49,7 +49,8 @@ def write_results(
         details: What the command adds to the results.
         baseline: The row that the others are tested against.
     """
-    predictions = Predictions.gather(nights, answers, method)
+    outside = _outside_row(experiment, nights, answers)
+    predictions = Predictions.gather(nights, {**answers, **outside}, method)
     history = JobStore(experiment).load(job).history
     graphs = _graphs(networks, experiment.nights_of(experiment.splits[0].test)[0], history)
     experiment.run.write_arrays("graphs.npz", graphs)
@@ -57,9 +58,14 @@ def write_results(
     costs = {role: measure_cost(network) for role, network in networks.items()}
     rows = predictions.scores(baseline)
     for name, row in rows.items():
-        row |= costs["teacher" if name == "teacher" else "student"].sizes
+        sizes = costs["teacher" if name == "teacher" else "student"].sizes
+        row |= dict.fromkeys(sizes) if name in outside else sizes
     unseen = _unseen_stages(experiment)
-    results: Results = {"failures": find_failures(rows[method], unseen), "teacher": None, **details}
+    results: Results = {
+        "failures": find_failures(rows[method], unseen, experiment.reference),
+        "teacher": None,
+        **details,
+    }
     for role, name in (("teacher", "teacher"), ("student", method)):
         if name in rows:
             liveliness = graph_liveliness(graphs[role]) if role in graphs else None
@@ -69,6 +75,9 @@ def write_results(
         "method": method,
         "methods": rows,
         "baseline": baseline,
+        "reference": experiment.reference,
+        "outside": next(iter(outside), None),
+        "graph_head": uses_graph_head(experiment, job),
         "unseen_stages": unseen,
         "doubts": _doubts(experiment, job, networks["student"]),
         "fine_tuned": experiment.student.weights is not None,
@@ -84,6 +93,17 @@ def write_results(
         "milliseconds_per_epoch": {role: cost.milliseconds for role, cost in costs.items()},
     }
     return finish(experiment.run, experiment.command, predictions, results)
+
+
+def _outside_row(experiment: Experiment, nights: Sequence[PreparedNight], ours: Answers) -> Answers:
+    """The outside stagers' answers, if a scorer can judge them on every test night."""
+    probabilities = [night.outside for night in nights if night.outside is not None]
+    if experiment.reference or len(probabilities) < len(nights):
+        return {}
+    name = experiment.outside_name
+    is_taken = name in (*ours, "teacher", "student", BASELINE)
+    seeds = len(next(iter(ours.values())))
+    return {f"{name} (outside)" if is_taken else name: [probabilities] * seeds}
 
 
 def experiment_card(experiment: Experiment, job: Job, network: Network) -> Card:

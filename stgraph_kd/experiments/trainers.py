@@ -15,7 +15,8 @@ from stgraph_kd.data.builder import GraphBuilder
 from stgraph_kd.data.graph import ChannelGraph
 from stgraph_kd.data.moments import Moments, measure_moments
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.distill import Distiller
+from stgraph_kd.distill import Distiller, GraphHead
+from stgraph_kd.distill.methods import Mutual
 from stgraph_kd.experiments.design import ROLES, Design, Role
 from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.experiments.jobs import Job
@@ -55,10 +56,18 @@ def build_trainer(experiment: Experiment, job: Job, teacher: Network | None = No
         if settings.mixed_precision and not settings.paper:
             use_mixed_precision(network)
 
+    has_head = uses_graph_head(experiment, job)
+    distiller = _distiller(experiment, job, has_head)
+    if has_head:
+        # As the distiller's own module, it is optimised and checkpointed, and never exported.
+        distiller.regressor = GraphHead(
+            experiment.head_width, len(experiment.teacher.spec.channels)
+        )
     task = SleepTask(
         student=student,
         teacher=teacher,
-        distiller=_distiller(experiment, job),
+        distiller=distiller.to(experiment.device),
+        head=distiller.regressor if isinstance(distiller.regressor, GraphHead) else None,
         training=_batches(experiment, job, moments, student, teacher, cached),
         validation=experiment.nights_of(job.validation),
         sharpness=_SHARPNESS if _teacher_is_scorer(experiment, job) else 1.0,
@@ -70,6 +79,11 @@ def build_trainer(experiment: Experiment, job: Job, teacher: Network | None = No
         seed=job.seed,
         device=experiment.device,
     )
+
+
+def uses_graph_head(experiment: Experiment, job: Job) -> bool:
+    method = job.hyperparameters.method
+    return bool(experiment.head_width and isinstance(method, Mutual) and method.beta)
 
 
 def caches_teacher(experiment: Experiment, job: Job) -> bool:
@@ -119,20 +133,21 @@ def _new_network(
 
 def _teacher_is_scorer(experiment: Experiment, job: Job) -> bool:
     """With unlabelled nights to score, a trained teacher does best frozen, on undisturbed input."""
-    has_unlabelled = bool(experiment.unlabelled_beside(job.train))
+    has_unlabelled = any(n.outside is None for n in experiment.unlabelled_beside(job.train))
     return has_unlabelled and job.teacher is not None and not experiment.settings.paper
 
 
-def _distiller(experiment: Experiment, job: Job) -> Distiller:
+def _distiller(experiment: Experiment, job: Job, has_head: bool) -> Distiller:
     paper = experiment.settings.paper
-    distiller = Distiller(
+    graph_owner = experiment.teacher if has_head else experiment.student
+    is_frozen = job.freeze_teacher or (job.teacher is not None and experiment.teacher.is_frozen)
+    return Distiller(
         job.hyperparameters.method,
-        freeze_teacher=job.freeze_teacher or _teacher_is_scorer(experiment, job),
+        freeze_teacher=is_frozen or _teacher_is_scorer(experiment, job),
         class_weights=None if paper else torch.tensor(STAGE_WEIGHTS),
-        cost=torch.from_numpy(channel_distances(experiment.student.spec.channels)),
+        cost=torch.from_numpy(channel_distances(graph_owner.spec.channels)),
         standardize=not paper,
     )
-    return distiller.to(experiment.device)
 
 
 def _batches(
@@ -153,7 +168,14 @@ def _batches(
         return list(map(network.screened, nights))
 
     labelled = screened(experiment.nights_of(job.train))
-    unlabelled = screened(experiment.unlabelled_beside(job.train) if job.role == "student" else [])
+    # Where no outside stager has taught a night, only our own teacher can.
+    unlabelled = screened(
+        [
+            n
+            for n in experiment.unlabelled_beside(job.train)
+            if n.outside is not None or job.role == "student"
+        ]
+    )
     # A student's steps suit its teacher too, even where it is trained alone.
     designs = [design, experiment.teacher]
     schedule = _schedule(experiment, designs, sum(map(len, labelled + unlabelled)))
@@ -171,7 +193,7 @@ def _batches(
             augmentation = Augmentation(builder.preprocessing, moments[role], experiment.device)
         return Input(dataset, augmentation, experiment.design(role).spec.relative)
 
-    is_scorer = _teacher_is_scorer(experiment, job)
+    is_scorer = _teacher_is_scorer(experiment, job) or experiment.teacher.is_frozen
     # Where both read one preprocessing, the teacher's input is augmented and serves both.
     shares_input = has_teacher and not is_scorer
     shares_input = shares_input and teacher_builder.preprocessing == design.spec.front
@@ -187,7 +209,7 @@ def _batches(
         teacher = network_input("teacher", teacher_builder, augmented and not is_scorer)
     return TrainingBatches(
         labelled=labelled,
-        unlabelled=unlabelled if has_teacher else [],
+        unlabelled=[night for night in unlabelled if has_teacher or night.outside is not None],
         schedule=schedule,
         context=max(each.kind.CONTEXT for each in designs),
         student=network_input(

@@ -42,6 +42,10 @@ class Worker:
         """Train a job whose lock is held and whose teacher is done. See `fit_with_logs`."""
         if self.store.is_done(job):
             return self.store.load(job)
+        if self.experiment.design(job.role).is_frozen:
+            network = build_trainer(self.experiment, job).task.student
+            self.store.save(job, result := Checkpoint({"student": network.state_dict()}))
+            return result
         teacher = self.store.networks(job.teacher)["teacher"] if job.teacher else None
         result = fit_with_logs(
             build_trainer(self.experiment, job, teacher),
@@ -60,4 +64,6 @@ class Worker:
             return
         result = self.train(job)
         outcome = f"validation macro-F1 {100 * result.best:.1f}" if job.validation else "trained"
+        if not result.history:
+            outcome = "kept as it is"
         log.info(f"{job.name}: {outcome}")

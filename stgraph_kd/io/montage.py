@@ -28,6 +28,15 @@ from stgraph_kd.io.signal_labels import (
 _EYES = {"E1", "E2"}
 
 
+def of_further_file(name: str, file: int) -> str:
+    """What a joined file's channel is called, if the night has one of its name already."""
+    return f"{name} (file {file + 1})"
+
+
+def in_own_file(name: str) -> str:
+    return re.sub(r" \(file \d+\)$", "", name)
+
+
 @dataclass(frozen=True)
 class Pick:
     """How to make one channel: a sum of stored signals, each with a sign."""
@@ -49,6 +58,8 @@ class Montage:
     stated_kinds: tuple[str, ...] = ()
     #: What a cohort means by each label, where that is something else.
     aliases: tuple[str, ...] = ()
+    #: Each signal's `Signal.file`. Two devices share no reference.
+    files: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, recording: Recording) -> "Montage":
@@ -56,7 +67,8 @@ class Montage:
         labels = tuple(s.label for s in signals)
         rates = tuple(s.sfreq for s in signals)
         kinds = tuple(s.kind for s in signals)
-        return cls(recording.name, labels, rates, kinds, tuple(s.alias for s in signals))
+        aliases = tuple(s.alias for s in signals)
+        return cls(recording.name, labels, rates, kinds, aliases, tuple(s.file for s in signals))
 
     @cached_property
     def channels(self) -> list[Channel]:
@@ -77,6 +89,9 @@ class Montage:
             for cap in caps
             if channel.active.startswith(cap)
         }
+
+    def file_of(self, pick: Pick) -> int:
+        return self.files[pick.terms[0][0]] if self.files else 0
 
     def is_usable(self, index: int) -> bool:
         return not self.rates or MIN_SFREQ <= self.rates[index] <= MAX_SFREQ
@@ -111,9 +126,13 @@ class Montage:
             if (reference, active) in pairs:
                 return ((pairs[reference, active], -1),)
             for (electrode, common), index in pairs.items():
-                if electrode == active and (reference, common) in pairs:
-                    return (index, 1), (pairs[reference, common], -1)
+                other = pairs.get((reference, common)) if electrode == active else None
+                if other is not None and self._are_of_one_file(index, other):
+                    return (index, 1), (other, -1)
         return ()
+
+    def _are_of_one_file(self, first: int, second: int) -> bool:
+        return not self.files or self.files[first] == self.files[second]
 
     def find(self, request: str) -> Pick | None:
         name, source = split_request(request)

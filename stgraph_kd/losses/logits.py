@@ -18,11 +18,16 @@ def stage_loss(logits: Tensor, stages: Tensor, weight: Tensor | None = None) -> 
     Args:
         logits: [..., class].
         stages: [...], each item's class. Any negative number marks an item without a label.
+            Or probabilities [..., class], whose row is zero for such an item.
         weight: [class], a weight for each class.
     """
     _check_classes(logits)
-    check_shape("the labels", stages, list(logits.shape[:-1]))
     rows = logits.reshape(-1, logits.size(-1))
+    if stages.is_floating_point() and stages.dim() == logits.dim():
+        check_shape("the probabilities", stages, list(logits.shape))
+        total = cross_entropy(rows, stages.reshape(rows.shape), weight, reduction="sum")
+        return total / stages.sum().clamp_min(1)
+    check_shape("the labels", stages, list(logits.shape[:-1]))
     labels = stages.flatten().clamp_min(-1)
     total = cross_entropy(rows, labels, weight, ignore_index=-1, reduction="sum")
     return total / (stages >= 0).sum().clamp_min(1)

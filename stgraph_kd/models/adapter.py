@@ -37,6 +37,8 @@ class Adapter:
             for each node or epoch, and need neither axis.
         preprocessing: For signals, `"entropy"` gives the model 9 features in place of a
             channel's 3,000 samples, and `"spectrogram"` 384.
+        pretrained: Keep a teacher exactly as it is: nothing trains it. It can then stand in for
+            a scorer, where no night has one. Give the `scale` that it was trained with.
     """
 
     model: nn.Module | Callable[..., nn.Module] | str
@@ -49,6 +51,7 @@ class Adapter:
     channel_layers: tuple[str, ...] = ()
     channel_axis: int = 1
     preprocessing: str | None = None
+    pretrained: bool = False
 
     @classmethod
     def of(cls, given: Any) -> "Adapter":
@@ -75,7 +78,7 @@ class Adapter:
 
     def as_options(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(self)}
-        values["model"] = self.name
+        values |= {"model": self.name, "pretrained": self.pretrained or None}
         return {name: value for name, value in values.items() if value is not None}
 
     def build(self) -> nn.Module:

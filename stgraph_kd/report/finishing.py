@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from stgraph_kd.config import Reading
 from stgraph_kd.errors import printable
@@ -48,6 +49,8 @@ def finish(run: Run, command: str, predictions: Predictions, results: Results) -
     blind = int(((predictions.stages >= 0) & ~predictions.counted).sum())
     calibration = reliability(predictions.probabilities, predictions.stages)
     results = results | {"epochs_not_staged": blind, "calibration_error": calibration.error}
+    if results.get("reference"):
+        results = _as_agreement(results)
     results = {"format": FORMAT, "command": command, **results, "versions": versions}
     for failure in results["failures"]:
         log.warning(f"warning: {failure}", extra={"is_in_summary": True})
@@ -56,3 +59,10 @@ def finish(run: Run, command: str, predictions: Predictions, results: Results) -
     # This file marks the run as finished, so it comes last.
     run.write_json("results.json", results)
     return run.results
+
+
+def _as_agreement(value: Any) -> Any:
+    """Against another model, nothing is an accuracy."""
+    if not isinstance(value, dict):
+        return value
+    return {"agreement" if k == "accuracy" else k: _as_agreement(v) for k, v in value.items()}

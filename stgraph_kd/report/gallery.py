@@ -10,6 +10,7 @@ from stgraph_kd.drawing import graphs, nights, scores
 from stgraph_kd.drawing.matrices import confusions
 from stgraph_kd.metrics import macro_f1, sleep_statistics, without_self_edges
 from stgraph_kd.metrics.calibration import accuracy_after_review, reliability
+from stgraph_kd.report.tables import measure
 from stgraph_kd.runs import Predictions, Run
 from stgraph_kd.sleep import UNSCORED
 
@@ -61,6 +62,7 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
     student = results["method"]
     methods = results["methods"]
     baseline = results.get("baseline", "scratch")
+    scorer = results.get("reference") or "the scorer"
     if gaps := {name: row["difference"] for name, row in methods.items() if "difference" in row}:
         yield (
             "differences",
@@ -70,7 +72,7 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
     matrices = {name: np.array(row["confusion"]) for name, row in methods.items()}
     yield (
         "confusion",
-        "Of the epochs scored as each stage, the share given each prediction.",
+        f"Of the epochs that {scorer} gives each stage, the share given each prediction.",
         confusions(matrices, predictions.stage_names),
     )
     judged = predictions.probabilities, predictions.stages
@@ -79,9 +81,9 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
     yield (
         "calibration",
         "Left: where points lie on the line, the student's confidence can be believed; a larger "
-        "one holds more epochs. Right: a scorer who corrects the least confident fifth of the "
-        f"epochs lifts the accuracy from {accuracies[0]:.1%} to {accuracies[20]:.1%}.",
-        scores.calibration(reliability(*judged), shares, accuracies),
+        f"one holds more epochs. Right: taking the least confident fifth of the epochs from "
+        f"{scorer} lifts the {measure(results)} from {accuracies[0]:.1%} to {accuracies[20]:.1%}.",
+        scores.calibration(reliability(*judged), shares, accuracies, scorer),
     )
 
     names = predictions.nights.tolist()
@@ -105,17 +107,17 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
         for night, rank in ranks.items()
     }
     classes = len(predictions.stage_names)
-    yield "hypnograms", "The student against the scorer.", nights.hypnograms(shown, classes)
+    yield "hypnograms", f"The student against {scorer}.", nights.hypnograms(shown, classes, scorer)
     pairs = agreement(predictions, results)
     caption = (
         "Bland-Altman plots of sleep statistics, a point a night: the bias and 1.96 deviations."
     )
     if _STATISTICS["efficiency"] not in pairs:
         caption += " Sleep latency and efficiency are left out, since the nights are trimmed."
-    yield "agreement", caption, scores.bland_altman(pairs)
+    yield "agreement", caption, scores.bland_altman(pairs, scorer)
 
 
-def _of_graphs(arrays: Mapping[str, Any]) -> Iterator[Exhibit]:
+def _of_graphs(arrays: Mapping[str, Any], scorer: str) -> Iterator[Exhibit]:
     night = str(arrays["night"])
     roles = ("teacher", "student")
     networks = {
@@ -155,7 +157,7 @@ def _of_graphs(arrays: Mapping[str, Any]) -> Iterator[Exhibit]:
         role: arrays[f"{role}_similarity"] for role in roles if f"{role}_similarity" in arrays
     }
     caption = (
-        f"Distances between the features of epochs across {night}, under the scorer's stages. "
+        f"Distances between the features of epochs across {night}, under the stages of {scorer}. "
         "Light is similar."
     )
     yield (
@@ -169,7 +171,9 @@ def gallery(run: Run, results: Mapping[str, Any]) -> Iterator[Exhibit]:
     """Each figure's name, its caption, and the figure."""
     yield from _of_scores(Predictions.of(run), results)
     if (run.path / "graphs.npz").exists():
-        yield from _of_graphs(run.read_arrays("graphs.npz"))
+        yield from _of_graphs(
+            run.read_arrays("graphs.npz"), results.get("reference") or "the scorer"
+        )
     if results.get("searched"):
         caption = "Each searched setting against the validation score. The others vary too."
         yield "sensitivity", caption, scores.sensitivity(results["trials"], results["searched"])

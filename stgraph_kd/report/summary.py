@@ -22,6 +22,16 @@ def verdict(results: Mapping[str, Any]) -> list[str]:
         f"{points(student['macro_f1'])} "
         f"on {subjects} {'subject' if subjects == 1 else 'subjects'} whom it has not seen."
     ]
+    if reference := results.get("reference"):
+        lines[0] = (
+            f"{which} has {student['parameters']:,} parameters, and its agreement with {reference} "
+            f"is macro-F1 {points(student['macro_f1'])} on {subjects} "
+            f"{'subject' if subjects == 1 else 'subjects'} whom it has not seen."
+        )
+        lines.append(
+            f"No night has a scorer's labels. So every figure here is agreement with {reference}, "
+            "and none says how often either is right. `evaluate` on a few scored nights does."
+        )
     lines += _of_differences(results, subjects)
     if blind := results.get("epochs_not_staged"):
         lines.append(
@@ -31,6 +41,7 @@ def verdict(results: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"The report lists {doubts} {'doubt' if doubts == 1 else 'doubts'} about the nights."
         )
+    lines += results.get("notes", ())
     if results.get("left_out"):
         lines.append(
             f"{len(results['left_out'])} subjects were left out, since the run has seen them."

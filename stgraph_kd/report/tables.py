@@ -31,9 +31,14 @@ def _span(interval: Sequence[float | None] | None, digits: int = 1) -> str | Non
     return f"({points(interval[0], digits)} to {points(interval[1], digits)})" if interval else None
 
 
+def measure(results: Mapping[str, Any]) -> str:
+    """What the share of matching epochs is called."""
+    return "agreement" if results.get("reference") else "accuracy"
+
+
 def _scores(row: Mapping[str, Any]) -> list[Any]:
     return [
-        points(row["accuracy"]),
+        points(row.get("accuracy", row.get("agreement"))),
         points(row["macro_f1"]),
         row["kappa"] and round(row["kappa"], 3),
     ]
@@ -44,7 +49,7 @@ def methods_table(results: Mapping[str, Any]) -> Table:
         [
             "method",
             "parameters",
-            "accuracy",
+            measure(results),
             "macro-F1",
             "kappa",
             "macro-F1 95 %",
@@ -102,13 +107,13 @@ def cohorts_table(results: Mapping[str, Any]) -> Table:
         for cohort, scores in row["cohorts"].items()
     )
     return [
-        ["cohort", "method", "accuracy", "macro-F1", "kappa"],
+        ["cohort", "method", measure(results), "macro-F1", "kappa"],
         *sorted(rows, key=lambda row: row[0]),
     ]
 
 
 def nights_table(results: Mapping[str, Any], predictions: Predictions) -> Table:
-    table: Table = [["night", "subject", "scored epochs", "accuracy", "macro-F1", "kappa"]]
+    table: Table = [["night", "subject", "scored epochs", measure(results), "macro-F1", "kappa"]]
     confusions = predictions.confusions(results["method"]).mean(0)
     for night, subject, confusion in zip(
         predictions.nights.tolist(), predictions.subjects.tolist(), confusions, strict=True

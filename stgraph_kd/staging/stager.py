@@ -13,7 +13,7 @@ import onnxruntime
 from stgraph_kd.errors import InputError, listing, reading, warn
 from stgraph_kd.io.channel_choice import channels_at_hand
 from stgraph_kd.io.channels import expand_channels, split_request
-from stgraph_kd.io.montage import Montage, Pick
+from stgraph_kd.io.montage import Montage, Pick, in_own_file
 from stgraph_kd.io.night import Night, OpenNight, describe_kind, open_night
 from stgraph_kd.io.positions import describe_montage
 from stgraph_kd.io.profile import Profile, Profiler
@@ -127,7 +127,7 @@ class Stager:
         if card.any_montage and self._given:
             return list(self._given.values())
         wanted = [
-            self._given.get(name) or (name if montage.find(name) else request)
+            self._given.get(name) or _request_for(name, request, montage)
             for name, request in zip(card.channels, card.requests, strict=True)
         ]
         if not card.any_montage:
@@ -242,3 +242,9 @@ class Stager:
                 f"{self.path} looks ahead, so it cannot stage live. Train with --causal."
             )
         return Stream(self._session, self.card, rate)
+
+
+def _request_for(name: str, as_in_training: str, montage: Montage) -> str:
+    if montage.find(name):
+        return name
+    return as_in_training if in_own_file(name) == name else f"{name}={in_own_file(name)}"

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from stgraph_kd.data.sequences import Surroundings
 from stgraph_kd.data.surroundings import draw_surroundings
 from stgraph_kd.data.windows import Window, random_windows, some_as_clips
 from stgraph_kd.training.schedule import Schedule
+from stgraph_kd.training.targets import soft_targets
 
 # However few the labelled nights, they fill at least a quarter of each batch.
 _MOST_UNLABELLED = 0.75
@@ -47,6 +47,8 @@ class Input(NamedTuple):
 class BatchPair(NamedTuple):
     teacher: Sequences | None
     student: Sequences
+    #: A class for each epoch or, where an outside stager teaches, probabilities.
+    y: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +88,8 @@ class TrainingBatches:
         for_student = SleepLoader(self.student.dataset, windows=windows)
         seeds = rng.integers(2**62, size=len(windows)).tolist()
         if self.teacher is None:
-            for batch in map(self.student.batch, for_student, windows, seeds, repeat(self.device)):
-                yield BatchPair(None, self._disturbed(batch))
+            for graphs, each, seed in zip(for_student, windows, seeds, strict=True):
+                yield self._pair(None, self.student.batch(graphs, each, seed, self.device), each)
             return
         for_teacher = SleepLoader(self.teacher.dataset, windows=windows)
         has_same_graph = self.teacher.dataset.builder == self.student.dataset.builder
@@ -98,7 +100,15 @@ class TrainingBatches:
                 student = self.student.batch(next(student_graphs), each, seed, self.device)
             elif not has_same_graph:
                 student = self._students_part(teacher, next(student_graphs))
-            yield BatchPair(teacher, self._disturbed(student))
+            yield self._pair(teacher, student, each)
+
+    def _pair(
+        self, teacher: Sequences | None, student: Sequences, windows: Sequence[Window]
+    ) -> BatchPair:
+        y = student.y
+        if any(not each.night.is_scored and each.night.outside is not None for each in windows):
+            y = soft_targets(windows).to(self.device)
+        return BatchPair(teacher, self._disturbed(student), y)
 
     def _students_part(self, teacher: Sequences, graphs: Batch) -> Sequences:
         """The teacher's values on the student's own graphs."""

@@ -61,7 +61,12 @@ def night_outputs(network: Network, night: PreparedNight) -> NightOutputs:
 
 
 def calibrate(network: Network, nights: Sequence[PreparedNight]) -> None:
-    """Give the network the temperature that suits these nights, which it was not trained on."""
+    """Give the network the temperature that suits these nights, which it was not trained on.
+
+    Another model's stages are no measure of how often it is right, and change nothing.
+    """
+    if not all(night.is_scored for night in nights):
+        return
     network.spec = replace(network.spec, temperature=1.0)
     probabilities = np.concatenate([predict(network, night) for night in nights])
     stages = np.concatenate([night.stages for night in nights])

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.distill import Distiller
+from stgraph_kd.distill import Distiller, GraphHead
 from stgraph_kd.distill.method import Terms
 from stgraph_kd.models import Network
 from stgraph_kd.sleep import STAGES
@@ -29,6 +29,8 @@ class SleepTask:
     validation: Sequence[PreparedNight]
     #: A factor on the teacher's logits.
     sharpness: float = 1.0
+    #: For a student with too few channels to have a graph: it predicts the teacher's.
+    head: GraphHead | None = None
 
     @property
     def steps(self) -> int:
@@ -38,28 +40,31 @@ class SleepTask:
         return self.training.one_pass(rng)
 
     def terms(self, batch: BatchPair, progress: float) -> Terms:
-        sequences = batch.student
-        student = self.student(sequences)
+        own = graph = batch.student
+        student = self.student(own)
         teacher = None
         if self.teacher is not None and batch.teacher is not None:
             with torch.set_grad_enabled(self.distiller.trains_teacher):
-                teacher = self.teacher.teach(
-                    batch.teacher, sequences, self.training.student_channels
-                )
+                if self.head is None:
+                    teacher = self.teacher.teach(batch.teacher, own, self.training.student_channels)
+                else:
+                    teacher = self.teacher(graph := batch.teacher)
             if self.sharpness != 1:
                 teacher = teacher._replace(logits=self.sharpness * teacher.logits)
+        if self.head is not None:
+            student = student._replace(scores=self.head(student.epochs))
 
-        counted = sequences.mask
-        if sequences.is_context is not None:
-            counted = counted & ~sequences.is_context.unsqueeze(-1)
-        all_count = bool(counted.all())
+        counted = own.mask.any(-1)
+        if own.is_context is not None:
+            counted = counted & ~own.is_context
+        nodes = graph.mask & counted.unsqueeze(-1)
         return self.distiller(
             teacher,
             student,
-            sequences.y,
-            edge_index=sequences.edge_index,
-            mask=None if all_count else counted.any(-1),
-            node_mask=None if all_count else counted,
+            batch.y,
+            edge_index=graph.edge_index,
+            mask=None if counted.all() else counted,
+            node_mask=None if nodes.all() else nodes,
             progress=progress,
         )
 

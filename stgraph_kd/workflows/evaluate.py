@@ -1,16 +1,20 @@
 """`evaluate`: the exported student against the scorer, on people it has not seen."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from stgraph_kd.config import Reading
 from stgraph_kd.config.parsing import make_settings, read_config
-from stgraph_kd.errors import InputError, listing, printable
-from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight, open_inputs
+from stgraph_kd.errors import InputError, TrainingError, listing, printable
+from stgraph_kd.exporting.beside import as_onnx
+from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.discovery import Data, as_paths
+from stgraph_kd.io.cohorts.opening import open_inputs
 from stgraph_kd.io.label_check import NO_FIT, find_misfit, gather_evidence
+from stgraph_kd.io.montage import Pick
+from stgraph_kd.io.night import Night
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.ownership import digest
 from stgraph_kd.progress import log
@@ -21,6 +25,8 @@ from stgraph_kd.runs.folder import describe_nights
 from stgraph_kd.runs.origins import find_origin
 from stgraph_kd.sleep import in_four_stages
 from stgraph_kd.staging import Stager
+
+_ALONE = "scratch"
 
 
 def evaluate(
@@ -34,6 +40,8 @@ def evaluate(
 ) -> Results:
     """Score a run's student on scored nights, leaving out the subjects that it has seen.
 
+    Its teacher and its student alone are scored beside it, where the run has them.
+
     Args:
         run: A finished run of `train` or `study`, or an `.onnx` file that was exported from one.
         data: Folders or manifests.
@@ -46,10 +54,16 @@ def evaluate(
     paths = [path.resolve() for path in as_paths(data)]
     reading = make_settings(Reading, _own_reading(trained, paths) | options)
     stager = Stager(model, channels=reading.channels, threads=1)
-    cohort, _, history = open_inputs(data, reading, earlier=load_history(trained))
+    cohort, _, history, _ = open_inputs(data, reading, earlier=load_history(trained))
     left_out = _leave_out(cohort, history.seen)
 
-    def score(night: CohortNight) -> Array:
+    beside, notes = _stagers_beside(trained, cohort, reading) if Path(run).is_dir() else ({}, [])
+
+    def answer(by: Stager, night: CohortNight, values: Night, picks: list[Pick]) -> Array:
+        probabilities = by.answer(night.opened, picks, values, night.kept)
+        return in_four_stages(probabilities) if four_stages else probabilities
+
+    def score(night: CohortNight) -> dict[str, Array]:
         opened = night.opened
         picks = stager.pick(opened)
         values = opened.read(picks)
@@ -59,22 +73,29 @@ def evaluate(
             opened.recording.note(misfit)
         else:
             cohort.judge_labels(night, misfit)
-        answer = stager.answer(opened, picks, values, night.kept)
-        return in_four_stages(answer) if four_stages else answer
+        answers = {}
+        for name, by in {**beside, "student": stager}.items():
+            own = by.pick(opened)
+            answers[name] = answer(by, night, values if own == picks else opened.read(own), own)
+        return answers
 
-    probabilities = cohort.each(score, "staging")
+    by_night = cohort.each(score, "staging")
     cohort.report_problems()
-    predictions = Predictions.gather(cohort.nights, {"student": [probabilities]}, "student")
+    answers = {name: [[night[name] for night in by_night]] for name in by_night[0]}
+    predictions = Predictions.gather(cohort.nights, answers, "student")
     if not predictions.counted.any():
         raise InputError(f"No scored epoch has {listing(stager.card.channels)} usable.")
     earlier = trained.results
-    sizes = {key: earlier["student"][key] for key in ("parameters", "flops", "bytes")}
-    row = predictions.scores("")["student"] | sizes
+    rows = predictions.scores(_ALONE)
+    for name, row in rows.items():
+        costs = earlier["teacher" if name == "teacher" else "student"]
+        row |= {key: costs[key] for key in ("parameters", "flops", "bytes")}
     results = {
-        "failures": find_failures(row, earlier.get("unseen_stages", ())),
+        "failures": find_failures(rows["student"], earlier.get("unseen_stages", ())),
         "method": "student",
-        "methods": {"student": row},
-        "student": row,
+        "methods": rows,
+        "student": rows["student"],
+        "notes": notes,
         "model": earlier["model"],
         "channels": {"student": stager.card.channels},
         "split": {"test": sorted({night.source.subject for night in cohort.nights})},
@@ -101,6 +122,31 @@ def evaluate(
     folder.claim(work)
     with folder.rewriting():
         return finish(folder, "evaluate", predictions, results) | {"folder": str(folder.path)}
+
+
+def _stagers_beside(
+    run: Run, cohort: Cohort, reading: Reading
+) -> tuple[dict[str, Stager], list[str]]:
+    """The teacher and the student alone, where these nights allow, and notes on them."""
+    stagers = {}
+    notes = []
+    for name in ("teacher", _ALONE):
+        if not (run.path / f"{name}.safetensors").exists():
+            continue
+        try:
+            stager = Stager(as_onnx(run, name), channels=reading.channels, threads=1)
+            for night in cohort.nights:
+                stager.pick(
+                    replace(night.opened, recording=replace(night.opened.recording, notes=[]))
+                )
+            stagers[name] = stager
+        except (InputError, TrainingError):
+            notes.append(
+                f"The row {name} is left out, since that network cannot read these nights here."
+            )
+    if _ALONE in stagers and "refit" in run.results:
+        notes.append("The student was refitted on all subjects, and the student alone was not.")
+    return stagers, notes
 
 
 def _run_and_model(given: Path, trained_in: str | PathLike[str] | None) -> tuple[Run, Path]:

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from stgraph_kd.config import Reading
 from stgraph_kd.config.parsing import make_settings
 from stgraph_kd.errors import InputError, listing, printable
-from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight, open_cohort
+from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.discovery import Data, files_in
+from stgraph_kd.io.cohorts.opening import open_cohort
 from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES
 from stgraph_kd.io.label_check import find_misfit, gather_evidence
@@ -83,7 +84,7 @@ def inspect(
     if out is not None and not (picture and Path(out).suffix.lower() in (".html", ".htm")):
         raise InputError("--out names the page that --picture writes, and ends in .html.")
     reading = make_settings(Reading, options)
-    cohort = open_cohort(data, reading)
+    cohort = open_cohort(data, reading, unscored_too=True)
     unused = _unused_files(data, cohort)
     try:
         if cohort.nights:
@@ -157,9 +158,9 @@ def _row(examined: _Examined) -> dict[str, Any]:
     return {
         "night": printable(source.recording.name),
         "subject": source.subject,
-        "hypnogram": _hypnogram_name(source),
+        "hypnogram": _hypnogram_name(source) if examined.night.is_scored else "none",
         "channels": f"{len(examined.picks)} of {len(montage.labels)}",
-        "Hz": "/".join(f"{rate:.6g}" for rate in rates) or "features",
+        "Hz": "/".join(f"{rate:.4g}" for rate in rates) or "features",
         "hours": f"{len(opened.stages) * EPOCH_SECONDS / 3600:.1f}",
         **dict(zip(STAGE_NAMES, counts.tolist(), strict=True)),
     }
@@ -174,7 +175,10 @@ def _hypnogram_name(source: Source) -> str:
 
 def _label_lines(night: CohortNight) -> list[str]:
     account = night.opened.account
-    assert account is not None, "A night without labels is a fault."
+    if account is None:
+        return [
+            "only a model's stages, which are no labels" if night.source.model_scored else "none"
+        ]
     how = [f"read as {account.dialect}", *account.columns]
     if night.source.coding:
         how.append(f"coding {night.source.coding}")
@@ -252,6 +256,14 @@ def _summary(cohort: Cohort) -> list[str]:
             f"  channels: {', '.join(channels)}",
             f"  wake: {wake}",
         ]
+        if of_device := [name for name in cohort.companion_channels if name in channels]:
+            lines.append(f"  the student's channels, from the joined files: {', '.join(of_device)}")
+    if unscored := [night.source.name for night in cohort.nights if not night.is_scored]:
+        lines.append(
+            f"{len(unscored)} nights have no scorer's stages: {listing(unscored, 3)}. Put a "
+            "hypnogram of the same name beside each, or give --pretrained yasa or "
+            "--teacher-outputs, or name them as --unlabelled."
+        )
     if lines and cohort.faults:
         lines.append("It would stop for the unusable nights, unless given --skip-bad.")
     return lines

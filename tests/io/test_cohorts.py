@@ -100,8 +100,11 @@ def test_bids_people_come_from_participants_and_a_models_stages_are_no_labels(tm
         path = write_edf(tmp_path / stem[:5] / f"eeg/{stem}_eeg.edf", ["PSG_C3", "PSG_THOR"])
         rows = "".join(f"{30 * i}\t30\t{code}\n" for i, code in enumerate((0, 1, 2, 3, 4, 2)))
         path.with_name(f"{stem}_events.tsv").write_text(f"onset\tduration\t{heading}\n{rows}")
+    assert subjects_of(tmp_path) == ["pid-7", "pid-7"]
+    assert [len(night.companions) for night in find_nights(tmp_path)] == [0, 1]
+    (tmp_path / "sub-2/eeg/sub-2_acq-psg_eeg.edf").unlink()
     with pytest.warns(InputWarning, match="only a model"):
-        assert subjects_of(tmp_path) == ["pid-7", "pid-7"]
+        assert subjects_of(tmp_path) == ["pid-7"]
 
 
 def write_pairs(folder, *stems):

@@ -23,6 +23,10 @@ def bids(path: Path, folder: Folder) -> Source | None:
     people = _people(participants, participants.stat().st_mtime) if participants.exists() else {}
     source = Source(path, None, "BIDS", called(people.get(match[2], match[2]), _scope(root)))
     beside = [each.stem for each in folder.recordings_beside(path)]
+    if _acquisition(path.stem) == "headband" and _beside_as("psg", path, folder):
+        source = replace(source, is_companion=True)
+    if _acquisition(path.stem) == "psg":
+        source = replace(source, companions=_beside_as("headband", path, folder))
     events = _events(path, match[1], folder)
     is_other_task = not _SLEEP_TASK.search(path.stem) and any(map(_SLEEP_TASK.search, beside))
     if is_other_task and not (events and _has_stages(events)):
@@ -37,6 +41,14 @@ def bids(path: Path, folder: Folder) -> Source | None:
     if polysomnogram != path.stem.lower() and polysomnogram in map(str.lower, beside):
         return replace(source, passed_over="they were recorded beside a PSG, which is used")
     return source
+
+
+def _beside_as(acquisition: str, recording: Path, folder: Folder) -> tuple[Path, ...]:
+    """The same session's recording by another device, if there is one."""
+    stem = _ACQUISITION.sub(f"_acq-{acquisition}", recording.stem).lower()
+    return tuple(sorted(p for p in folder.recordings_beside(recording) if p.stem.lower() == stem))[
+        :1
+    ]
 
 
 def _events(recording: Path, stem: str, folder: Folder) -> Path | None:

@@ -1,4 +1,4 @@
-"""A whole cohort opened at once: its channels chosen, and all its faults known together."""
+"""A cohort's nights with their channels chosen, and all their faults known together."""
 
 import json
 from collections import defaultdict
@@ -7,38 +7,37 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import xxhash
 
 from stgraph_kd import cache
 from stgraph_kd.cache import file_digest
-from stgraph_kd.config import Reading
-from stgraph_kd.errors import InputError, listing, printable, warn
+from stgraph_kd.errors import InputError, printable, warn
 from stgraph_kd.files import write_file
 from stgraph_kd.io.channel_choice import channels_of_cohorts
 from stgraph_kd.io.channels import split_request
-from stgraph_kd.io.cohorts.discovery import Data, find_sources, notes_on_left_out, notes_on_unnamed
-from stgraph_kd.io.cohorts.history import History
 from stgraph_kd.io.cohorts.signature import Signature, sign
 from stgraph_kd.io.cohorts.source import Source
-from stgraph_kd.io.cohorts.subjects import NightIdentity, identify
+from stgraph_kd.io.cohorts.subjects import NightIdentity
 from stgraph_kd.io.hypnograms.hypnogram import Stages
-from stgraph_kd.io.hypnograms.labels import parse_coding
 from stgraph_kd.io.montage import Montage
 from stgraph_kd.io.night import OpenNight
+from stgraph_kd.io.outside.stagers import Opinion
+from stgraph_kd.io.outside.tables import as_shares
 from stgraph_kd.io.recordings.edf import BLOCK
 from stgraph_kd.io.recordings.formats import EDF_SUFFIXES
+from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.io.recordings.signals import thread_count
 from stgraph_kd.progress import bar
-from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED, W
+from stgraph_kd.sleep import UNSCORED
 
 T = TypeVar("T")
 _MOST_WARNINGS = 8
 # People's EEG differs by less than this factor from their cohort's median.
 _USUAL_GAINS = 4
-_COMPANIONS = {".vhdr": ".eeg", ".set": ".fdt"}
+_SAMPLE_FILES = {".vhdr": ".eeg", ".set": ".fdt"}
 
 
 @dataclass(frozen=True)
@@ -51,10 +50,23 @@ class CohortNight:
     kept: slice
     #: The minutes of wake that trimming kept, or None if it kept all.
     wake_minutes: float | None
+    #: What outside stagers make of the whole night.
+    opinions: tuple[Opinion, ...] = ()
+
+    @property
+    def outside(self) -> Samples | None:
+        """[epoch, stage]: the mean of those that have an opinion of an epoch."""
+        if not self.opinions:
+            return None
+        return as_shares(np.sum([each.probabilities for each in self.opinions], 0))
 
     @property
     def stages(self) -> Stages:
         return self.opened.stages[self.kept]
+
+    @property
+    def is_scored(self) -> bool:
+        return bool((self.stages != UNSCORED).any())
 
     def identity(self) -> NightIdentity:
         digests = self.digests()
@@ -76,19 +88,29 @@ class CohortNight:
 
     def digests(self) -> tuple[str, str]:
         """Of the samples, which outlives renaming and anonymising, and of all that is stored."""
+        content, stored = self._own_digests()
+        return content, stored + "".join(map(_digest_or_name, self.source.companions))
+
+    def _own_digests(self) -> tuple[str, str]:
         path = self.source.recording
         if self.opened.features:
             content = xxhash.xxh3_128_hexdigest(self.opened.features.load().tobytes())
             return content, content
-        companion = path.with_suffix(_COMPANIONS.get(path.suffix.lower(), path.suffix))
+        samples_file = path.with_suffix(_SAMPLE_FILES.get(path.suffix.lower(), path.suffix))
         if path.suffix.lower() in EDF_SUFFIXES:
             with path.open("rb") as file:
                 return file_digest(path, BLOCK), file.read(BLOCK).hex()
-        if path.suffix.lower() == ".vhdr" and not companion.exists():
+        if path.suffix.lower() == ".vhdr" and not samples_file.exists():
             # Its samples lie in a file of another name, which only its header knows.
             samples = self.opened.recording.signals[0].load(slice(None))
             return xxhash.xxh3_128_hexdigest(samples.tobytes()), file_digest(path)
-        return file_digest(companion if companion.exists() else path), file_digest(path)
+        return file_digest(samples_file if samples_file.exists() else path), file_digest(path)
+
+
+def _digest_or_name(path: Path) -> str:
+    """Of a further file and those beside it that hold its samples. Opening reports a lost one."""
+    parts = path, path.with_suffix(_SAMPLE_FILES.get(path.suffix.lower(), path.suffix))
+    return "".join(file_digest(each) if each.is_file() else each.name for each in parts)
 
 
 @dataclass
@@ -123,6 +145,17 @@ class Cohort:
     def all_channels(self) -> tuple[str, ...]:
         return tuple(self.requests)
 
+    @property
+    def companion_channels(self) -> list[str]:
+        """Those of `all_channels` that come from a further file, in every night that has them."""
+        files = defaultdict(set)
+        for night in self.nights:
+            montage = night.opened.montage
+            for request in self.channels[night.source.cohort] if any(montage.files) else ():
+                if pick := montage.find(request):
+                    files[pick.name].add(montage.file_of(pick))
+        return [name for name in self.all_channels if files[name] and 0 not in files[name]]
+
     def name_subjects(self, subjects: Iterator[str]) -> None:
         """Takes one for each night. A manifest's split is the person's, in all their nights."""
         named = [(night, next(subjects)) for night in self.nights]
@@ -141,10 +174,12 @@ class Cohort:
         ]
 
     def leave_out_copies(self, recordings: Iterator[int], used: dict[int, CohortNight]) -> None:
-        """Of nights with one number, the longest is added to `used`, unless one is there."""
+        """Of nights with one number, the longest scored is added to `used`, unless one is there."""
         numbered = [(next(recordings), night) for night in self.nights]
         elsewhere = set(used)
-        for number, night in sorted(numbered, key=lambda each: -each[1].opened.epoch_count):
+        for number, night in sorted(
+            numbered, key=lambda each: (not each[1].is_scored, -each[1].opened.epoch_count)
+        ):
             original = used.setdefault(number, night)
             if original is not night and number not in elsewhere:
                 self.notes.append(
@@ -218,6 +253,9 @@ class Cohort:
                 results.append(outcome)
         return results
 
+    def replace_each(self, work: Callable[[CohortNight], CohortNight], label: str) -> None:
+        self.nights = self.each(work, label)
+
     def report_problems(self) -> None:
         """Stop for the faults unless told to skip them, and warn of the doubts."""
         if self.faults and not (self.skip_bad and self.nights):
@@ -230,95 +268,3 @@ class Cohort:
         warn(*(f"Skipped: {fault}" for fault in self.faults), *self.doubts[:_MOST_WARNINGS])
         if (more := len(self.doubts) - _MOST_WARNINGS) > 0:
             warn(f"There are {more} more doubts. `stgraph-kd inspect` lists them all.")
-
-
-class Inputs(NamedTuple):
-    """All nights of a command, without copies, and with one name for each person."""
-
-    labelled: Cohort
-    unlabelled: Cohort
-    #: The earlier runs' nights and these, copies included, under the same names.
-    history: History
-
-
-def open_cohort(data: Data, reading: Reading) -> Cohort:
-    """Find the nights and their subjects. For nights that must be kept apart from no others."""
-    return open_inputs(data, reading).labelled
-
-
-def open_inputs(
-    data: Data, reading: Reading, *, unlabelled: Data = (), earlier: History | None = None
-) -> Inputs:
-    """Find the nights, read their headers and labels, and settle who is who among all of them."""
-    parse_coding(reading.coding)
-    earlier = (earlier or History()).with_pattern(reading.subject_pattern)
-    scored = _open_all(data, reading, earlier, labelled=True)
-    unscored = Cohort(reading.skip_bad)
-    if unlabelled:
-        unscored = _open_all(unlabelled, reading, earlier, labelled=False)
-    identities = scored.each(CohortNight.identity, "checking")
-    identities += unscored.each(
-        lambda night: replace(night.identity(), unlabelled=True), "checking"
-    )
-    people = identify(identities + earlier.identities)
-
-    subjects = iter(people.subjects)
-    recordings = iter(people.recordings)
-    used: dict[int, CohortNight] = {}
-    for cohort in (scored, unscored):
-        cohort.name_subjects(subjects)
-        cohort.leave_out_copies(recordings, used)
-    scored.notes += notes_on_unnamed([night.source for night in scored.nights])
-    return Inputs(scored, unscored, earlier.joined(identities, people.subjects))
-
-
-def _open_all(data: Data, reading: Reading, earlier: History, *, labelled: bool) -> Cohort:
-    cohort = Cohort(reading.skip_bad, reading.trust_labels)
-    sources, left_out = find_sources(
-        data,
-        coding=reading.coding,
-        subject_pattern=reading.subject_pattern,
-        scorer=reading.scorer,
-        earlier_patterns=earlier.patterns,
-        labelled=labelled,
-    )
-    cohort.notes += notes_on_left_out(left_out)
-    cohort.files = {*left_out, *(p for s in sources for p in (s.recording, s.hypnogram) if p)}
-    if labelled and reading.scorer != 1 and all(source.layout != "ISRUC" for source in sources):
-        raise InputError("--scorer chooses among ISRUC's scorers, and no night is laid out so.")
-    for source in sources:
-        try:
-            cohort.nights.append(_open(source, reading, labelled))
-        except InputError as error:
-            cohort.faults.append(str(error))
-    examples = {night.opened.kind: night.source.recording for night in cohort.nights}
-    if len(examples) > 1:
-        kinds = [f"{path} has {kind}" for kind, path in examples.items()]
-        raise InputError(f"The nights are of different kinds: {listing(kinds)}. Use one kind.")
-    return cohort
-
-
-def _open(source: Source, reading: Reading, labelled: bool) -> CohortNight:
-    opened = source.open(labelled=labelled)
-    end = len(opened.stages)
-    if not labelled:
-        return CohortNight(source, opened, slice(0, end), None)
-    if opened.labelled_by_model and source.part != "train":
-        raise InputError(
-            f"{source.hypnogram or source.recording} holds a model's stages, which nothing may be "
-            "tested against. Give the night as --unlabelled, or give it the split 'train' in a "
-            "manifest. If a scorer has checked them, save the stages alone in a new table."
-        )
-    end -= max(reading.drop_last - opened.recording.epochs_cut, 0)
-    if (opened.stages[: max(end, 0)] == UNSCORED).all():
-        raise InputError(
-            f"{source.recording} has no scored epoch. Put a hypnogram of the same name beside it, "
-            "pair the two in a manifest, or give unscored nights as --unlabelled."
-        )
-    minutes = source.usual_wake_minutes if reading.trim_wake is None else reading.trim_wake
-    asleep = np.flatnonzero(opened.stages[:end] > W)
-    if minutes is None or minutes == np.inf or not len(asleep):
-        return CohortNight(source, opened, slice(0, end), None)
-    margin = round(minutes * 60 / EPOCH_SECONDS)
-    kept = slice(max(int(asleep[0]) - margin, 0), min(int(asleep[-1]) + 1 + margin, end))
-    return CohortNight(source, opened, kept, minutes)

@@ -70,6 +70,8 @@ def find_sources(
     for (path, only), name in zip(paths.items(), folder_names, strict=True):
         sources = []
         for source in _scan(path, only, scorer):
+            if source.is_companion and not only:
+                continue
             if labelled and source.model_scored:
                 left_out[source.recording] = "only a model has scored them"
             elif source.passed_over and not only:

@@ -8,11 +8,12 @@ from stgraph_kd.io.cohorts.names import name_key
 from stgraph_kd.io.cohorts.source import Name, Part, Source
 from stgraph_kd.io.hypnograms.labels import plain
 from stgraph_kd.io.recordings.features import open_features
-from stgraph_kd.io.recordings.formats import FEATURE_SUFFIX
+from stgraph_kd.io.recordings.formats import FEATURE_SUFFIX, READERS
 from stgraph_kd.io.tables import read_records
 
 _RECORDING = ("recording", "psg", "edf", "file", "path")
 _HYPNOGRAM = ("hypnogram", "hypno", "labels", "stages", "annotations")
+_COMPANION = re.compile(r"(companion|headband|wearable|device)(?:file|recording)?\d?")
 _SPLIT = ("split", "partition", "subset")
 _SUBJECT = re.compile(
     r"(?:subject|subj|sub|participant|patient|pat|person|proband|volunteer|individual|sleeper)s?"
@@ -55,6 +56,7 @@ def read_manifest(path: Path) -> list[Source]:
                 names=(Name("", name),) if name else (),
                 cohort=record.get("cohort", ""),
                 coding=record.get("coding") or None,
+                companions=_companions(path, record),
                 part=_part(where, _cell(record, _SPLIT)),
             )
         )
@@ -67,6 +69,17 @@ def _cell(record: Record, headings: tuple[str, ...]) -> str:
 
 def _path(manifest: Path, text: str) -> Path | None:
     return manifest.parent / Path(text.replace("\\", "/")).expanduser() if text else None
+
+
+def _companions(manifest: Path, record: Record) -> tuple[Path, ...]:
+    """Under a device's name, a cell may also be its make or number. Those are no files."""
+    found = []
+    for heading, cell in record.items():
+        if match := _COMPANION.fullmatch(heading):
+            path = None if plain(cell) in _BLANK else _path(manifest, cell)
+            if path and (match[1] == "companion" or path.suffix.lower() in READERS):
+                found.append(path)
+    return tuple(found)
 
 
 def _is_note(manifest: Path, line: int, record: Record) -> bool:

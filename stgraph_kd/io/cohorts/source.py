@@ -42,6 +42,10 @@ class Source:
     model_scored: bool = False
     #: Why its cohort's layout leaves it out, unless the file is given by name. Said of several.
     passed_over: str = ""
+    #: Other devices' recordings of the same night, such as a headband's.
+    companions: tuple[Path, ...] = ()
+    #: True for such a recording itself, which is no night unless it is given by name.
+    is_companion: bool = False
     #: Why the night cannot be used, if finding it already showed that.
     fault: str = ""
 

@@ -62,6 +62,8 @@ class Signal:
     step: float = 0.0
     #: False where a part costs as much to load as the whole.
     is_seekable: bool = True
+    #: In a night that is joined from several files, which one it is from. The first is 0.
+    file: int = 0
 
 
 @dataclass

@@ -1,0 +1,42 @@
+"""A run's teacher and its student alone as ONNX files, made when they are first asked for."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from stgraph_kd import cache
+from stgraph_kd.errors import InputError
+from stgraph_kd.files import write_file
+from stgraph_kd.runs import Run
+from stgraph_kd.staging import Stager
+from stgraph_kd.staging.card import Card
+
+
+def as_onnx(run: Run, name: str) -> Path:
+    """Of `teacher` or `scratch`. The first time takes torch and a few seconds."""
+    weights = run.file(f"{name}.safetensors")
+    path = cache.entry(cache.file_digest(weights), Card.format, suffix=".onnx")
+    if not path.exists():
+        write_file(path, _convert(run, weights, name))
+    return path
+
+
+def _convert(run: Run, weights: Path, name: str) -> bytes:
+    from stgraph_kd.exporting.description import describe
+    from stgraph_kd.exporting.onnx_file import to_onnx
+    from stgraph_kd.models import load_network
+    from stgraph_kd.models.catalogue import ADAPTED, read_spec
+
+    if read_spec(weights).model == ADAPTED:
+        raise InputError(f"{weights} is a model of your own, which only its adapter can build.")
+    network = load_network(weights)
+    student = Stager(run.file("student.onnx"), threads=1).card
+    if name != "teacher":
+        return to_onnx(network, replace(student, format=Card.format))
+    if stored := run.results.get("teacher_card"):
+        return to_onnx(network, Card(**stored))
+    # Before format 3, a run noted only what its student's channels were like.
+    requests = dict(zip(student.channels, student.requests, strict=True))
+    card = describe(network, requests, [], any_montage=False)
+    known = dict(zip(student.channels, student.typical, strict=True))
+    typical = [known.get(name, own) for name, own in zip(card.channels, card.typical, strict=True)]
+    return to_onnx(network, replace(card, typical=typical))

@@ -1,0 +1,100 @@
+"""YASA's probabilities for a night, computed in worker processes and cached."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import PackageNotFoundError, version
+
+import loky
+import numpy as np
+
+from stgraph_kd import cache
+from stgraph_kd.errors import InputError, listing
+from stgraph_kd.io.channels import parse_channel
+from stgraph_kd.io.montage import Pick
+from stgraph_kd.io.night import OpenNight
+from stgraph_kd.io.recordings.recording import Samples
+from stgraph_kd.io.recordings.signals import thread_count
+from stgraph_kd.sleep import SFREQ
+
+# YASA was trained on a central EEG, the left EOG and the chin.
+_EEG_BY_PREFERENCE = ("C4", "C3", "Cz", "F4", "F3", "Fz", "Fpz")
+_COLUMNS = ["WAKE", "N1", "N2", "N3", "REM"]
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+
+
+class Yasa:
+    name = "yasa"
+
+    def __init__(self, pool: loky.ProcessPoolExecutor, release: str) -> None:
+        self._pool = pool
+        self._release = release
+
+    def probabilities(self, night: OpenNight, digests: tuple[str, str]) -> Samples:
+        """[epoch, stage]. It may be called from several threads."""
+        candidates = _candidates(night)
+        key = digests, candidates, night.start, night.epoch_count, night.recording.gaps
+        path = cache.entry(key, self.name, self._release, suffix=".npy")
+        if not cache.is_whole(path):
+            signals = {kind: _first_alive(night, picks) for kind, picks in candidates.items()}
+            alive = {kind: signal for kind, signal in signals.items() if signal is not None}
+            if "eeg" not in alive:
+                raise InputError(
+                    f"{night.recording.name} has no live EEG channel that we know, and YASA needs "
+                    f"one. It has {listing(night.montage.labels)}."
+                )
+            cache.save_array(path, self._pool.submit(_stage, alive).result())
+        return np.load(path)
+
+
+@contextmanager
+def open_yasa() -> Iterator[Yasa]:
+    """Its processes start with the first night that the cache does not have."""
+    try:
+        release = version("yasa")
+    except PackageNotFoundError:
+        raise InputError(
+            "--pretrained yasa needs YASA. Install stgraph_kd with the extra 'yasa'."
+        ) from None
+    pool = loky.ProcessPoolExecutor(thread_count(), env=_ONE_THREAD)
+    try:
+        yield Yasa(pool, release)
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _candidates(night: OpenNight) -> dict[str, list[Pick]]:
+    """By kind, the best first. They are the recording's own, whatever the student reads."""
+    if night.features:
+        raise InputError(f"{night.recording.name} holds features, and YASA reads signals.")
+    montage = night.montage
+    picks = [pick for name in montage.defaults() if (pick := montage.find(name))]
+
+    def rank(pick: Pick) -> tuple[int, int]:
+        active = parse_channel(pick.name).active
+        order = (*_EEG_BY_PREFERENCE, "E1", active)
+        return montage.file_of(pick), order.index(active)
+
+    return {
+        kind: sorted((p for p in picks if montage.channels[p.terms[0][0]].kind == kind), key=rank)
+        for kind in ("eeg", "eog", "emg")
+    }
+
+
+def _first_alive(night: OpenNight, picks: list[Pick]) -> Samples | None:
+    read = (night.read([pick]) for pick in picks)
+    return next((each.signals.ravel() for each in read if each.amplitudes[0]), None)
+
+
+def _stage(signals: dict[str, Samples]) -> Samples:
+    """In a worker. Takes microvolts by kind."""
+    import mne
+    import yasa
+
+    info = mne.create_info(list(signals), SFREQ, list(signals))
+    raw = mne.io.RawArray(1e-6 * np.array(list(signals.values()), float), info, verbose="error")
+    with warnings.catch_warnings():
+        # It warns of each flat epoch, and that its classifier is from an older scikit-learn.
+        warnings.simplefilter("ignore")
+        staging = yasa.SleepStaging(raw, **{f"{kind}_name": kind for kind in signals})
+        return staging.predict().proba[_COLUMNS].to_numpy(np.float32)

@@ -1,0 +1,33 @@
+"""`stage`: recordings to hypnograms and sleep statistics."""
+
+from pathlib import Path
+from typing import Any
+
+from stgraph_kd import staging
+from stgraph_kd.errors import InputError
+from stgraph_kd.io.cohorts.discovery import Data
+from stgraph_kd.io.recordings.formats import PathOrName
+from stgraph_kd.runs import open_run
+from stgraph_kd.staging.folders import Staged
+
+
+def stage(
+    model: PathOrName, files: Data, out: PathOrName, *, teacher: bool = False, **options: Any
+) -> Staged:
+    """Stage files and folders into `out`: a CSV a night, and one table of sleep statistics.
+
+    Args:
+        model: A run folder or an exported `.onnx` file.
+        files: Recordings, feature nights, or folders of them.
+        out: A folder, which holds the stages of one model only.
+        teacher: Use the run's teacher, on all of its channels. That takes torch the first time.
+        **options: Those of `stgraph_kd.staging.stage`: `channels`, `edf`, `picture`,
+            `lights_off`, `lights_on` and `four_stages`.
+    """
+    if teacher:
+        if not Path(model).is_dir():
+            raise InputError(f"{model} holds a student alone. For --teacher, give the run folder.")
+        from stgraph_kd.exporting.beside import as_onnx
+
+        model = as_onnx(open_run(model), "teacher")
+    return staging.stage(model, files, out, **options)
