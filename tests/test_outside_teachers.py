@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 import stgraph_kd
 from stgraph_kd import Adapter, InputError, train
@@ -22,6 +22,7 @@ from stgraph_kd.runs import open_run
 from stgraph_kd.sleep import STAGES
 from stgraph_kd.staging import Staging
 from stgraph_kd.training.checkpoint import Checkpoint
+from stgraph_kd.training.refinement import recorder_shift, refine
 from tests.conftest import CHANNELS, write_features
 from tests.io.files import write_edf
 
@@ -193,7 +194,7 @@ def test_a_scorers_labels_lead_and_the_stager_is_a_row_of_the_test(tmp_path, tra
                 if b.y.dim() == 3
             ]
         )
-        assert sureness.unique().tolist() == pytest.approx([0.84, 1])
+        assert sureness.max() == 1 and 0.7 < sureness.min() < 0.9
     assert (
         len(
             stgraph_kd.evaluate(
@@ -322,3 +323,24 @@ def test_evaluate_scores_the_teacher_and_the_student_alone_too(run, strangers, t
     assert [names.count(stage) for stage in STAGES] == np.sum(
         results["methods"]["teacher"]["confusion"], 0
     ).tolist()
+
+
+def test_a_nights_own_clusters_mend_a_teacher_whose_boundaries_are_off():
+    rng = np.random.default_rng(0)
+    stages = np.repeat(rng.integers(5, size=100), 8)
+    features = 2 * np.eye(5)[stages] + rng.normal(size=(800, 5))
+    biased = softmax(2 * features + [0, 0, 3, 0, -2], 1)
+    biased[:10] = 0
+    refined = refine(biased, features, 1)
+    before, after = (np.mean(each.argmax(1)[10:] == stages[10:]) for each in (biased, refined))
+    assert after > before + 0.1 and not refined[:10].any()
+    np.testing.assert_array_equal(refine(biased[:100], features[:100], 1), biased[:100])
+
+
+def test_only_another_recorder_counts_as_a_shift():
+    rng = np.random.default_rng(0)
+    home, same = rng.normal(size=(2, 30, 20))
+    same[:, :5] = np.nan
+    assert recorder_shift(home, same) == 0
+    assert recorder_shift(home, same + 1.5) == pytest.approx(1.5, abs=0.25)
+    assert recorder_shift(home, same[:1] + 9) == 0

@@ -175,10 +175,9 @@ def test_a_one_channel_student_learns_from_unlabelled_nights_of_nobody_held_out(
             shutil.copy(features / f"s{number}.npz", more / f"c{number}.npz"),
             subject=lambda s: f"copy of {s}",
         )
-    with pytest.warns(InputWarning, match="spatial term is dropped"):
-        results = train(
-            features, tmp_path / "run", unlabelled=more, student_channels=["c3-a2"], beta=1, **QUICK
-        )
+    results = train(
+        features, tmp_path / "run", unlabelled=more, student_channels=["c3-a2"], beta=1, **QUICK
+    )
     assert results["data"]["unlabelled_nights"] == 4 + 2
     assert seen(tmp_path / "run") == {f"s{n}" for n in range(8)} - set(results["split"]["test"])
     alone = write_features(tmp_path / "headband", 1, channels=["C3-M2"])

@@ -51,6 +51,8 @@ class PreparedNight:
     outside: NDArray[np.float32] | None = None
     #: Whether `stages` are a scorer's. If not, they are unscored or the outside stagers'.
     is_scored: bool = True
+    #: [epoch, stage]: for an unscored night, what a frozen teacher's answers are replaced by.
+    refined: NDArray[np.float32] | None = None
 
     @property
     def subject(self) -> str:

@@ -28,6 +28,7 @@ from stgraph_kd.training.batches import Input, TrainingBatches
 from stgraph_kd.training.optimisers import GENTLE_RATE, Learner, Optimisers
 from stgraph_kd.training.schedule import Schedule
 from stgraph_kd.training.sleep_task import SleepTask
+from stgraph_kd.training.targets import with_outside_targets, with_refined_answers
 from stgraph_kd.training.teacher_cache import TRUNK, with_trunk
 from stgraph_kd.training.torch_state import seed_torch
 from stgraph_kd.training.trainer import Trainer
@@ -176,6 +177,11 @@ def _batches(
             if n.outside is not None or job.role == "student"
         ]
     )
+    if teacher_network and _teacher_is_scorer(experiment, job):
+        unlabelled = with_refined_answers(teacher_network, unlabelled, labelled)
+    if any(not night.is_scored and night.outside is not None for night in labelled + unlabelled):
+        taught = with_outside_targets(_builder(experiment.teacher), labelled + unlabelled)
+        labelled, unlabelled = taught[: len(labelled)], taught[len(labelled) :]
     # A student's steps suit its teacher too, even where it is trained alone.
     designs = [design, experiment.teacher]
     schedule = _schedule(experiment, designs, sum(map(len, labelled + unlabelled)))

@@ -71,7 +71,7 @@ def _place(night: OpenNight, other: OpenNight, cached: Path) -> Placement:
         problem = "neither a start time nor a waveform says where it lies"
     elif is_judged and rough is None:
         problem = "their signals show different nights"
-    elif is_judged and abs((by_clock or 0) - rough) > 2 * EPOCH_SECONDS:
+    elif is_judged and rough is not None and abs((by_clock or 0) - rough) > 2 * EPOCH_SECONDS:
         problem = f"its clock seems wrong by about {(by_clock or 0) - rough:+.0f} s"
     else:
         recording.note(f"{name} is joined by its clock alone, which no waveform confirms.")

@@ -18,7 +18,7 @@ from stgraph_kd.data.sequences import Surroundings
 from stgraph_kd.data.surroundings import draw_surroundings
 from stgraph_kd.data.windows import Window, random_windows, some_as_clips
 from stgraph_kd.training.schedule import Schedule
-from stgraph_kd.training.targets import soft_targets
+from stgraph_kd.training.targets import refined_answers, soft_targets
 
 # However few the labelled nights, they fill at least a quarter of each batch.
 _MOST_UNLABELLED = 0.75
@@ -49,6 +49,8 @@ class BatchPair(NamedTuple):
     student: Sequences
     #: A class for each epoch or, where an outside stager teaches, probabilities.
     y: Tensor
+    #: Probabilities that replace the teacher's, where their row is not zero.
+    refined: Tensor | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,10 +107,14 @@ class TrainingBatches:
     def _pair(
         self, teacher: Sequences | None, student: Sequences, windows: Sequence[Window]
     ) -> BatchPair:
-        y = student.y
-        if any(not each.night.is_scored and each.night.outside is not None for each in windows):
-            y = soft_targets(windows).to(self.device)
-        return BatchPair(teacher, self._disturbed(student), y)
+        soft = soft_targets(windows)
+        refined = refined_answers(windows)
+        return BatchPair(
+            teacher=teacher,
+            student=self._disturbed(student),
+            y=student.y if soft is None else soft.to(self.device),
+            refined=None if refined is None else refined.to(self.device),
+        )
 
     def _students_part(self, teacher: Sequences, graphs: Batch) -> Sequences:
         """The teacher's values on the student's own graphs."""

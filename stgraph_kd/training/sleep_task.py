@@ -19,6 +19,8 @@ from stgraph_kd.training.task import Validation
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_LEAST_PROBABILITY = 1e-6
+
 
 @dataclass(frozen=True, kw_only=True)
 class SleepTask:
@@ -51,6 +53,10 @@ class SleepTask:
                     teacher = self.teacher(graph := batch.teacher)
             if self.sharpness != 1:
                 teacher = teacher._replace(logits=self.sharpness * teacher.logits)
+            if batch.refined is not None:
+                has_row = batch.refined.any(-1, keepdim=True)
+                logits = (batch.refined + _LEAST_PROBABILITY).log().where(has_row, teacher.logits)
+                teacher = teacher._replace(logits=logits)
         if self.head is not None:
             student = student._replace(scores=self.head(student.epochs))
 
