@@ -7,9 +7,9 @@ import numpy as np
 
 from stgraph_kd.data.prepare import PreparedNight
 
-_SHARE_OF_CLIPS = 0.1
+_SHARE_OF_CLIPS = 0.2
 _SHARE_FROM_THE_START = 0.7
-_EPOCHS_OF_A_CLIP = (10, 80)
+_EPOCHS_OF_A_CLIP = (10, 60)
 
 
 class Window(NamedTuple):
