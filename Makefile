@@ -12,7 +12,7 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-# These need Chromium and PostgreSQL, which .ci/run installs.
+# These need Chromium, PostgreSQL, and a compiler and an emulator for Arm, which .ci/run installs.
 test-slow: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2 -m slow
 

@@ -63,8 +63,9 @@ class Start:
     weights: dict[Role, Path]
     #: Whether the teacher's are used as they are.
     teacher_is_trained: bool = False
-    #: Whether new networks screen their input and may read it against its background.
-    is_tolerant: bool = True
+    #: False in a folder from before format 3, whose networks neither screen their input nor read
+    #: it against its background.
+    has_current_defaults: bool = True
 
     def spec(self, role: Role) -> Spec | None:
         return read_spec(self.weights[role]) if role in self.weights else None
@@ -97,7 +98,9 @@ def design_networks(
     def design(role: Role, channels: tuple[str, ...]) -> Design:
         if role in start.weights:
             return _inherited_design(role, settings, start, channels, features)
-        return new_design(role, settings, channels, features, is_tolerant=start.is_tolerant)
+        return new_design(
+            role, settings, channels, features, has_current_defaults=start.has_current_defaults
+        )
 
     teacher = design("teacher", channels)
     own = student_channels(settings.student_channels, channels) or _earlier_part(start, channels)
@@ -115,7 +118,7 @@ def new_design(
     channels: tuple[str, ...],
     features: int | None,
     *,
-    is_tolerant: bool = True,
+    has_current_defaults: bool = True,
 ) -> Design:
     adapter = _adapter(role, settings)
     model = ADAPTED if adapter else settings.model or DEFAULT_MODEL
@@ -140,11 +143,11 @@ def new_design(
         paper=settings.paper,
         restarts=True,
         centred=preprocessing == "signals",
-        relative=is_tolerant
+        relative=has_current_defaults
         and kind is Stgcn
         and not features
         and encoder in (None, "spectrogram"),
-        screens=is_tolerant and not features,
+        screens=has_current_defaults and not features,
     )
     design = Design(spec, adapter)
     budget = settings.max_parameters
@@ -221,7 +224,7 @@ def _inherited_design(
             restarts=True,
             sequence=settings.sequence or spec.sequence,
             paper=settings.paper,
-            screens=start.is_tolerant and not features,
+            screens=start.has_current_defaults and not features,
             temperature=1.0,
         )
     if set(spec.channels) == set(channels) and (is_trained or design.kind.FIXED_MONTAGE):

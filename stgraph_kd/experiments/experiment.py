@@ -43,7 +43,7 @@ class Experiment:
     device: torch.device
     workers: int
     #: False in a folder that was begun before format 3, whose trainings go on as they began.
-    is_tolerant: bool
+    has_current_defaults: bool
     #: Of the cohort as a whole. Each night has its own.
     doubts: tuple[str, ...]
     #: What results call the outside stagers. Empty if there are none.

@@ -11,10 +11,11 @@ from stgraph_kd.data.graph import ChannelGraph
 from stgraph_kd.errors import InputError, listing, printable
 from stgraph_kd.experiments.design import ROLES, Design
 from stgraph_kd.experiments.experiment import Experiment
+from stgraph_kd.experiments.feeding import caches_teacher
 from stgraph_kd.experiments.jobs import Job
 from stgraph_kd.experiments.planning import describe_work
 from stgraph_kd.experiments.store import JobStore
-from stgraph_kd.experiments.trainers import build_trainer, caches_teacher
+from stgraph_kd.experiments.trainers import build_trainer
 from stgraph_kd.files import write_file
 from stgraph_kd.progress import log
 

@@ -104,7 +104,7 @@ def _plan(
 ) -> Experiment:
     run.check(describe_work(command, settings))
     start, earlier = _inherit(settings if isinstance(settings, Inheritance) else Inheritance())
-    start = replace(start, is_tolerant=run.first_format >= 3)
+    start = replace(start, has_current_defaults=run.first_format >= 3)
     one_montage = needs_one_montage(settings, start)
     has_trained_model = bool(settings.teacher_adapter and settings.teacher_adapter.pretrained)
     cohort, unscored, history, outside_name = open_inputs(
@@ -141,7 +141,7 @@ def _plan(
     transform = settings.transform and settings.transform.function
     teacher = with_graph(teacher, settings.neighbours, transform, example)
     student = with_graph(student, settings.neighbours, transform, example)
-    may_have_head = start.is_tolerant and not settings.paper
+    may_have_head = start.has_current_defaults and not settings.paper
     unusable, head_width = find_usable_terms(teacher, student, example, may_have_head)
     experiment = Experiment(
         command=command,
@@ -160,7 +160,7 @@ def _plan(
         history=history,
         device=device,
         workers=worker_count(settings, device) if isinstance(settings, Sharing) else 1,
-        is_tolerant=start.is_tolerant,
+        has_current_defaults=start.has_current_defaults,
         doubts=tuple(cohort.notes + unscored.notes),
     )
     run.check(experiment.fingerprint)

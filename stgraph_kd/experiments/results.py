@@ -6,10 +6,11 @@ from typing import Any
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.experiments.design import Role
 from stgraph_kd.experiments.experiment import Experiment
+from stgraph_kd.experiments.feeding import caches_teacher
 from stgraph_kd.experiments.jobs import BASELINE, Job
 from stgraph_kd.experiments.refusals import stages_among
 from stgraph_kd.experiments.store import JobStore
-from stgraph_kd.experiments.trainers import caches_teacher, uses_graph_head
+from stgraph_kd.experiments.trainers import uses_graph_head
 from stgraph_kd.exporting.costs import measure_cost
 from stgraph_kd.exporting.description import describe
 from stgraph_kd.io import channel_distances, channel_positions

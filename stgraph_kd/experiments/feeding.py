@@ -1,0 +1,163 @@
+"""What a job's networks are fed: its nights, their targets, and how they are disturbed.
+
+Nothing that the student gets here depends on the method, so the student alone is a fair baseline.
+"""
+
+from collections.abc import Sequence
+
+from stgraph_kd.data import SleepDataset
+from stgraph_kd.data.amplifier import Amplifiers
+from stgraph_kd.data.augmentation import Augmentation
+from stgraph_kd.data.builder import GraphBuilder
+from stgraph_kd.data.graph import ChannelGraph
+from stgraph_kd.data.moments import Moments, measure_moments
+from stgraph_kd.data.prepare import PreparedNight
+from stgraph_kd.experiments.design import ROLES, Design, Role
+from stgraph_kd.experiments.experiment import Experiment
+from stgraph_kd.experiments.jobs import Job
+from stgraph_kd.models import Network
+from stgraph_kd.models.cnn_rnn import CnnRnn
+from stgraph_kd.training.batches import Input, TrainingBatches
+from stgraph_kd.training.schedule import Schedule
+from stgraph_kd.training.targets import with_outside_targets, with_refined_answers
+from stgraph_kd.training.teacher_cache import TRUNK, with_trunk
+
+_SHARE_WITH_A_DEAD_CHANNEL = 0.25
+
+
+class MomentsOnDemand(dict[Role, Moments]):
+    """Of the training nights, unlabelled ones included, as each network sees them."""
+
+    def __init__(self, experiment: Experiment, job: Job) -> None:
+        self._inputs = {
+            role: (_builder(design := experiment.design(role)), design.spec.relative)
+            for role in ROLES
+        }
+        self._nights = experiment.nights_of(job.train) + experiment.unlabelled_beside(job.train)
+
+    def __missing__(self, role: Role) -> Moments:
+        builder, relative = self._inputs[role]
+        moments = measure_moments(builder, self._nights, relative=relative)
+        self.update({each: moments for each in ROLES if self._inputs[each] == self._inputs[role]})
+        return moments
+
+
+def _builder(design: Design) -> GraphBuilder:
+    graph = design.untransformed or ChannelGraph(design.spec.channels, design.spec.neighbours)
+    return GraphBuilder(design.spec.front, graph)
+
+
+def training_batches(
+    experiment: Experiment,
+    job: Job,
+    moments: MomentsOnDemand,
+    network: Network,
+    teacher: Network | None,
+    *,
+    is_cached: bool,
+) -> TrainingBatches:
+    """For the job's own network, beside its teacher if it has one."""
+    settings = experiment.settings
+    design = experiment.design(job.role)
+    labelled, unlabelled = _nights(experiment, job, network, teacher)
+    # A student's steps suit its teacher too, even where it is trained alone.
+    designs = [design, experiment.teacher]
+    schedule = _schedule(experiment, designs, sum(map(len, labelled + unlabelled)))
+    teacher_builder = _builder(experiment.teacher)
+    if is_cached and isinstance(teacher, CnnRnn):
+        labelled = with_trunk(teacher, labelled)
+        unlabelled = with_trunk(teacher, unlabelled)
+        teacher_builder = GraphBuilder(TRUNK, teacher_builder.channel_graph)
+
+    def network_input(role: Role, builder: GraphBuilder, augmented: bool) -> Input:
+        transform = settings.transform and settings.transform.function
+        dataset = SleepDataset.from_nights(labelled, builder, schedule.sequence, transform)
+        augmentation = None
+        if augmented and not settings.paper:
+            augmentation = Augmentation(builder.preprocessing, moments[role], experiment.device)
+        return Input(dataset, augmentation, experiment.design(role).spec.relative)
+
+    is_undisturbed = teacher_is_scorer(experiment, job) or experiment.teacher.is_frozen
+    # Where both read one preprocessing alike, the teacher's input is augmented and serves both.
+    reads_alike = (
+        teacher_builder.preprocessing == design.spec.front
+        and experiment.teacher.spec.relative == design.spec.relative
+    )
+    shares_input = teacher is not None and reads_alike and not is_undisturbed
+    teacher_input = None
+    if teacher is not None:
+        augmented = design.kind.AUGMENTED if shares_input else experiment.teacher.kind.AUGMENTED
+        teacher_input = network_input("teacher", teacher_builder, augmented and not is_undisturbed)
+    amplifiers = None
+    if design.spec.relative and not settings.paper:
+        amplifiers = Amplifiers(moments[job.role].mean.to(experiment.device))
+    return TrainingBatches(
+        labelled=labelled,
+        unlabelled=[night for night in unlabelled if teacher or night.outside is not None],
+        schedule=schedule,
+        context=max(each.kind.CONTEXT for each in designs),
+        student=network_input(
+            job.role, _builder(design), design.kind.AUGMENTED and not shares_input
+        ),
+        teacher=teacher_input,
+        shares_input=shares_input,
+        amplifiers=amplifiers,
+        dead_channels=_dead_channels(experiment, job),
+        channel_dropout=experiment.channel_dropout if job.role == "student" else 0.0,
+        device=experiment.device,
+    )
+
+
+def caches_teacher(experiment: Experiment, job: Job) -> bool:
+    settings = experiment.settings
+    allowed = settings.cache_teacher_encoder and not (settings.paper or settings.transform)
+    return allowed and job.teacher is not None and experiment.teacher.kind is CnnRnn
+
+
+def teacher_is_scorer(experiment: Experiment, job: Job) -> bool:
+    """With unlabelled nights to score, a trained teacher does best frozen, on undisturbed input."""
+    has_unlabelled = any(n.outside is None for n in experiment.unlabelled_beside(job.train))
+    return has_unlabelled and job.teacher is not None and not experiment.settings.paper
+
+
+def _nights(
+    experiment: Experiment, job: Job, network: Network, teacher: Network | None
+) -> tuple[list[PreparedNight], list[PreparedNight]]:
+    """Those of the training subjects, and those that no scorer has labelled."""
+
+    def screened(night: PreparedNight) -> PreparedNight:
+        if teacher and teacher.spec.channels != network.spec.channels:
+            night = teacher.screened(night)
+        return network.screened(night)
+
+    labelled = [screened(night) for night in experiment.nights_of(job.train)]
+    unlabelled = [
+        screened(night)
+        for night in experiment.unlabelled_beside(job.train)
+        # Our teacher can learn only from a night that an outside stager has taught.
+        if job.role == "student" or night.outside is not None
+    ]
+    if teacher and teacher_is_scorer(experiment, job):
+        unlabelled = with_refined_answers(teacher, unlabelled, labelled)
+    nights = labelled + unlabelled
+    if any(not night.is_scored and night.outside is not None for night in nights):
+        nights = with_outside_targets(_builder(experiment.teacher), nights)
+    return nights[: len(labelled)], nights[len(labelled) :]
+
+
+def _dead_channels(experiment: Experiment, job: Job) -> float:
+    settings = experiment.settings
+    is_default = experiment.has_current_defaults and settings.channel_dropout is None
+    can_lose_one = job.role == "student" and not experiment.student.kind.FIXED_MONTAGE
+    return _SHARE_WITH_A_DEAD_CHANNEL if is_default and can_lose_one and not settings.paper else 0
+
+
+def _schedule(experiment: Experiment, designs: Sequence[Design], epochs: int) -> Schedule:
+    return Schedule.plan(
+        epochs,
+        largest_step=min(each.kind.step_epochs(each.spec) for each in designs),
+        longest_sequence=designs[0].spec.sequence,
+        usual_passes=designs[0].kind.PASSES,
+        sequence=experiment.settings.sequence,
+        passes=experiment.settings.passes,
+    )
