@@ -50,8 +50,8 @@ def our_pass(**options: object) -> float:
     with opened(**options) as experiment:
         job = single_student_job(experiment, "student")
         worker = Worker(experiment)
-        worker.complete(job.teacher)
-        trainer = build_trainer(experiment, job, worker.store.networks(job.teacher)["teacher"])
+        worker.complete(*job.teachers)
+        trainer = build_trainer(experiment, job, list(map(worker.store.network, job.teachers)))
         trainer.set_training_mode()
 
         def run() -> None:

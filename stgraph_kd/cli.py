@@ -101,7 +101,7 @@ _training_command(
     "tune",
     "study",
     TuneSettings,
-    "Train a teacher, search the loss weights, and keep the best student.",
+    "Train teachers, search the loss weights, and keep the best student.",
 )
 _training_command(
     "train", "train", TrainSettings, "Train a teacher and a student with fixed loss weights."
@@ -189,7 +189,15 @@ def stage(
 
 
 @app.command
-def export(run: Path, /, *, out: Path, rate: int | None = None, int8: bool = False) -> None:
+def export(
+    run: Path,
+    /,
+    *,
+    out: Path,
+    rate: int | None = None,
+    int8: bool = False,
+    trial: int | None = None,
+) -> None:
     """Write a run's student as one ONNX file, or as C for a microcontroller.
 
     Args:
@@ -197,8 +205,9 @@ def export(run: Path, /, *, out: Path, rate: int | None = None, int8: bool = Fal
         out: The file, ending in .onnx or .c. Reference values or a header go beside it.
         rate: For C, the device's samples in a second.
         int8: Store the learned matrices in eight bits.
+        trial: In a study of widths, take this trial's student from the front.
     """
-    print(*stgraph_kd.export(run, out, rate=rate, int8=int8), sep="\n")
+    print(*stgraph_kd.export(run, out, rate=rate, int8=int8, trial=trial), sep="\n")
 
 
 @app.command

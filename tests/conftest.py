@@ -37,7 +37,8 @@ def cohort(tmp_path_factory):
 def run(cohort, tmp_path_factory):
     """A finished study with a student that has learned."""
     out = tmp_path_factory.mktemp("runs") / "study"
-    stgraph_kd.study(cohort, out, trials=3, passes=80, workers=1, teacher_width=24)
+    short = {"passes": 80, "trial_passes": 10, "student_passes": 80, "teachers": 1, "refit": False}
+    stgraph_kd.study(cohort, out, trials=3, workers=1, teacher_width=24, **short)
     return out
 
 
@@ -63,8 +64,8 @@ def trainers(monkeypatch):
 
     found, build = {}, worker.build_trainer
 
-    def watched(experiment, job, teacher):
-        trainer = build(experiment, job, teacher)
+    def watched(experiment, job, teachers):
+        trainer = build(experiment, job, teachers)
         start = {k: v.clone() for k, v in trainer.task.student.state_dict().items()}
         found[job.name] = trainer.task.training, start
         return trainer

@@ -30,7 +30,7 @@ def test_every_subject_is_tested_once_and_every_method_is_tuned_in_each_fold(fea
             study = optuna.load_study(
                 study_name=f"fold-{fold}/{method}", storage=f"sqlite:///{tmp_path}/run/study.db"
             )
-            assert knobs == max(study.trials, key=lambda trial: trial.value).user_attrs["knobs"]
+            assert knobs == min(study.trials, key=lambda trial: trial.value).user_attrs["knobs"]
 
 
 def test_an_interrupted_comparison_repeats_no_training(features, tmp_path, monkeypatch):

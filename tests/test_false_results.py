@@ -1,6 +1,7 @@
 """A run's figures mean what they say, and it says so first when they mean nothing."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -34,13 +35,23 @@ def test_the_student_alone_gets_all_that_the_taught_one_gets(features, tmp_path,
         },
         "adapter": {"teacher_adapter": Adapter(flat_teacher)},
     }[case]
-    study(features, tmp_path / "run", trials=2, passes=1, workers=1, student_width=4, **options)
+    study(
+        features,
+        tmp_path / "run",
+        trials=2,
+        passes=1,
+        workers=1,
+        student_width=4,
+        refit=False,
+        **options,
+    )
     alone, start = trainers["scratch"]
     assert alone.schedule.sequence >= 64 and alone.student.augmentation
+    assert (Run(tmp_path / "run").results["passes"]["student"]) == alone.schedule.passes
     for name in ("trial-00", "trial-01"):
         taught, taught_start = trainers[name]
         augmentation = (taught.teacher if taught.shares_input else taught.student).augmentation
-        assert taught.schedule == alone.schedule
+        assert replace(taught.schedule, passes=alone.schedule.passes) == alone.schedule
         torch.testing.assert_close(taught_start, start, atol=0, rtol=0)
         assert all(
             vars(augmentation)[key].equal(vars(alone.student.augmentation)[key])

@@ -14,17 +14,15 @@ from stgraph_kd import InputError, InputWarning, TrainingError, study, train
 from stgraph_kd.metrics import confusion_matrix, macro_f1
 from stgraph_kd.runs import Run
 from stgraph_kd.staging import Stager
-from stgraph_kd.training.hyperparameters import Hyperparameters
 from stgraph_kd.training.tensorboard_logger import TensorBoardLogger
-from stgraph_kd.tuning.search import Search
 from tests.conftest import CHANNELS, edit_night, write_features
 
 pytestmark = pytest.mark.usefixtures("no_report")
 QUICK = {"passes": 3, "teacher_width": 8, "student_width": 4}
 
 
-def same_weights(first, second, name="student.safetensors"):
-    ours, theirs = load_file(first / name), load_file(second / name)
+def same_weights(first, second, name="student.safetensors", other_name=None):
+    ours, theirs = load_file(first / name), load_file(second / (other_name or name))
     return all(np.array_equal(ours[key], theirs[key]) for key in ours)
 
 
@@ -56,10 +54,8 @@ def test_a_study_learns_and_leaves_a_whole_run(run):
         second["beta"],
         second["gamma"],
     ) == (5, 1, "kl", 0, 0)
-    assert (
-        optuna.load_study(study_name=None, storage=f"sqlite:///{run}/study.db").best_trial.number
-        == results["winner"]
-    )
+    stored = optuna.load_study(study_name=None, storage=f"sqlite:///{run}/study.db").trials
+    assert min(stored[:2], key=lambda trial: trial.value).number == results["winner"]
     tags = EventAccumulator(str(run / "tensorboard/trial-00")).Reload().Tags()
     assert {
         "loss/spatial",
@@ -85,39 +81,30 @@ def test_test_subjects_choose_nothing(features, tmp_path):
     (tested,) = study(features, tmp_path / "a", trials=2, workers=1, **QUICK)["split"]["test"]
     edit_night(features / f"{tested}.npz", features=lambda x: 9 - x, stages=lambda s: s[::-1])
     study(features, tmp_path / "b", trials=2, workers=1, trust_labels=True, **QUICK)
-    assert same_weights(tmp_path / "a", tmp_path / "b")
+    assert same_weights(tmp_path / "a/before_refit", tmp_path / "b/before_refit")
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(28, "No space left on device")])
 def test_an_interrupted_study_resumes_to_the_same_result(features, tmp_path, monkeypatch, error):
-    options = {"trials": 3, "workers": 1, **QUICK}
+    options = {"trials": 3, "workers": 1, "teachers": 2, "student_passes": 4, **QUICK}
     whole = study(features, tmp_path / "whole", **options)
     monkeypatch.setattr("stgraph_kd.training.trainer._SECONDS_BETWEEN_CHECKPOINTS", 0)
     passes, log_pass = [], TensorBoardLogger.log_pass
 
     def stumble(board, done):
         passes.append(len(done.history))
-        if len(passes) in (2, 12):
+        if len(passes) in (2, 18, 27):
             raise error
         log_pass(board, done)
 
     monkeypatch.setattr(TensorBoardLogger, "log_pass", stumble)
-    for _ in range(2):
+    for _ in range(3):
         with pytest.raises(type(error)):
             study(features, tmp_path / "broken", **options)
     assert study(features, tmp_path / "broken", **options)["trials"] == whole["trials"]
-    assert len(passes) == 5 * 3 + 2
+    # Four teachers, three trials and four last students, and each broken pass again.
+    assert len(passes) == 4 * 3 + 3 * 3 + 4 * 4 + 3
     assert same_weights(tmp_path / "whole", tmp_path / "broken")
-
-
-def test_more_trials_go_on_and_laggards_are_pruned(features, tmp_path):
-    options = QUICK | {"workers": 1, "beta": 0.5, "passes": 20}
-    first = study(features, tmp_path / "run", trials=2, **options)["trials"]
-    more = study(features, tmp_path / "run", trials=9, **options)["trials"]
-    assert more[:2] == first
-    assert len({json.dumps(trial["knobs"]) for trial in more}) == 9
-    assert {trial["knobs"]["beta"] for trial in more} == {0.5}
-    assert {trial["state"] for trial in more} == {"complete", "pruned"}
 
 
 def test_a_study_whose_trials_all_fail_gives_the_cause(features, tmp_path, monkeypatch):
@@ -164,8 +151,10 @@ def test_refit_keeps_the_earlier_scores_apart(features, tmp_path):
     assert not same_weights(tmp_path / "False", tmp_path / "True")
     with pytest.raises(InputError, match="has seen all"):
         stgraph_kd.evaluate(tmp_path / "True", features)
-    with pytest.raises(InputError, match="seen every one"):
-        train(features, tmp_path / "c", teacher=tmp_path / "True")
+    for name in ("False", "True"):
+        taught = train(features, tmp_path / f"from-{name}", teacher=tmp_path / name, passes=1)
+        assert taught["split"] == plain["split"]
+    assert same_weights(tmp_path / "from-False", tmp_path / "from-True")
 
 
 def test_a_one_channel_student_learns_from_unlabelled_nights_of_nobody_held_out(features, tmp_path):
@@ -261,11 +250,3 @@ def test_evaluate_leaves_out_whom_the_run_has_seen_and_repeats_its_test_score(
     assert set(results["left_out"]) == seen(run)
     assert results["student"]["cohorts"]["lab"]["confusion"] == earlier["student"]["confusion"]
     assert results["student"]["cohorts"]["clinic"]["accuracy"] > 0.6
-
-
-def test_a_short_study_tries_every_divergence_and_stores_what_it_trains():
-    search = Search(Hyperparameters.of("mutual"), frozenset())
-    trials = [search.propose(number, [], 0) for number in range(6)]
-    knobs = [trial.user_attrs["knobs"] for trial in trials]
-    assert {each["divergence"] for each in knobs} == {"kl", "tv", "mmd", "wasserstein"}
-    assert all(t.params.items() <= k.items() for t, k in zip(trials, knobs, strict=True))

@@ -164,6 +164,19 @@ class Optimisation(_Fidelity):
         "fewer for a large one.",
         least=1,
     )
+    student_passes: int | None = _training(
+        None,
+        "The student's own passes. By default --passes; at the end of a study with small "
+        "networks, up to four times as many.",
+        least=1,
+    )
+    teachers: int | None = _training(
+        None,
+        "Teachers from different seeds, which stay frozen and take turns. By default 1; for a "
+        "study with small networks, 4.",
+        least=1,
+        most=32,
+    )
     learning_rate: float | None = _training(
         None, "The peak learning rate. By default, the model's own.", least=1e-9
     )
@@ -233,12 +246,24 @@ class Sharing:
     storage: str | None = _search(
         None, "A postgresql:// URL through which several machines share the trials."
     )
-    prune: bool = _search(True, "Stop trials that lag behind the earlier ones.")
+    prune: bool = _search(True, "Stop a trial that lags, where earlier ones show that this lasts.")
+    sampler: Any = _search(None, "An Optuna sampler, in place of TPE.")
+    pruner: Any = _search(None, "An Optuna pruner, in place of ours.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TuneSettings(TrainSettings, Sharing):
-    trials: int = _search(10, "Trials in all, counting those that have finished before.", least=1)
+    trials: int = _search(20, "Trials in all, counting those that have finished before.", least=1)
+    trial_passes: int | None = _search(
+        None, "Passes of a trial. By default --passes, or else half of the model's own.", least=1
+    )
+    timeout: float | None = _search(
+        None, "Begin no further trial after this many seconds. The first three always run.", least=0
+    )
+    space: dict[str, list[float | str]] = _search({}, "Ranges or choices, in place of the usual.")
+    refit: bool = _training(
+        True, "After the test, train again on all subjects and export that student."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,9 +17,13 @@ Options = dict[str, Any]
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 #: These have no flag. They are given in Python or in a config file.
-OBJECT_OPTIONS = ("teacher_adapter", "student_adapter", "transform", "variants")
-# These say where the work is done and not what it is. The URL may hold a password.
-PLACE_OPTIONS = ("workers", "storage", "device", "threads")
+OBJECT_OPTIONS = (
+    "teacher_adapter", "student_adapter", "transform", "variants", "space", "sampler", "pruner",
+)  # fmt: skip
+#: These are stored nowhere, and may change when a run resumes. The URL may hold a password.
+UNSTORED_OPTIONS = ("workers", "storage", "device", "threads", "timeout", "sampler", "pruner")
+#: The table of a finished study's config that makes it one for `train`.
+WINNER = "winner"
 _PATH_OPTIONS = ("data", "unlabelled", "teacher_outputs", "teacher", "init")
 _DEEPEST_EXTENSION = 8
 
@@ -43,10 +47,11 @@ def read_config(config: str | os.PathLike[str]) -> Options:
 
 
 def override(options: Mapping[str, Any], changes: Mapping[str, Any]) -> Options:
-    """`changes` win. Weights are changed one by one, and the others stay."""
+    """`changes` win. Weights and ranges are changed one by one, and the others stay."""
     merged = {**options, **changes}
-    if all(isinstance(each.get("weights"), dict) for each in (options, changes)):
-        merged["weights"] = options["weights"] | changes["weights"]
+    for table in ("weights", "space"):
+        if all(isinstance(each.get(table), dict) for each in (options, changes)):
+            merged[table] = options[table] | changes[table]
     return merged
 
 
@@ -66,12 +71,12 @@ def make_settings(kind: type[S], options: Mapping[str, Any]) -> S:
 
 
 def as_options(settings: Any) -> Options:
-    """The settings as TOML can hold them, without those that only say where they run."""
+    """The settings as TOML can hold them, without those that are not stored."""
     options = {}
     for each in fields(settings):
         value = getattr(settings, each.name)
         is_empty_table = each.default is MISSING and not value
-        if value is not None and each.name not in PLACE_OPTIONS and not is_empty_table:
+        if value is not None and each.name not in UNSTORED_OPTIONS and not is_empty_table:
             options[each.name] = value.as_options() if hasattr(value, "as_options") else value
     return options
 

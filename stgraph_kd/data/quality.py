@@ -26,6 +26,7 @@ _STEADY = 75.0
 _LEVEL = 45.0
 # Kurtoses. Noise has 3, a sine 1.5, a square wave 1, and EEG with a heartbeat in it up to 9.
 _SPIKY_SLOPE = 10.0
+_GAUSSIAN_SLOPE = 3.23
 _TWO_LEVELS = 1.65
 _TONAL_SLOPE = 2.05
 # The window makes neighbouring frequencies share some of their noise.
@@ -88,9 +89,11 @@ class SignalQuality(nn.Module):
         shape = shapes.mean(-2) + 1e-6
         of_wave = shape[..., :1]
         of_slope = shape[..., 1:]
+        from_noise = torch.maximum(from_curve / _SMOOTH, unsteadiness / _STEADY)
         scores = [
             from_level / _LEVEL,
-            torch.maximum(from_curve / _SMOOTH, unsteadiness / _STEADY),
+            # A heartbeat in the EEG makes its spectrum smooth and steady, but it is no noise.
+            torch.maximum(from_noise, 1 / (of_slope * _GAUSSIAN_SLOPE)),
             of_slope * _SPIKY_SLOPE,
             1 / (of_wave * _TWO_LEVELS),
             1 / (of_slope * _TONAL_SLOPE),

@@ -10,6 +10,10 @@ from stgraph_kd.errors import InputError, listing
 from stgraph_kd.io.cohorts.source import Part
 
 
+class NobodyUnseenError(InputError):
+    """The weights that training starts from have seen those whom it would test."""
+
+
 @dataclass(frozen=True)
 class Split:
     train: tuple[str, ...]
@@ -97,12 +101,12 @@ def _single_test(
     unseen = [subject for subject in order if inherited.get(subject, "test") == "test"]
     if named := [subject for subject in order if listed.get(subject) == "test"]:
         if seen := sorted(set(named) - set(unseen)):
-            raise InputError(
+            raise NobodyUnseenError(
                 f"The manifest would test {listing(seen)}, whom the earlier run has seen."
             )
         return named
     if not unseen:
-        raise InputError(
+        raise NobodyUnseenError(
             "The earlier run has seen every one of these subjects, so none is left for a test. "
             "Add subjects, or start from a run that was not refitted."
         )

@@ -33,7 +33,7 @@ class Mutual(Method):
 
     name = "mutual"
     teacher = "learning"
-    first_trials = (PAPER, {"beta": 0.0, "gamma": 0.0}, {})
+    first_trials = (PAPER, {"beta": 0.0, "gamma": 0.0}, {}, {"beta": 0.0}, {"gamma": 0.0})
 
     beta: float = weight(0.1, (0.01, 10), term="spatial", needs=("graph", "rows"))
     gamma: float = weight(1.0, (0.1, 10), term="temporal", needs=("epochs",))

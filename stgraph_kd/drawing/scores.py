@@ -1,11 +1,10 @@
-"""Scores, their spread, and what they depend on."""
+"""Scores, and their spread."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
 
 from stgraph_kd.drawing import ACCENT, FAINT, INK, panels, styled
 from stgraph_kd.metrics.calibration import Reliability
@@ -69,43 +68,6 @@ def bland_altman(pairs: Mapping[str, Array], scorer: str) -> Figure:
             xlabel="mean of both",
             ylabel=f"student − {scorer}",
         )
-    return figure
-
-
-@styled
-def sensitivity(trials: Sequence[Mapping[str, Any]], searched: Sequence[str]) -> Figure:
-    """Pruned trials stopped early, so all are also compared at the last step that all reached."""
-    trials = [trial for trial in trials if trial["state"] != "fail"]
-    common = min(len(trial["scores"]) for trial in trials)
-    figure, axes = panels(len(searched), (3.4, 2.6), columns=3, sharey=True)
-    for axis, name in zip(axes, searched, strict=True):
-        values = [trial["knobs"][name] for trial in trials]
-        if common:
-            axis.plot(
-                values,
-                [100 * t["scores"][common - 1] for t in trials],
-                "x",
-                color=FAINT,
-                label="every trial, early on",
-            )
-        ended = [
-            (v, 100 * t["macro_f1"])
-            for v, t in zip(values, trials, strict=True)
-            if t["state"] == "complete"
-        ]
-        axis.plot(*zip(*ended, strict=True), "o", color=INK, label="best of a complete trial")
-        if not isinstance(values[0], str):
-            least = min(filter(None, values), default=1)
-            if 0 in values:
-                axis.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)))
-            else:
-                axis.set_xscale("log", base=2)
-            axis.xaxis.set_major_formatter("{x:g}")
-            axis.xaxis.set_minor_formatter(NullFormatter())
-        axis.set_xlabel(name)
-    for axis in axes[::3]:
-        axis.set_ylabel("validation macro-F1")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
     return figure
 
 

@@ -20,7 +20,13 @@ from stgraph_kd.models.stgcn import Stgcn
 
 Role = Literal["teacher", "student"]
 ROLES: tuple[Role, Role] = ("teacher", "student")
-_WIDTHS = range(2, 1025)
+WIDTHS = range(2, 1025)
+# A step with fewer features than this is many small operations.
+_FEWEST_FEATURES_OF_A_LARGE_STEP = 1024
+
+
+def teacher_name(member: int) -> str:
+    return f"teacher-{member + 1}" if member else "teacher"
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,18 @@ class Design:
     def parameters(self) -> int:
         with torch.device("cpu" if self.adapter else "meta"):
             return self.build().parameter_count
+
+    @property
+    def has_large_steps(self) -> bool:
+        features = len(self.spec.channels) * self.spec.width
+        return features >= _FEWEST_FEATURES_OF_A_LARGE_STEP or self.spec.front == "signals"
+
+    def weights_of(self, member: int) -> Path | None:
+        """Those of one of several teachers. None if the earlier run has no such."""
+        if self.weights is None or not member:
+            return self.weights
+        path = self.weights.with_stem(teacher_name(member))
+        return path if path.exists() else None
 
     def build(self) -> Network:
         return build_network(self.spec, self.adapter)
@@ -154,7 +172,7 @@ def new_design(
     if budget is None and preprocessing != "signals":
         budget = kind.STUDENT_BUDGET
     if role == "student" and budget and not (adapter or settings.student_width):
-        return _widest_within(budget, design)
+        return widest_within(budget, design)
     return design
 
 
@@ -179,16 +197,16 @@ def _preprocessing(
     return name, make_preprocessing(name)(torch.zeros(1, EPOCH_SAMPLES)).size(-1)
 
 
-def _widest_within(budget: int, design: Design) -> Design:
+def widest_within(budget: int, design: Design) -> Design:
     def parameters(width: int) -> int:
         return design.with_spec(width=width).parameters
 
-    if not (fitting := bisect_right(_WIDTHS, budget, key=parameters)):
+    if not (fitting := bisect_right(WIDTHS, budget, key=parameters)):
         raise InputError(
-            f"The smallest {design.spec.model} has {parameters(_WIDTHS[0])} parameters. Raise "
+            f"The smallest {design.spec.model} has {parameters(WIDTHS[0])} parameters. Raise "
             "--max-parameters."
         )
-    return design.with_spec(width=_WIDTHS[fitting - 1])
+    return design.with_spec(width=WIDTHS[fitting - 1])
 
 
 def _earlier_part(start: Start, channels: tuple[str, ...]) -> tuple[str, ...]:

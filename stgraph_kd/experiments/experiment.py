@@ -1,7 +1,7 @@
 """All that is settled before training: the nights, the splits, the networks and the folder."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,10 @@ from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.runs import Run
 from stgraph_kd.runs.folder import describe_nights
 from stgraph_kd.sleep import UNSCORED
+from stgraph_kd.training.hyperparameters import Hyperparameters
 
 _DROPOUT_FOR_SEVERAL_MONTAGES = 0.5
+_TEACHERS_OF_A_STUDY = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,11 +50,34 @@ class Experiment:
     doubts: tuple[str, ...]
     #: What results call the outside stagers. Empty if there are none.
     outside_name: str
-    #: The width of the student's features, if it learns the teacher's graph through a head.
-    head_width: int
+    #: Whether the student would learn the teacher's graph through a head, for want of channels.
+    has_graph_head: bool
 
     def design(self, role: Role) -> Design:
         return self.teacher if role == "teacher" else self.student
+
+    def with_student_width(self, width: int | None) -> "Experiment":
+        return replace(self, student=self.student.with_spec(width=width)) if width else self
+
+    @property
+    def can_afford_more(self) -> bool:
+        """Whether this is a study whose networks are cheap enough to train several, and longer."""
+        designs = self.teacher, self.student
+        is_cheap = not any(design.has_large_steps or design.adapter for design in designs)
+        is_ours = self.has_current_defaults and not self.settings.paper
+        return self.command == "tune" and is_cheap and is_ours
+
+    @property
+    def teachers(self) -> int:
+        settings = self.settings
+        if settings.teachers:
+            return settings.teachers
+        learns = Hyperparameters.from_settings(settings).knobs.get("feedback")
+        if learns or "feedback" in getattr(settings, "space", ()) or not self.can_afford_more:
+            return 1
+        if self.teacher.is_trained:
+            return sum(self.teacher.weights_of(k) is not None for k in range(_TEACHERS_OF_A_STUDY))
+        return _TEACHERS_OF_A_STUDY
 
     @property
     def reference(self) -> str | None:

@@ -52,17 +52,16 @@ def training_batches(
     job: Job,
     moments: MomentsOnDemand,
     network: Network,
-    teacher: Network | None,
+    teachers: Sequence[Network],
     *,
     is_cached: bool,
 ) -> TrainingBatches:
-    """For the job's own network, beside its teacher if it has one."""
+    """For the job's own network, beside its teachers if it has any."""
     settings = experiment.settings
     design = experiment.design(job.role)
-    labelled, unlabelled = _nights(experiment, job, network, teacher)
-    # A student's steps suit its teacher too, even where it is trained alone.
-    designs = [design, experiment.teacher]
-    schedule = _schedule(experiment, designs, sum(map(len, labelled + unlabelled)))
+    teacher = teachers[0] if teachers else None
+    labelled, unlabelled = _nights(experiment, job, network, teachers)
+    schedule = job_schedule(experiment, job)
     teacher_builder = _builder(experiment.teacher)
     if is_cached and isinstance(teacher, CnnRnn):
         labelled = with_trunk(teacher, labelled)
@@ -95,7 +94,7 @@ def training_batches(
         labelled=labelled,
         unlabelled=[night for night in unlabelled if teacher or night.outside is not None],
         schedule=schedule,
-        context=max(each.kind.CONTEXT for each in designs),
+        context=max(design.kind.CONTEXT, experiment.teacher.kind.CONTEXT),
         student=network_input(
             job.role, _builder(design), design.kind.AUGMENTED and not shares_input
         ),
@@ -111,38 +110,39 @@ def training_batches(
 def caches_teacher(experiment: Experiment, job: Job) -> bool:
     settings = experiment.settings
     allowed = settings.cache_teacher_encoder and not (settings.paper or settings.transform)
-    return allowed and job.teacher is not None and experiment.teacher.kind is CnnRnn
+    return allowed and len(job.teachers) == 1 and experiment.teacher.kind is CnnRnn
 
 
 def teacher_is_scorer(experiment: Experiment, job: Job) -> bool:
     """With unlabelled nights to score, a trained teacher does best frozen, on undisturbed input."""
     has_unlabelled = any(n.outside is None for n in experiment.unlabelled_beside(job.train))
-    return has_unlabelled and job.teacher is not None and not experiment.settings.paper
+    return has_unlabelled and bool(job.teachers) and not experiment.settings.paper
 
 
 def _nights(
-    experiment: Experiment, job: Job, network: Network, teacher: Network | None
+    experiment: Experiment, job: Job, network: Network, teachers: Sequence[Network]
 ) -> tuple[list[PreparedNight], list[PreparedNight]]:
     """Those of the training subjects, and those that no scorer has labelled."""
 
     def screened(night: PreparedNight) -> PreparedNight:
-        if teacher and teacher.spec.channels != network.spec.channels:
-            night = teacher.screened(night)
+        if teachers and teachers[0].spec.channels != network.spec.channels:
+            night = teachers[0].screened(night)
         return network.screened(night)
 
     labelled = [screened(night) for night in experiment.nights_of(job.train)]
-    unlabelled = [
-        screened(night)
-        for night in experiment.unlabelled_beside(job.train)
-        # Our teacher can learn only from a night that an outside stager has taught.
-        if job.role == "student" or night.outside is not None
-    ]
-    if teacher and teacher_is_scorer(experiment, job):
-        unlabelled = with_refined_answers(teacher, unlabelled, labelled)
+    unlabelled = [screened(night) for night in _unlabelled(experiment, job)]
+    if teachers and teacher_is_scorer(experiment, job):
+        unlabelled = with_refined_answers(teachers, unlabelled, labelled)
     nights = labelled + unlabelled
     if any(not night.is_scored and night.outside is not None for night in nights):
         nights = with_outside_targets(_builder(experiment.teacher), nights)
     return nights[: len(labelled)], nights[len(labelled) :]
+
+
+def _unlabelled(experiment: Experiment, job: Job) -> list[PreparedNight]:
+    """Our teacher can learn only from a night that an outside stager has taught."""
+    nights = experiment.unlabelled_beside(job.train)
+    return [night for night in nights if job.role == "student" or night.outside is not None]
 
 
 def _dead_channels(experiment: Experiment, job: Job) -> float:
@@ -152,12 +152,16 @@ def _dead_channels(experiment: Experiment, job: Job) -> float:
     return _SHARE_WITH_A_DEAD_CHANNEL if is_default and can_lose_one and not settings.paper else 0
 
 
-def _schedule(experiment: Experiment, designs: Sequence[Design], epochs: int) -> Schedule:
+def job_schedule(experiment: Experiment, job: Job) -> Schedule:
+    design = experiment.design(job.role)
+    nights = experiment.nights_of(job.train) + _unlabelled(experiment, job)
+    # A student's steps suit its teacher too, even where it is trained alone.
+    designs = design, experiment.teacher
     return Schedule.plan(
-        epochs,
+        sum(map(len, nights)),
         largest_step=min(each.kind.step_epochs(each.spec) for each in designs),
-        longest_sequence=designs[0].spec.sequence,
-        usual_passes=designs[0].kind.PASSES,
+        longest_sequence=design.spec.sequence,
+        usual_passes=design.kind.PASSES,
         sequence=experiment.settings.sequence,
-        passes=experiment.settings.passes,
+        passes=job.passes or experiment.settings.passes,
     )

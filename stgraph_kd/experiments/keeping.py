@@ -1,92 +1,136 @@
 """The end of `train` and `tune`: one student is tested, saved and exported."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from stgraph_kd.config.parsing import Options
 from stgraph_kd.errors import TrainingError, warn
-from stgraph_kd.experiments.design import Role
+from stgraph_kd.experiments.design import Role, teacher_name
 from stgraph_kd.experiments.experiment import Experiment
-from stgraph_kd.experiments.jobs import BASELINE, Job
+from stgraph_kd.experiments.jobs import BASELINE, Job, refit_job
+from stgraph_kd.experiments.opening import config_text
 from stgraph_kd.experiments.results import experiment_card, write_results
 from stgraph_kd.experiments.store import JobStore
+from stgraph_kd.exporting.costs import measure_cost
 from stgraph_kd.exporting.onnx_file import to_onnx
 from stgraph_kd.files import write_file
+from stgraph_kd.metrics.scores import macro_f1, number
 from stgraph_kd.models import Network, save_network
 from stgraph_kd.runs import Results, save_history
-from stgraph_kd.training.prediction import calibrate, predict
+from stgraph_kd.runs.folder import BEFORE_REFIT, front_folder
+from stgraph_kd.runs.predictions import ALL_TEACHERS
+from stgraph_kd.training.prediction import calibrate, predict_together, sum_confusions
 
 
 def keep_student(
-    experiment: Experiment, job: Job, *, refit: Job | None, alone: Job | None, details: Results
+    experiment: Experiment,
+    job: Job,
+    *,
+    refit: bool,
+    details: Results,
+    beside: Sequence[Job] = (),
+    front: Mapping[int, Job] | None = None,
+    winner: Options | None = None,
 ) -> Results:
     """Write all that a run leaves. It trains nothing: the jobs must be done.
 
     Args:
-        job: The training whose networks are tested.
-        refit: The same on every subject, whose student is then the one that is kept.
-        alone: The student alone, to test beside it.
+        job: The training whose student is tested and kept.
+        refit: Whether the jobs were done again on every subject, and those networks are kept.
         details: What the command adds to the results.
+        beside: Students of other methods, to test beside it.
+        front: By trial, the students of other sizes that can be exported.
+        winner: The options with which `train` repeats `job`.
     """
     run = experiment.run
     store = JobStore(experiment)
     split = experiment.splits[0]
     with store.lock("results"), run.rewriting():
         # Another machine may have come first.
-        if run.finished and len(run.results.get("trials", ())) == len(details.get("trials", ())):
+        if run.finished and len(run.results.get("trials", ())) >= len(details.get("trials", ())):
             return run.results
         (run.path / "results.json").unlink(missing_ok=True)
         details = details | {"split": asdict(split), "knobs": job.hyperparameters.knobs}
-        networks = store.networks(job)
-        tested = {"teacher": networks["teacher"]} if "teacher" in networks else {}
-        tested[job.method] = networks["student"]
-        if alone:
-            tested[BASELINE] = store.networks(alone)["student"]
+        students = [job, *beside]
+        tested = _networks(store, students)
         for network in tested.values():
             calibrate(network, experiment.nights_of(job.validation))
-        if alone:
-            save_network(tested[BASELINE], run.path / "scratch.safetensors")
-
-        kept = networks
+        kept, kept_job = tested, job
         if refit:
-            _save_networks(experiment, job, networks, run.path / "before_refit")
-            kept = store.networks(refit)
+            _save(experiment, job, tested, BEFORE_REFIT)
+            kept_job = refit_job(experiment, job)
+            kept = _networks(store, [refit_job(experiment, each) for each in students])
             # Nobody is left to calibrate these on, and they were trained in the same way.
-            for role, network in kept.items():
-                network.spec = networks[role].spec
+            for name, network in kept.items():
+                network.spec = tested[name].spec
             details["refit"] = {
-                "subjects": list(refit.train),
+                "subjects": list(kept_job.train),
                 "note": "The scores are those of the earlier model, in before_refit/. The "
                 "refitted model has seen every subject, and has no test score.",
             }
-        _save_networks(experiment, refit or job, kept, run.path)
-        _save_history(experiment, refit or job)
+        _save(experiment, kept_job, kept, "")
         if "teacher" in kept:
-            card = experiment_card(experiment, refit or job, kept["teacher"])
+            card = experiment_card(experiment, kept_job, kept["teacher"])
             details["teacher_card"] = asdict(replace(card, any_montage=False))
+        if winner:
+            write_file(run.path / "config.toml", config_text(experiment, winner))
+        if front:
+            details["front"] = [_keep_on_front(experiment, *each) for each in front.items()]
 
         nights = experiment.nights_of(split.test)
+        teachers = [network for name, network in tested.items() if name.startswith("teacher")]
+        rows = {"teacher": teachers[:1], ALL_TEACHERS: teachers if teachers[1:] else []}
+        rows |= {each.method: [tested[each.method]] for each in sorted(students, key=_is_alone)}
         answers = {
-            name: [[predict(network, night) for night in nights]]
-            for name, network in tested.items()
+            name: [[predict_together(networks, night) for night in nights]]
+            for name, networks in rows.items()
+            if networks
         }
+        shown: dict[Role, Network] = {"teacher": teachers[0]} if teachers else {}
+        shown["student"] = tested[job.method]
         return write_results(
             experiment,
             nights,
             answers,
             method=job.method,
             job=job,
-            networks=networks,
-            details=details,
+            networks=shown,
+            details=details | {"teachers": len(teachers)},
         )
 
 
-def _save_networks(
-    experiment: Experiment, job: Job, networks: Mapping[Role, Network], folder: Path
-) -> None:
-    for role, network in networks.items():
-        save_network(network, folder / f"{role}.safetensors")
-    student = networks["student"]
+def _is_alone(job: Job) -> bool:
+    return job.method == BASELINE
+
+
+def _networks(store: JobStore, students: Sequence[Job]) -> dict[str, Network]:
+    """Each student by its method, and the teachers by their names."""
+    networks = {}
+    for job in students:
+        networks[job.method] = store.network(job)
+        networks |= {teacher_name(k): each for k, each in enumerate(store.teachers(job))}
+    return networks
+
+
+def _save(experiment: Experiment, job: Job, networks: Mapping[str, Network], folder: str) -> None:
+    path = experiment.run.path / folder
+    for name, network in networks.items():
+        if name == BASELINE != job.method or name.startswith("teacher"):
+            save_network(network, path / f"{name}.safetensors")
+    if _is_alone(job):  # It may be left from before the study was extended.
+        (path / f"{BASELINE}.safetensors").unlink(missing_ok=True)
+    _save_student(experiment, job, networks[job.method], path)
+
+    parts = experiment.splits[0].parts
+    unlabelled = [night.subject for night in experiment.unlabelled_beside(job.train)]
+    for subject in (*job.train, *unlabelled):
+        parts[subject] = "train"
+    save_history(experiment.run, experiment.history.after(parts), folder)
+
+
+def _save_student(experiment: Experiment, job: Job, student: Network, folder: Path) -> None:
+    save_network(student, folder / "student.safetensors")
     card = experiment_card(experiment, job, student)
     try:
         write_file(folder / "student.onnx", to_onnx(student, card))
@@ -96,9 +140,10 @@ def _save_networks(
         warn(f"{error} Its weights are saved, but there is no student.onnx.")
 
 
-def _save_history(experiment: Experiment, job: Job) -> None:
-    parts = experiment.splits[0].parts
-    unlabelled = [night.subject for night in experiment.unlabelled_beside(job.train)]
-    for subject in (*job.train, *unlabelled):
-        parts[subject] = "train"
-    save_history(experiment.run, experiment.history.after(parts))
+def _keep_on_front(experiment: Experiment, trial: int, job: Job) -> Results:
+    student = JobStore(experiment).network(job)
+    calibrate(student, experiment.nights_of(job.validation))
+    _save_student(experiment, job, student, experiment.run.path / front_folder(trial))
+    confusion = sum_confusions(student, experiment.nights_of(experiment.splits[0].test))
+    test = {"macro_f1": number(macro_f1(confusion))}
+    return {"trial": trial, "width": student.spec.width, **measure_cost(student).sizes, **test}

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import numpy as np
 import tomli_w
 
-from stgraph_kd.config.parsing import as_options
+from stgraph_kd.config.parsing import WINNER, Options, as_options
 from stgraph_kd.data.graph import ChannelGraph
 from stgraph_kd.errors import InputError, listing, printable
 from stgraph_kd.experiments.design import ROLES, Design
@@ -23,9 +23,9 @@ _VALIDATION_OVERHEAD = 1.2
 _SHARE_WITH_CACHED_TEACHER = 0.4
 
 
-def estimate_seconds(experiment: Experiment, job: Job | None) -> float:
+def estimate_seconds(experiment: Experiment, job: Job) -> float:
     """About how long a job takes, from a few of its steps with untrained networks."""
-    if job is None or JobStore(experiment).is_done(job) or experiment.design(job.role).is_frozen:
+    if JobStore(experiment).is_done(job) or experiment.design(job.role).is_frozen:
         return 0.0
     trainer = build_trainer(experiment, job)
     trainer.set_training_mode()
@@ -41,20 +41,30 @@ def estimate_seconds(experiment: Experiment, job: Job | None) -> float:
     return seconds * (_SHARE_WITH_CACHED_TEACHER if caches_teacher(experiment, job) else 1)
 
 
-def open_folder(experiment: Experiment, seconds: float) -> None:
-    """Claim the run folder, and say what is about to happen and how long it may take."""
+def seconds_of_teachers(experiment: Experiment, job: Job) -> float:
+    return len(job.teachers) * estimate_seconds(experiment, job.teachers[-1]) if job.teachers else 0
+
+
+def config_text(experiment: Experiment, winner: Options | None = None) -> str:
+    """The content of `config.toml`."""
     options = {"data": [str(path) for path in experiment.data]} | as_options(experiment.settings)
     try:
-        config = tomli_w.dumps(options)
+        return printable(tomli_w.dumps(options | ({WINNER: winner} if winner else {})))
     except TypeError as error:
         raise InputError(
             f"An adapter's arguments must be plain values that TOML can hold: {error}"
         ) from None
+
+
+def open_folder(experiment: Experiment, seconds: float) -> None:
+    """Claim the run folder, and say what is about to happen and how long it may take."""
+    config = config_text(experiment)
     run = experiment.run
     work = describe_work(experiment.command, experiment.settings) | experiment.fingerprint
     run.claim(work, [asdict(split) for split in experiment.splits])
     path = run.path / "config.toml"
-    if not path.exists() or path.read_bytes() != printable(config).encode():
+    # A winner stays there until the study has another.
+    if not path.exists() or not path.read_bytes().startswith(config.encode()):
         with run.rewriting():
             write_file(path, config)
     _tell_of_data(experiment)

@@ -21,9 +21,6 @@ from stgraph_kd.training.torch_state import training_state
 
 T = TypeVar("T")
 _MOST_WORKERS_BY_DEFAULT = 4
-# A step with fewer features than this is many small operations, which more threads do not speed
-# up, and which all wait whenever another program takes a thread's core.
-_FEWEST_FEATURES_FOR_THREADS = 1024
 
 
 def worker_count(settings: Sharing, device: torch.device) -> int:
@@ -35,11 +32,9 @@ def worker_count(settings: Sharing, device: torch.device) -> int:
 def thread_count(experiment: Experiment) -> int:
     if experiment.settings.threads:
         return experiment.settings.threads
-    for design in (experiment.teacher, experiment.student):
-        spec = design.spec
-        is_wide = len(spec.channels) * spec.width >= _FEWEST_FEATURES_FOR_THREADS
-        if is_wide or spec.front == "signals":
-            return max(1, loky.cpu_count() // experiment.workers)
+    if experiment.teacher.has_large_steps or experiment.student.has_large_steps:
+        return max(1, loky.cpu_count() // experiment.workers)
+    # More threads do not speed small operations up, and all wait when another program takes a core.
     return 1
 
 

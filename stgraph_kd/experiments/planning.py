@@ -2,16 +2,26 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
-from stgraph_kd.config import CompareSettings, Inheritance, Settings, Sharing
+from stgraph_kd.config import (
+    CompareSettings,
+    Inheritance,
+    LossSettings,
+    Settings,
+    Sharing,
+    TrainSettings,
+    TuneSettings,
+)
 from stgraph_kd.config.parsing import (
-    PLACE_OPTIONS,
+    UNSTORED_OPTIONS,
+    WINNER,
     Options,
     as_options,
     make_settings,
@@ -20,7 +30,7 @@ from stgraph_kd.config.parsing import (
 )
 from stgraph_kd.data.prepare import PreparedNight, prepare
 from stgraph_kd.data.preprocessing import Preprocessing, make_preprocessing
-from stgraph_kd.data.splits import Split, split_subjects
+from stgraph_kd.data.splits import NobodyUnseenError, Split, split_subjects
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.experiments.design import Design, Role, Start, design_networks, needs_one_montage
 from stgraph_kd.experiments.experiment import Experiment
@@ -34,7 +44,9 @@ from stgraph_kd.io.cohorts.history import History
 from stgraph_kd.io.cohorts.opening import open_inputs
 from stgraph_kd.models import Adapter
 from stgraph_kd.models.catalogue import DEFAULT_MODEL
+from stgraph_kd.progress import log
 from stgraph_kd.runs import Run, load_history, open_run
+from stgraph_kd.runs.folder import BEFORE_REFIT
 from stgraph_kd.training.torch_state import choose_device, training_state
 
 S = TypeVar("S", bound=Settings)
@@ -46,10 +58,17 @@ _OBJECTS = {
 
 
 def read_call(
-    kind: type[S], data: Data | None, config: str | PathLike[str] | None, options: Mapping[str, Any]
+    kind: type[S],
+    data: Data | None,
+    config: str | PathLike[str] | None,
+    options: Mapping[str, Any],
+    defaults: Options | None = None,
 ) -> tuple[list[Path], S]:
     """The data and the checked settings of a call. Options win over the config file."""
-    from_file = read_config(config) if config else {}
+    from_file = (defaults or {}) | (read_config(config) if config else {})
+    winner = from_file.pop(WINNER, None)
+    if kind is TrainSettings:
+        from_file = _for_training(from_file, winner)
     data_in_file = from_file.pop("data", ())
     paths = as_paths(data or data_in_file)
     if not paths:
@@ -61,6 +80,23 @@ def read_call(
     return paths, make_settings(kind, merged)
 
 
+def _for_training(config: Options, winner: object) -> Options:
+    """A finished study's config, as that of its winner."""
+    of_search = {each.name for each in fields(TuneSettings)} - set(vars(TrainSettings()))
+    if not isinstance(winner, dict):
+        if found := sorted(of_search & config.keys()):
+            raise InputError(
+                f"This config is a study's, with {listing(found)}, and has no [{WINNER}]. Give it "
+                "to tune. A finished study's results.json has the winning weights as knobs."
+            )
+        return config
+    if "method" in winner:
+        of_search |= {each.name for each in fields(LossSettings)} - {"paper"} | {"teachers"}
+    if winner.get("method") == "scratch":
+        of_search.add("teacher")
+    return {name: value for name, value in config.items() if name not in of_search} | winner
+
+
 @contextmanager
 def open_experiment(
     command: str, data: Sequence[Path], out: str | PathLike[str], settings: Settings
@@ -68,7 +104,12 @@ def open_experiment(
     """The experiment, with torch set up for it until the block ends."""
     device = choose_device(settings.device)
     with training_state(device):
-        experiment = _plan(command, data, Run(Path(out).absolute()), settings, device)
+        plan = partial(_plan, command, data, Run(Path(out).absolute()), settings, device)
+        try:
+            experiment = plan(before_refit=False)
+        except NobodyUnseenError:
+            experiment = plan(before_refit=True)
+            log.info("The earlier run's refit has seen these subjects, so we start from before it.")
         torch.set_num_threads(thread_count(experiment))
         yield experiment
 
@@ -84,7 +125,7 @@ def describe_work(command: str, settings: Settings) -> Options:
         "init",
         "neighbours",
         "baseline",
-        *PLACE_OPTIONS,
+        *UNSTORED_OPTIONS,
     }
     free.add("trust_labels")  # It only changes which nights there are.
     if command == "tune":
@@ -100,10 +141,17 @@ def describe_work(command: str, settings: Settings) -> Options:
 
 
 def _plan(
-    command: str, data: Sequence[Path], run: Run, settings: Settings, device: torch.device
+    command: str,
+    data: Sequence[Path],
+    run: Run,
+    settings: Settings,
+    device: torch.device,
+    *,
+    before_refit: bool,
 ) -> Experiment:
     run.check(describe_work(command, settings))
-    start, earlier = _inherit(settings if isinstance(settings, Inheritance) else Inheritance())
+    inheritance = settings if isinstance(settings, Inheritance) else Inheritance()
+    start, earlier = _inherit(inheritance, before_refit)
     start = replace(start, has_current_defaults=run.first_format >= 3)
     one_montage = needs_one_montage(settings, start)
     has_trained_model = bool(settings.teacher_adapter and settings.teacher_adapter.pretrained)
@@ -142,7 +190,7 @@ def _plan(
     teacher = with_graph(teacher, settings.neighbours, transform, example)
     student = with_graph(student, settings.neighbours, transform, example)
     may_have_head = start.has_current_defaults and not settings.paper
-    unusable, head_width = find_usable_terms(teacher, student, example, may_have_head)
+    unusable, has_graph_head = find_usable_terms(teacher, student, example, may_have_head)
     experiment = Experiment(
         command=command,
         data=[path.resolve() for path in data],
@@ -154,7 +202,7 @@ def _plan(
         teacher=teacher,
         student=student,
         unusable=unusable,
-        head_width=head_width,
+        has_graph_head=has_graph_head,
         outside_name=outside_name,
         splits=splits,
         history=history,
@@ -195,19 +243,24 @@ def _kept_splits(experiment: Experiment) -> list[Split]:
     return experiment.splits
 
 
-def _inherit(settings: Inheritance) -> tuple[Start, History]:
+def _inherit(settings: Inheritance, before_refit: bool) -> tuple[Start, History]:
+    def opened(path: str) -> tuple[Run, str]:
+        run = open_run(path)
+        can_go_back = before_refit and (run.path / BEFORE_REFIT / "seen.json").exists()
+        return run, BEFORE_REFIT if can_go_back else ""
+
     weights: dict[Role, Path] = {}
     history = History()
     if settings.init:
-        run = open_run(settings.init)
-        weights["student"] = run.file("student.safetensors")
-        if (run.path / "teacher.safetensors").exists():
-            weights["teacher"] = run.file("teacher.safetensors")
-        history = load_history(run)
+        run, folder = opened(settings.init)
+        weights["student"] = run.file(f"{folder}student.safetensors")
+        if (teacher := run.path / f"{folder}teacher.safetensors").exists():
+            weights["teacher"] = teacher
+        history = load_history(run, folder)
     if settings.teacher:
-        run = open_run(settings.teacher)
-        weights["teacher"] = run.file("teacher.safetensors")
-        history = history.plus(load_history(run))
+        run, folder = opened(settings.teacher)
+        weights["teacher"] = run.file(f"{folder}teacher.safetensors")
+        history = history.plus(load_history(run, folder))
     return Start(weights, teacher_is_trained=bool(settings.teacher)), history
 
 

@@ -13,6 +13,7 @@ from stgraph_kd.distill import METHODS
 from stgraph_kd.distill.methods import Mutual
 from stgraph_kd.experiments.design import Design
 from stgraph_kd.experiments.graphs import WIDEST_COMPLETE_GRAPH
+from stgraph_kd.models import Network
 from stgraph_kd.training.batches import channels_among
 from stgraph_kd.training.prediction import predict
 
@@ -20,10 +21,10 @@ from stgraph_kd.training.prediction import predict
 @torch.no_grad()
 def find_usable_terms(
     teacher_design: Design, student_design: Design, night: PreparedNight, may_have_head: bool
-) -> tuple[dict[str, dict[str, str]], int]:
-    """For each method the weights that cannot be used, and the width of a graph head's input.
+) -> tuple[dict[str, dict[str, str]], bool]:
+    """For each method the weights that cannot be used, and whether a graph head is needed.
 
-    That is zero unless the teacher has a graph that the student has too few channels for.
+    It is where the teacher has a graph that the student has too few channels for.
     """
     teacher = teacher_design.build().eval()
     student = student_design.build().eval()
@@ -38,10 +39,17 @@ def find_usable_terms(
     has_graph = "beta" not in Mutual.unusable(taught, taught, teacher.channel_graph.most_neighbours)
     is_small = len(teacher.spec.channels) <= WIDEST_COMPLETE_GRAPH
     if not (may_have_head and has_graph and is_small and neighbours < 2 and own.epochs is not None):
-        return unusable, 0
+        return unusable, False
     del unusable[Mutual.name]["beta"]
     unusable[Mutual.name]["joint"] = "the student learns a graph over channels that it lacks"
-    return unusable, own.epochs.size(-1)
+    return unusable, True
+
+
+@torch.no_grad()
+def epoch_width(network: Network, night: PreparedNight) -> int:
+    """Of the features that a network in evaluation mode gives each epoch."""
+    batch = to_dense(network.builder.graph(Window(night, 0, 1))).to(network.device)
+    return network(batch).epochs.size(-1)
 
 
 def staged_by(design: Design, nights: Sequence[PreparedNight]) -> list[PreparedNight]:

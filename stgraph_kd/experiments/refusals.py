@@ -7,7 +7,7 @@ import numpy as np
 from stgraph_kd.config import LossSettings, Splitting, TrainSettings
 from stgraph_kd.config.parsing import flag
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.distill import Distiller
+from stgraph_kd.distill import METHODS, Distiller
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.experiments.design import ROLES
 from stgraph_kd.experiments.experiment import Experiment
@@ -35,10 +35,16 @@ def check_method(settings: TrainSettings) -> None:
     teacher = Hyperparameters.from_settings(settings).method.teacher
     if teacher in ("none", "fresh") and settings.teacher:
         raise InputError(f"{settings.method} uses no trained teacher. Leave --teacher out.")
+    method = METHODS[settings.method]
+    if (settings.teachers or 1) > 1 and (teacher in ("none", "fresh") or method.needs_regressor):
+        raise InputError(
+            f"{settings.method} has no use for several teachers. Leave --teachers out."
+        )
 
 
 def check_experiment(experiment: Experiment) -> None:
     _check_networks(experiment)
+    _check_teachers(experiment)
     _check_splitting(experiment)
     for split in experiment.splits:
         _check_labels(experiment, split.train, "training")
@@ -111,6 +117,20 @@ def _check_networks(experiment: Experiment) -> None:
         raise InputError("A student of one channel can lose none. Leave --channel-dropout out.")
     if settings.sequence and settings.sequence > (longest := max(map(len, experiment.nights))):
         raise InputError(f"--sequence is longer than the longest night, of {longest} epochs.")
+
+
+def _check_teachers(experiment: Experiment) -> None:
+    teacher = experiment.teacher
+    if experiment.teachers == 1:
+        return
+    if Hyperparameters.from_settings(experiment.settings).knobs.get("feedback"):
+        raise InputError(
+            "Several teachers stay frozen, so feedback has no effect. Give --teachers 1."
+        )
+    if teacher.is_frozen or (
+        teacher.is_trained and not teacher.weights_of(experiment.teachers - 1)
+    ):
+        raise InputError("The teacher is given, and there are not so many. Leave --teachers out.")
 
 
 def _check_splitting(experiment: Experiment) -> None:

@@ -20,6 +20,7 @@ from stgraph_kd.models import Network
 from stgraph_kd.report.failures import find_failures
 from stgraph_kd.report.finishing import describe_data, finish, without_folders
 from stgraph_kd.runs import Predictions, Results
+from stgraph_kd.runs.predictions import ALL_TEACHERS
 from stgraph_kd.sleep import STAGES
 from stgraph_kd.staging.card import Card
 from stgraph_kd.staging.doubts import find_doubts, of_unusable_epochs
@@ -59,7 +60,9 @@ def write_results(
     costs = {role: measure_cost(network) for role, network in networks.items()}
     rows = predictions.scores(baseline)
     for name, row in rows.items():
-        sizes = costs["teacher" if name == "teacher" else "student"].sizes
+        sizes = costs["teacher" if name in ("teacher", ALL_TEACHERS) else "student"].sizes
+        if name == ALL_TEACHERS:
+            sizes = {key: details["teachers"] * size for key, size in sizes.items()}
         row |= dict.fromkeys(sizes) if name in outside else sizes
     unseen = _unseen_stages(experiment)
     results: Results = {

@@ -42,19 +42,19 @@ class JobStore:
 
     def load(self, job: Job) -> Checkpoint:
         design = self.experiment.design(job.role)
-        if design.is_trained and design.weights:
-            return Checkpoint({"student": load_file(design.weights)})
+        if design.is_trained and (weights := design.weights_of(job.member)):
+            return Checkpoint({"student": load_file(weights)})
         return Checkpoint.load(self._result_path(job))
 
-    def networks(self, job: Job) -> dict[Role, Network]:
-        """A finished job's networks, the teacher as that job left it."""
-        states = self.load(job).states
-        networks = {job.role: self._network(job.role, states["student"])}
-        if "teacher" in states:
-            networks["teacher"] = self._network("teacher", states["teacher"])
-        elif job.teacher:
-            networks |= self.networks(job.teacher)
-        return networks
+    def network(self, job: Job) -> Network:
+        """The one that a finished job is for."""
+        return self._network(job, job.role, self.load(job).states["student"])
+
+    def teachers(self, job: Job) -> list[Network]:
+        """As a finished job left them."""
+        if state := self.load(job).states.get("teacher"):
+            return [self._network(job, "teacher", state)]
+        return [self.network(teacher) for teacher in job.teachers]
 
     def discard_checkpoint(self, job: Job) -> None:
         self.checkpoint_path(job).unlink(missing_ok=True)
@@ -63,8 +63,9 @@ class JobStore:
         self._result_path(job).unlink(missing_ok=True)
         self.discard_checkpoint(job)
 
-    def _network(self, role: Role, state: State) -> Network:
-        network = self.experiment.design(role).build()
+    def _network(self, job: Job, role: Role, state: State) -> Network:
+        experiment = self.experiment.with_student_width(job.hyperparameters.student_width)
+        network = experiment.design(role).build()
         network.load_state_dict(state)
         return network.to(self.experiment.device).eval()
 

@@ -1,5 +1,7 @@
 """A job's `Trainer`: its networks, loss and learning rates."""
 
+from collections.abc import Sequence
+
 import torch
 from safetensors.torch import load_file
 
@@ -14,33 +16,34 @@ from stgraph_kd.experiments.feeding import (
     training_batches,
 )
 from stgraph_kd.experiments.jobs import Job
+from stgraph_kd.experiments.probing import epoch_width
 from stgraph_kd.io import channel_distances
 from stgraph_kd.models import Network
 from stgraph_kd.models.cnn import use_mixed_precision
 from stgraph_kd.training.optimisers import GENTLE_RATE, Learner, Optimisers
+from stgraph_kd.training.prediction import STAGE_WEIGHTS
 from stgraph_kd.training.sleep_task import SleepTask
 from stgraph_kd.training.torch_state import seed_torch
 from stgraph_kd.training.trainer import Trainer
 
-# Macro-F1 counts the rare stages as much as the common ones.
-STAGE_WEIGHTS = (1.0, 1.6, 1.0, 1.5, 1.1)
 # Where the teacher stands in for a scorer, bolder answers teach better.
 _SHARPNESS = 2.0
 
 
-def build_trainer(experiment: Experiment, job: Job, teacher: Network | None = None) -> Trainer:
-    """`teacher` is the result of `job.teacher`. Without it, a method gets an untrained one.
+def build_trainer(experiment: Experiment, job: Job, teachers: Sequence[Network] = ()) -> Trainer:
+    """`teachers` are the results of `job.teachers`. Without them, a method gets an untrained one.
 
     The trainer's student is the network that the job is for, which may be the run's teacher.
     """
+    experiment = experiment.with_student_width(job.hyperparameters.student_width)
     settings = experiment.settings
     seed_torch(job.seed, experiment.device)
     moments = MomentsOnDemand(experiment, job)
     student = _new_network(experiment, job, job.role, moments)
-    is_cached = teacher is not None and caches_teacher(experiment, job)
-    if teacher is None and job.hyperparameters.method.teacher != "none":
-        teacher = _new_network(experiment, job, "teacher", moments)
-    for network in filter(None, (student, teacher)):
+    is_cached = bool(teachers) and caches_teacher(experiment, job)
+    if not teachers and job.hyperparameters.method.teacher != "none":
+        teachers = [_new_network(experiment, job, "teacher", moments)]
+    for network in (student, *teachers):
         network.to(experiment.device).eval()
         if settings.mixed_precision and not settings.paper:
             use_mixed_precision(network)
@@ -48,16 +51,16 @@ def build_trainer(experiment: Experiment, job: Job, teacher: Network | None = No
     has_head = uses_graph_head(experiment, job)
     distiller = _distiller(experiment, job, has_head)
     if has_head:
+        width = epoch_width(student, experiment.nights_of(job.train)[0])
         # As the distiller's own module, it is optimised and checkpointed, and never exported.
-        distiller.regressor = GraphHead(
-            experiment.head_width, len(experiment.teacher.spec.channels)
-        )
+        distiller.regressor = GraphHead(width, len(experiment.teacher.spec.channels))
     task = SleepTask(
         student=student,
-        teacher=teacher,
+        teacher=teachers[0] if teachers else None,
+        further_teachers=teachers[1:],
         distiller=distiller.to(experiment.device),
         head=distiller.regressor if isinstance(distiller.regressor, GraphHead) else None,
-        training=training_batches(experiment, job, moments, student, teacher, is_cached=is_cached),
+        training=training_batches(experiment, job, moments, student, teachers, is_cached=is_cached),
         validation=experiment.nights_of(job.validation),
         sharpness=_SHARPNESS if teacher_is_scorer(experiment, job) else 1.0,
     )
@@ -72,14 +75,14 @@ def build_trainer(experiment: Experiment, job: Job, teacher: Network | None = No
 
 def uses_graph_head(experiment: Experiment, job: Job) -> bool:
     method = job.hyperparameters.method
-    return bool(experiment.head_width and isinstance(method, Mutual) and method.beta)
+    return bool(experiment.has_graph_head and isinstance(method, Mutual) and method.beta)
 
 
 def _new_network(experiment: Experiment, job: Job, role: Role, moments: MomentsOnDemand) -> Network:
     design = experiment.design(role)
     network = design.build()
     if design.weights:
-        weights = load_file(design.weights)
+        weights = load_file(design.weights_of(job.member) or design.weights)
         fitted = ("scaler.", "screen.")
         learned = {name: value for name, value in weights.items() if not name.startswith(fitted)}
         network.load_state_dict(network.state_dict() | learned)
@@ -93,7 +96,8 @@ def _new_network(experiment: Experiment, job: Job, role: Role, moments: MomentsO
 def _distiller(experiment: Experiment, job: Job, has_head: bool) -> Distiller:
     paper = experiment.settings.paper
     graph_owner = experiment.teacher if has_head else experiment.student
-    is_frozen = job.freeze_teacher or (job.teacher is not None and experiment.teacher.is_frozen)
+    is_given = bool(job.teachers) and experiment.teacher.is_frozen
+    is_frozen = job.freeze_teacher or is_given or len(job.teachers) > 1
     return Distiller(
         job.hyperparameters.method,
         freeze_teacher=is_frozen or teacher_is_scorer(experiment, job),
@@ -114,5 +118,7 @@ def _optimisers(experiment: Experiment, job: Job, task: SleepTask) -> Optimisers
     student = learner(task.student, job.hyperparameters.rate, is_fine_tuned)
     learners = [student, Learner(task.distiller, student.peak_rate)]
     if task.teacher and task.distiller.trains_teacher:
-        learners.append(learner(task.teacher, 1.0, bool(job.teacher or experiment.teacher.weights)))
+        learners.append(
+            learner(task.teacher, 1.0, bool(job.teachers or experiment.teacher.weights))
+        )
     return Optimisers(learners)

@@ -1,6 +1,6 @@
 """One process's share of the jobs. Each is trained once, however many ask and however they die."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 from filelock import Timeout
@@ -10,8 +10,8 @@ from stgraph_kd.experiments.jobs import Job
 from stgraph_kd.experiments.store import JobStore
 from stgraph_kd.experiments.trainers import build_trainer
 from stgraph_kd.progress import log
-from stgraph_kd.training.checkpoint import Checkpoint
-from stgraph_kd.training.tensorboard_logger import fit_with_logs
+from stgraph_kd.training.checkpoint import Checkpoint, describe_scores
+from stgraph_kd.training.tensorboard_logger import Judge, fit_with_logs
 
 
 class Worker:
@@ -25,30 +25,30 @@ class Worker:
         for job in jobs:
             if self.store.is_done(job):
                 continue
-            if job.teacher:
-                self.complete(job.teacher)
+            self.train_unclaimed(job.teachers)
+            self.complete(*job.teachers)
             with self.store.lock(job.name):
                 self._train_and_tell(job)
 
     def train_unclaimed(self, jobs: Iterable[Job]) -> None:
         """Train those jobs that nobody else is training, and that need not wait for a teacher."""
         for job in jobs:
-            if self.store.is_done(job) or (job.teacher and not self.store.is_done(job.teacher)):
+            if self.store.is_done(job) or not all(map(self.store.is_done, job.teachers)):
                 continue
             with suppress(Timeout), self.store.lock(job.name).acquire(blocking=False):
                 self._train_and_tell(job)
 
-    def train(self, job: Job, judge: Callable[[list[float]], None] | None = None) -> Checkpoint:
-        """Train a job whose lock is held and whose teacher is done. See `fit_with_logs`."""
+    def train(self, job: Job, judge: Judge | None = None) -> Checkpoint:
+        """Train a job whose lock is held and whose teachers are done. See `fit_with_logs`."""
         if self.store.is_done(job):
             return self.store.load(job)
         if self.experiment.design(job.role).is_frozen:
             network = build_trainer(self.experiment, job).task.student
             self.store.save(job, result := Checkpoint({"student": network.state_dict()}))
             return result
-        teacher = self.store.networks(job.teacher)["teacher"] if job.teacher else None
+        teachers = [self.store.network(teacher) for teacher in job.teachers]
         result = fit_with_logs(
-            build_trainer(self.experiment, job, teacher),
+            build_trainer(self.experiment, job, teachers),
             self.experiment.run.path / "tensorboard" / job.name,
             role=job.role,
             judge=judge,
@@ -63,7 +63,7 @@ class Worker:
         if self.store.is_done(job):  # Another worker finished it while we waited for its lock.
             return
         result = self.train(job)
-        outcome = f"validation macro-F1 {100 * result.best:.1f}" if job.validation else "trained"
-        if not result.history:
-            outcome = "kept as it is"
+        outcome = "kept as it is"
+        if result.history:
+            outcome = describe_scores(result.kept) if job.validation else "trained"
         log.info(f"{job.name}: {outcome}")

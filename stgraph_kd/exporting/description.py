@@ -45,4 +45,5 @@ def describe(
         check=[],
         relative=spec.relative,
         levels=[] if of_features else levels,
+        parameters=network.parameter_count,
     )

@@ -34,23 +34,36 @@ def wasserstein(
 
     At the fixed point the potentials are the gradient, so the iterations need no autograd.
     """
-    p = log_p.detach().exp()
-    q = log_q.detach().exp()
     # The bound keeps the scalings within float32.
-    kernel = torch.exp(-(cost.detach() / blur).clamp_max(40))
-    both = torch.stack([p, q])
-    own = both.clamp_min(1e-20).rsqrt()
-    for _ in range(6):  # A distribution's transport to itself settles quickly.
-        own = (own / ((both * own) @ kernel)).sqrt()
+    kernel = torch.exp(-(cost.detach() / blur).clamp_max(40)).transpose(-1, -2)
+    p = _as_columns(log_p.detach().exp(), kernel)
+    q = _as_columns(log_q.detach().exp(), kernel)
+    p_own = _own_scaling(p, kernel)
+    q_own = _own_scaling(q, kernel)
     # From here the dual starts at or above zero and only rises, wherever it is stopped.
-    v = q * own[1]
+    v = q * q_own
     for _ in range(steps):
-        v = q / ((p / (v @ kernel)) @ kernel)
-    a = 1 / (v @ kernel)
-    b = 1 / ((p * a) @ kernel)
-    p_potential = blur * (a / own[0]).log()
-    q_potential = blur * (b / own[1]).log()
+        v = q / (kernel @ (p / (kernel @ v)))
+    a = 1 / (kernel @ v)
+    b = 1 / (kernel @ (p * a))
+    p_potential = blur * (a / p_own).log().transpose(-1, -2).reshape(log_p.shape)
+    q_potential = blur * (b / q_own).log().transpose(-1, -2).reshape(log_q.shape)
     return (log_p.exp() * p_potential + log_q.exp() * q_potential).sum(-1)
+
+
+def _as_columns(rows: Tensor, kernel: Tensor) -> Tensor:
+    """All that share a kernel, side by side. Products along a short last axis are slow."""
+    if kernel.dim() == 2:
+        rows = rows.reshape(-1, rows.size(-1))
+    return rows.transpose(-1, -2).contiguous()
+
+
+def _own_scaling(p: Tensor, kernel: Tensor) -> Tensor:
+    """Of a distribution's transport to itself, which settles quickly."""
+    scaling = p.clamp_min(1e-20).rsqrt()
+    for _ in range(6):
+        scaling = (scaling / (kernel @ (p * scaling))).sqrt()
+    return scaling
 
 
 def needs_cost(name: str) -> bool:

@@ -7,7 +7,14 @@ from torch_geometric.utils import scatter
 from stgraph_kd.errors import InputError
 from stgraph_kd.losses.divergences import diverge, log_softmax, needs_cost
 from stgraph_kd.losses.masking import distinct_pairs, masked_mean
-from stgraph_kd.shapes import check_axes, check_edge_index, check_fits, check_mask, check_shape
+from stgraph_kd.shapes import (
+    check_axes,
+    check_edge_index,
+    check_fits,
+    check_mask,
+    check_shape,
+    is_eager,
+)
 
 
 def spatial_loss(
@@ -91,15 +98,25 @@ def _dense_loss(
     check_mask("mask", mask, list(teacher.shape[:-1]))
     pairs = distinct_pairs(teacher.size(-1), mask, teacher.device)
     edges = pairs & present
+    counted = edges.sum(-1) >= 2
     if cost is None:
         cost = distinct_pairs(teacher.size(-1), None, teacher.device).to(teacher.dtype)
     else:
         check_fits("cost", cost, list(teacher.shape), exact_axes=2)
         cost = cost.to(teacher)
-        cost = cost / _median(cost, pairs)[..., None, None]
+        cost = cost / _one_if_alike(_median(cost, pairs), counted.any(-1))[..., None, None]
     log_p = _log_rows(teacher, edges, standardize)
     log_q = _log_rows(student, edges, standardize)
-    return masked_mean(diverge(divergence, log_p, log_q, cost), edges.sum(-1) >= 2)
+    return masked_mean(diverge(divergence, log_p, log_q, cost), counted)
+
+
+def _one_if_alike(medians: Tensor, counted: Tensor) -> Tensor:
+    """One cost for all graphs makes one large product of very many small ones."""
+    if is_eager() and medians.shape == counted.shape:
+        distinct = torch.unique(medians[counted])
+        if distinct.numel() == 1:
+            return distinct[0]
+    return medians
 
 
 def _edge_list_loss(

@@ -7,7 +7,7 @@ import numpy as np
 from stgraph_kd.metrics.scores import Array
 
 _BINS = 15
-_TEMPERATURES = np.geomspace(0.25, 4, 81)
+_TEMPERATURES = (0.25, 4)
 # One person's best temperature strays by a fifth, and few people validate. So it is as if two more
 # had asked for the usual one: on strangers, networks are a little too sure.
 _USUAL_TEMPERATURE = 1.25
@@ -48,12 +48,42 @@ def fit_temperature(probabilities: Array, labels: Array, subjects: int) -> float
     counted = (labels >= 0) & probabilities.any(-1)
     if not counted.any():
         return 1.0
-    logits = np.log(probabilities[counted].clip(1e-30))
-    of_labels = logits[np.arange(len(logits)), labels[counted]]
-    losses = [np.mean(np.log(np.exp(logits / t).sum(1)) - of_labels / t) for t in _TEMPERATURES]
-    best = _TEMPERATURES[np.argmin(losses)]
+    best, _ = _tempered(probabilities[counted], labels[counted], 1.0)
     trust = subjects / (subjects + _SUBJECTS_OF_THE_PRIOR)
     return round(float(best**trust * _USUAL_TEMPERATURE ** (1 - trust)), 3)
+
+
+def log_losses(
+    probabilities: Array, labels: Array, subjects: Array, class_weights: Array | None = None
+) -> list[float]:
+    """For each subject with a label, at the temperature that suits them all.
+
+    So a network gains nothing by being less sure, which calibration would give it anyway.
+    """
+    counted = (labels >= 0) & probabilities.any(-1)
+    if not counted.any():
+        return []
+    labels = labels[counted]
+    weights = 1.0 if class_weights is None else class_weights[labels]
+    _, losses = _tempered(probabilities[counted], labels, weights)
+    _, subject = np.unique(subjects[counted], return_inverse=True)
+    return (np.bincount(subject, losses) / np.bincount(subject)).tolist()
+
+
+def _tempered(probabilities: Array, labels: Array, weights: Array | float) -> tuple[float, Array]:
+    """The temperature of least loss, and each item's weighted log loss there."""
+    from scipy.optimize import minimize_scalar
+
+    logits = np.log(probabilities.T.astype(float, order="C").clip(1e-30))
+    of_labels = logits[labels, np.arange(len(labels))]
+
+    def losses(temperature: float) -> Array:
+        return weights * (np.log(np.exp(logits / temperature).sum(0)) - of_labels / temperature)
+
+    best = minimize_scalar(
+        lambda t: losses(t).mean(), bounds=_TEMPERATURES, options={"xatol": 2e-3}
+    )
+    return float(best.x), losses(best.x)
 
 
 def _judged(probabilities: Array, labels: Array) -> tuple[Array, Array]:

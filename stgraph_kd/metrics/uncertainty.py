@@ -61,6 +61,15 @@ def compare_methods(
     return rows
 
 
+def mean_difference(by_subject: Array) -> tuple[float, list[float] | None, float | None]:
+    """The mean of paired differences, its interval and its p-value. Seeds are not counted."""
+    gap = float(by_subject.mean())
+    if (subjects := len(by_subject)) < FEWEST_SUBJECTS:
+        return gap, None, None
+    variance = _of_subjects((by_subject.sum() - by_subject) / (subjects - 1))
+    return gap, [gap - _reach(variance), gap + _reach(variance)], _p_value(gap, variance)
+
+
 def holm(p_values: Array) -> Array:
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))

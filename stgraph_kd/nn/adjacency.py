@@ -2,7 +2,7 @@ import torch
 from torch import Tensor, nn
 
 from stgraph_kd.nn.softmax import group_softmax, masked_softmax
-from stgraph_kd.shapes import check_edge_index, check_features, check_mask
+from stgraph_kd.shapes import check_edge_index, check_features, check_mask, is_eager
 
 
 class _EdgeScorer(nn.Module):
@@ -85,12 +85,27 @@ class DenseAdaptiveAdjacency(_EdgeScorer):
     def scores(self, x: Tensor) -> Tensor:
         """[..., N, N]: the scores before the softmax, which the spatial loss compares."""
         check_features(x, self.in_channels, "[..., node, feature]", 2)
+        if is_eager() and 1 < x.size(-2) <= 6:
+            return self._scores_of_few(x)
         # |a - b| is sign(a - b) a + sign(b - a) b. The signs need no gradient, so the backward
         # pass builds nothing of size N x N x F: ten times as fast at 32 nodes.
         signs = (x.detach().unsqueeze(-2) - x.detach().unsqueeze(-3)).sign_()
         weighted = (x * self._scaled_weight()).unsqueeze(-2)
         half = (weighted @ signs.transpose(-1, -2))[..., 0, :]
         return half + half.transpose(-1, -2)
+
+    def _scores_of_few(self, x: Tensor) -> Tensor:
+        """Each node against the one k places before it. Tiny batched products are far slower."""
+        nodes = x.size(-2)
+        identity = torch.eye(nodes, dtype=x.dtype, device=x.device)
+        pairs = []
+        places = []
+        for shift in range(1, nodes // 2 + 1):
+            pairs.append((x - x.roll(shift, -2)).abs() @ self._scaled_weight())
+            place = identity.unsqueeze(2) * identity.roll(shift, 0).unsqueeze(1)
+            # Halfway round, each pair is met from both of its ends anyway.
+            places.append(place if 2 * shift == nodes else place + place.transpose(1, 2))
+        return (torch.cat(pairs, -1) @ torch.cat(places).flatten(1)).unflatten(-1, [nodes, nodes])
 
     @staticmethod
     def normalize(

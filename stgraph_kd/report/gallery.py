@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from stgraph_kd.drawing import graphs, nights, scores
+from stgraph_kd.drawing import graphs, nights, scores, studies
 from stgraph_kd.drawing.matrices import confusions
 from stgraph_kd.metrics import macro_f1, sleep_statistics, without_self_edges
 from stgraph_kd.metrics.calibration import accuracy_after_review, reliability
+from stgraph_kd.report.study import has_log_loss
 from stgraph_kd.report.tables import measure
 from stgraph_kd.runs import Predictions, Run
 from stgraph_kd.sleep import UNSCORED
@@ -175,5 +176,14 @@ def gallery(run: Run, results: Mapping[str, Any]) -> Iterator[Exhibit]:
             run.read_arrays("graphs.npz"), results.get("reference") or "the scorer"
         )
     if results.get("searched"):
-        caption = "Each searched setting against the validation score. The others vary too."
-        yield "sensitivity", caption, scores.sensitivity(results["trials"], results["searched"])
+        caption = (
+            "Each searched setting against the validation score of the complete trials. The other "
+            "settings vary too, so look for a slope and not at single points."
+        )
+        key = "log_loss" if has_log_loss(results) else "macro_f1"
+        trials = [trial for trial in results["trials"] if trial[key] is not None and trial["knobs"]]
+        figure = studies.sensitivity(trials, results["searched"], key, results["winner"])
+        yield "sensitivity", caption, figure
+        if "front" in results:
+            caption = "The line joins the trials that no smaller one beats in validation log loss."
+            yield "front", caption, studies.front(trials, results["front"])

@@ -8,9 +8,11 @@ import jinja2
 
 from stgraph_kd.drawing import as_png
 from stgraph_kd.files import as_csv, write_file
+from stgraph_kd.report.cells import as_latex, shown
 from stgraph_kd.report.gallery import gallery
+from stgraph_kd.report.study import which_weights_matter
 from stgraph_kd.report.summary import verdict
-from stgraph_kd.report.tables import all_tables, as_latex, shown
+from stgraph_kd.report.tables import all_tables
 from stgraph_kd.runs import Predictions, Run
 
 
@@ -41,6 +43,7 @@ def write_report(run: Run, results: Mapping[str, Any]) -> None:
         name=run.path.name,
         results=results,
         verdict=verdict(results),
+        which_weights_matter=which_weights_matter(results),
         tables=tables,
         figures=figures,
         onnx_bytes=onnx.stat().st_size if onnx.exists() else None,

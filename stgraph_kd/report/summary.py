@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from stgraph_kd.metrics.uncertainty import FEWEST_SUBJECTS
-from stgraph_kd.report.tables import as_text, cohorts_table, methods_table, points, trials_table
+from stgraph_kd.report.cells import as_text, points
+from stgraph_kd.report.study import (
+    choice_of_student,
+    has_log_loss,
+    study_tables,
+    which_weights_matter,
+)
+from stgraph_kd.report.tables import cohorts_table, methods_table
+from stgraph_kd.runs.predictions import ALL_TEACHERS
 
 _TRIALS_SHOWN = 5
 
@@ -32,6 +40,7 @@ def verdict(results: Mapping[str, Any]) -> list[str]:
             f"No night has a scorer's labels. So every figure here is agreement with {reference}, "
             "and none says how often either is right. `evaluate` on a few scored nights does."
         )
+    lines += choice_of_student(results)
     lines += _of_differences(results, subjects)
     if blind := results.get("epochs_not_staged"):
         lines.append(
@@ -57,7 +66,9 @@ def _of_differences(results: Mapping[str, Any], subjects: int) -> list[str]:
     baseline = results.get("baseline", "scratch")
     rows = results["methods"].items()
     gaps = {
-        name: row["difference"] for name, row in rows if "difference" in row and name != "teacher"
+        name: row["difference"]
+        for name, row in rows
+        if "difference" in row and name not in ("teacher", ALL_TEACHERS)
     }
     if not gaps:
         if results["command"] == "train" and results["teacher"]:
@@ -90,14 +101,26 @@ def _of_differences(results: Mapping[str, Any], subjects: int) -> list[str]:
     return lines
 
 
+def _of_study(results: Mapping[str, Any]) -> list[str]:
+    tables = study_tables(results)
+    header, *rows = tables["trials"]
+    complete = [row for row in rows if row[-1] is not None]
+    complete.sort(key=lambda row: row[-1], reverse=not has_log_loss(results))
+    parts = [as_text([header, *complete[:_TRIALS_SHOWN]], left=2)]
+    if "effects" in tables:
+        parts.append(as_text(tables["effects"], left=3))
+    if lines := which_weights_matter(results):
+        parts.append("\n".join(lines))
+    if "front" in tables:
+        parts.append(f"{as_text(tables['front'])}\n`export RUN --trial N` writes any of these.")
+    return parts
+
+
 def summary(results: Mapping[str, Any]) -> str:
     """The end of a command's output."""
     parts = list(results.get("failures", ()))
     if "trials" in results:
-        header, *rows = trials_table(results)
-        complete = [row for row in rows if row[1] in ("winner", "complete")]
-        complete.sort(key=lambda row: (row[1] != "winner", -row[-1]))
-        parts.append(as_text([header, *complete[:_TRIALS_SHOWN]], left=2))
+        parts += _of_study(results)
     parts.append(as_text(methods_table(results)))
     if len(results["student"]["cohorts"]) > 1:
         parts.append(as_text(cohorts_table(results), left=2))

@@ -1,30 +1,12 @@
-"""The tables of a run, as rows of cells, and as text and LaTeX."""
+"""The tables of a run, as rows of cells."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stgraph_kd.metrics.scores import SCORES, number
+from stgraph_kd.report.cells import Table, points
+from stgraph_kd.report.study import study_tables
 from stgraph_kd.runs import Predictions
-
-Table = list[list[Any]]
-
-_LATEX = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "[": "{[}",
-        "]": "{]}",
-        "*": "{*}",
-        "\n": " ",
-    }
-)
-
-
-def points(fraction: float | None, digits: int = 1) -> float | None:
-    return None if fraction is None else round(100 * fraction, digits) + 0.0
 
 
 def _span(interval: Sequence[float | None] | None, digits: int = 1) -> str | None:
@@ -129,16 +111,6 @@ def nights_table(results: Mapping[str, Any], predictions: Predictions) -> Table:
     return table
 
 
-def trials_table(results: Mapping[str, Any]) -> Table:
-    table: Table = [["trial", "state", *results["searched"], "validation macro-F1"]]
-    for trial in results["trials"]:
-        values = [trial["knobs"][name] for name in results["searched"]]
-        values = [value if isinstance(value, str) else float(f"{value:.3g}") for value in values]
-        state = "winner" if trial["number"] == results["winner"] else trial["state"]
-        table.append([trial["number"], state, *values, points(trial["macro_f1"])])
-    return table
-
-
 def data_table(results: Mapping[str, Any]) -> Table:
     table: Table = [["cohort", "layout", "wake", "nights", "subjects", "epochs"]]
     for name, row in results["data"]["cohorts"].items():
@@ -165,45 +137,4 @@ def all_tables(results: Mapping[str, Any], predictions: Predictions) -> dict[str
     }
     if len(results["student"]["cohorts"]) > 1:
         tables["cohorts"] = cohorts_table(results)
-    return tables | ({"trials": trials_table(results)} if "trials" in results else {})
-
-
-def shown(cell: Any) -> str:
-    return "" if cell is None else f"{cell:,}" if isinstance(cell, int) else str(cell)
-
-
-def as_one_line(text: str) -> str:
-    """Labels and names come from files, and may hold what a terminal would obey."""
-    return "".join(sign if sign.isprintable() else " " for sign in text)
-
-
-def as_text(table: Table, left: int = 1) -> str:
-    """Columns for a terminal. The first `left` are aligned to the left."""
-    rows = [[as_one_line(shown(cell)) for cell in row] for row in table]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if column < left else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )
-
-
-def as_latex(table: Table) -> str:
-    header, *body = (
-        " & ".join(shown(cell).translate(_LATEX) for cell in row) + r" \\" for row in table
-    )
-    columns = "l" + "r" * (len(table[0]) - 1)
-    return "\n".join(
-        [
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\hline",
-            header,
-            r"\hline",
-            *body,
-            r"\hline",
-            r"\end{tabular}",
-            "",
-        ]
-    )
+    return tables | study_tables(results)

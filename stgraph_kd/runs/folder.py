@@ -19,14 +19,21 @@ if TYPE_CHECKING:
 FORMAT = 3
 #: The content of `results.json`.
 Results = dict[str, Any]
+#: Where a refitted run keeps the networks that were tested, and whom they have seen.
+BEFORE_REFIT = "before_refit/"
 _RECORD = "run.json"
 _LOCK = ".lock"
 # What a command writes again when it resumes or extends a run.
 _REWRITTEN = (
     "config.toml", "report.html", "results.json", "seen.json", "graphs.npz", "predictions.npz",
     "student.onnx", "student.safetensors", "teacher.safetensors", "scratch.safetensors",
-    "tables/*.csv", "tables/*.tex", "before_refit/*",
+    "teacher-*.safetensors", "tables/*.csv", "tables/*.tex", "before_refit/*", "front/*/*",
 )  # fmt: skip
+
+
+def front_folder(trial: int) -> str:
+    """Where a study of widths keeps the student of a trial on its front."""
+    return f"front/trial-{trial:02d}/"
 
 
 def describe_nights(nights: Iterable[tuple["Source", str, object, Any]]) -> dict[str, str]:

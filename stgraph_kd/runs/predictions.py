@@ -12,6 +12,8 @@ from stgraph_kd.metrics.scores import Array
 from stgraph_kd.runs.folder import Run
 from stgraph_kd.sleep import FOUR_STAGES, UNSCORED, as_four_stages, most_likely, stage_names
 
+#: The row of several teachers' mean answer.
+ALL_TEACHERS = "all teachers"
 _FILE = "predictions.npz"
 
 

@@ -13,7 +13,7 @@ from stgraph_kd.runs.folder import Run
 _FILE = "seen.json"
 
 
-def save_history(run: Run, history: History) -> None:
+def save_history(run: Run, history: History, folder: str = "") -> None:
     content: dict[str, list[Any]] = {"nights": [], "test_nights": []}
     for night in sorted(history.identities, key=lambda each: (each.known_as, each.path)):
         part = history.parts[night.known_as]
@@ -27,11 +27,11 @@ def save_history(run: Run, history: History) -> None:
                 "signature": night.signature._asdict(),
             }
         )
-    run.write_json(_FILE, content | {"subject_patterns": history.patterns})
+    run.write_json(folder + _FILE, content | {"subject_patterns": history.patterns})
 
 
-def load_history(run: Run) -> History:
-    content = run.read_json(_FILE)
+def load_history(run: Run, folder: str = "") -> History:
+    content = run.read_json(folder + _FILE)
     if "subject_patterns" not in content:
         return _from_format_1(run, content["nights"])
     nights = content["nights"] + content["test_nights"]

@@ -54,6 +54,8 @@ class Card:
     relative: bool = False
     #: For each channel, the training data's `Profile.levels`. Empty for features and in format 1.
     levels: list[list[float]] = field(default_factory=list)
+    #: None in format 1.
+    parameters: int | None = None
 
     def as_metadata(self) -> dict[str, str]:
         return {KEY: json.dumps(asdict(self))}

@@ -19,6 +19,7 @@ from stgraph_kd.data.surroundings import draw_surroundings
 from stgraph_kd.data.windows import Window, random_windows, some_as_clips
 from stgraph_kd.training.schedule import Schedule
 from stgraph_kd.training.targets import refined_answers, soft_targets
+from stgraph_kd.training.torch_state import derive_seed, seed_torch
 
 # However few the labelled nights, they fill at least a quarter of each batch.
 _MOST_UNLABELLED = 0.75
@@ -51,6 +52,8 @@ class BatchPair(NamedTuple):
     y: Tensor
     #: Probabilities that replace the teacher's, where their row is not zero.
     refined: Tensor | None
+    #: It rises by one with each batch, for teachers that take turns.
+    turn: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,34 +90,32 @@ class TrainingBatches:
         self, windows: Sequence[Sequence[Window]], rng: np.random.Generator
     ) -> Iterator[BatchPair]:
         """A batch for each list of windows."""
-        for_student = SleepLoader(self.student.dataset, windows=windows)
-        seeds = rng.integers(2**62, size=len(windows)).tolist()
-        if self.teacher is None:
-            for graphs, each, seed in zip(for_student, windows, seeds, strict=True):
-                yield self._pair(None, self.student.batch(graphs, each, seed, self.device), each)
-            return
-        for_teacher = SleepLoader(self.teacher.dataset, windows=windows)
-        has_same_graph = self.teacher.dataset.builder == self.student.dataset.builder
-        student_graphs = iter(for_student)
-        for graphs, each, seed in zip(for_teacher, windows, seeds, strict=True):
-            teacher = student = self.teacher.batch(graphs, each, seed, self.device)
-            if not self.shares_input:
-                student = self.student.batch(next(student_graphs), each, seed, self.device)
-            elif not has_same_graph:
-                student = self._students_part(teacher, next(student_graphs))
-            yield self._pair(teacher, student, each)
-
-    def _pair(
-        self, teacher: Sequences | None, student: Sequences, windows: Sequence[Window]
-    ) -> BatchPair:
-        soft = soft_targets(windows)
-        refined = refined_answers(windows)
-        return BatchPair(
-            teacher=teacher,
-            student=self._disturbed(student),
-            y=student.y if soft is None else soft.to(self.device),
-            refined=None if refined is None else refined.to(self.device),
+        student_graphs = iter(SleepLoader(self.student.dataset, windows=windows))
+        teacher_graphs = iter(
+            SleepLoader(self.teacher.dataset, windows=windows) if self.teacher else ()
         )
+        first_seed = int(rng.integers(2**62))
+        for seed, each in enumerate(windows, first_seed):
+            # Whatever the networks draw for dropout, all trainings of one seed get this batch.
+            seed_torch(derive_seed(seed), self.device)
+            teacher = None
+            if self.teacher:
+                teacher = self.teacher.batch(next(teacher_graphs), each, seed, self.device)
+            if teacher is None or not self.shares_input:
+                student = self.student.batch(next(student_graphs), each, seed, self.device)
+            elif self._has_same_graph:
+                student = teacher
+            else:
+                student = self._students_part(teacher, next(student_graphs))
+            soft = soft_targets(each)
+            refined = refined_answers(each)
+            yield BatchPair(
+                teacher=teacher,
+                student=self._disturbed(student),
+                y=student.y if soft is None else soft.to(self.device),
+                refined=None if refined is None else refined.to(self.device),
+                turn=seed,
+            )
 
     def _students_part(self, teacher: Sequences, graphs: Batch) -> Sequences:
         """The teacher's values on the student's own graphs."""
@@ -145,6 +146,10 @@ class TrainingBatches:
         if self.teacher is None:
             return None
         return channels_among(self.student.dataset.channels, self.teacher.dataset.channels)
+
+    @cached_property
+    def _has_same_graph(self) -> bool:
+        return bool(self.teacher and self.teacher.dataset.builder == self.student.dataset.builder)
 
     @cached_property
     def _unlabelled_share(self) -> float:

@@ -1,8 +1,10 @@
 """Groups of tensors and a history in one safetensors file: of a training under way, or finished."""
 
 import json
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import NotRequired, TypedDict
 
 from safetensors import safe_open
@@ -25,9 +27,20 @@ class PassRecord(TypedDict):
     #: Validation macro-F1, if the pass was validated.
     student: NotRequired[float]
     teacher: NotRequired[float]
+    #: The student's for each validation subject. Formats 1 and 2 have none.
+    log_losses: NotRequired[list[float]]
     #: By role, the mean adjacency on a part of the validation set, and its statistics.
     graphs: NotRequired[dict[str, list[list[float]]]]
     liveliness: NotRequired[dict[str, Liveliness]]
+
+
+def log_loss(record: PassRecord) -> float:
+    return fmean(record["log_losses"] or [math.inf])
+
+
+def describe_scores(record: PassRecord) -> str:
+    text = f"validation macro-F1 {100 * record['student']:.1f}"
+    return f"{text}, log loss {log_loss(record):.3f}" if "log_losses" in record else text
 
 
 def copied(state: State) -> State:
@@ -40,14 +53,16 @@ class Checkpoint:
     history: list[PassRecord] = field(default_factory=list)
 
     @property
-    def scores(self) -> list[float]:
-        return [record["student"] for record in self.history if "student" in record]
+    def validations(self) -> list[PassRecord]:
+        return [record for record in self.history if "student" in record]
 
     @property
-    def best(self) -> float:
-        """The score of the weights that are kept."""
-        scores = [record["student"] for record in self.history if record["eligible"]]
-        return max(scores, default=0.0)
+    def kept(self) -> PassRecord:
+        """The pass whose weights are kept: the best that is eligible, or else the last."""
+        latest_first = [record for record in reversed(self.history) if record["eligible"]]
+        if all("log_losses" in record for record in latest_first):
+            return min(latest_first, key=log_loss, default=self.history[-1])
+        return max(latest_first, key=lambda record: record["student"])
 
     def save(self, path: Path) -> None:
         tensors = {

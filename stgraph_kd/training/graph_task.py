@@ -13,6 +13,7 @@ from torch_geometric.loader import DataLoader
 from stgraph_kd.distill import Distiller, Output, channel_graphs, draw_graphs, run_model
 from stgraph_kd.distill.method import Terms
 from stgraph_kd.metrics import confusion_matrix
+from stgraph_kd.metrics.calibration import log_losses
 from stgraph_kd.training.task import Validation
 
 if TYPE_CHECKING:
@@ -62,11 +63,18 @@ class GraphTask:
         logits = torch.cat([output.logits for output in outputs]).cpu()
         labels = torch.cat([batch.y for batch in self.validation]).cpu()
         confusion = confusion_matrix(labels, logits.argmax(-1), logits.size(-1))
+        weights = self.distiller.class_weights
+        losses = log_losses(
+            logits.softmax(-1).numpy(),
+            labels.numpy(),
+            np.zeros(len(labels)),
+            None if weights is None else weights.cpu().numpy(),
+        )
         if not self._can_draw(outputs[0]):
-            return Validation(confusion, None)
+            return Validation(confusion, losses, None)
         first = self.validation[0]
         graphs = channel_graphs(outputs[0], edge_index=first.edge_index, batch=first.batch)
-        return Validation(confusion, graphs.cpu().numpy())
+        return Validation(confusion, losses, graphs.cpu().numpy())
 
     def pictures(self, role: str) -> dict[str, "Figure"]:
         from stgraph_kd.drawing.matrices import confusions

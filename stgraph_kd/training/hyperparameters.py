@@ -1,4 +1,4 @@
-"""What a study searches: a method's weights, and a factor on the student's learning rate."""
+"""What a study searches: a method's weights, and the student's learning rate and width."""
 
 import math
 from collections.abc import Mapping
@@ -14,6 +14,7 @@ from stgraph_kd.errors import InputError, choose
 #: Hyperparameters by name, as results and studies store them.
 Knobs = Mapping[str, Value]
 
+WIDTH = "student_width"
 _WITH_OWN_FLAG = ("beta", "gamma", "divergence", "feedback", "temperature")
 _WITHOUT_OUR_ADDITIONS = {"logit": 0.0, "joint": 0.0, "feedback": 1.0}
 
@@ -21,7 +22,10 @@ _WITHOUT_OUR_ADDITIONS = {"logit": 0.0, "joint": 0.0, "feedback": 1.0}
 @dataclass(frozen=True)
 class Hyperparameters:
     method: Method
+    #: A factor on the model's own.
     rate: float = 1.0
+    #: None unless a study searches it.
+    student_width: int | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.rate < math.inf:
@@ -31,7 +35,8 @@ class Hyperparameters:
     def of(cls, method: str, knobs: Knobs | None = None) -> "Hyperparameters":
         weights = dict(knobs or {})
         rate = float(weights.pop("rate", 1.0))
-        return cls(make_method(method, **weights), rate)
+        width = weights.pop(WIDTH, None)
+        return cls(make_method(method, **weights), rate, None if width is None else int(width))
 
     @classmethod
     def from_settings(cls, settings: LossSettings) -> "Hyperparameters":
@@ -40,7 +45,16 @@ class Hyperparameters:
 
     @property
     def knobs(self) -> dict[str, Value]:
-        return asdict(self.method) | {"rate": self.rate}
+        width = {WIDTH: self.student_width} if self.student_width else {}
+        return asdict(self.method) | {"rate": self.rate} | width
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether no term compares the student with a teacher."""
+        declared = self.method.needs()
+        return self.method.teacher == "none" or (
+            bool(declared) and not any(self.knobs[weight] for weight in declared)
+        )
 
     def replace(self, changes: Knobs) -> "Hyperparameters":
         return self.of(self.method.name, {**self.knobs, **changes})

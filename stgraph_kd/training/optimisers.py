@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn, optim
 
+from stgraph_kd.training.muon import BatchedMuon
+
 _WEIGHT_DECAY = 0.05
 _WARM_UP = 0.1
 #: Weights that are trained already move at this share of their learning rate.
@@ -32,7 +34,7 @@ class Optimisers:
         ]
         if for_muon:
             self.parts.append(
-                optim.Muon(for_muon, weight_decay=_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")
+                BatchedMuon(for_muon, weight_decay=_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")
             )
 
     def step(self, progress: float) -> None:

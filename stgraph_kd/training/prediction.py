@@ -13,12 +13,14 @@ from stgraph_kd.data.windows import Window
 from stgraph_kd.distill import Output, channel_graphs
 from stgraph_kd.losses import relative_distances
 from stgraph_kd.metrics import confusion_matrix
-from stgraph_kd.metrics.calibration import fit_temperature
+from stgraph_kd.metrics.calibration import fit_temperature, log_losses
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
 from stgraph_kd.sleep import STAGES, most_likely
 from stgraph_kd.training.task import Validation
 
+#: In the loss. Macro-F1 counts the rare stages as much as the common ones.
+STAGE_WEIGHTS = (1.0, 1.6, 1.0, 1.5, 1.1)
 _PICTURED_EPOCHS = 160
 
 
@@ -37,6 +39,10 @@ class NightOutputs(NamedTuple):
 def predict(network: Network, night: PreparedNight) -> Array:
     """Probabilities [epoch, stage], all zero where the network has no live channel."""
     return _probabilities(network, *_run(network, night))
+
+
+def predict_together(networks: Sequence[Network], night: PreparedNight) -> Array:
+    return np.mean([predict(network, night) for network in networks], 0)
 
 
 def night_outputs(network: Network, night: PreparedNight) -> NightOutputs:
@@ -82,10 +88,17 @@ def sum_confusions(network: Network, nights: Sequence[PreparedNight]) -> Array:
 
 
 def validate(network: Network, nights: Sequence[PreparedNight]) -> Validation:
-    """The confusion matrix of all nights and the graphs of the first, running each night once."""
+    """The scores of all nights and the graphs of the first, running each night once."""
     first = night_outputs(network, nights[0])
-    confusion = confusion_matrix(nights[0].stages, most_likely(first.probabilities))
-    return Validation(confusion + sum_confusions(network, nights[1:]), first.adjacency)
+    answers = np.concatenate([first.probabilities, *(predict(network, n) for n in nights[1:])])
+    stages = np.concatenate([night.stages for night in nights])
+    _, subjects = np.unique([night.subject for night in nights], return_inverse=True)
+    subjects = subjects.repeat([len(night) for night in nights])
+    return Validation(
+        confusion=confusion_matrix(stages, most_likely(answers)),
+        log_losses=log_losses(answers, stages, subjects, np.array(STAGE_WEIGHTS)),
+        adjacency=first.adjacency,
+    )
 
 
 @torch.no_grad()

@@ -1,15 +1,18 @@
 """Sleep staging, as the trainer sees it."""
 
+import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.distill import Distiller, GraphHead
+from stgraph_kd.distill import Distiller, GraphHead, Output
 from stgraph_kd.distill.method import Terms
+from stgraph_kd.distill.methods import Mutual
 from stgraph_kd.models import Network
 from stgraph_kd.sleep import STAGES
 from stgraph_kd.training.batches import BatchPair, TrainingBatches
@@ -29,6 +32,9 @@ class SleepTask:
     distiller: Distiller
     training: TrainingBatches
     validation: Sequence[PreparedNight]
+    #: Frozen teachers, which take turns with the first. Over the steps the student learns from
+    #: their mean, for the price of one.
+    further_teachers: Sequence[Network] = ()
     #: A factor on the teacher's logits.
     sharpness: float = 1.0
     #: For a student with too few channels to have a graph: it predicts the teacher's.
@@ -42,29 +48,21 @@ class SleepTask:
         return self.training.one_pass(rng)
 
     def terms(self, batch: BatchPair, progress: float) -> Terms:
+        teachers = [self.teacher, *self.further_teachers]
+        turn = batch.turn % len(teachers)
+        distiller = self._without_spatial_term if turn else self.distiller
+        teacher = self._teach(teachers[turn], batch)
         own = graph = batch.student
         student = self.student(own)
-        teacher = None
-        if self.teacher is not None and batch.teacher is not None:
-            with torch.set_grad_enabled(self.distiller.trains_teacher):
-                if self.head is None:
-                    teacher = self.teacher.teach(batch.teacher, own, self.training.student_channels)
-                else:
-                    teacher = self.teacher(graph := batch.teacher)
-            if self.sharpness != 1:
-                teacher = teacher._replace(logits=self.sharpness * teacher.logits)
-            if batch.refined is not None:
-                has_row = batch.refined.any(-1, keepdim=True)
-                logits = (batch.refined + _LEAST_PROBABILITY).log().where(has_row, teacher.logits)
-                teacher = teacher._replace(logits=logits)
-        if self.head is not None:
+        if self.head is not None and batch.teacher is not None:
+            graph = batch.teacher
             student = student._replace(scores=self.head(student.epochs))
 
         counted = own.mask.any(-1)
         if own.is_context is not None:
             counted = counted & ~own.is_context
         nodes = graph.mask & counted.unsqueeze(-1)
-        return self.distiller(
+        terms = distiller(
             teacher,
             student,
             batch.y,
@@ -73,6 +71,31 @@ class SleepTask:
             node_mask=None if nodes.all() else nodes,
             progress=progress,
         )
+        if "spatial" in terms:
+            terms["spatial"] = len(teachers) * terms["spatial"]
+        return terms
+
+    def _teach(self, teacher: Network | None, batch: BatchPair) -> Output | None:
+        if teacher is None or batch.teacher is None:
+            return None
+        with torch.set_grad_enabled(self.distiller.trains_teacher):
+            if self.head is None:
+                output = teacher.teach(batch.teacher, batch.student, self.training.student_channels)
+            else:
+                output = teacher(batch.teacher)
+        logits = output.logits if self.sharpness == 1 else self.sharpness * output.logits
+        if batch.refined is not None:
+            has_row = batch.refined.any(-1, keepdim=True)
+            logits = (batch.refined + _LEAST_PROBABILITY).log().where(has_row, logits)
+        return output._replace(logits=logits)
+
+    @cached_property
+    def _without_spatial_term(self) -> Distiller:
+        """Teachers learn unrelated graphs. So the first teaches its own, with all the weight."""
+        distiller = copy.copy(self.distiller)
+        if isinstance(distiller.method, Mutual):
+            distiller.method = replace(distiller.method, beta=0.0)
+        return distiller
 
     def validate(self, network: Network) -> Validation | None:
         return validate(network, self.validation) if self.validation else None

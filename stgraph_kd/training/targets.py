@@ -15,7 +15,7 @@ from stgraph_kd.io.outside.tables import as_shares
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
 from stgraph_kd.sleep import N2, STAGES, most_likely
-from stgraph_kd.training.prediction import predict
+from stgraph_kd.training.prediction import predict_together
 from stgraph_kd.training.refinement import recorder_shift, refine
 
 _LEAST_SHARE_PRESENT = 0.9
@@ -64,16 +64,20 @@ def with_outside_targets(
 
 
 def with_refined_answers(
-    teacher: Network, unscored: Sequence[PreparedNight], labelled: Sequence[PreparedNight]
+    teachers: Sequence[Network],
+    unscored: Sequence[PreparedNight],
+    labelled: Sequence[PreparedNight],
 ) -> list[PreparedNight]:
-    """The unscored nights, with the teacher's answers refined as far as their recorder is another.
+    """The unscored nights, with the teachers' answers refined as far as their recorder is another.
 
-    For nights like those that it was trained on, the teacher knows better than the clusters.
+    For nights like those that it was trained on, a teacher knows better than the clusters.
     """
-    builder = teacher.builder
-    if not teacher.front.has_features:
+    builder = teachers[0].builder
+    if not teachers[0].front.has_features:
         return list(unscored)
-    answers = {night: predict(teacher, night) for night in unscored if night.outside is None}
+    answers = {
+        night: predict_together(teachers, night) for night in unscored if night.outside is None
+    }
     at_home = [_mean_in_n2(builder, night, night.stages) for night in labelled]
     abroad = [_mean_in_n2(builder, night, most_likely(rows)) for night, rows in answers.items()]
     if not (say := min(recorder_shift(np.array(at_home), np.array(abroad)), 1)):

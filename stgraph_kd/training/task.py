@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 class Validation(NamedTuple):
     confusion: Array
+    #: For each subject. See `stgraph_kd.metrics.calibration.log_losses`.
+    log_losses: list[float]
     #: [item, channel, channel] for a part of the set. None for a network without a graph.
     adjacency: Array | None
 

@@ -10,13 +10,16 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import HParam, Metric, hparams_config_pb, hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from stgraph_kd.training.checkpoint import Checkpoint
+from stgraph_kd.training.checkpoint import Checkpoint, log_loss
 from stgraph_kd.training.task import Task
 from stgraph_kd.training.trainer import Trainer
 
-# The latest validation score, until there is a checkpoint; then that checkpoint's.
+# The latest validation macro-F1, until there is a checkpoint; then that checkpoint's.
 _SCORE = "validation/score"
+_LOG_LOSS = "validation/log_loss"
 _SECONDS_BETWEEN_PICTURES = 60
+
+Judge = Callable[[Checkpoint], None]
 
 
 class _EventFile:
@@ -58,7 +61,8 @@ class TensorBoardLogger(_EventFile):
             scalars["validation/teacher_macro_f1"] = record["teacher"]
         if "student" in record:
             scalars[f"validation/{self._role}_macro_f1"] = record["student"]
-            scalars[_SCORE] = checkpoint.best or record["student"]
+            scalars[_SCORE] = checkpoint.kept["student"]
+            scalars[_LOG_LOSS] = log_loss(record)
         for role, liveliness in record.get("liveliness", {}).items():
             shown = self._role if role == "student" else role
             scalars[f"graph/{shown}_entropy"] = liveliness["entropy"]
@@ -88,21 +92,21 @@ def fit_with_logs(
     folder: Path,
     *,
     role: str,
-    judge: Callable[[list[float]], None] | None = None,
+    judge: Judge | None = None,
     pictures: bool = True,
     checkpoint: Path | None = None,
     label: str | None = None,
 ) -> Checkpoint:
     """`Trainer.fit`, logged to `folder`.
 
-    `judge` sees the scores so far after each validation but the last, and may raise to stop.
+    `judge` sees the training so far after each validation but the last, and may raise to stop.
     """
     with TensorBoardLogger(folder, trainer.task, role, pictures=pictures) as logger:
 
         def on_pass(so_far: Checkpoint) -> None:
             logger.log_pass(so_far)
             if judge and "student" in so_far.history[-1] and len(so_far.history) < trainer.passes:
-                judge(so_far.scores)
+                judge(so_far)
 
         result = trainer.fit(on_pass, path=checkpoint, label=label)
         logger.log_pictures(trainer.passes)
@@ -110,9 +114,9 @@ def fit_with_logs(
 
 
 def declare_hyperparameters(folder: Path, names: Sequence[str]) -> None:
-    metric = Metric(_SCORE, display_name="macro-F1")
+    metrics = [Metric(_LOG_LOSS, display_name="log loss"), Metric(_SCORE, display_name="macro-F1")]
     with _EventFile(folder) as events:
-        events.add(hparams_config_pb([HParam(name) for name in names], [metric]))
+        events.add(hparams_config_pb([HParam(name) for name in names], metrics))
 
 
 def log_hyperparameters(folder: Path, values: Mapping[str, float | str]) -> None:

@@ -15,7 +15,7 @@ from stgraph_kd.distill.method import Terms
 from stgraph_kd.errors import TrainingError
 from stgraph_kd.metrics import graph_liveliness, macro_f1
 from stgraph_kd.progress import bar
-from stgraph_kd.training.checkpoint import Checkpoint, PassRecord, copied
+from stgraph_kd.training.checkpoint import Checkpoint, PassRecord, copied, describe_scores
 from stgraph_kd.training.optimisers import Optimisers
 from stgraph_kd.training.task import Task
 from stgraph_kd.training.torch_state import seed_torch
@@ -54,12 +54,12 @@ class Trainer:
             progress.update(len(checkpoint.history) * self.task.steps)
             for index in range(len(checkpoint.history), self.passes):
                 record = PassRecord(terms=self._train_pass(index, progress.update), eligible=False)
+                checkpoint.history.append(record)
                 if self._is_validated(index):
                     self._validate(record, index)
                     self._keep_if_best(checkpoint, record)
-                checkpoint.history.append(record)
                 if "student" in record:
-                    progress.set_postfix_str(f"validation macro-F1 {100 * record['student']:.1f}")
+                    progress.set_postfix_str(describe_scores(record))
                 on_pass(checkpoint)
                 if path and time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
                     checkpoint.states |= {name: p.state_dict() for name, p in self._parts.items()}
@@ -92,7 +92,7 @@ class Trainer:
     def step(self, batch: Any, progress: float) -> Terms:
         """One backward pass gives each network the gradient of its own loss."""
         terms = self.task.terms(batch, progress)
-        total = torch.stack(list(terms.values())).sum()
+        total = sum(terms.values(), torch.zeros((), device=self.device))
         # A batch in which every channel is dead may reach no weight.
         if total.requires_grad:
             total.backward()
@@ -124,6 +124,7 @@ class Trainer:
             score = float(np.nan_to_num(macro_f1(validation.confusion)))
             if role == "student":
                 record["student"] = score
+                record["log_losses"] = validation.log_losses
             else:
                 record["teacher"] = score
             adjacency = validation.adjacency
@@ -133,8 +134,7 @@ class Trainer:
         record["eligible"] = index + 1 >= _ELIGIBLE_FROM * self.passes
 
     def _keep_if_best(self, checkpoint: Checkpoint, record: PassRecord) -> None:
-        unjudged = "student" not in record
-        if unjudged or (record["eligible"] and record["student"] >= checkpoint.best):
+        if checkpoint.kept is record:
             for role, network in self.learners.items():
                 checkpoint.states[f"best {role}"] = copied(network.state_dict())
 

@@ -9,13 +9,13 @@ from stgraph_kd.config.parsing import Options, flag, make_settings, override
 from stgraph_kd.distill import METHODS
 from stgraph_kd.errors import InputError, choose, listing
 from stgraph_kd.experiments.experiment import Experiment
-from stgraph_kd.experiments.jobs import BASELINE, Job, student_job, teacher_job
+from stgraph_kd.experiments.jobs import BASELINE, Job, student_job, teacher_jobs
 from stgraph_kd.experiments.refusals import check_loss
 from stgraph_kd.experiments.worker import Worker
 from stgraph_kd.progress import bar
 from stgraph_kd.training.torch_state import derive_seed
 from stgraph_kd.tuning.study import Study, search_around
-from stgraph_kd.tuning.trials import best_trial
+from stgraph_kd.tuning.trials import ranked
 
 #: The jobs of one row, by fold and seed.
 Grid = list[list[Job]]
@@ -82,11 +82,11 @@ class Comparison:
             for repeat in range(settings.seeds):
                 folder = f"fold-{fold}/seed-{repeat}"
                 seed = derive_seed(settings.seed, fold, repeat)
-                teacher = teacher_job(f"{folder}/teacher", split, seed)
-                grids["teacher"][fold].append(teacher)
+                teachers = teacher_jobs(experiment, f"{folder}/", split, seed)
+                grids["teacher"][fold].append(teachers[0])
                 for name, row in rows.items():
                     path = f"{folder}/{slugs[name]}"
-                    job = student_job(experiment, path, teacher, row, derive_seed(seed))
+                    job = student_job(experiment, path, teachers, row, derive_seed(seed))
                     grids[name][fold].append(job)
         if not settings.trials:
             return cls(grids, {})
@@ -94,9 +94,8 @@ class Comparison:
             (name, fold): Study(
                 name=f"fold-{fold}/{slugs[name]}",
                 job=replace(jobs[0], name=f"{jobs[0].name}-trial-"),
-                search=search_around(experiment, jobs[0], row),
+                search=search_around(experiment, jobs[0], row, settings, {}),
                 trials=settings.trials,
-                prune=settings.prune,
                 url=url,
             )
             for name, row in rows.items()
@@ -106,15 +105,19 @@ class Comparison:
 
     def work(self, worker: Worker) -> dict[str, Grid]:
         """Train everything, with whichever other workers there are. Returns the finished jobs."""
-        worker.train_unclaimed(job for fold in self.grids["teacher"] for job in fold)
+        planned = [job for grid in self.grids.values() for fold in grid for job in fold]
+        worker.train_unclaimed(teacher for job in planned for teacher in job.teachers)
         for study in self.studies.values():
             study.work(worker, wait=False)
         grids = {name: list(grid) for name, grid in self.grids.items()}
         for (name, fold), study in self.studies.items():
             # The first seed is the winning trial itself. The others repeat its hyperparameters.
-            winner = study.job_of(best_trial(study.work(worker)))
+            winner = study.job_of(ranked(study.work(worker))[0])
             repeats = [
-                replace(j, hyperparameters=winner.hyperparameters) for j in grids[name][fold]
+                replace(job, hyperparameters=winner.hyperparameters)
+                if winner.method == job.method
+                else replace(winner, name=job.name, seed=job.seed)
+                for job in grids[name][fold]
             ]
             grids[name][fold] = [winner, *repeats[1:]]
         jobs = [job for grid in grids.values() for fold in grid for job in fold]

@@ -20,16 +20,18 @@ from stgraph_kd.distill.method import Value
 from stgraph_kd.errors import InputError, listing, warn
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run
+from stgraph_kd.training.checkpoint import PassRecord, describe_scores, log_loss
 from stgraph_kd.training.graph_task import GraphTask
 from stgraph_kd.training.hyperparameters import Hyperparameters
 from stgraph_kd.training.optimisers import GENTLE_RATE, Learner, Optimisers
 from stgraph_kd.training.schedule import FEWEST_STEPS
-from stgraph_kd.training.tensorboard_logger import declare_hyperparameters, fit_with_logs
-from stgraph_kd.training.torch_state import choose_device, derive_seed, seed_torch, training_state
+from stgraph_kd.training.tensorboard_logger import Judge, declare_hyperparameters, fit_with_logs
+from stgraph_kd.training.torch_state import choose_device, seed_torch, training_state
 from stgraph_kd.training.trainer import Trainer
-from stgraph_kd.tuning.search import Search, quiet_optuna, should_prune
+from stgraph_kd.tuning.search import Search, quiet_optuna
+from stgraph_kd.tuning.space import Space, Spans
 from stgraph_kd.tuning.storage import open_study
-from stgraph_kd.tuning.trials import best_trial, report_score, run_trial
+from stgraph_kd.tuning.trials import Outcome, begin_trial, ranked, run_trial
 
 _USUAL_PASSES = 20
 _VALIDATION_BATCH = 256
@@ -45,7 +47,7 @@ class TunedModels:
     teacher: nn.Module | None
     #: The same student, from the same start, trained without a teacher.
     alone: nn.Module
-    #: Validation macro-F1 of each. The student's is the best of many, and so too hopeful.
+    #: Validation macro-F1 of each. The student was chosen among many, so its score is too hopeful.
     scores: dict[str, float]
     #: The best trial's keyword arguments for `Distiller`.
     weights: dict[str, Value]
@@ -69,6 +71,9 @@ def tune_models(
     pretrained: bool = False,
     class_weights: Tensor | None = None,
     prune: bool = True,
+    space: Spans | None = None,
+    sampler: optuna.samplers.BaseSampler | None = None,
+    pruner: optuna.pruners.BasePruner | None = None,
     seed: int = 0,
     device: str = "auto",
     threads: int = 1,
@@ -89,7 +94,10 @@ def tune_models(
         learning_rate: The peak rate of AdamW. The study searches a factor `rate` on it.
         pretrained: The teacher is trained already, and needs no training of its own.
         class_weights: [class], for the cross-entropies.
-        prune: Stop trials that lag behind the earlier ones.
+        prune: Stop a trial that lags, where the earlier ones show that this lasts.
+        space: Ranges or choices in place of the usual, such as `{"beta": [0.1, 10]}`.
+        sampler: In place of TPE.
+        pruner: In place of our rule.
         seed: For the batches, dropout and the search.
         device: `cpu`, `cuda` or `cuda:N`. By default, CUDA where there is one.
         threads: For torch. More help only models that are large.
@@ -116,7 +124,13 @@ def tune_models(
         batches = [batch.to(chosen_device) for batch in DataLoader(validation, _VALIDATION_BATCH)]
         teacher = copy.deepcopy(teacher).to(chosen_device).eval()
         student = copy.deepcopy(student).to(chosen_device).eval()
-        search = _usable_search(start, fixed, teacher, student, batches[0])
+        search = Search(
+            space=_usable_space(start, fixed, space or {}, teacher, student, batches[0]),
+            seed=seed,
+            sampler=sampler,
+            pruner=pruner,
+            prune=prune,
+        )
         # Of two calls at once, only one can make this folder.
         (folder.path / "tensorboard").mkdir(parents=True)
         training = _Training(
@@ -137,19 +151,22 @@ def tune_models(
         )
         scores = {}
         if start.method.teacher in ("fixed", "learning") and not pretrained:
-            teacher, _, scores["teacher"] = training.alone("teacher", teacher)
-        alone, _, scores["alone"] = training.alone("scratch", student)
-        study = open_study(folder, None, "tune")
-        best = _search(study, search, training, teacher, student, trials, prune)
+            teacher, _, record = training.alone("teacher", teacher)
+            scores["teacher"] = record["student"]
+        alone = training.alone("scratch", student)
+        study = open_study(folder, None, "tune", search)
+        best = _search(study, search, training, teacher, student, trials)
 
-    chosen = search.hyperparameters(best_trial(study.trials))
+    if log_loss(alone.record) < log_loss(best.record):
+        log.info("The student alone has a lower validation log loss than any trial.")
+    chosen = search.hyperparameters(ranked(study)[0])
     weights = {name: value for name, value in chosen.knobs.items() if name != "rate"}
     teachers = {"none": None, "fresh": best.teacher}
     return TunedModels(
         student=best.student,
         teacher=teachers.get(start.method.teacher, teacher),
-        alone=alone,
-        scores=scores | {"student": best.score},
+        alone=alone.student,
+        scores=scores | {"alone": alone.record["student"], "student": best.record["student"]},
         weights={"method": method, **weights},
         learning_rate=chosen.rate * learning_rate,
         study=study,
@@ -159,7 +176,7 @@ def tune_models(
 class _Trained(NamedTuple):
     student: nn.Module
     teacher: nn.Module | None
-    score: float
+    record: PassRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,7 +193,7 @@ class _Training:
 
     def alone(self, name: str, network: nn.Module) -> _Trained:
         trained = self.fit(name, None, network, Hyperparameters.of("scratch"))
-        log.info(f"{name}: validation macro-F1 {100 * trained.score:.1f}")
+        log.info(f"{name}: {describe_scores(trained.record)}")
         return trained
 
     def fit(
@@ -185,7 +202,7 @@ class _Training:
         teacher: nn.Module | None,
         student: nn.Module,
         hyperparameters: Hyperparameters,
-        judge: Callable[[list[float]], None] | None = None,
+        judge: Judge | None = None,
     ) -> _Trained:
         """Train copies of both."""
         method = hyperparameters.method
@@ -208,7 +225,7 @@ class _Training:
         result = fit_with_logs(trainer, self.logs / name, role=role, judge=judge, label=name)
         for key, network in trainer.learners.items():
             network.eval().load_state_dict(result.states[key])
-        return _Trained(student, teacher, result.best)
+        return _Trained(student, teacher, result.kept)
 
 
 def _search(
@@ -218,48 +235,36 @@ def _search(
     teacher: nn.Module,
     student: nn.Module,
     trials: int,
-    prune: bool,
 ) -> _Trained:
     """Run the trials one after another, and return the networks of the best."""
     best: dict[int, _Trained] = {}
+    parameters = sum(parameter.numel() for parameter in student.parameters())
 
-    def judge(trial: FrozenTrial, scores: list[float]) -> None:
-        report_score(study, trial, scores)
-        if prune and should_prune(scores, study.trials[: trial.number]):
-            raise optuna.TrialPruned
-
-    def train(trial: FrozenTrial, name: str) -> float:
-        hyperparameters = search.hyperparameters(trial)
-        trained = training.fit(name, teacher, student, hyperparameters, partial(judge, trial))
-        if all(trained.score > other.score for other in best.values()):
+    def train(trial: FrozenTrial, name: str, judge: Judge) -> Outcome:
+        trained = training.fit(name, teacher, student, search.hyperparameters(trial), judge)
+        if all(log_loss(trained.record) < log_loss(other.record) for other in best.values()):
             best.clear()
             best[trial.number] = trained
-        return trained.score
+        return Outcome(trained.record, parameters)
 
-    declare_hyperparameters(training.logs, [*search.names, "state"])
+    declare_hyperparameters(training.logs, [*search.space.names, "state"])
     for number in range(trials):
-        study.add_trial(search.propose(number, study.trials, derive_seed(training.seed, number)))
-        trial = study.trials[number]
+        trial = begin_trial(study, search, number, seen=number)
         name = f"trial-{number:02d}"
-        run_trial(
-            study,
-            trial,
-            partial(train, trial, name),
-            name=name,
-            searched=search.names,
-            logs=training.logs,
-        )
-    return best[best_trial(study.trials).number]
+        own = partial(train, trial, name)
+        run_trial(study, search, trial, own, seen=number, name=name, logs=training.logs)
+    return best[ranked(study)[0].number]
 
 
 @torch.no_grad()
-def _usable_search(
+def _usable_space(
     start: Hyperparameters,
     fixed: dict[str, Value],
+    given: Spans,
     teacher: nn.Module,
     student: nn.Module,
     batch: Batch,
-) -> Search:
+) -> Space:
     """Running both models also gives their lazy layers their sizes."""
     outputs = run_model(teacher, batch), run_model(student, batch)
     source, target = batch.edge_index
@@ -268,7 +273,7 @@ def _usable_search(
     for weight, reason in unusable.items():
         if start.knobs[weight]:
             warn(f"The {start.method.term_names()[weight]} term is dropped, since {reason}.")
-    return Search(start.replace(dict.fromkeys(unusable, 0.0)), frozenset({*fixed, *unusable}))
+    return Space.around(start.replace(dict.fromkeys(unusable, 0.0)), {*fixed, *unusable}, given)
 
 
 def _check_graphs(train: Sequence[Data], validation: Sequence[Data]) -> None:

@@ -1,94 +1,153 @@
-"""Which hyperparameters a trial gets and when it is pruned, as functions of the trials before it.
+"""Which hyperparameters a trial gets, as a function of the trials before it.
 
-They keep no state, so a study that resumes, or has several workers, draws what one worker would.
+Our own sampler keeps no state, so a study that resumes, or has several workers, draws what one
+worker would.
 """
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import optuna
-from optuna.trial import FrozenTrial, TrialState, create_trial
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler, TPESampler
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
 
-from stgraph_kd.distill import suggest
-from stgraph_kd.distill.method import Value
-from stgraph_kd.losses import DIVERGENCES
-from stgraph_kd.training.hyperparameters import Hyperparameters
+from stgraph_kd.errors import InputError, listing
+from stgraph_kd.training.hyperparameters import WIDTH, Hyperparameters, Knobs
+from stgraph_kd.training.torch_state import derive_seed
+from stgraph_kd.tuning.space import Plan, Space, holds
 
-_RANDOM_TRIALS = 4
-_RATES = (0.4, 2.5)
-#: About what pruning leaves of an average trial.
-PRUNED_SHARE = 0.55
+_FEWEST_BEFORE_TPE = 5
+# Where Optuna keeps the values of `enqueue_trial`.
+_ENQUEUED = "fixed_params"
 
 
-@dataclass(frozen=True)
+class Proposal(NamedTuple):
+    hyperparameters: Hyperparameters
+    #: `planned`, `drawn` or `enqueued`.
+    origin: str
+    #: What the sampler has noted in the trial.
+    notes: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Search:
-    #: Those of a trial that changes nothing.
-    start: Hyperparameters
-    #: The names of those that the user has set, or that the networks cannot use.
-    fixed: frozenset[str]
+    space: Space
+    seed: int
+    #: Whether the student alone is one of the trials.
+    with_alone: bool = False
+    #: The user's, in place of ours.
+    sampler: BaseSampler | None = None
+    pruner: BasePruner | None = None
+    prune: bool = True
+    _drawn_here: list[int] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for name, kind in (("sampler", BaseSampler), ("pruner", BasePruner)):
+            if not isinstance(getattr(self, name), kind | None):
+                raise InputError(f"{name} takes one of optuna.{name}s, from Python.")
+        if self.pruner and not self.prune:
+            raise InputError("A pruner has no effect with --no-prune.")
+        if self.pruner and WIDTH in self.space.spans:
+            raise InputError(f"With {WIDTH} a study has two objectives, and cannot prune.")
 
     @property
-    def names(self) -> list[str]:
-        """Of the hyperparameters that are searched."""
-        fixed = set(self.fixed)
-        if "beta" in fixed and not self.start.knobs.get("beta"):
-            fixed.add("divergence")
-        return [name for name in (*self.start.method.space(), "rate") if name not in fixed]
+    def directions(self) -> list[StudyDirection]:
+        """Of the log loss and, in a search of widths, of the parameters."""
+        return [StudyDirection.MINIMIZE] * (1 + (WIDTH in self.space.spans))
 
-    def propose(self, number: int, earlier: Sequence[FrozenTrial], seed: int) -> FrozenTrial:
-        """A running trial. The first ones are the method's own, and TPE draws the others."""
-        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        study.add_trials(trial for trial in earlier if trial.state.is_finished())
-        plans = self._planned_trials()
-        plan = plans[number] if number < len(plans) else {}
-        # Zero lies outside a logarithmic range, so the sampler is not told of it.
-        study.enqueue_trial({name: value for name, value in plan.items() if value})
-        held: dict[str, Value] = {name: value for name, value in plan.items() if not value}
-        held |= {name: value for name, value in self.start.knobs.items() if name not in self.names}
-
-        trial = study.ask()
-        rate = held.pop("rate", None)
-        weights = suggest(trial, self.start.method.name, **held)
-        del weights["method"]
-        weights["rate"] = rate or trial.suggest_float("rate", *_RATES, log=True)
-        return create_trial(
-            state=TrialState.RUNNING,
-            params=trial.params,
-            distributions=trial.distributions,
-            user_attrs={"knobs": self.start.replace(weights).knobs},
-        )
+    @property
+    def opening(self) -> int:
+        """How many trials need none before them."""
+        return max(len(self._plans), _FEWEST_BEFORE_TPE)
 
     def hyperparameters(self, trial: FrozenTrial) -> Hyperparameters:
-        return self.start.replace(trial.user_attrs["knobs"])
+        return self.space.start.replace(trial.user_attrs["knobs"])
 
-    def _planned_trials(self) -> list[dict[str, Value]]:
-        plans: list[dict[str, Value]] = []
-        for changes in self.start.method.first_trials:
-            knobs = self.start.replace(changes).knobs
-            if (plan := {name: knobs[name] for name in self.names}) not in plans:
-                plans.append(plan)
-        if "divergence" in self.names:
+    def propose(self, study: optuna.Study, earlier: Sequence[FrozenTrial], seen: int) -> Proposal:
+        """The trial after `earlier`. The sampler gets the results of the first `seen` of those."""
+        own = sum(trial.user_attrs.get("origin") != "enqueued" for trial in earlier)
+        plan = self._plans[own] if own < len(self._plans) else {}
+        return self._filled(study, earlier, seen, plan, "drawn" if not plan else "planned")
+
+    def complete(
+        self, study: optuna.Study, earlier: Sequence[FrozenTrial], seen: int, trial: FrozenTrial
+    ) -> Proposal:
+        """A trial that the user has enqueued, with what it leaves open."""
+        given = trial.system_attrs.get(_ENQUEUED, {}) | trial.params
+        if foreign := sorted(given.keys() - self.space.spans.keys()):
+            raise InputError(f"{foreign[0]} is not searched, and {listing(self.space.names)} are.")
+        self.space.start.replace(given)
+        return self._filled(study, earlier, seen, given, "enqueued")
+
+    def _filled(
+        self,
+        study: optuna.Study,
+        earlier: Sequence[FrozenTrial],
+        seen: int,
+        given: Knobs,
+        origin: str,
+    ) -> Proposal:
+        distributions = self.space.for_sampler()
+        if not (missing := {name: d for name, d in distributions.items() if name not in given}):
+            return Proposal(self.space.start.replace(given), origin, {})
+        # The stored ranges are linear, so the sampler works on a copy with logarithmic ones.
+        view = optuna.create_study(directions=study.directions, sampler=self._sampler(len(earlier)))
+        view.add_trials(self._as_seen(trial, trial.number < seen) for trial in earlier)
+        _copy_samplers_notes(study, view)
+        drawn = view.ask(missing).params
+        _copy_samplers_notes(view, study)
+        notes = view.trials[-1].system_attrs
+        return Proposal(self.space.start.replace({**given, **drawn}), origin, notes)
+
+    def _sampler(self, number: int) -> BaseSampler:
+        if self.sampler is None:
+            seed = derive_seed(self.seed, number, 1)
+            return TPESampler(
+                seed=seed, n_startup_trials=_FEWEST_BEFORE_TPE - 1, constant_liar=False
+            )
+        # Another worker or an earlier command has drawn from the same seed.
+        if max(self._drawn_here, default=len(self._plans) - 1) < number - 1:
+            self.sampler.reseed_rng()
+        self._drawn_here.append(number)
+        return self.sampler
+
+    def _as_seen(self, trial: FrozenTrial, has_result: bool) -> FrozenTrial:
+        distributions = self.space.for_sampler()
+        knobs = trial.user_attrs.get("knobs", {})
+        shown = copy.copy(trial)
+        shown.params = {
+            n: knobs[n] for n, d in distributions.items() if n in knobs and holds(d, knobs[n])
+        }
+        shown.distributions = {name: distributions[name] for name in shown.params}
+        if not (has_result and trial.state.is_finished()):
+            shown.state = TrialState.RUNNING
+            shown.values = shown.datetime_complete = None
+            shown.intermediate_values = {}
+        return shown
+
+    @cached_property
+    def _plans(self) -> list[Plan]:
+        plans = self.space.plans(with_alone=self.with_alone)
+        if self.sampler is None:
             # Left to chance, a short study would never try some divergences.
-            others = [name for name in DIVERGENCES if name != self.start.knobs["divergence"]]
-            plans += [{"divergence": name} for name in others]
+            tried = {plan.get("divergence") for plan in plans}
+            choices = self.space.spans.get("divergence", ())
+            plans += [{"divergence": name} for name in choices if name not in tried]
         return plans
 
 
-def should_prune(scores: Sequence[float], earlier: Sequence[FrozenTrial]) -> bool:
-    """Whether a trial is outside the best third of the earlier ones that came this far."""
-    pruner = optuna.pruners.PercentilePruner(
-        33, n_startup_trials=2, n_warmup_steps=2, interval_steps=3, n_min_trials=2
-    )
-    study = optuna.create_study(direction="maximize", pruner=pruner)
-    study.add_trials(
-        create_trial(value=0, intermediate_values=each.intermediate_values) for each in earlier
-    )
-    trial = study.ask()
-    for step, score in enumerate(scores, 1):
-        trial.report(score, step)
-    return trial.should_prune()
+def _copy_samplers_notes(source: optuna.Study, target: optuna.Study) -> None:
+    """Some samplers keep their state in the study. Optuna gives no public way to it."""
+    known = target._storage.get_study_system_attrs(target._study_id)
+    for key, value in source._storage.get_study_system_attrs(source._study_id).items():
+        if known.get(key) != value:
+            target._storage.set_study_system_attr(target._study_id, key, value)
 
 
 @contextmanager

@@ -1,16 +1,19 @@
 """The database of trials: a file in the run folder, or a PostgreSQL server."""
 
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import optuna
 import sqlalchemy
+from optuna.exceptions import ExperimentalWarning
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from stgraph_kd.errors import InputError, TrainingError
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run
+from stgraph_kd.tuning.search import Search
 
 T = TypeVar("T")
 STORAGE_ERRORS = (DBAPIError, optuna.exceptions.StorageInternalError)
@@ -47,7 +50,7 @@ def check_url(url: str) -> sqlalchemy.URL:
     return parsed
 
 
-def open_study(run: Run, url: sqlalchemy.URL | None, name: str) -> optuna.Study:
+def open_study(run: Run, url: sqlalchemy.URL | None, name: str, search: Search) -> optuna.Study:
     engine: dict[str, Any]
     if url:
         # One server may hold the studies of many runs.
@@ -59,9 +62,17 @@ def open_study(run: Run, url: sqlalchemy.URL | None, name: str) -> optuna.Study:
     # Workers that create the tables together would collide.
     with run.lock():
         storage = optuna.storages.RDBStorage(url.render_as_string(hide_password=False), engine)
-        return optuna.create_study(
-            storage=storage, study_name=name, direction="maximize", load_if_exists=True
+        study = optuna.create_study(
+            storage=storage,
+            study_name=name,
+            directions=search.directions,
+            pruner=search.pruner,
+            load_if_exists=True,
         )
+        if not study.trials:
+            with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+                study.set_metric_names(["log loss", "parameters"][: len(study.directions)])
+        return study
 
 
 def patiently(action: Callable[[], T], *, remote: bool) -> T:

@@ -18,7 +18,6 @@ from stgraph_kd.progress import log
 from stgraph_kd.runs import Results, Run
 from stgraph_kd.training.prediction import calibrate, predict
 from stgraph_kd.tuning.comparison import Comparison, Grid, comparison_rows
-from stgraph_kd.tuning.search import PRUNED_SHARE
 from stgraph_kd.tuning.storage import check_url
 
 
@@ -55,9 +54,12 @@ def compare(
                 return experiment.run.results
             method = settings.method if settings.method in rows else [*rows, BASELINE][1]
             shown = grids[method][0][0]
+            teachers = store.teachers(shown) or [store.network(grids["teacher"][0][0])]
             details = {
                 "folds": [asdict(split) for split in experiment.splits],
                 "seeds": settings.seeds,
+                "teachers": experiment.teachers,
+                "workers": experiment.workers,
                 "trials_per_fold": settings.trials,
                 "knobs": {
                     name: [fold[0].hyperparameters.knobs for fold in grids[name]] for name in rows
@@ -74,7 +76,7 @@ def compare(
                 {name: _test(experiment, grid) for name, grid in grids.items()},
                 method=method,
                 job=shown,
-                networks=store.networks(grids["teacher"][0][0]) | store.networks(shown),
+                networks={"teacher": teachers[0], "student": store.network(shown)},
                 details=details,
                 baseline=settings.baseline,
             )
@@ -90,7 +92,7 @@ def _test(experiment: Experiment, grid: Grid) -> list[list[Array]]:
     by_seed: list[list[Array]] = [[] for _ in grid[0]]
     for split, jobs in zip(experiment.splits, grid, strict=True):
         for answers, job in zip(by_seed, jobs, strict=True):
-            network = JobStore(experiment).networks(job)[job.role]
+            network = JobStore(experiment).network(job)
             calibrate(network, experiment.nights_of(split.validation))
             answers += [predict(network, night) for night in experiment.nights_of(split.test)]
     return by_seed
@@ -100,5 +102,5 @@ def _seconds(experiment: Experiment, comparison: Comparison, settings: CompareSe
     one_of_each = sum(
         estimate_seconds(experiment, grid[-1][-1]) for grid in comparison.grids.values()
     )
-    repeats = settings.seeds + settings.trials * (PRUNED_SHARE if settings.prune else 1)
+    repeats = settings.seeds + settings.trials
     return one_of_each * repeats * len(experiment.splits) / experiment.workers

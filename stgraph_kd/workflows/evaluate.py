@@ -21,10 +21,11 @@ from stgraph_kd.progress import log
 from stgraph_kd.report.failures import find_failures
 from stgraph_kd.report.finishing import describe_data, finish, without_folders
 from stgraph_kd.runs import Predictions, Results, Run, load_history, open_run
-from stgraph_kd.runs.folder import describe_nights
+from stgraph_kd.runs.folder import BEFORE_REFIT, describe_nights
 from stgraph_kd.runs.origins import find_origin
 from stgraph_kd.sleep import in_four_stages
 from stgraph_kd.staging import Stager
+from stgraph_kd.staging.card import Card
 
 _ALONE = "scratch"
 
@@ -88,7 +89,7 @@ def evaluate(
     earlier = trained.results
     rows = predictions.scores(_ALONE)
     for name, row in rows.items():
-        costs = earlier["teacher" if name == "teacher" else "student"]
+        costs = earlier["teacher"] if name == "teacher" else _own_costs(earlier, stager.card)
         row |= {key: costs[key] for key in ("parameters", "flops", "bytes")}
     results = {
         "failures": find_failures(rows["student"], earlier.get("unseen_stages", ())),
@@ -124,6 +125,12 @@ def evaluate(
         return finish(folder, "evaluate", predictions, results) | {"folder": str(folder.path)}
 
 
+def _own_costs(results: Results, card: Card) -> Results:
+    """An exported student may be one from the front of a study of widths."""
+    rows = (row for row in results.get("front", ()) if row["parameters"] == card.parameters)
+    return next(rows, results["student"])
+
+
 def _stagers_beside(
     run: Run, cohort: Cohort, reading: Reading
 ) -> tuple[dict[str, Stager], list[str]]:
@@ -144,7 +151,7 @@ def _stagers_beside(
             notes.append(
                 f"The row {name} is left out, since that network cannot read these nights here."
             )
-    if _ALONE in stagers and "refit" in run.results:
+    if _ALONE in stagers and "refit" in run.results and run.results["format"] < 3:
         notes.append("The student was refitted on all subjects, and the student alone was not.")
     return stagers, notes
 
@@ -157,9 +164,11 @@ def _run_and_model(given: Path, trained_in: str | PathLike[str] | None) -> tuple
         return run, run.file("student.onnx")
     card = Stager(given, threads=1).card
     run = find_origin(given, trained_in)
-    own = Stager(run.file("student.onnx"), threads=1).card
+    students = run.file("student.onnx"), *run.path.glob(f"{BEFORE_REFIT}student.onnx")
+    cards = [Stager(path, threads=1).card for path in students]
+    own = [(each.channels, each.typical) for each in cards]
     # These come from the training nights, and so tell one run from another.
-    if (card.channels, card.typical) != (own.channels, own.typical):
+    if (card.channels, card.typical) not in own:
         raise InputError(
             f"{given} is not the student of {run.path}. Give --trained-in its own run."
         )

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stgraph_kd.errors import InputError, warn
+from stgraph_kd.errors import InputError, listing, warn
 from stgraph_kd.ownership import check_free, write_new
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run, open_run
+from stgraph_kd.runs.folder import front_folder
 from stgraph_kd.runs.origins import note_origin
 from stgraph_kd.staging import Stager
 from stgraph_kd.staging.card import INPUT, OUTPUT, Card
@@ -31,6 +32,7 @@ def export(
     *,
     rate: int | None = None,
     int8: bool = False,
+    trial: int | None = None,
 ) -> list[Path]:
     """Write a run's student, and a second file beside it. Returns both paths.
 
@@ -40,10 +42,12 @@ def export(
             `.c`, which gets its header. No file with other content is overwritten.
         rate: For C, the device's samples in a second.
         int8: Store the learned matrices in eight bits.
+        trial: In a study of widths, take this trial's student from the front.
     """
     out = Path(out)
     trained = open_run(run)
-    stager = Stager(trained.file("student.onnx"), threads=1)
+    source = _folder_of(trained, trial)
+    stager = Stager(source.file("student.onnx"), threads=1)
     if out.is_dir() or out.suffix.lower() not in (".onnx", ".c"):
         raise InputError(f"--out must name a file that ends in .onnx or .c, not {out}.")
     is_c = out.suffix.lower() == ".c"
@@ -55,11 +59,11 @@ def export(
     model = stager.path.read_bytes()
     with tempfile.TemporaryDirectory() as folder:
         if int8:
-            model = _in_eight_bits(trained, stager.card)
+            model = _in_eight_bits(source, stager.card)
             write_new(Path(folder, "student.onnx"), model)
             stager = Stager(Path(folder, "student.onnx"), threads=1)
     if is_c:
-        files = _c_files(_network(trained, int8), stager, out, int(rate or 0), int8)
+        files = _c_files(_network(source, int8), stager, out, int(rate or 0), int8)
     else:
         files = {out: model, out.with_suffix(".reference.npz"): _reference(stager)}
     for path, content in files.items():
@@ -69,6 +73,15 @@ def export(
     if not is_c:
         note_origin(model, trained)
     return list(files)
+
+
+def _folder_of(run: Run, trial: int | None) -> Run:
+    if trial is None:
+        return run
+    if trial not in (trials := [row["trial"] for row in run.results.get("front", ())]):
+        hint = f"It has {listing(map(str, trials))}." if trials else "Search student_width for one."
+        raise InputError(f"Trial {trial} is not on a front of {run.path}. {hint}")
+    return Run(run.path / front_folder(trial))
 
 
 def _reference(stager: Stager) -> bytes:

@@ -21,7 +21,7 @@ from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES
 from stgraph_kd.io.label_check import find_misfit, gather_evidence
 from stgraph_kd.io.montage import Montage, Pick
-from stgraph_kd.report.tables import as_one_line, as_text
+from stgraph_kd.report.cells import as_one_line, as_text
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES, UNSCORED
 
 

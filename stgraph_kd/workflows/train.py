@@ -1,4 +1,4 @@
-"""`train`: one teacher and one student, with fixed weights."""
+"""`train`: teachers and a student, with fixed weights."""
 
 from os import PathLike
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from stgraph_kd.config import TrainSettings
 from stgraph_kd.experiments.jobs import refit_job, single_student_job, warn_of_dropped_terms
 from stgraph_kd.experiments.keeping import keep_student
-from stgraph_kd.experiments.opening import estimate_seconds, open_folder
+from stgraph_kd.experiments.opening import estimate_seconds, open_folder, seconds_of_teachers
 from stgraph_kd.experiments.planning import open_experiment, read_call
 from stgraph_kd.experiments.refusals import check_method
 from stgraph_kd.experiments.worker import Worker
@@ -40,10 +40,11 @@ def train(
             return experiment.run.results
         dropped = warn_of_dropped_terms(experiment, settings)
         job = single_student_job(experiment, "student")
-        refit = refit_job(experiment, job) if settings.refit else None
-        seconds = estimate_seconds(experiment, job.teacher) + estimate_seconds(experiment, job)
-        open_folder(experiment, seconds * (_TIME_WITH_REFIT if refit else 1))
+        seconds = seconds_of_teachers(experiment, job) + estimate_seconds(experiment, job)
+        open_folder(experiment, seconds * (_TIME_WITH_REFIT if settings.refit else 1))
 
-        Worker(experiment).complete(*filter(None, (job, refit)))
+        Worker(experiment).complete(job)
+        if settings.refit:
+            Worker(experiment).complete(refit_job(experiment, job))
         details = {"dropped_terms": dropped}
-        return keep_student(experiment, job, refit=refit, alone=None, details=details)
+        return keep_student(experiment, job, refit=settings.refit, details=details)

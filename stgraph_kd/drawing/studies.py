@@ -1,0 +1,73 @@
+"""The trials of a study, as `results.json` holds them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from stgraph_kd.drawing import ACCENT, FAINT, INK, panels, styled
+
+Rows = Sequence[Mapping[str, Any]]
+_SCORES = {"log_loss": ("log loss; lower is better", 1), "macro_f1": ("macro-F1", 100)}
+
+
+@styled
+def sensitivity(trials: Rows, searched: Sequence[str], key: str, winner: int) -> Figure:
+    label, factor = _SCORES[key]
+    figure, axes = panels(len(searched), (3.4, 2.6), columns=3, sharey=True)
+    groups = {
+        "planned": [t for t in trials if t.get("origin") == "planned"],
+        "drawn or enqueued": [t for t in trials if t.get("origin") != "planned"],
+        "best with a teacher": [t for t in trials if t["number"] == winner],
+    }
+    for axis, name in zip(axes, searched, strict=True):
+        for (title, group), colour in zip(groups.items(), (FAINT, INK, ACCENT), strict=True):
+            if group:
+                values = [trial["knobs"][name] for trial in group]
+                scores = [factor * trial[key] for trial in group]
+                axis.plot(values, scores, "o", color=colour, markersize=5, label=title)
+        if not isinstance(trials[0]["knobs"][name], str):
+            _logarithmic(axis, [trial["knobs"][name] for trial in trials])
+        axis.set_xlabel(name)
+    for axis in axes[::3]:
+        axis.set_ylabel(label)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
+    return figure
+
+
+@styled
+def front(trials: Rows, on_front: Rows) -> Figure:
+    figure, axes = panels(2, (4.8, 3.2), sharex=True)
+    by_number = {trial["number"]: trial for trial in trials}
+    best = [by_number[row["trial"]] for row in on_front]
+    sizes = [row["parameters"] for row in on_front]
+    for axis, (key, (label, factor)) in zip(axes, _SCORES.items(), strict=True):
+        every = [(trial["parameters"], factor * trial[key]) for trial in trials]
+        axis.plot(*zip(*every, strict=True), ".", color=FAINT, label="a trial, on validation")
+        axis.plot(sizes, [factor * t[key] for t in best], "o-", color=INK, label="the front")
+        axis.set(xlabel="parameters", ylabel=label)
+    tested = [100 * row["macro_f1"] for row in on_front]
+    axes[1].plot(sizes, tested, "^--", color=ACCENT, label="the front, on the test subjects")
+    for trial in best:
+        place = trial["parameters"], trial["log_loss"]
+        axes[0].annotate(f"trial {trial['number']}", place, (5, 5), textcoords="offset points")
+    _logarithmic(axes[0], [trial["parameters"] for trial in trials])
+    figure.legend(*axes[1].get_legend_handles_labels(), loc="outside upper right", ncols=3)
+    return figure
+
+
+def _logarithmic(axis: Axes, values: Sequence[float]) -> None:
+    """With a place for zero, if that is among the values."""
+    least = min(filter(None, values), default=1)
+    if 0 in values:
+        axis.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)))
+    else:
+        axis.set_xscale("log")
+        axis.xaxis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if max(values) < 200 * least else (1,))
+        )
+    axis.xaxis.set_major_formatter("{x:,g}")
+    axis.xaxis.set_minor_formatter(NullFormatter())
