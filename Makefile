@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	rm -rf demo
 	$(BIN)/stgraph-kd simulate demo/nights
-	$(BIN)/python -m stgraph_kd.tune demo/nights --out demo/run --trials 6 --passes 10
+	$(BIN)/python -m stgraph_kd.tune demo/nights --out demo/run --trials 6 --passes 10 --teachers 2
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2 --dist loadfile

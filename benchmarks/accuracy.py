@@ -1,10 +1,8 @@
 """Accuracy on real band powers: trained on the 44 development subjects, scored on the 15 aside.
 
-python benchmarks/accuracy.py default | everyone | unlabelled | variants | sizes | models
-    | equals | shortcuts
+python benchmarks/accuracy.py unlabelled | variants | sizes | models | equals
 """
 
-import json
 import logging
 import warnings
 from collections.abc import Sequence
@@ -15,14 +13,11 @@ from typing import Any
 import numpy as np
 from common import (
     ASIDE,
-    BANDS,
-    COMMAND,
     DEVELOPMENT,
     ROOT,
     SEEDS,
     WORK,
     nights_of,
-    process,
     show,
 )
 from cyclopts import App
@@ -33,11 +28,11 @@ from stgraph_kd.config import Reading
 from stgraph_kd.data.prepare import prepare
 from stgraph_kd.drawing import ACCENT, INK, as_png, panels
 from stgraph_kd.io.cohorts.opening import open_cohort
-from stgraph_kd.metrics import compare_methods, graph_liveliness, macro_f1
+from stgraph_kd.metrics import compare_methods, macro_f1
 from stgraph_kd.models import load_network
 from stgraph_kd.sleep import most_likely
 from stgraph_kd.staging import Stager
-from stgraph_kd.training.prediction import night_outputs, predict, sum_confusions
+from stgraph_kd.training.prediction import predict, sum_confusions
 
 app = App()
 development = nights_of("development", DEVELOPMENT)
@@ -53,15 +48,6 @@ def prepared(network: Any, data: Path) -> Any:
 def score(weights: Path, data: Path = aside) -> float:
     network = load_network(weights)
     return 100 * float(macro_f1(sum_confusions(network, prepared(network, data))))
-
-
-def timed_study(data: Path, out: Path, *flags: object) -> float:
-    """Minutes that the command took when it ran."""
-    if not (record := out.with_suffix(".json")).exists():
-        record.write_text(
-            json.dumps(process(*COMMAND, "tune", data, "--out", out, *flags).seconds / 60)
-        )
-    return json.loads(record.read_text())
 
 
 def _train(call: dict[str, Any]) -> Path:
@@ -114,36 +100,6 @@ def robustness(run: Path) -> dict[str, float]:
     return {name: 100 * np.concatenate(each).mean() for name, each in changed.items()} | {
         "with wake, worst night": worst
     }
-
-
-@app.command
-def default() -> None:
-    """The default study with --refit. Its folder keeps the student from before the refit too."""
-    runs = [WORK / f"study-{seed}" for seed in SEEDS]
-    show(
-        "minutes",
-        [timed_study(development, run, "--refit", "--seed", seed) for seed, run in enumerate(runs)],
-    )
-    print("parameters:", load_network(runs[0] / "student.safetensors").parameter_count)
-    for name in ("before_refit/teacher", "before_refit/student", "scratch", "teacher", "student"):
-        show(name, [score(run / f"{name}.safetensors") for run in runs])
-    for name in ("before_refit/teacher", "teacher"):
-        teachers = [load_network(run / f"{name}.safetensors") for run in runs]
-        graphs = [
-            [graph_liveliness(night_outputs(t, night).adjacency) for night in prepared(t, aside)]
-            for t in teachers
-        ]
-        for key in ("entropy", "variance_share"):
-            show(f"{name} {key}", [np.mean([night[key] for night in each]) for each in graphs], 3)
-    changes = [robustness(run) for run in runs]
-    for key in changes[0]:
-        show(f"% of stages changed {key}", [each[key] for each in changes])
-
-
-@app.command
-def everyone() -> None:
-    """The time of the default study on all 59 subjects."""
-    print(f"{timed_study(BANDS, WORK / 'study-everyone'):.1f} minutes")
 
 
 def report(runs: dict[str, list[Path]]) -> None:
@@ -253,18 +209,6 @@ def models() -> None:
             count = load_network(each[0] / f"{role}.safetensors").parameter_count
             scores = [score(run / f"{role}.safetensors") for run in each]
             show(f"{name}, {role} of {count:,} parameters", scores)
-
-
-@app.command
-def shortcuts() -> None:
-    """Studies of 20 trials and 10 passes, with and without pruning."""
-    for name in ("prune", "no-prune"):
-        runs = [WORK / f"{name}-{seed}" for seed in SEEDS]
-        for seed, run in enumerate(runs):
-            timed_study(
-                development, run, f"--{name}", "--trials", 20, "--passes", 10, "--seed", seed
-            )
-        report({name: runs})
 
 
 if __name__ == "__main__":

@@ -281,16 +281,20 @@ def dead_channel() -> None:
             found.append(100 * float(macro_f1(confusion_matrix(stages, predicted))))
         return found
 
-    show("all alive", scores(runs := trained("bands default", data)))
-    show(
-        f"all alive, {RELEASE}", scores(before := trained(f"bands {RELEASE}", data, commit=RELEASE))
-    )
+    runs = trained("bands default", data, "--refit")
+    before = trained(f"bands refitted {RELEASE}", data, "--refit", commit=RELEASE)
+    show("all alive", scores(runs))
+    show(f"all alive, {RELEASE}", scores(before))
+    # The students without a channel are not refitted either.
+    runs, before = ([run / "before_refit/student.onnx" for run in each] for each in (runs, before))
+    show("before the refit, all alive", scores(runs))
     for dead in channels:
         others = [name for name in channels if name != dead]
         flags = "--teacher", WORK / "bands-default-SEED", "--student-channels", *others
         show(f"{dead} dead", scores(runs, dead))
         show(f"{dead} dead, {RELEASE}", scores(before, dead))
-        show(f"trained without {dead}", scores(trained(f"bands without {dead}", data, *flags)))
+        without = trained(f"bands without {dead}", data, *flags, "--freeze-teacher")
+        show(f"trained without {dead}", scores(without))
 
 
 if __name__ == "__main__":

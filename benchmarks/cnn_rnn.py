@@ -115,6 +115,7 @@ def study(*, plain_trials: int = 20) -> None:
         20,
         "--passes",
         10,
+        "--no-refit",
     ).seconds
     print(
         f"plain: {plain:.0f} s, from {plain_trials} of 20 trials; ours: {ours:.0f} s; "

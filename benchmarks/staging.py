@@ -21,7 +21,7 @@ pairs = dict(TIB="time_in_bed", SPT="sleep_period", TST="total_sleep", SE="effic
 rng, worst = np.random.default_rng(0), 0
 for _ in range(200):
     stages = np.repeat(rng.integers(-1, 5, 60), rng.integers(1, 30, 60))
-    ours = Staging(stages, None, (), None, slice(None))
+    ours = Staging(stages, np.eye(5)[stages], (), None, slice(None))
     theirs = yasa.Hypnogram(ours.to_yasa(), freq="30s").sleep_statistics()
     worst = max(worst, *(abs(theirs[a] - ours.statistics[b]) for a, b in pairs.items()))
 print(f"sleep statistics of 200 random hypnograms differ from YASA's by at most {worst:.4f}")

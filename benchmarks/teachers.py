@@ -131,19 +131,21 @@ def new_cohort() -> None:
 
 @app.command
 def one_channel() -> None:
-    """An Fpz-Cz student on band powers with all labels, from a teacher of three channels."""
+    """An Fpz-Cz student on band powers with all labels, from the default study's teachers.
+
+    So run `studies.py default` first. Each student has the study's long training.
+    """
     data = nights_of("development", DEVELOPMENT)
-    trained("bands default", data)
-    one = "--student-channels", "Fpz-Cz"
-    taught = *one, "--teacher", WORK / "bands-default-SEED"
-    flags = {"alone": (*one, *ALONE), "no spatial term": (*taught, "--beta", 0), "default": taught}
+    one = "--student-channels", "Fpz-Cz", "--student-passes", 160
+    taught = *one, "--teacher", WORK / "study-SEED", "--teachers", 4
+    flags = {"alone": (*one, *ALONE), "default": taught, "with the head": (*taught, "--beta", 1)}
     test = nights_of("aside", ASIDE)
     arms = {
         name: scored(name, trained(f"one channel {name}", data, *own), test)
         for name, own in flags.items()
     }
     differences(arms, "alone")
-    differences(arms, "no spatial term")
+    differences(arms, "default")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ seconds = []
 trials = []
 for workers in (1, 2):
     with tempfile.TemporaryDirectory() as out:
-        flags = "--trials", 20, "--passes", 10, "--workers", workers, "--threads", 1
+        flags = "--no-refit", "--trials", 20, "--passes", 10, "--workers", workers, "--threads", 1
         seconds.append(process(*COMMAND, "tune", data, "--out", out, *flags).seconds)
         trials.append(json.loads(Path(out, "results.json").read_text())["trials"])
 print(

@@ -255,7 +255,9 @@ class Sharing:
 class TuneSettings(TrainSettings, Sharing):
     trials: int = _search(20, "Trials in all, counting those that have finished before.", least=1)
     trial_passes: int | None = _search(
-        None, "Passes of a trial. By default --passes, or else half of the model's own.", least=1
+        None,
+        "Passes of a trial. By default --passes, or else up to half of the model's own.",
+        least=1,
     )
     timeout: float | None = _search(
         None, "Begin no further trial after this many seconds. The first three always run.", least=0

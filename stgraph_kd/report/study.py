@@ -23,7 +23,7 @@ def study_tables(results: Mapping[str, Any]) -> dict[str, Table]:
 
 
 def _loss(value: float | None) -> float | None:
-    return None if value is None else round(value, 4)
+    return None if value is None else round(value, 4) + 0.0
 
 
 def _trials_table(results: Mapping[str, Any]) -> Table:

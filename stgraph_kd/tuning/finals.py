@@ -23,6 +23,8 @@ from stgraph_kd.tuning.trials import ranked
 # A student alone gains little from a longer training. A taught one goes on gaining.
 _TIMES_AS_LONG = 4
 _MOST_STEPS = 6000
+_MOST_STEPS_OF_A_TRIAL = 800
+_FEWEST_PASSES = 2
 _WITH_OWN_KEY = ("beta", "gamma", "divergence", WIDTH)
 
 
@@ -33,7 +35,8 @@ def trial_passes(experiment: Experiment, job: Job, settings: TuneSettings) -> in
     # The students on a front of widths are the trials themselves.
     if settings.passes or WIDTH in settings.space or not experiment.has_current_defaults:
         return usual.passes
-    return min(usual.passes, max(usual.passes // 2, FEWEST_STEPS // usual.steps))
+    half = min(usual.passes // 2, _MOST_STEPS_OF_A_TRIAL // usual.steps)
+    return min(usual.passes, max(half, FEWEST_STEPS // usual.steps, _FEWEST_PASSES))
 
 
 def final_passes(experiment: Experiment, job: Job) -> int:
