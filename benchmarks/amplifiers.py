@@ -212,6 +212,15 @@ def at_home_and_abroad(
     show(f"  UCDDB: mean recall of W ({wake:.1f}) and N3 ({deep:.1f})", recalls.mean(1), 1)
 
 
+def _answers(run: Path) -> tuple[dict[Path, Array], dict[Path, Array]]:
+    stager = Stager(run, threads=1)
+    home, abroad = (
+        {path: stager.probabilities(night.signals) for path, night in nights_in(folder).items()}
+        for folder in (aside, dublin)
+    )
+    return home, abroad
+
+
 @app.command
 def stagers(*names: str, gssc_python: Path = WORK / "gssc/bin/python") -> None:
     """Our encoders and models beside YASA and GSSC, at home and in the other laboratory.
@@ -236,31 +245,10 @@ def stagers(*names: str, gssc_python: Path = WORK / "gssc/bin/python") -> None:
             )
             continue
         runs = trained(f"excerpts alone {name}", development, "--method", "scratch", *rows[name])
-        answers = [
-            tuple(
-                {
-                    p: Stager(run).probabilities(night.signals)
-                    for p, night in nights_in(folder).items()
-                }
-                for folder in (aside, dublin)
-            )
-            for run in runs
-        ]
         parameters = open_run(runs[0]).results["student"]["parameters"]
-        at_home_and_abroad(f"{name} alone, {parameters:,} parameters", answers)
+        at_home_and_abroad(f"{name} alone, {parameters:,} parameters", list(map(_answers, runs)))
     if not names or "default" in names:
-        runs = students("default")
-        answers = [
-            tuple(
-                {
-                    p: Stager(run).probabilities(night.signals)
-                    for p, night in nights_in(folder).items()
-                }
-                for folder in (aside, dublin)
-            )
-            for run in runs
-        ]
-        at_home_and_abroad("default, taught and refitted", answers)
+        at_home_and_abroad("default, taught and refitted", list(map(_answers, students("default"))))
 
 
 @app.command

@@ -106,6 +106,14 @@ def test_a_table_that_does_not_fit_is_refused_by_name(night, tmp_path, content, 
         read(night, tmp_path, content)
 
 
+def test_a_line_of_units_shifts_no_epoch(night, tmp_path):
+    rows = [",".join(map(str, row)) for row in ROWS]
+    numbered = ["Epoch,W,N1,N2,N3,REM", "-,-,-,-,-,-", *(f"{n},{r}" for n, r in enumerate(rows))]
+    np.testing.assert_allclose(read(night, tmp_path, "\n".join(numbered)), ROWS, atol=2e-4)
+    with pytest.raises(InputError, match="has 7 rows"):
+        read(night, tmp_path, "\n".join(["W,N1,N2,N3,REM", "-,-,-,-,-", *rows]))
+
+
 def test_files_are_matched_to_nights_and_namesakes_by_their_folder(tmp_path):
     names = (
         "C3+EOG/SC4001E0_PRED.npy",

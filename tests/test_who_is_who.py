@@ -63,7 +63,10 @@ def test_a_run_keeps_its_split_when_its_nights_are_named_through_another_folder(
     fresh = train(tmp_path / "data", tmp_path / "fresh", **TINY)
     again = study(tmp_path / "data", tmp_path / "run", trials=2, workers=1, **TINY)
     assert again["split"] == first["split"] != fresh["split"]
-    assert seen(tmp_path / "run") == {*first["split"]["train"], *first["split"]["validation"]}
+    assert seen(tmp_path / "run/before_refit") == {
+        *first["split"]["train"],
+        *first["split"]["validation"],
+    }
 
 
 @pytest.mark.parametrize(
@@ -264,9 +267,11 @@ def test_a_models_stages_are_never_tested_against(tmp_path, head):
     write_edf(tmp_path / "a.edf")
     rows = [stage + ",0.2" * head.count(",") for stage in (*STAGES, "N2")]
     (tmp_path / "a.csv").write_text("\n".join([head, *rows]))
-    assert "a model's stages" in inspect(tmp_path).faults[0]
+    assert "only a model's stages" in str(inspect(tmp_path))
+    with pytest.raises(InputError, match="a model's stages"):
+        train(tmp_path, tmp_path / "run")
     listed = manifest(tmp_path / "m.csv", ["file", "labels", "split"], ["a.edf", "a.csv", "train"])
-    assert len(inspect(listed).nights) == 1
+    assert inspect(listed).nights[0]["hypnogram"] == "a.csv"
 
 
 @pytest.mark.parametrize("ending", [".csv", ".predicted.edf"])

@@ -130,7 +130,9 @@ def test_boas_trains_a_headband_student_from_the_psg_by_itself(tmp_path):
         for kind, heading in (("psg", "stage_hum"), ("headband", "stage_ai")):
             events = stem.with_name(f"{stem.name}_acq-{kind}_events.tsv")
             events.write_text(f"onset\tduration\t{heading}\n{rows}")
-    results = stgraph_kd.train(tmp_path / "boas", tmp_path / "run", passes=120, teacher_width=8)
+    results = stgraph_kd.train(
+        tmp_path / "boas", tmp_path / "run", passes=120, teacher_width=8, beta=0.1
+    )
     assert results["channels"] == {
         "teacher": ["F3", "C3", "O1", "EOG", "HB_1"],
         "student": ["HB_1"],

@@ -73,7 +73,7 @@ def _from_table(path: Path) -> Samples | None:
         return None
     rows = read_rows(path)
     at = next((i for i, row in enumerate(rows) if len(_stage_columns(row)) >= 2), None)
-    if at is None or not any(as_number(cell) is not None for cell in rows[-1].cells):
+    if at is None or not any(map(_has_number, rows[max(at + 1, len(rows) - 2) :])):
         return None
     header = rows[at]
     columns = _stage_columns(header)
@@ -84,6 +84,9 @@ def _from_table(path: Path) -> Samples | None:
             + " Stage the night without --four-stages." * is_four
         )
     body = [row for row in rows[at + 1 :] if row.cells != header.cells and row.cells[0][:1] != "#"]
+    if any(plain(heading) in _COUNTING_HEADINGS for heading in header.cells):
+        # An epoch has its number at least, so this leaves out units and rules.
+        body = list(filter(_has_number, body))
     _check_order(path, header, body)
     ordered = sorted(columns, key=columns.__getitem__)
     values = np.array([_numbers(path, row, ordered) for row in body], np.float32)
@@ -95,6 +98,10 @@ def _from_table(path: Path) -> Samples | None:
             f"{path}, line {body[wrong[0]].line}: its probabilities add up to {totals[wrong[0]]:g}."
         )
     return values
+
+
+def _has_number(row: Row) -> bool:
+    return any(as_number(cell) is not None for cell in row.cells)
 
 
 def _stage_columns(header: Row) -> dict[int, int]:
@@ -136,7 +143,8 @@ def _check_order(path: Path, header: Row, body: list[Row]) -> None:
 def _by_epoch(path: Path, rows: Samples, recording: Recording) -> Samples:
     epochs = count_epochs(recording, 0)
     # A stager may drop the last epoch, or fill up one that is not whole.
-    if abs(len(rows) - epochs) <= 1 and len(rows):
+    # But a spare row that is the first, and empty, may be a line of units.
+    if abs(len(rows) - epochs) <= 1 and len(rows) and (len(rows) <= epochs or rows[0].any()):
         return rows
     in_an_epoch = round(len(rows) * EPOCH_SECONDS / recording.duration)
     if in_an_epoch > 1 and epochs * in_an_epoch <= len(rows) <= (epochs + 1) * in_an_epoch:
