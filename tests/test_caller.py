@@ -13,6 +13,7 @@ from stgraph_kd import train
 from stgraph_kd.config import TrainSettings, TuneSettings
 from stgraph_kd.experiments.parallel import on_all_workers, thread_count
 from stgraph_kd.experiments.planning import open_experiment
+from stgraph_kd.training.torch_state import training_state
 from tests.test_training import QUICK, same_weights
 
 AS_A_CALLER = """
@@ -103,3 +104,12 @@ def test_a_workers_error_is_told(features, tmp_path, monkeypatch):
     ) as experiment:
         on_all_workers(experiment, wait_then)
     assert "MemoryError: no room" in told[0]
+
+
+def test_a_layer_in_mixed_precision_sees_its_updates():
+    layer, x = torch.nn.Linear(2, 1, bias=False), torch.ones(1, 2)
+    with training_state(torch.device("cpu")):
+        for weight in (1, 2):
+            torch.nn.init.constant_(layer.weight, weight)
+            with torch.autocast("cpu"):
+                assert layer(x).item() == 2 * weight

@@ -49,7 +49,8 @@ def training_state(device: torch.device) -> Iterator[None]:
             stack.enter_context(torch.device("cpu"))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
-        stack.enter_context(torch.autocast("cpu", enabled=False))
+        # Cast weights are cached until the outermost block ends, and would hide every update.
+        stack.enter_context(torch.autocast("cpu", enabled=False, cache_enabled=False))
         on_cuda = device.type == "cuda"
         stack.enter_context(torch.random.fork_rng([device] if on_cuda else [], device_type="cuda"))
         if on_cuda:
