@@ -211,6 +211,21 @@ def export(
 
 
 @app.command
+def report(run: Path, /) -> None:
+    """Write a run's report, tables and figure files again, and print its answers.
+
+    Args:
+        run: A finished run or evaluation, of any version.
+    """
+    from stgraph_kd.report import write
+    from stgraph_kd.report.earlier_formats import current_results
+    from stgraph_kd.runs import open_run
+
+    write(run)
+    _show(current_results(open_run(run)), run)
+
+
+@app.command
 @with_options(Reading)
 def inspect(*data: Path, picture: bool = False, out: Path | None = None, **options: Any) -> None:
     """Show how a cohort's nights are read, every doubt about them, and what training would use.

@@ -52,9 +52,9 @@ def strangers(tmp_path_factory):
 def no_report(monkeypatch):
     """Drawing takes longer than these tests' training, and has tests of its own."""
     monkeypatch.setattr("stgraph_kd.report.page.write_report", lambda *_: None)
-    monkeypatch.setattr(
-        "stgraph_kd.training.tensorboard_logger.TensorBoardLogger.log_pictures", lambda *_: None
-    )
+    logger = "stgraph_kd.training.tensorboard_logger.TensorBoardLogger"
+    for drawing in ("log_pictures", "log_graphs"):
+        monkeypatch.setattr(f"{logger}.{drawing}", lambda *_: None)
 
 
 @pytest.fixture

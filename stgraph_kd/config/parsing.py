@@ -24,7 +24,7 @@ OBJECT_OPTIONS = (
 UNSTORED_OPTIONS = ("workers", "storage", "device", "threads", "timeout", "sampler", "pruner")
 #: The table of a finished study's config that makes it one for `train`.
 WINNER = "winner"
-_PATH_OPTIONS = ("data", "unlabelled", "teacher_outputs", "teacher", "init")
+PATH_OPTIONS = ("data", "unlabelled", "teacher_outputs", "teacher", "init")
 _DEEPEST_EXTENSION = 8
 
 
@@ -97,7 +97,7 @@ def _read_toml(path: Path) -> Options:
     with reading(path, "TOML"):
         content = tomllib.loads(path.read_text("utf-8-sig"))
     options = {key.replace("-", "_"): value for key, value in content.items()}
-    for key in options.keys() & set(_PATH_OPTIONS):
+    for key in options.keys() & set(PATH_OPTIONS):
         options[key] = _resolved(options[key], path.parent)
     return options
 
@@ -115,7 +115,7 @@ def _checked(option: "Field[Any]", value: Any) -> Any:
 
     if option.default == () and isinstance(value, str | os.PathLike):
         value = [value]
-    if option.name in _PATH_OPTIONS:
+    if option.name in PATH_OPTIONS:
         value = _resolved(value, Path())
     try:
         value = msgspec.convert(value, option.type)

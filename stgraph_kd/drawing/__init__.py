@@ -19,9 +19,18 @@ INK = "#0072B2"
 ACCENT = "#D55E00"
 FAINT = "#999999"
 
-_STYLE: Any = {
-    "font.size": 9,
-    "axes.titlesize": 10,
+#: Inches: two columns of a journal. Figures are drawn at the size at which they are printed.
+PAGE_WIDTH = 7.2
+PRINT_DPI = 300
+
+STYLE: Any = {
+    "font.size": 7.5,
+    "axes.titlesize": 8,
+    "axes.linewidth": 0.6,
+    "lines.linewidth": 1.0,
+    "lines.markersize": 4,
+    # Journals refuse Matplotlib's usual Type 3 fonts.
+    "pdf.fonttype": 42,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -34,7 +43,7 @@ _STYLE: Any = {
 def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
     @wraps(draw)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> Figure:
-        with matplotlib.rc_context(_STYLE):
+        with matplotlib.rc_context(STYLE):
             return draw(*args, **kwargs)
 
     return wrapped
@@ -59,9 +68,9 @@ def panels(
     return figure, axes[:count]
 
 
-def as_png(figure: Figure, dpi: float = 130) -> bytes:
+def as_png(figure: Figure, dpi: float = 160) -> bytes:
     file = io.BytesIO()
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure.savefig(
             file,
             format="png",
@@ -72,6 +81,15 @@ def as_png(figure: Figure, dpi: float = 130) -> bytes:
     return file.getvalue()
 
 
+def as_pdf(figure: Figure) -> bytes:
+    """Without a date, so that the same figure is the same file."""
+    file = io.BytesIO()
+    with matplotlib.rc_context(STYLE):
+        metadata = dict.fromkeys(("CreationDate", "Creator", "Producer"))
+        figure.savefig(file, format="pdf", dpi=PRINT_DPI, metadata=metadata)
+    return file.getvalue()
+
+
 def as_pixels(figure: Figure) -> NDArray[np.uint8]:
     """[row, column, RGBA]"""
-    return np.array(Image.open(io.BytesIO(as_png(figure, figure.dpi))))
+    return np.array(Image.open(io.BytesIO(as_png(figure))))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from stgraph_kd.drawing import ACCENT, INK, STAGE_COLOURS, panels, styled
+from stgraph_kd.drawing import ACCENT, INK, PAGE_WIDTH, STAGE_COLOURS, panels, styled
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGES, stage_names
 
@@ -23,7 +23,7 @@ def _hours(epochs: int) -> Array:
 def _hypnogram(axis: Any, stages: Array, colour: str, classes: int = len(STAGES)) -> None:
     hours = _hours(len(stages))
     heights = _HEIGHTS[classes]
-    axis.plot(np.repeat(hours, 2)[1:-1], np.repeat(heights[stages], 2), color=colour, linewidth=0.9)
+    axis.plot(np.repeat(hours, 2)[1:-1], np.repeat(heights[stages], 2), color=colour, linewidth=0.7)
     axis.set_yticks(heights[:-1], stage_names(classes))
     axis.set(xlim=(0, hours[-1]), ylim=(-0.5, classes - 0.1))
 
@@ -33,7 +33,7 @@ def staged_night(
     stages: Array, probabilities: Array, review: Sequence[tuple[int, int]] = ()
 ) -> Figure:
     """`review` has the first and the end epoch of each stretch, the worthiest first."""
-    figure, (above, below) = panels(2, (10, 2), columns=1, sharex=True)
+    figure, (above, below) = panels(2, (PAGE_WIDTH, 1.5), columns=1, sharex=True)
     classes = probabilities.shape[1]
     hours = _hours(len(stages))
     _hypnogram(above, stages, INK, classes)
@@ -48,7 +48,7 @@ def staged_night(
         above.axvspan(hours[start], hours[stop], color=ACCENT, alpha=0.25, linewidth=0, label=label)
         height = classes - 0.5 + 0.35 * (rank % 2)
         above.text(
-            (hours[start] + hours[stop]) / 2, height, rank, ha="center", size=7, color=ACCENT
+            (hours[start] + hours[stop]) / 2, height, rank, ha="center", size=6, color=ACCENT
         )
     below.set(ylim=(0, 1), xlabel="hours from the start", ylabel="probability")
     figure.legend(loc="outside lower center", ncols=classes + 2)
@@ -58,7 +58,7 @@ def staged_night(
 @styled
 def labelled_night(stages: Array, image: Array, channel: str, is_spectrum: bool) -> Figure:
     """A hypnogram over [epoch, frequency] up to `HIGHEST_HERTZ`, or over [epoch, feature]."""
-    figure, (above, below) = panels(2, (10, 1.5), columns=1, sharex=True)
+    figure, (above, below) = panels(2, (PAGE_WIDTH, 1.15), columns=1, sharex=True)
     _hypnogram(above, stages, "black")
     values = image.astype(np.float32).T
     low, high = np.percentile(values, [3, 98])
@@ -72,7 +72,7 @@ def labelled_night(stages: Array, image: Array, channel: str, is_spectrum: bool)
 @styled
 def hypnograms(nights: Mapping[str, tuple[Array, Array]], classes: int, scorer: str) -> Figure:
     """The scorer's and the student's stages, side by side, for each titled night."""
-    figure, axes = panels(2 * len(nights), (10, 1.35), columns=1)
+    figure, axes = panels(2 * len(nights), (PAGE_WIDTH, 1.0), columns=1)
     for (title, (scored, predicted)), above, below in zip(
         nights.items(), axes[::2], axes[1::2], strict=True
     ):
@@ -83,5 +83,5 @@ def hypnograms(nights: Mapping[str, tuple[Array, Array]], classes: int, scorer: 
         above.set_title(title, loc="left")
         above.set(ylabel=scorer.removeprefix("the ")[:20], xticklabels=[])
         below.set(ylabel="student")
-    axes[-1].set_xlabel("hours; orange marks disagreement")
+    axes[-1].set_xlabel("hours")
     return figure

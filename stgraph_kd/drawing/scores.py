@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from stgraph_kd.drawing import ACCENT, FAINT, INK, panels, styled
+from stgraph_kd.drawing import ACCENT, FAINT, INK, PAGE_WIDTH, panels, styled
 from stgraph_kd.metrics.calibration import Reliability
 from stgraph_kd.metrics.scores import Array
 
 
 @styled
 def differences(rows: Mapping[str, Mapping[str, Any]], baseline: str) -> Figure:
-    figure, (axis,) = panels(1, (7, 0.9 + 0.3 * len(rows)))
+    figure, (axis,) = panels(1, (5, 0.6 + 0.22 * len(rows)))
     for place, row in enumerate(rows.values()):
         colour = INK if row["established"] else FAINT
         if row["interval"]:
@@ -23,14 +23,14 @@ def differences(rows: Mapping[str, Mapping[str, Any]], baseline: str) -> Figure:
     axis.set_yticks(range(len(rows)), list(rows))
     axis.set(
         ylim=(len(rows) - 0.5, -0.5),
-        xlabel=f"macro-F1 minus {baseline}'s, with any 95 % interval; grey is not established",
+        xlabel=f"macro-F1 minus that of {baseline} (points)",
     )
     return figure
 
 
 @styled
 def by_night(names: Sequence[str], scores: Mapping[str, Array], student: str) -> Figure:
-    figure, (axis,) = panels(1, (10, 3.2))
+    figure, (axis,) = panels(1, (PAGE_WIDTH, 2.5))
     order = np.argsort(scores[student])
     for method, values in scores.items():
         style = {"teacher": ("^", ACCENT), student: ("o", INK)}.get(method, ("x", FAINT))
@@ -41,7 +41,7 @@ def by_night(names: Sequence[str], scores: Mapping[str, Array], student: str) ->
         )
     axis.set(
         xlabel="test nights, from the student's worst to its best",
-        ylabel="macro-F1",
+        ylabel="macro-F1 (%)",
         xlim=(-0.7, len(names) - 0.3),
     )
     figure.legend(loc="outside upper right", ncols=3)
@@ -51,7 +51,7 @@ def by_night(names: Sequence[str], scores: Mapping[str, Array], student: str) ->
 @styled
 def bland_altman(pairs: Mapping[str, Array], scorer: str) -> Figure:
     """For each statistic, [night, 2]: the scorer's value and the student's."""
-    figure, axes = panels(len(pairs), (3.3, 2.3), columns=3)
+    figure, axes = panels(len(pairs), (PAGE_WIDTH / 3, 1.7), columns=3)
     for axis, (title, values) in zip(axes, pairs.items(), strict=True):
         values = values[np.isfinite(values).all(1)]
         errors = values[:, 1] - values[:, 0]
@@ -66,7 +66,7 @@ def bland_altman(pairs: Mapping[str, Array], scorer: str) -> Figure:
         axis.set(
             title=title if len(errors) else f"{title}\nnever measured",
             xlabel="mean of both",
-            ylabel=f"student − {scorer}",
+            ylabel=f"student − {scorer.removeprefix('the ')}",
         )
     return figure
 
@@ -74,9 +74,9 @@ def bland_altman(pairs: Mapping[str, Array], scorer: str) -> Figure:
 @styled
 def calibration(bins: Reliability, shares: Array, accuracies: Array, scorer: str) -> Figure:
     """Reliability, beside the accuracy once these shares of the epochs have been reviewed."""
-    figure, (left, right) = panels(2, (4.2, 3.3))
+    figure, (left, right) = panels(2, (3.1, 2.4))
     left.plot([20, 100], [20, 100], color=FAINT, linewidth=0.8)
-    sizes = 8 + 500 * bins.epochs / bins.epochs.sum()
+    sizes = 5 + 300 * bins.epochs / bins.epochs.sum()
     left.scatter(100 * bins.confidence, 100 * bins.accuracy, sizes, color=INK, clip_on=False)
     left.set(xlabel="confidence (%)", ylabel=f"agreement with {scorer} (%)", ylim=(0, 100))
     left.set_title(f"expected calibration error {bins.error:.3f}")

@@ -8,16 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from stgraph_kd.drawing import ACCENT, FAINT, INK, panels, styled
+from stgraph_kd.drawing import ACCENT, FAINT, INK, PAGE_WIDTH, panels, styled
 
 Rows = Sequence[Mapping[str, Any]]
-_SCORES = {"log_loss": ("log loss; lower is better", 1), "macro_f1": ("macro-F1", 100)}
+_SCORES = {"log_loss": ("log loss; lower is better", 1), "macro_f1": ("macro-F1 (%)", 100)}
 
 
 @styled
 def sensitivity(trials: Rows, searched: Sequence[str], key: str, winner: int) -> Figure:
     label, factor = _SCORES[key]
-    figure, axes = panels(len(searched), (3.4, 2.6), columns=3, sharey=True)
+    figure, axes = panels(len(searched), (PAGE_WIDTH / 3, 1.9), columns=3, sharey=True)
     groups = {
         "planned": [t for t in trials if t.get("origin") == "planned"],
         "drawn or enqueued": [t for t in trials if t.get("origin") != "planned"],
@@ -28,7 +28,7 @@ def sensitivity(trials: Rows, searched: Sequence[str], key: str, winner: int) ->
             if group:
                 values = [trial["knobs"][name] for trial in group]
                 scores = [factor * trial[key] for trial in group]
-                axis.plot(values, scores, "o", color=colour, markersize=5, label=title)
+                axis.plot(values, scores, "o", color=colour, label=title)
         if not isinstance(trials[0]["knobs"][name], str):
             _logarithmic(axis, [trial["knobs"][name] for trial in trials])
         axis.set_xlabel(name)
@@ -40,7 +40,7 @@ def sensitivity(trials: Rows, searched: Sequence[str], key: str, winner: int) ->
 
 @styled
 def front(trials: Rows, on_front: Rows) -> Figure:
-    figure, axes = panels(2, (4.8, 3.2), sharex=True)
+    figure, axes = panels(2, (PAGE_WIDTH / 2, 2.4), sharex=True)
     by_number = {trial["number"]: trial for trial in trials}
     best = [by_number[row["trial"]] for row in on_front]
     sizes = [row["parameters"] for row in on_front]

@@ -89,12 +89,15 @@ def keep_student(
         }
         shown: dict[Role, Network] = {"teacher": teachers[0]} if teachers else {}
         shown["student"] = tested[job.method]
+        taught = next((each for each in students if each.teachers), None)
+        jobs = {"teacher": taught.teachers[0]} if taught else {}
+        jobs |= {each.method: each for each in students}
         return write_results(
             experiment,
             nights,
             answers,
             method=job.method,
-            job=job,
+            jobs=jobs,
             networks=shown,
             details=details | {"teachers": len(teachers)},
         )

@@ -1,31 +1,30 @@
-"""The test of trained networks, and the results and graphs that it leaves."""
+"""The test of trained networks, and the results that it leaves."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.experiments.design import Role
+from stgraph_kd.experiments.design import ROLES, Role
 from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.experiments.feeding import caches_teacher
+from stgraph_kd.experiments.graph_arrays import graph_arrays
 from stgraph_kd.experiments.jobs import BASELINE, Job
 from stgraph_kd.experiments.refusals import stages_among
 from stgraph_kd.experiments.store import JobStore
 from stgraph_kd.experiments.trainers import uses_graph_head
 from stgraph_kd.exporting.costs import measure_cost
 from stgraph_kd.exporting.description import describe
-from stgraph_kd.io import channel_distances, channel_positions
 from stgraph_kd.metrics import graph_liveliness
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
 from stgraph_kd.report.failures import find_failures
 from stgraph_kd.report.finishing import describe_data, finish, without_folders
 from stgraph_kd.runs import Predictions, Results
+from stgraph_kd.runs.curves import CURVES, as_curves
 from stgraph_kd.runs.predictions import ALL_TEACHERS
 from stgraph_kd.sleep import STAGES
 from stgraph_kd.staging.card import Card
 from stgraph_kd.staging.doubts import find_doubts, of_unusable_epochs
-from stgraph_kd.training.checkpoint import PassRecord
-from stgraph_kd.training.prediction import night_outputs
 
 #: [method][seed][night]: probabilities [epoch, stage].
 Answers = Mapping[str, Sequence[Sequence[Array]]]
@@ -37,7 +36,7 @@ def write_results(
     answers: Answers,
     *,
     method: str,
-    job: Job,
+    jobs: Mapping[str, Job],
     networks: Mapping[Role, Network],
     details: Results,
     baseline: str = BASELINE,
@@ -46,15 +45,19 @@ def write_results(
 
     Args:
         method: The row that the run is about.
-        job: The training that stands for it.
-        networks: That job's, whose graphs and costs are shown.
+        jobs: By row, the training that stands for it.
+        networks: Those of `method`'s job, whose graphs and costs are shown.
         details: What the command adds to the results.
         baseline: The row that the others are tested against.
     """
     outside = _outside_row(experiment, nights, answers)
     predictions = Predictions.gather(nights, {**answers, **outside}, method)
-    history = JobStore(experiment).load(job).history
-    graphs = _graphs(networks, experiment.nights_of(experiment.splits[0].test)[0], history)
+    store = JobStore(experiment)
+    job = jobs[method]
+    histories = {name: store.load(each).history for name, each in jobs.items()}
+    experiment.run.write_json(CURVES, as_curves(histories))
+    tested = experiment.nights_of(experiment.splits[0].test)
+    graphs = graph_arrays(networks, tested, _movements(store, job))
     experiment.run.write_arrays("graphs.npz", graphs)
 
     costs = {role: measure_cost(network) for role, network in networks.items()}
@@ -95,6 +98,7 @@ def write_results(
         "cached_teacher_encoder": caches_teacher(experiment, job),
         "data": data | {"unlabelled_nights": len(experiment.unlabelled_beside(job.train))},
         "milliseconds_per_epoch": {role: cost.milliseconds for role, cost in costs.items()},
+        "preprocessing": {role: cost.preprocessing for role, cost in costs.items()},
     }
     return finish(experiment.run, experiment.command, predictions, results)
 
@@ -140,27 +144,14 @@ def _unseen_stages(experiment: Experiment) -> list[str]:
     return [stage for stage in STAGES if not all(stage in stages for stages in seen)]
 
 
-def _graphs(
-    networks: Mapping[Role, Network], night: PreparedNight, history: Sequence[PassRecord]
-) -> dict[str, Any]:
-    """The content of `graphs.npz`."""
-    arrays: dict[str, Any] = {"night": night.source.name, "stages": night.stages}
-    for role, network in networks.items():
-        outputs = night_outputs(network, night)
-        arrays[f"{role}_similarity"] = outputs.distances
-        arrays["similarity_epochs"] = outputs.epochs
-        if outputs.adjacency is None:
-            continue
-        arrays[role] = outputs.adjacency
-        arrays[f"{role}_channels"] = outputs.channels
-        arrays[f"{role}_positions"] = channel_positions(outputs.channels)
-        arrays[f"{role}_distances"] = channel_distances(outputs.channels)
-        by_pass = {
-            number: record["graphs"][role]
-            for number, record in enumerate(history, 1)
-            if role in record.get("graphs", ())
-        }
-        if by_pass:
-            arrays[f"{role}_history"] = list(by_pass.values())
-            arrays["history_passes"] = list(by_pass)
-    return arrays
+def _movements(store: JobStore, job: Job) -> dict[Role, dict[int, Any]]:
+    """Each network's mean graph by pass. A frozen teacher's are those of its own training."""
+
+    def by_pass(trained: Job, role: Role) -> dict[int, Any]:
+        records = enumerate(store.load(trained).history, 1)
+        return {n: each["graphs"][role] for n, each in records if role in each.get("graphs", ())}
+
+    movements = {role: by_pass(job, role) for role in ROLES}
+    if job.teachers and not movements["teacher"]:
+        movements["teacher"] = by_pass(job.teachers[0], "student")
+    return movements

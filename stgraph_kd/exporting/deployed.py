@@ -28,14 +28,21 @@ class Summariser(nn.Module):
             self.quality.spectrogram = network.front
 
     def forward(self, signals: Tensor, montage: Tensor | None = None) -> Tensor:
+        montage = self.network.channel_graph.montage if montage is None else montage
+        return self.summarise(*self.preprocess(signals, montage), montage)
+
+    def preprocess(self, signals: Tensor, montage: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Without learned weights: the network's input, what is usable, and what is not flat."""
         network = self.network
-        montage = network.channel_graph.montage if montage is None else montage
         x = network.front(signals)
         usable = present = network.front.present(signals)
         if self.quality:
             scores = self.quality(signals, x if isinstance(network.front, Spectrogram) else None)
             usable = network.usable(scores, present, montage)
-        summaries = network.summarise(as_sequence(x, usable, montage))[0]
+        return x, usable, present
+
+    def summarise(self, x: Tensor, usable: Tensor, present: Tensor, montage: Tensor) -> Tensor:
+        summaries = self.network.summarise(as_sequence(x, usable, montage))[0]
         flags = 2 * usable.float() - present.float()
         return torch.cat([summaries, flags.unsqueeze(-1)], -1)
 

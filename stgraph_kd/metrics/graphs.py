@@ -39,3 +39,43 @@ def graph_liveliness(adjacency: Array) -> Liveliness | None:
         entropy=float(entropy / greatest_entropy),
         variance_share=float(weights.var(0).mean() / variance) if variance > 1e-12 else 0.0,
     )
+
+
+def against_even_share(adjacency: Array) -> Array:
+    """A graph [channel, channel] as multiples of what its edges would weigh if all were alike.
+
+    So a flat graph is all ones, however many neighbours a channel has. What is no edge is NaN.
+    """
+    weights = without_self_edges(adjacency)
+    edges = weights > 0
+    even = weights.sum(-1, keepdims=True) / edges.sum(-1, keepdims=True).clip(1)
+    return np.where(edges, weights / even.clip(1e-30), np.nan)
+
+
+def by_pair(matrix: Array) -> Array:
+    """[..., pair], in the order of `np.triu_indices`: the mean of the directions that exist."""
+    rows, columns = np.triu_indices(matrix.shape[-1], 1)
+    there = matrix[..., rows, columns]
+    back = matrix[..., columns, rows]
+    return (np.fmin(there, back) + np.fmax(there, back)) / 2
+
+
+def pair_correlation(first: Array, second: Array) -> float | None:
+    """Pearson's r over the values that both have. None for three or fewer, which say nothing."""
+    both = np.isfinite(first) & np.isfinite(second)
+    if both.sum() <= 3 or not (first[both].std() > 0 and second[both].std() > 0):
+        return None
+    return float(np.corrcoef(first[both], second[both])[0, 1])
+
+
+def power_coupling(frames: Array) -> Array:
+    """[epoch, channel, channel]: how log powers [epoch, channel, frame, band] move together."""
+    changes = frames - frames.mean(-2, keepdims=True)
+    changes = changes.reshape(*frames.shape[:2], -1)
+    changes = changes / np.linalg.norm(changes, axis=-1, keepdims=True).clip(1e-6)
+    return changes @ changes.swapaxes(-1, -2)
+
+
+def sums_by_class(graphs: Array, labels: Array, classes: int) -> Array:
+    """[item, channel, channel] to [class, channel, channel]."""
+    return np.stack([graphs[labels == each].sum(0) for each in range(classes)])

@@ -1,6 +1,8 @@
-"""Rows of cells, as text and as LaTeX."""
+"""Rows of cells, as text, CSV and LaTeX."""
 
-from typing import Any
+import re
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 Table = list[list[Any]]
 
@@ -19,12 +21,66 @@ _LATEX = str.maketrans(
 )
 
 
-def points(fraction: float | None, digits: int = 1) -> float | None:
-    return None if fraction is None else round(100 * fraction, digits) + 0.0
+class Interval(NamedTuple):
+    low: Decimal | None
+    high: Decimal | None
+
+
+class PValue(float):
+    """It is shown to three places, and stored whole."""
+
+
+def fixed(value: float | None, digits: int) -> Decimal | None:
+    """A number that keeps its trailing zeros."""
+    return None if value is None else Decimal(f"{value:z.{digits}f}")
+
+
+def significant(value: Any, digits: int = 3) -> Any:
+    """A float to so many digits. Anything else stays as it is."""
+    return (
+        Decimal(format(Decimal(f"{value:.{digits}g}"), "f")) if isinstance(value, float) else value
+    )
+
+
+def points(fraction: float | None, digits: int = 1) -> Decimal | None:
+    return None if fraction is None else fixed(100 * fraction, digits)
 
 
 def shown(cell: Any) -> str:
-    return "" if cell is None else f"{cell:,}" if isinstance(cell, int) else str(cell)
+    match cell:
+        case None:
+            return ""
+        case Interval(low, high):
+            return f"{low} to {high}"
+        case PValue():
+            return "< 0.001" if cell < 0.001 else f"{cell:.3f}"
+        case int():
+            return f"{cell:,}"
+    return str(cell)
+
+
+def text_columns(table: Table) -> list[bool]:
+    """Which are aligned to the left."""
+    return [
+        any(isinstance(cell, str) for cell in column[1:]) for column in zip(*table, strict=True)
+    ]
+
+
+def without_empty_columns(table: Table) -> Table:
+    columns = [c for c in zip(*table, strict=True) if any(cell is not None for cell in c[1:])]
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def with_numeric_intervals(table: Table) -> Table:
+    """For a spreadsheet: a column of intervals becomes two of numbers."""
+    columns = []
+    for title, *cells in zip(*table, strict=True):
+        if any(isinstance(cell, Interval) for cell in cells):
+            columns.append([f"{title} from", *(cell and cell.low for cell in cells)])
+            columns.append([f"{title} to", *(cell and cell.high for cell in cells)])
+        else:
+            columns.append([title, *cells])
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
 def as_one_line(text: str) -> str:
@@ -46,19 +102,13 @@ def as_text(table: Table, left: int = 1) -> str:
 
 
 def as_latex(table: Table) -> str:
-    header, *body = (
-        " & ".join(shown(cell).translate(_LATEX) for cell in row) + r" \\" for row in table
-    )
-    columns = "l" + "r" * (len(table[0]) - 1)
-    return "\n".join(
-        [
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\hline",
-            header,
-            r"\hline",
-            *body,
-            r"\hline",
-            r"\end{tabular}",
-            "",
-        ]
-    )
+    """A `tabular` that needs no package."""
+    header, *body = (" & ".join(map(_in_latex, row)) + r" \\" for row in table)
+    columns = "".join("l" if is_text else "r" for is_text in text_columns(table))
+    begin = rf"\begin{{tabular}}{{{columns}}}"
+    return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
+
+
+def _in_latex(cell: Any) -> str:
+    text = shown(cell).translate(_LATEX)
+    return text if isinstance(cell, str) else re.sub(r"(?<!e)-", "$-$", text)

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from stgraph_kd.drawing import graphs, nights, scores, studies
+from stgraph_kd.drawing import nights, scores, studies
+from stgraph_kd.drawing.curves import learning_curves
 from stgraph_kd.drawing.matrices import confusions
-from stgraph_kd.metrics import macro_f1, sleep_statistics, without_self_edges
+from stgraph_kd.metrics import macro_f1, sleep_statistics
 from stgraph_kd.metrics.calibration import accuracy_after_review, reliability
+from stgraph_kd.report.learned_graphs import Exhibit, graph_exhibits
 from stgraph_kd.report.study import has_log_loss
 from stgraph_kd.report.tables import measure
 from stgraph_kd.runs import Predictions, Run
+from stgraph_kd.runs.curves import load_curves
 from stgraph_kd.sleep import UNSCORED
-
-Exhibit = tuple[str, str, Figure]
 
 _STATISTICS = {
     "total_sleep": "total sleep (min)",
@@ -67,13 +67,15 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
     if gaps := {name: row["difference"] for name, row in methods.items() if "difference" in row}:
         yield (
             "differences",
-            f"Each method against {baseline}, paired by subject.",
+            f"Each row against {baseline}, on the same subjects. Right of the line is better. A "
+            "bar is a 95 % interval, and a grey difference is not established.",
             scores.differences(gaps, baseline),
         )
     matrices = {name: np.array(row["confusion"]) for name, row in methods.items()}
     yield (
         "confusion",
-        f"Of the epochs that {scorer} gives each stage, the share given each prediction.",
+        f"Confusion matrices: of the epochs to which {scorer} gives a row's stage, the percentage "
+        "given each stage by the network. The diagonal is the recall.",
         confusions(matrices, predictions.stage_names),
     )
     judged = predictions.probabilities, predictions.stages
@@ -81,8 +83,9 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
     accuracies = accuracy_after_review(*judged, shares)
     yield (
         "calibration",
-        "Left: where points lie on the line, the student's confidence can be believed; a larger "
-        f"one holds more epochs. Right: taking the least confident fifth of the epochs from "
+        "Left, a reliability diagram: where points lie on the line, the student's confidence "
+        "can be believed; a larger one holds more epochs. Right: taking the least confident "
+        "fifth of the epochs from "
         f"{scorer} lifts the {measure(results)} from {accuracies[0]:.1%} to {accuracies[20]:.1%}.",
         scores.calibration(reliability(*judged), shares, accuracies, scorer),
     )
@@ -93,7 +96,11 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
         for name in dict.fromkeys(("teacher", "scratch", student))
         if name in methods
     }
-    yield "nights", "Macro-F1 for each test night.", scores.by_night(names, by_night, student)
+    caption = (
+        "Macro-F1 for each test night. A night that is low for all networks may have a poor signal "
+        "or wrong labels, or lack a stage."
+    )
+    yield "nights", caption, scores.by_night(names, by_night, student)
     order = np.argsort(by_night[student])
     ranks = {order[len(order) // 2]: "the median night"} | {
         order[-1]: "the best night",
@@ -108,73 +115,33 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
         for night, rank in ranks.items()
     }
     classes = len(predictions.stage_names)
-    yield "hypnograms", f"The student against {scorer}.", nights.hypnograms(shown, classes, scorer)
+    caption = f"Hypnograms by {scorer} and by the student. Orange marks where they disagree."
+    yield "hypnograms", caption, nights.hypnograms(shown, classes, scorer)
     pairs = agreement(predictions, results)
     caption = (
-        "Bland-Altman plots of sleep statistics, a point a night: the bias and 1.96 deviations."
+        "Bland-Altman plots of sleep statistics, a point for each night. The solid line is the "
+        "student's bias, and the dashed ones the limits of agreement (1.96 SD)."
     )
     if _STATISTICS["efficiency"] not in pairs:
         caption += " Sleep latency and efficiency are left out, since the nights are trimmed."
     yield "agreement", caption, scores.bland_altman(pairs, scorer)
 
 
-def _of_graphs(arrays: Mapping[str, Any], scorer: str) -> Iterator[Exhibit]:
-    night = str(arrays["night"])
-    roles = ("teacher", "student")
-    networks = {
-        role: graphs.Graphs(
-            arrays[f"{role}_channels"].tolist(),
-            without_self_edges(arrays[role]),
-            arrays[f"{role}_positions"],
-            arrays[f"{role}_distances"],
-        )
-        for role in roles
-        # Two channels have one way to be joined, so their graph says nothing.
-        if role in arrays and arrays[role].shape[-1] > 2
-    }
-    if networks:
-        caption = (
-            f"Mean channel graphs by scored stage in {night}, from above. A wider line is a "
-            "greater weight within that network."
-        )
-        yield "heads", caption, graphs.heads(networks, arrays["stages"])
-        yield (
-            "distance",
-            "Whether the learned edges follow the distance between electrodes.",
-            graphs.against_distance(networks),
-        )
-    moves = {
-        r: (n.channels, without_self_edges(arrays[f"{r}_history"]))
-        for r, n in networks.items()
-        if f"{r}_history" in arrays and arrays[f"{r}_history"].shape[-1] > 2
-    }
-    if moves:
-        caption = (
-            "How the edges moved during training, on one validation night. Those that moved "
-            "most are named."
-        )
-        yield "movement", caption, graphs.movement(moves, arrays["history_passes"])
-    distances = {
-        role: arrays[f"{role}_similarity"] for role in roles if f"{role}_similarity" in arrays
-    }
-    caption = (
-        f"Distances between the features of epochs across {night}, under the stages of {scorer}. "
-        "Light is similar."
-    )
-    yield (
-        "similarities",
-        caption,
-        graphs.similarities(distances, arrays["stages"][arrays["similarity_epochs"]]),
-    )
-
-
 def gallery(run: Run, results: Mapping[str, Any]) -> Iterator[Exhibit]:
     """Each figure's name, its caption, and the figure."""
     yield from _of_scores(Predictions.of(run), results)
-    if (run.path / "graphs.npz").exists():
-        yield from _of_graphs(
-            run.read_arrays("graphs.npz"), results.get("reference") or "the scorer"
+    if curves := load_curves(run, results):
+        caption = (
+            "Learning curves"
+            + (" of the first fold and seed. " if "folds" in results else ". ")
+            + "A validation curve that still climbs at its end asks for more passes, and one that "
+            "falls back for fewer or for more subjects. Right: the terms of the loss, of which "
+            "stage is the cross-entropy with the labels."
         )
+        yield "curves", caption, learning_curves(curves, results["method"])
+    if (run.path / "graphs.npz").exists():
+        scorer = results.get("reference") or "the scorer"
+        yield from graph_exhibits(run.read_arrays("graphs.npz"), scorer)
     if results.get("searched"):
         caption = (
             "Each searched setting against the validation score of the complete trials. The other "

@@ -52,7 +52,7 @@ def write_page(panels: Sequence[Panel], path: Path | None) -> Path:
     with bar(len(panels), "drawing", "night") as progress:
         for panel in sorted(panels, key=lambda each: (not each.misfit, not each.doubts)):
             figure = labelled_night(panel.stages, panel.image, panel.channel, panel.is_spectrum)
-            nights.append((panel, base64.b64encode(as_png(figure, 96)).decode()))
+            nights.append((panel, base64.b64encode(as_png(figure, 135)).decode()))
             progress.update()
     page = render("inspection.html.jinja", nights=nights).encode()
     if path:

@@ -1,51 +1,76 @@
-"""`report.html`, and the same tables as CSV and LaTeX."""
+"""`report.html`, with its tables as CSV and LaTeX and its figures as PDF and PNG."""
 
 import base64
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
-from stgraph_kd.drawing import as_png
+from stgraph_kd.drawing import PAGE_WIDTH, PRINT_DPI, as_pdf, as_png
 from stgraph_kd.files import as_csv, write_file
-from stgraph_kd.report.cells import as_latex, shown
+from stgraph_kd.report.answers import answers
+from stgraph_kd.report.cells import as_latex, shown, text_columns, with_numeric_intervals
 from stgraph_kd.report.gallery import gallery
+from stgraph_kd.report.settings import settings_tables
 from stgraph_kd.report.study import which_weights_matter
-from stgraph_kd.report.summary import verdict
 from stgraph_kd.report.tables import all_tables
+from stgraph_kd.report.words import GLOSSARY, WEIGHTS, explain_rows
 from stgraph_kd.runs import Predictions, Run
+
+_PAGE_PIXELS = 1000
 
 
 def render(template: str, **values: Any) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("stgraph_kd.report", "."), autoescape=True, trim_blocks=True
     )
-    templates.filters["shown"] = shown
+    templates.filters |= {"shown": shown, "text_columns": text_columns, "with_code": _with_code}
     return templates.get_template(template).render(**values)
 
 
+def _with_code(text: str) -> Markup:
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 def write_report(run: Run, results: Mapping[str, Any]) -> None:
-    tables = all_tables(results, Predictions.of(run))
+    tables = all_tables(results, Predictions.of(run)) | settings_tables(run, results)
     for name, table in tables.items():
-        write_file(run.path / "tables" / f"{name}.csv", as_csv(table))
-        write_file(run.path / "tables" / f"{name}.tex", as_latex(table))
-    figures = {
-        name: {
-            "caption": caption,
-            "png": base64.b64encode(as_png(figure)).decode(),
-            "width": round(96 * figure.get_figwidth()),
-        }
-        for name, caption, figure in gallery(run, results)
-    }
+        path = run.path / "tables" / name
+        write_file(path.with_suffix(".csv"), as_csv(with_numeric_intervals(table)), durable=False)
+        write_file(path.with_suffix(".tex"), as_latex(table), durable=False)
     onnx = run.path / "student.onnx"
     page = render(
         "page.html.jinja",
-        name=run.path.name,
+        name=run.path.resolve().name,
         results=results,
-        verdict=verdict(results),
+        answers=answers(results),
         which_weights_matter=which_weights_matter(results),
+        rows=explain_rows(results["methods"], results.get("outside")),
+        searched={name: WEIGHTS.get(name) for name in results.get("searched", ())},
+        glossary=GLOSSARY,
+        channels={f"{role} reads": ", ".join(each) for role, each in results["channels"].items()},
         tables=tables,
-        figures=figures,
+        figures=_write_figures(run, results),
         onnx_bytes=onnx.stat().st_size if onnx.exists() else None,
     )
     write_file(run.path / "report.html", page)
+
+
+def _write_figures(run: Run, results: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Returns what the page shows of each."""
+    figures = {}
+    for name, caption, figure in gallery(run, results):
+        png = as_png(figure, PRINT_DPI)
+        figure.set_layout_engine("none")  # It has been laid out, which takes as long as drawing.
+        write_file(run.path / "figures" / f"{name}.png", png, durable=False)
+        write_file(run.path / "figures" / f"{name}.pdf", as_pdf(figure), durable=False)
+        figures[name] = {
+            "caption": caption,
+            "png": base64.b64encode(png).decode(),
+            "width": round(_PAGE_PIXELS * figure.get_figwidth() / PAGE_WIDTH),
+        }
+    captions = "".join(f"{name}\n{each['caption']}\n\n" for name, each in figures.items())
+    write_file(run.path / "figures" / "captions.txt", captions, durable=False)
+    return figures

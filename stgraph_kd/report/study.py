@@ -1,10 +1,18 @@
 """What a study found, in tables and in words."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from stgraph_kd.metrics.uncertainty import FEWEST_SUBJECTS
-from stgraph_kd.report.cells import Table, points
+from stgraph_kd.report.cells import (
+    Interval,
+    Table,
+    fixed,
+    points,
+    significant,
+    without_empty_columns,
+)
 
 
 def has_log_loss(results: Mapping[str, Any]) -> bool:
@@ -22,8 +30,8 @@ def study_tables(results: Mapping[str, Any]) -> dict[str, Table]:
     return {name: make(results) for name, make in makers.items() if results.get(name)}
 
 
-def _loss(value: float | None) -> float | None:
-    return None if value is None else round(value, 4) + 0.0
+def _loss(value: float | None) -> Decimal | None:
+    return fixed(value, 4)
 
 
 def _trials_table(results: Mapping[str, Any]) -> Table:
@@ -31,12 +39,11 @@ def _trials_table(results: Mapping[str, Any]) -> Table:
     table: Table = [["trial", "state", *results["searched"], "validation macro-F1", *losses]]
     for trial in results["trials"]:
         values = [(trial["knobs"] or {}).get(name) for name in results["searched"]]
-        values = [float(f"{v:.3g}") if isinstance(v, float) else v for v in values]
         state = "winner" if trial["number"] == results["winner"] else trial["state"]
         if state == "winner" and results.get("against_alone") and results["method"] == "scratch":
             state = "best taught"
         scores = [points(trial["macro_f1"]), *(_loss(trial["log_loss"]) for _ in losses)]
-        table.append([trial["number"], state, *values, *scores])
+        table.append([trial["number"], state, *map(significant, values), *scores])
     return table
 
 
@@ -47,12 +54,12 @@ def _finding(effect: Mapping[str, Any]) -> str:
 
 
 def _effects_table(results: Mapping[str, Any]) -> Table:
-    table: Table = [["term", "at", "finding", "change in log loss", "95 % from", "to"]]
+    table: Table = [["term", "at", "finding", "change in log loss", "95 % CI"]]
     for effect in results["effects"]:
-        numbers = map(_loss, (effect["log_loss"], *(effect["interval"] or (None, None))))
+        interval = effect["interval"] and Interval(*map(_loss, effect["interval"]))
         at = f"{effect['weight']} {effect['value']:g}"
-        table.append([effect["term"], at, _finding(effect), *numbers])
-    return table
+        table.append([effect["term"], at, _finding(effect), _loss(effect["log_loss"]), interval])
+    return without_empty_columns(table)
 
 
 def _importances_table(results: Mapping[str, Any]) -> Table:
@@ -90,8 +97,8 @@ def which_weights_matter(results: Mapping[str, Any]) -> list[str]:
         if effect["established"]
     ]
     if unsure := [effect for effect in results["effects"] if not effect["established"]]:
-        terms = ", ".join(f"{e['term']} at {e['weight']} = {e['value']:g}" for e in unsure)
-        lines.append(f"No effect found for: {terms}.")
+        terms = ", ".join(f"{e['weight']} = {e['value']:g}" for e in unsure)
+        lines.append(f"No effect found, against zero, for {terms}.")
     if found := results["importances"]:
         shares = ", ".join(f"{name} {share:.0%}" for name, share in found["shares"].items())
         lines.append(

@@ -4,13 +4,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stgraph_kd.metrics.scores import SCORES, number
-from stgraph_kd.report.cells import Table, points
+from stgraph_kd.report.cells import (
+    Interval,
+    PValue,
+    Table,
+    fixed,
+    points,
+    significant,
+    without_empty_columns,
+)
 from stgraph_kd.report.study import study_tables
 from stgraph_kd.runs import Predictions
 
 
-def _span(interval: Sequence[float | None] | None, digits: int = 1) -> str | None:
-    return f"({points(interval[0], digits)} to {points(interval[1], digits)})" if interval else None
+def _interval(ends: Sequence[float] | None, digits: int = 1) -> Interval | None:
+    return Interval(points(ends[0], digits), points(ends[1], digits)) if ends else None
 
 
 def measure(results: Mapping[str, Any]) -> str:
@@ -22,39 +30,22 @@ def _scores(row: Mapping[str, Any]) -> list[Any]:
     return [
         points(row.get("accuracy", row.get("agreement"))),
         points(row["macro_f1"]),
-        row["kappa"] and round(row["kappa"], 3),
+        fixed(row["kappa"], 3),
     ]
 
 
 def methods_table(results: Mapping[str, Any]) -> Table:
-    table: Table = [
-        [
-            "method",
-            "parameters",
-            measure(results),
-            "macro-F1",
-            "kappa",
-            "macro-F1 95 %",
-            f"vs {results.get('baseline', 'scratch')}",
-            "difference 95 %",
-            "p (Holm)",
-        ]
-    ]
+    scores = measure(results), "macro-F1", "kappa", "macro-F1 95 % CI"
+    versus = f"vs {results.get('baseline', 'scratch')}", "difference 95 % CI", "p (Holm)"
+    table: Table = [["method", "parameters", *scores, *versus]]
     for name, row in results["methods"].items():
-        gap = row.get("difference")
-        versus: list[Any] = [None] * 3
-        if gap:
-            p = None if gap["p"] is None else round(gap["p"], 3)
-            versus = [points(gap["macro_f1"], 2), _span(gap["interval"], 2), p]
-        table.append(
-            [name, row["parameters"], *_scores(row), _span(row["intervals"]["macro_f1"]), *versus]
-        )
-    filled = [
-        column
-        for column in range(len(table[0]))
-        if any(row[column] is not None for row in table[1:])
-    ]
-    return [[row[column] for column in filled] for row in table]
+        difference: list[Any] = [None] * len(versus)
+        if gap := row.get("difference"):
+            p = None if gap["p"] is None else PValue(gap["p"])
+            difference = [points(gap["macro_f1"], 2), _interval(gap["interval"], 2), p]
+        interval = _interval(row["intervals"]["macro_f1"])
+        table.append([name, row["parameters"], *_scores(row), interval, *difference])
+    return without_empty_columns(table)
 
 
 def stages_table(results: Mapping[str, Any]) -> Table:
@@ -63,22 +54,20 @@ def stages_table(results: Mapping[str, Any]) -> Table:
 
 
 def costs_table(results: Mapping[str, Any]) -> Table:
-    table: Table = [
-        ["network", "channels", "parameters", "FLOPs per epoch", "weights (kB)", "ms per epoch"]
-    ]
+    table: Table = [["network", "part", "channels", "parameters", "weights (kB)", "FLOPs", "ms"]]
     for role, milliseconds in results["milliseconds_per_epoch"].items():
         row = results[role]
-        channels = ", ".join(results["channels"][role])
-        table.append(
-            [
-                role,
-                channels,
-                row["parameters"],
-                row["flops"],
-                round(row["bytes"] / 1000, 1),
-                float(f"{milliseconds:.2g}"),
-            ]
-        )
+        channels = len(results["channels"][role])
+        size = row["parameters"], fixed(row["bytes"] / 1000, 1)
+        # Formats 1 and 2 have the sums only.
+        parts = {"with its preprocessing": (*size, row["flops"], milliseconds)}
+        if before := results.get("preprocessing", {}).get(role):
+            own = row["flops"] - before["flops"], milliseconds - before["milliseconds"]
+            parts = {"network": (*size, *own)}
+            if before["flops"]:
+                parts["preprocessing"] = (None, None, before["flops"], before["milliseconds"])
+        for part, (*counts, time) in parts.items():
+            table.append([role, part, channels, *counts, significant(time, 2)])
     return table
 
 

@@ -23,11 +23,12 @@ Results = dict[str, Any]
 BEFORE_REFIT = "before_refit/"
 _RECORD = "run.json"
 _LOCK = ".lock"
+REPORT_FILES = ("report.html", "tables/*.csv", "tables/*.tex", "figures/*")
 # What a command writes again when it resumes or extends a run.
 _REWRITTEN = (
-    "config.toml", "report.html", "results.json", "seen.json", "graphs.npz", "predictions.npz",
+    "config.toml", "results.json", "curves.json", "seen.json", "graphs.npz", "predictions.npz",
     "student.onnx", "student.safetensors", "teacher.safetensors", "scratch.safetensors",
-    "teacher-*.safetensors", "tables/*.csv", "tables/*.tex", "before_refit/*", "front/*/*",
+    "teacher-*.safetensors", "before_refit/*", "front/*/*", *REPORT_FILES,
 )  # fmt: skip
 
 
@@ -181,9 +182,9 @@ class Run:
             return self.results.get("folds") or [self.results["split"]]
         return None
 
-    def rewriting(self) -> AbstractContextManager[None]:
+    def rewriting(self, files: Iterable[str] = _REWRITTEN) -> AbstractContextManager[None]:
         """Within this, results may be written again: those that the user has changed are kept."""
-        return rewriting(self.path, _REWRITTEN)
+        return rewriting(self.path, files)
 
 
 def open_run(path: str | PathLike[str]) -> Run:

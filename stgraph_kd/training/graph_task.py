@@ -10,7 +10,7 @@ from torch import nn
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
 
-from stgraph_kd.distill import Distiller, Output, channel_graphs, draw_graphs, run_model
+from stgraph_kd.distill import Distiller, Output, channel_graphs, run_model
 from stgraph_kd.distill.method import Terms
 from stgraph_kd.metrics import confusion_matrix
 from stgraph_kd.metrics.calibration import log_losses
@@ -76,20 +76,15 @@ class GraphTask:
         graphs = channel_graphs(outputs[0], edge_index=first.edge_index, batch=first.batch)
         return Validation(confusion, losses, graphs.cpu().numpy())
 
+    def graph_channels(self, network: nn.Module) -> Sequence[str]:
+        return self.channels or ()
+
     def pictures(self, role: str) -> dict[str, "Figure"]:
         from stgraph_kd.drawing.matrices import confusions
 
         confusion = self.validate(self.student).confusion
         classes = [str(number) for number in range(len(confusion))]
-        figures = {"confusion": confusions({role: confusion}, classes)}
-        first = self.validation[0]
-        networks = {role: self.student} | ({"teacher": self.teacher} if self.teacher else {})
-        outputs = {name: self._run(network, first) for name, network in networks.items()}
-        if drawn := {name: output for name, output in outputs.items() if self._can_draw(output)}:
-            figures["channel_graphs"] = draw_graphs(
-                self.channels, edge_index=first.edge_index, batch=first.batch, **drawn
-            )
-        return figures
+        return {"confusion matrix": confusions({role: confusion}, classes)}
 
     @torch.no_grad()
     def _run(self, network: nn.Module, batch: Batch) -> Output:

@@ -100,24 +100,19 @@ class SleepTask:
     def validate(self, network: Network) -> Validation | None:
         return validate(network, self.validation) if self.validation else None
 
+    def graph_channels(self, network: Network) -> Sequence[str]:
+        return [name for name in network.spec.channels if name in self.validation[0].channels]
+
     def pictures(self, role: str) -> dict[str, "Figure"]:
         from stgraph_kd.drawing import graphs, matrices
 
         night = (self.validation or self.training.labelled)[0]
         networks = {role: self.student} | ({"teacher": self.teacher} if self.teacher else {})
-        distances = {}
-        adjacencies = {}
-        for name, network in networks.items():
-            outputs = night_outputs(network, night)
-            distances[name] = outputs.distances
-            if outputs.adjacency is not None and len(outputs.channels) > 2:
-                adjacencies[name] = (outputs.channels, outputs.adjacency.mean(0))
-        figures = {
-            "epoch_similarities": graphs.similarities(distances, night.stages[outputs.epochs])
-        }
-        if adjacencies:
-            figures["channel_graphs"] = matrices.adjacencies(adjacencies)
+        outputs = {name: night_outputs(network, night) for name, network in networks.items()}
+        distances = {name: each.distances for name, each in outputs.items()}
+        stages = night.stages[outputs[role].epochs]
+        figures = {"epoch similarities": graphs.similarities(distances, stages)}
         if self.validation:
             confusion = sum_confusions(self.student, self.validation)
-            figures["confusion"] = matrices.confusions({role: confusion}, STAGES)
+            figures["confusion matrix"] = matrices.confusions({role: confusion}, STAGES)
         return figures

@@ -1,6 +1,6 @@
 """What the trainer needs to know of a problem: its batches, their loss, and its validation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -46,6 +46,9 @@ class Task(Protocol):
 
     def validate(self, network: Any) -> Validation | None:
         """None if there is no validation set."""
+
+    def graph_channels(self, network: Any) -> Sequence[str]:
+        """The names of the rows of its `Validation.adjacency`."""
 
     def pictures(self, role: str) -> dict[str, "Figure"]:
         """Figures of the networks as they are now, with the student titled `role`."""

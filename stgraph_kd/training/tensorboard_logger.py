@@ -1,22 +1,29 @@
 """What TensorBoard shows."""
 
+import io
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import api_pb2
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.plugins.hparams.summary_v2 import HParam, Metric, hparams_config_pb, hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from stgraph_kd.training.checkpoint import Checkpoint, log_loss
+from stgraph_kd.training.checkpoint import Checkpoint, PassRecord, log_loss
 from stgraph_kd.training.task import Task
 from stgraph_kd.training.trainer import Trainer
 
-# The latest validation macro-F1, until there is a checkpoint; then that checkpoint's.
-_SCORE = "validation/score"
-_LOG_LOSS = "validation/log_loss"
+# TensorBoard sorts its sections by name, and opens the first two. Runs with one tag share a chart,
+# so the teachers, the student and the student alone lie side by side, and the trials apart.
+_VALIDATION = "1. validation"
+_TRIALS = "2. trials"
+_OUTCOME = "5. outcome of a trial"
 _SECONDS_BETWEEN_PICTURES = 60
 
 Judge = Callable[[Checkpoint], None]
@@ -47,44 +54,73 @@ class _EventFile:
 class TensorBoardLogger(_EventFile):
     """Of one training, whose own network is called `role`."""
 
-    def __init__(self, folder: Path, task: Task, role: str, *, pictures: bool = True) -> None:
+    def __init__(
+        self, folder: Path, task: Task, role: str, *, is_trial: bool, pictures: bool = True
+    ) -> None:
         super().__init__(folder)
+        self._name = folder.name
         self._task = task
         self._role = role
+        self._section = _TRIALS if is_trial else _VALIDATION
         self._pictures = pictures
         self._drawn = time.monotonic()
+        self._step = 0
 
     def log_pass(self, checkpoint: Checkpoint) -> None:
         record = checkpoint.history[-1]
-        scalars = {f"loss/{name}": value for name, value in record["terms"].items()}
-        if "teacher" in record:
-            scalars["validation/teacher_macro_f1"] = record["teacher"]
-        if "student" in record:
-            scalars[f"validation/{self._role}_macro_f1"] = record["student"]
-            scalars[_SCORE] = checkpoint.kept["student"]
-            scalars[_LOG_LOSS] = log_loss(record)
+        self._step = len(checkpoint.history)
+        scalars = _scores(record, self._section)
+        scalars |= {f"3. loss/{name}": value for name, value in record["terms"].items()}
         for role, liveliness in record.get("liveliness", {}).items():
-            shown = self._role if role == "student" else role
-            scalars[f"graph/{shown}_entropy"] = liveliness["entropy"]
-            scalars[f"graph/{shown}_variance_share"] = liveliness["variance_share"]
-        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-        self.add(Summary(value=values), len(checkpoint.history))
+            whose = "" if role == "student" else " of its teacher"
+            scalars[f"4. graph/entropy{whose} (1 is flat)"] = liveliness["entropy"]
+            scalars[f"4. graph/variance share{whose} (0 is fixed)"] = liveliness["variance_share"]
+        self.add(_as_summary(scalars), self._step)
+        self.log_graphs(record)
         if time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
-            self.log_pictures(len(checkpoint.history))
+            self.log_pictures()
 
-    def log_pictures(self, step: int) -> None:
+    def log_graphs(self, record: PassRecord) -> None:
+        """Those that the validation has computed anyway."""
+        if not self._pictures:
+            return
+        from stgraph_kd.drawing.film import graph_frame
+
+        for role, graph in record.get("graphs", {}).items():
+            network = self._task.student if role == "student" else self._task.teacher
+            whose = "" if role == "student" else " of its teacher"
+            title = f"{self._name}, pass {self._step}\nmean channel graph{whose}"
+            png = graph_frame(self._task.graph_channels(network), np.array(graph), title)
+            self._add_image(f"channel graph{whose}", png)
+
+    def log_pictures(self) -> None:
         if not self._pictures:
             return
         from stgraph_kd.drawing import as_png
 
         for name, figure in self._task.pictures(self._role).items():
-            width, height = figure.canvas.get_width_height()
-            png = as_png(figure, dpi=figure.dpi)
-            image = Summary.Image(
-                width=width, height=height, colorspace=4, encoded_image_string=png
-            )
-            self.add(Summary(value=[Summary.Value(tag=f"pictures/{name}", image=image)]), step)
+            self._add_image(name, as_png(figure, dpi=120))
         self._drawn = time.monotonic()
+
+    def _add_image(self, name: str, png: bytes) -> None:
+        width, height = Image.open(io.BytesIO(png)).size
+        image = Summary.Image(width=width, height=height, colorspace=4, encoded_image_string=png)
+        self.add(Summary(value=[Summary.Value(tag=name, image=image)]), self._step)
+
+
+def _scores(record: PassRecord, section: str) -> dict[str, float]:
+    scores = {}
+    if "student" in record:
+        scores[f"{section}/macro-F1"] = 100 * record["student"]
+    if "log_losses" in record:
+        scores[f"{section}/log loss"] = log_loss(record)
+    if "teacher" in record:
+        scores[f"{section}/macro-F1 of its teacher"] = 100 * record["teacher"]
+    return scores
+
+
+def _as_summary(scalars: Mapping[str, float]) -> Summary:
+    return Summary(value=[Summary.Value(tag=tag, simple_value=v) for tag, v in scalars.items()])
 
 
 def fit_with_logs(
@@ -99,9 +135,11 @@ def fit_with_logs(
 ) -> Checkpoint:
     """`Trainer.fit`, logged to `folder`.
 
-    `judge` sees the training so far after each validation but the last, and may raise to stop.
+    A trial has a `judge`. It sees the training after each validation but the last, and may raise
+    to stop it.
     """
-    with TensorBoardLogger(folder, trainer.task, role, pictures=pictures) as logger:
+    task = trainer.task
+    with TensorBoardLogger(folder, task, role, is_trial=bool(judge), pictures=pictures) as logger:
 
         def on_pass(so_far: Checkpoint) -> None:
             logger.log_pass(so_far)
@@ -109,16 +147,48 @@ def fit_with_logs(
                 judge(so_far)
 
         result = trainer.fit(on_pass, path=checkpoint, label=label)
-        logger.log_pictures(trainer.passes)
+        if not judge:
+            logger.log_pictures()
     return result
 
 
-def declare_hyperparameters(folder: Path, names: Sequence[str]) -> None:
-    metrics = [Metric(_LOG_LOSS, display_name="log loss"), Metric(_SCORE, display_name="macro-F1")]
+def log_winner(logs: Path, name: str, history: Sequence[PassRecord]) -> None:
+    """Show a trial beside the teacher and the student alone, if it gets no training of its own."""
+    if (folder := logs / f"final-{name}").exists():
+        return
     with _EventFile(folder) as events:
-        events.add(hparams_config_pb([HParam(name) for name in names], metrics))
+        for step, record in enumerate(history, 1):
+            if scores := _scores(record, _VALIDATION):
+                events.add(_as_summary(scores), step)
 
 
-def log_hyperparameters(folder: Path, values: Mapping[str, float | str]) -> None:
+def log_trial(
+    folder: Path, values: Mapping[str, float | str], record: PassRecord | None, *, declare: bool
+) -> None:
+    """Its row in HParams.
+
+    Args:
+        record: The pass that was kept, or at which it was pruned.
+        declare: Whether all trials have these columns. Otherwise TensorBoard gathers them itself.
+    """
+    # TensorBoard prints every digit.
+    rounded = {k: v if isinstance(v, str) else float(f"{v:.3g}") for k, v in values.items()}
+    scores = _scores(record, _OUTCOME) if record else {}
     with _EventFile(folder) as events:
-        events.add(hparams_pb(dict(values), trial_id=folder.name))
+        if declare:
+            events.add(_columns(values))
+        events.add(hparams_pb(rounded, trial_id=folder.name if declare else None))
+        events.add(_as_summary({tag: scores[tag] for tag in scores if "teacher" not in tag}))
+
+
+def _columns(values: Mapping[str, float | str]) -> Summary:
+    """With types, since TensorBoard takes the rest for text, and without ranges, which filter."""
+    metrics = [Metric(f"{_OUTCOME}/{name}", display_name=name) for name in ("log loss", "macro-F1")]
+    config = hparams_config_pb([HParam(name) for name in values], metrics)
+    stored = config.value[0].metadata.plugin_data
+    content = HParamsPluginData.FromString(stored.content)
+    for column in content.experiment.hparam_infos:
+        is_text = isinstance(values[column.name], str)
+        column.type = api_pb2.DATA_TYPE_STRING if is_text else api_pb2.DATA_TYPE_FLOAT64
+    stored.content = content.SerializeToString()
+    return config

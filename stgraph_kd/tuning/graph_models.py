@@ -20,12 +20,12 @@ from stgraph_kd.distill.method import Value
 from stgraph_kd.errors import InputError, listing, warn
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run
-from stgraph_kd.training.checkpoint import PassRecord, describe_scores, log_loss
+from stgraph_kd.training.checkpoint import Checkpoint, describe_scores, log_loss
 from stgraph_kd.training.graph_task import GraphTask
 from stgraph_kd.training.hyperparameters import Hyperparameters
 from stgraph_kd.training.optimisers import GENTLE_RATE, Learner, Optimisers
 from stgraph_kd.training.schedule import FEWEST_STEPS
-from stgraph_kd.training.tensorboard_logger import Judge, declare_hyperparameters, fit_with_logs
+from stgraph_kd.training.tensorboard_logger import Judge, fit_with_logs, log_winner
 from stgraph_kd.training.torch_state import choose_device, seed_torch, training_state
 from stgraph_kd.training.trainer import Trainer
 from stgraph_kd.tuning.search import Search, quiet_optuna
@@ -151,13 +151,13 @@ def tune_models(
         )
         scores = {}
         if start.method.teacher in ("fixed", "learning") and not pretrained:
-            teacher, _, record = training.alone("teacher", teacher)
-            scores["teacher"] = record["student"]
+            teacher, _, result = training.alone("teacher", teacher)
+            scores["teacher"] = result.kept["student"]
         alone = training.alone("scratch", student)
         study = open_study(folder, None, "tune", search)
         best = _search(study, search, training, teacher, student, trials)
 
-    if log_loss(alone.record) < log_loss(best.record):
+    if log_loss(alone.result.kept) < log_loss(best.result.kept):
         log.info("The student alone has a lower validation log loss than any trial.")
     chosen = search.hyperparameters(ranked(study)[0])
     weights = {name: value for name, value in chosen.knobs.items() if name != "rate"}
@@ -166,7 +166,8 @@ def tune_models(
         student=best.student,
         teacher=teachers.get(start.method.teacher, teacher),
         alone=alone.student,
-        scores=scores | {"alone": alone.record["student"], "student": best.record["student"]},
+        scores=scores
+        | {"alone": alone.result.kept["student"], "student": best.result.kept["student"]},
         weights={"method": method, **weights},
         learning_rate=chosen.rate * learning_rate,
         study=study,
@@ -176,7 +177,7 @@ def tune_models(
 class _Trained(NamedTuple):
     student: nn.Module
     teacher: nn.Module | None
-    record: PassRecord
+    result: Checkpoint
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,7 +194,7 @@ class _Training:
 
     def alone(self, name: str, network: nn.Module) -> _Trained:
         trained = self.fit(name, None, network, Hyperparameters.of("scratch"))
-        log.info(f"{name}: {describe_scores(trained.record)}")
+        log.info(f"{name}: {describe_scores(trained.result.kept)}")
         return trained
 
     def fit(
@@ -225,7 +226,7 @@ class _Training:
         result = fit_with_logs(trainer, self.logs / name, role=role, judge=judge, label=name)
         for key, network in trainer.learners.items():
             network.eval().load_state_dict(result.states[key])
-        return _Trained(student, teacher, result.kept)
+        return _Trained(student, teacher, result)
 
 
 def _search(
@@ -242,18 +243,21 @@ def _search(
 
     def train(trial: FrozenTrial, name: str, judge: Judge) -> Outcome:
         trained = training.fit(name, teacher, student, search.hyperparameters(trial), judge)
-        if all(log_loss(trained.record) < log_loss(other.record) for other in best.values()):
+        if all(
+            log_loss(trained.result.kept) < log_loss(other.result.kept) for other in best.values()
+        ):
             best.clear()
             best[trial.number] = trained
-        return Outcome(trained.record, parameters)
+        return Outcome(trained.result.kept, parameters)
 
-    declare_hyperparameters(training.logs, [*search.space.names, "state"])
     for number in range(trials):
         trial = begin_trial(study, search, number, seen=number)
         name = f"trial-{number:02d}"
         own = partial(train, trial, name)
         run_trial(study, search, trial, own, seen=number, name=name, logs=training.logs)
-    return best[ranked(study)[0].number]
+    winner = ranked(study)[0].number
+    log_winner(training.logs, f"trial-{winner:02d}", best[winner].result.history)
+    return best[winner]
 
 
 @torch.no_grad()

@@ -23,7 +23,7 @@ from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.experiments.jobs import Job, without_teacher
 from stgraph_kd.experiments.worker import Worker
 from stgraph_kd.training.hyperparameters import WIDTH, fixed_knobs
-from stgraph_kd.training.tensorboard_logger import Judge, declare_hyperparameters
+from stgraph_kd.training.tensorboard_logger import Judge
 from stgraph_kd.tuning.search import Search, quiet_optuna
 from stgraph_kd.tuning.space import Space, Spans
 from stgraph_kd.tuning.storage import open_study, patiently
@@ -95,8 +95,6 @@ class Study:
         job = self.job_of(trial)
         experiment = worker.experiment.with_student_width(job.hyperparameters.student_width)
         logs = experiment.run.path / "tensorboard"
-        if trial.number == 0 and experiment.command == "tune":
-            declare_hyperparameters(logs, [*self.search.space.names, "state"])
 
         def train(judge: Judge) -> Outcome:
             return Outcome(worker.train(job, judge).kept, experiment.student.parameters)

@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 from stgraph_kd.errors import InputError, TrainingError, warn
 from stgraph_kd.progress import log
 from stgraph_kd.training.checkpoint import Checkpoint, PassRecord, describe_scores, log_loss
-from stgraph_kd.training.tensorboard_logger import Judge, log_hyperparameters
+from stgraph_kd.training.tensorboard_logger import Judge, log_trial
 from stgraph_kd.tuning.pruning import lags
 from stgraph_kd.tuning.search import Proposal, Search
 from stgraph_kd.tuning.space import holds
@@ -98,11 +98,15 @@ def run_trial(
     def objective(record: PassRecord) -> float:
         return record["student"] if has_old_objective(study) else log_loss(record)
 
+    record: PassRecord | None = None
+
     def judge(so_far: Checkpoint) -> None:
+        nonlocal record
+        record = so_far.history[-1]
         if len(study.directions) > 1:
             return
         step = len(so_far.validations)
-        score = objective(so_far.history[-1])
+        score = objective(record)
         if step not in trial.intermediate_values:  # It may have been stored before a kill.
             live.report(score, step)
         if not search.prune or trial.user_attrs.get("origin") != "drawn":
@@ -132,7 +136,9 @@ def run_trial(
         outcome = f"failed: {error}"
         live.set_user_attr("cause", f"{type(error).__name__}: {error}")
     knobs = {key: trial.user_attrs["knobs"][key] for key in search.space.names}
-    log_hyperparameters(logs / name, knobs | {"state": state.name.lower()})
+    # The studies of a comparison search different weights, each in a folder of its own.
+    is_only_study = (logs / name).parent == logs
+    log_trial(logs / name, knobs | {"state": state.name.lower()}, record, declare=is_only_study)
     study.tell(trial.number, values, state)
     shown = [f"{key}={v if isinstance(v, str) else format(v, '.3g')}" for key, v in knobs.items()]
     log.info(f"{name}: {outcome:<40}  {' '.join(shown)}")

@@ -75,7 +75,7 @@ def compare(
                 ],
                 {name: _test(experiment, grid) for name, grid in grids.items()},
                 method=method,
-                job=shown,
+                jobs={name: grid[0][0] for name, grid in grids.items()},
                 networks={"teacher": teachers[0], "student": store.network(shown)},
                 details=details,
                 baseline=settings.baseline,

@@ -104,6 +104,8 @@ def evaluate(
         "doubts": without_folders(cohort.doubts, [n.source.recording for n in cohort.nights]),
         "data": describe_data(cohort.nights, reading),
         "milliseconds_per_epoch": {"student": earlier["milliseconds_per_epoch"]["student"]},
+        "preprocessing": earlier.get("preprocessing", {}),
+        "fine_tuned": earlier.get("fine_tuned", False),
     }
 
     # Another student or other nights get another folder, so no earlier result is lost.

@@ -23,11 +23,13 @@ from stgraph_kd.experiments.opening import estimate_seconds, open_folder, second
 from stgraph_kd.experiments.parallel import on_all_workers
 from stgraph_kd.experiments.planning import open_experiment, read_call
 from stgraph_kd.experiments.refusals import check_method
+from stgraph_kd.experiments.store import JobStore
 from stgraph_kd.experiments.worker import Worker
 from stgraph_kd.io.cohorts.discovery import Data
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Results, Run
 from stgraph_kd.training.hyperparameters import WIDTH
+from stgraph_kd.training.tensorboard_logger import log_winner
 from stgraph_kd.tuning.finals import Finals, final_passes, trial_passes, winner_options
 from stgraph_kd.tuning.findings import front, importances, term_effects
 from stgraph_kd.tuning.storage import check_url
@@ -96,6 +98,9 @@ def _keep(
     trials = ranked(study)
     finals = Finals.of(experiment, tuning, study)
     winner, against_alone = finals.choose(experiment)
+    if (best := tuning.job_of(finals.trial)) in (finals.taught, finals.alone):
+        history = JobStore(experiment).load(best).history
+        log_winner(experiment.run.path / "tensorboard", best.name, history)
     details = {
         "trials": trial_rows(study),
         "winner": finals.trial.number,

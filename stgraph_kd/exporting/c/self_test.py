@@ -18,7 +18,8 @@ from stgraph_kd.staging import Stager, Stream
 _ORDER = (W, N2, N3, REM, N1)
 _EPOCHS_OF_A_STAGE = 3
 _TRIES = 150
-_ATTEMPTS = 3
+# A student may give a stage only after certain others.
+_LEAD_INS = (None, W, N2, None, W, REM)
 _SURE_ENOUGH = 0.8
 #: A loudness is stored as one byte: this many steps make a factor of e, and 0 is silence.
 STEPS_IN_A_NAT = 16
@@ -69,9 +70,14 @@ class _Composer:
     def epoch(self, loudness: NDArray[np.int64], tones: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.outer(self.gains, (np.exp(loudness / STEPS_IN_A_NAT) * (loudness > 0)) @ tones)
 
-    def find(self, stage: int, stream: Stream) -> tuple[NDArray[np.int64], Stream, float]:
+    def find(
+        self, stage: int, stream: Stream, lead_in: list[NDArray[np.int64]]
+    ) -> tuple[NDArray[np.int64], Stream, float]:
         """Loudnesses that lead on to a stage, the stream after them, and its probability."""
         tones = self.tones(SFREQ)
+        stream = copy.copy(stream)
+        for row in lead_in:
+            stream.push(self.epoch(row, tones))
 
         def tried(look: NDArray[np.float64]) -> tuple[NDArray[np.int64], Stream, float]:
             nats = np.interp(self.hertz, _KNOTS_HERTZ, look)
@@ -97,15 +103,16 @@ def compose_self_test(stager: Stager, rate: int) -> SelfTest:
     composer = _Composer(stager)
     stream = stager.stream()
     rows: list[NDArray[np.int64]] = []
-    missing = list(_ORDER)
-    for _ in range(_ATTEMPTS):
-        for stage in list(missing):
-            loudness, after, probability = composer.find(stage, stream)
+    found: dict[int, NDArray[np.int64]] = {}
+    for before in _LEAD_INS:
+        for stage in [stage for stage in _ORDER if stage not in found]:
+            lead_in = [found[before]] * _EPOCHS_OF_A_STAGE if before in found else []
+            loudness, after, probability = composer.find(stage, stream, lead_in)
             if probability > 0.5 or not rows:
-                rows += [loudness] * _EPOCHS_OF_A_STAGE
+                rows += lead_in + [loudness] * _EPOCHS_OF_A_STAGE
                 stream = after
             if probability > 0.5:
-                missing.remove(stage)
+                found[stage] = loudness
     hum = np.where(np.arange(len(composer.hertz)) == 10, _USUAL_STEP + 2 * STEPS_IN_A_NAT, 0)
     rows += [hum, rows[0]]
 

@@ -1,0 +1,44 @@
+"""How trainings went."""
+
+from collections.abc import Mapping
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from stgraph_kd.drawing import ACCENT, FAINT, INK, PAGE_WIDTH, panels, styled
+
+_OTHERS = ("#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#222F5B", "#8C6D31", "#B2B200")
+
+
+@styled
+def learning_curves(curves: Mapping[str, Mapping[str, Any]], student: str) -> Figure:
+    """Of the content of `curves.json`."""
+    scores = {"macro_f1": ("macro-F1 (%)", 100), "log_loss": ("log loss", 1)}
+    scores = {key: how for key, how in scores.items() if any(key in c for c in curves.values())}
+    others = cycle(_OTHERS)
+    own = {"teacher": ACCENT, "scratch": FAINT, student: INK}
+    colours = {name: own.get(name) or next(others) for name in curves}
+    figure, axes = panels(len(scores) + 1, (PAGE_WIDTH / (len(scores) + 1), 2.5))
+    for axis, (key, (label, factor)) in zip(axes, scores.items(), strict=False):
+        for name, curve in curves.items():
+            if key in curve:
+                values = factor * np.array(curve[key], float)
+                axis.plot(curve["passes"], values, ".-", color=colours[name], label=name)
+        axis.set(title="validation subjects", ylabel=label)
+        axis.legend()
+    terms = curves.get(student, {}).get("terms", {})
+    for (name, values), style in zip(terms.items(), cycle(("-", "--", ":", "-."))):
+        label = name.replace("_", " ")
+        passes = np.arange(len(values)) + 1
+        colour = ACCENT if name.startswith("teacher") else INK if name == "stage" else "black"
+        axes[-1].plot(passes, values, style, color=colour, label=label, marker=".", markersize=1)
+    axes[-1].set(title=f"training of {student}", ylabel="term, without its weight", ylim=0)
+    if terms:
+        axes[-1].legend()
+    for axis in axes:
+        axis.set_xlabel("pass")
+        axis.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return figure

@@ -1,0 +1,73 @@
+"""The content of `graphs.npz`: the networks' graphs on test nights, and how they came to be."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from stgraph_kd.data.prepare import PreparedNight
+from stgraph_kd.data.preprocessing import Spectrogram
+from stgraph_kd.experiments.design import Role
+from stgraph_kd.io import channel_distances, channel_positions
+from stgraph_kd.metrics.graphs import power_coupling, sums_by_class
+from stgraph_kd.metrics.scores import Array
+from stgraph_kd.models import Network
+from stgraph_kd.sleep import STAGES
+from stgraph_kd.training.prediction import night_outputs
+
+# Enough to steady a stage's mean graph, which wide montages pay for with each night.
+_MOST_POOLED_NODES = 400_000
+
+
+def graph_arrays(
+    networks: Mapping[Role, Network],
+    nights: Sequence[PreparedNight],
+    movements: Mapping[Role, Mapping[int, Any]],
+) -> dict[str, Any]:
+    """Each epoch's graphs are kept for the first night. `movements` are mean graphs by pass."""
+    first = nights[0]
+    alike = [night for night in nights if night.channels == first.channels]
+    alike = alike[: max(1, min(20, _MOST_POOLED_NODES // first.present.size))]
+    arrays: dict[str, Any] = {
+        "night": first.source.name,
+        "stages": first.stages,
+        "pooled_nights": len(alike),
+    }
+    for role, network in networks.items():
+        outputs = night_outputs(network, first)
+        arrays[f"{role}_similarity"] = outputs.distances
+        arrays["similarity_epochs"] = outputs.epochs
+        if outputs.adjacency is None:
+            continue
+        arrays[role] = outputs.adjacency
+        arrays[f"{role}_channels"] = outputs.channels
+        arrays[f"{role}_positions"] = channel_positions(outputs.channels)
+        arrays[f"{role}_distances"] = channel_distances(outputs.channels)
+        by_stage = sums_by_class(outputs.adjacency, first.stages, len(STAGES))
+        for night in alike[1:]:
+            graphs = night_outputs(network, night).adjacency
+            assert graphs is not None
+            by_stage += sums_by_class(graphs, night.stages, len(STAGES))
+        arrays[f"{role}_by_stage"] = by_stage
+        if by_pass := movements.get(role):
+            arrays[f"{role}_history"] = list(by_pass.values())
+            arrays[f"{role}_history_passes"] = list(by_pass)
+        is_first_graph = "coupling" not in arrays and len(outputs.channels) > 2
+        if is_first_graph and isinstance(network.front, Spectrogram):
+            arrays["coupling"] = _coupling(alike, outputs.channels)
+            arrays["coupling_of"] = role
+    return arrays
+
+
+def _coupling(nights: Sequence[PreparedNight], channels: Sequence[str]) -> Array:
+    """[stage, channel, channel]: NaN where a pair was never live together in a stage."""
+    columns = [nights[0].channels.index(name) for name in channels]
+    sums = np.zeros((len(STAGES), len(columns), len(columns)))
+    counts = np.zeros_like(sums)
+    for night in nights:
+        live = night.present[:, columns]
+        both = live[:, :, None] & live[:, None]
+        frames = night.values(Spectrogram.name)[:, columns, 1:]
+        sums += sums_by_class(power_coupling(frames) * both, night.stages, len(STAGES))
+        counts += sums_by_class(both, night.stages, len(STAGES))
+    return sums / np.where(counts > 0, counts, np.nan)

@@ -1,0 +1,160 @@
+"""The three questions that a run answers first, in plain words."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from stgraph_kd.metrics.uncertainty import FEWEST_SUBJECTS
+from stgraph_kd.report.cells import fixed, points
+from stgraph_kd.report.study import choice_of_student
+from stgraph_kd.report.tables import measure
+from stgraph_kd.runs.predictions import ALL_TEACHERS
+
+_POOR_CALIBRATION = 0.05
+
+
+class Answer(NamedTuple):
+    question: str
+    #: The first is the answer itself. Commands stand between backticks.
+    lines: list[str]
+
+
+def answers(results: Mapping[str, Any]) -> list[Answer]:
+    return [
+        Answer("How good is the student?", _how_good(results)),
+        Answer("Did distillation help?", _did_it_help(results)),
+        Answer("What should I doubt?", _what_to_doubt(results)),
+    ]
+
+
+def _tested(results: Mapping[str, Any]) -> int:
+    return sum(len(split["test"]) for split in results.get("folds") or [results["split"]])
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _how_good(results: Mapping[str, Any]) -> list[str]:
+    student = results["student"]
+    reference = results.get("reference")
+    score = f"macro-F1 {points(student['macro_f1'])}"
+    if interval := student["intervals"]["macro_f1"]:
+        score += f" (95 % interval {points(interval[0])} to {points(interval[1])})"
+    claim = f"Its agreement with {reference} is" if reference else "It scores"
+    lines = [
+        f"{claim} {score} on {_counted(_tested(results), 'subject')} whom it has not seen, with "
+        f"{student['parameters']:,} parameters."
+    ]
+    scored = {stage: f1 for stage, f1 in student["f1"].items() if f1 is not None}
+    weakest = min(scored, key=scored.__getitem__)
+    kappa = "" if student["kappa"] is None else f" (kappa {fixed(student['kappa'], 2)})"
+    lines.append(
+        f"It gives the same stage as {reference or 'the scorer'} in "
+        f"{points(student[measure(results)])} % of epochs{kappa}. Its weakest stage is {weakest}, "
+        f"with F1 {points(scored[weakest])}."
+    )
+    if teacher := results["methods"].get("teacher"):
+        lines.append(
+            f"The teacher has {teacher['parameters']:,} parameters and macro-F1 "
+            f"{points(teacher['macro_f1'])}."
+        )
+    return lines
+
+
+def _did_it_help(results: Mapping[str, Any]) -> list[str]:
+    baseline = results.get("baseline", "scratch")
+    gaps = {
+        name: row["difference"]
+        for name, row in results["methods"].items()
+        if "difference" in row and name not in ("teacher", ALL_TEACHERS, results.get("outside"))
+    }
+    if not gaps:
+        if results["method"] == "scratch":
+            return ["No teacher was used."]
+        return [
+            "Not tested: there is no student trained alone to compare with. `tune` trains one, and "
+            "`compare` tests the difference."
+        ]
+    other = baseline
+    if baseline == "scratch":
+        other = "the same student trained alone"
+        if results.get("fine_tuned"):
+            other = "the earlier run's student fine-tuned without a teacher"
+
+    outcomes: dict[str, list[str]] = {"Better than": [], "Worse than": [], "": []}
+    for name, gap in gaps.items():
+        outcome = "Better than" if gap["macro_f1"] > 0 else "Worse than"
+        outcomes[outcome if gap["established"] else ""].append(
+            f"{name} {100 * gap['macro_f1']:+z.1f}"
+        )
+    better, worse, unsure = outcomes.values()
+    lines = [
+        f"{how} {other}, in macro-F1: {', '.join(names)}."
+        for how, names in outcomes.items()
+        if how and names
+    ]
+    if unsure:
+        lines.append(f"A difference from {other} is not established: {', '.join(unsure)} macro-F1.")
+    lines = choice_of_student(results) + lines
+    has_lost = results["command"] == "tune" and results["method"] == "scratch"
+    word = (
+        "Yes."
+        if better
+        else "No."
+        if has_lost or (worse and not unsure)
+        else "This run cannot tell."
+    )
+    if baseline != "scratch":
+        word = f"The rows are tested against {baseline} here."
+    lines[0] = f"{word} {lines[0]}"
+    if results.get("seeds", 1) < 2:
+        lines.append(
+            "One seed cannot tell a difference from the luck of training. `compare` trains several."
+        )
+    elif _tested(results) < FEWEST_SUBJECTS:
+        lines.append(f"Fewer than {FEWEST_SUBJECTS} test subjects cannot establish any difference.")
+    if results["command"] == "tune":
+        lines.append("The student alone was not tuned. `compare --trials` gives both one budget.")
+    return lines
+
+
+def _what_to_doubt(results: Mapping[str, Any]) -> list[str]:
+    lines = []
+    if reference := results.get("reference"):
+        lines.append(
+            f"No night has a scorer's labels. So every figure here is agreement with {reference}, "
+            "and none says how often either is right. `evaluate` on a few scored nights does."
+        )
+    if (subjects := _tested(results)) < FEWEST_SUBJECTS:
+        lines.append(
+            f"With {_counted(subjects, 'test subject')}, the score may lie far from that of other "
+            f"people. An interval takes {FEWEST_SUBJECTS}."
+        )
+    if doubts := len(results.get("doubts", ())):
+        lines.append(f"The report lists {_counted(doubts, 'doubt')} about the nights.")
+    if any(each["files_stand_for_subjects"] for each in results["data"]["cohorts"].values()):
+        lines.append(
+            "Each file was taken for another person. If some are one person's, the score is too "
+            "high: say who is who with a manifest or `--subject-pattern`."
+        )
+    if not reference and (error := results.get("calibration_error") or 0) > _POOR_CALIBRATION:
+        lines.append(f"Its confidence is off by {100 * error:.0f} points on average.")
+    if blind := results.get("epochs_not_staged"):
+        lines.append(
+            f"{blind:,} scored epochs count in no row, since a network can use no channel there."
+        )
+    lines += results.get("notes", ())
+    if left_out := results.get("left_out"):
+        lines.append(f"{len(left_out)} subjects were left out, since the run has seen them.")
+    lines += [
+        f"The {term} term was dropped, since {why}."
+        for term, why in results.get("dropped_terms", {}).items()
+    ]
+    if "refit" in results:
+        lines.append(results["refit"]["note"])
+    if results["command"] != "evaluate":
+        lines.append(
+            "It was tested on other people of the same cohort. Before you use it with another "
+            "recorder or population, `evaluate` it there."
+        )
+    return lines or ["Nothing was found, but the score holds only for people like these."]

@@ -1,0 +1,52 @@
+"""The learning curves of a run's networks, which `curves.json` holds by the name of their row."""
+
+import json
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from safetensors import safe_open
+
+from stgraph_kd.errors import reading
+from stgraph_kd.runs.folder import Run
+
+CURVES = "curves.json"
+History = Sequence[Mapping[str, Any]]
+
+
+def as_curves(histories: Mapping[str, History]) -> dict[str, dict[str, Any]]:
+    """Of those that were trained here."""
+    return {name: _curve(history) for name, history in histories.items() if history}
+
+
+def load_curves(run: Run, results: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Formats 1 and 2 have them only in `work/`, if that is still there."""
+    if (run.path / CURVES).exists():
+        return run.read_json(CURVES)
+    files = {name: name for name in results["methods"]}
+    if results["command"] == "compare":
+        files = {name: f"fold-0/seed-0/{name}" for name in files if name.isalnum()}
+    elif results["command"] == "tune":
+        files[results["method"]] = f"trial-{results['winner']:02d}"
+    else:
+        files[results["method"]] = "student"
+    histories = {}
+    for name, file in files.items():
+        if (path := run.path / "work" / f"{file}.safetensors").exists():
+            with reading(path, "weights"), safe_open(path, "numpy") as stored:
+                histories[name] = json.loads(stored.metadata()["history"])
+    return as_curves(histories)
+
+
+def _curve(history: History) -> dict[str, Any]:
+    validated = {number: each for number, each in enumerate(history, 1) if "student" in each}
+    curve: dict[str, Any] = {
+        "passes": list(validated),
+        "macro_f1": [record["student"] for record in validated.values()],
+    }
+    if all(record.get("log_losses") for record in validated.values()):
+        curve["log_loss"] = [fmean(record["log_losses"]) for record in validated.values()]
+    names = dict.fromkeys(name for record in history for name in record["terms"])
+    return curve | {
+        "terms": {name: [each["terms"].get(name) for each in history] for name in names}
+    }
