@@ -22,6 +22,8 @@ FAINT = "#999999"
 #: Inches: two columns of a journal. Figures are drawn at the size at which they are printed.
 PAGE_WIDTH = 7.2
 PRINT_DPI = 300
+#: TensorBoard scales a picture to this width, without smoothing.
+TENSORBOARD_PIXELS = 350
 
 STYLE: Any = {
     "font.size": 7.5,

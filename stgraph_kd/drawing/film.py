@@ -13,13 +13,12 @@ from matplotlib.colors import LogNorm
 from matplotlib.ticker import NullLocator
 from PIL import Image
 
-from stgraph_kd.drawing import STYLE, panels
+from stgraph_kd.drawing import STYLE, TENSORBOARD_PIXELS, panels
 from stgraph_kd.drawing.matrices import name_channels
 from stgraph_kd.metrics.graphs import against_even_share
 from stgraph_kd.metrics.scores import Array
 
 _TICKS = (0.25, 0.5, 1, 2, 4)
-_DPI = 110
 _drawing = threading.Lock()
 
 
@@ -40,8 +39,8 @@ def graph_frame(channels: Sequence[str], adjacency: Array, title: str) -> bytes:
 @lru_cache(4)
 def _blank(channels: tuple[str, ...]) -> tuple[Any, Any, Any]:
     """Laying out the axes takes thirty times as long as filling them."""
-    figure, (axis,) = panels(1, (3.6, 3.1))
-    figure.set_dpi(_DPI)
+    figure, (axis,) = panels(1, (3.3, 3))
+    figure.set_dpi(TENSORBOARD_PIXELS / figure.get_figwidth())
     nothing = np.full((len(channels), len(channels)), np.nan)
     scale = LogNorm(_TICKS[0], _TICKS[-1], clip=True)
     image = axis.imshow(nothing, cmap="RdBu_r", norm=scale, interpolation="nearest")

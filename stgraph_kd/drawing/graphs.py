@@ -54,8 +54,8 @@ def against_distance(networks: Mapping[str, tuple[Array, Array]]) -> Figure:
 
 
 @styled
-def similarities(distances: Mapping[str, Array], stages: Array) -> Figure:
-    figure, axes = panels(len(distances), (3.2, 3))
+def similarities(distances: Mapping[str, Array], stages: Array, columns: int = 2) -> Figure:
+    figure, axes = panels(len(distances), (3.2, 3), columns)
     for axis, (role, matrix) in zip(axes, distances.items(), strict=True):
         size = len(matrix)
         image = axis.imshow(matrix, cmap="magma_r", vmin=0, vmax=2, extent=(0, size, size, 0))

@@ -44,14 +44,15 @@ def edges_shown(channels: int) -> int:
 @styled
 def side_by_side(graphs: Mapping[str, Edges]) -> Figure:
     """Those that are no differences share their scale."""
-    figure, axes = panels(len(graphs), (PAGE_WIDTH / 3, 3.2))
+    figure, axes = panels(len(graphs), (PAGE_WIDTH / 3, 3.3))
     strengths = [edges for edges in graphs.values() if not edges.is_difference]
     for axis, (title, edges) in zip(axes, graphs.items(), strict=True):
         scale = _scale(edges) if edges.is_difference else _scale(*strengths)
-        lines = _graph(axis, edges, edges.values, scale, label_size=6.5)
+        size = 6.5 if len(edges.channels) <= _MOST_LABELS else 5
+        lines = _graph(axis, edges, edges.values, scale, size)
         axis.set_title(title)
         bar = figure.colorbar(lines, location="bottom", shrink=0.8, pad=0.02, label=edges.unit)
-        bar.set_ticks(MaxNLocator(4))
+        bar.set_ticks(MaxNLocator(4, steps=[1, 2, 5, 10]))
     return figure
 
 
@@ -111,10 +112,11 @@ def _graph(
         axis.add_patch(Circle((0, 0), 1, fill=False, color=FAINT, linewidth=0.6))
         axis.plot([-0.1, 0, 0.1], [0.995, 1.12, 0.995], color=FAINT, linewidth=0.6)
     if label_size:
+        offset = 0.14 if count <= _MOST_LABELS else 0.09
         for index in _named(places, ends):
             x, y = places[index]
             above = 1 if y >= 0 else -1
-            _label(axis, (x, y + 0.14 * above), _short(edges.channels[index]), label_size)
+            _label(axis, (x, y + offset * above), _short(edges.channels[index]), label_size)
     top = max(1.2, places[:, 1].max() + 0.25)
     axis.set(xlim=(-1.35, 1.35), ylim=(min(-1.1, places[:, 1].min() - 0.25), top), aspect="equal")
     axis.set_axis_off()

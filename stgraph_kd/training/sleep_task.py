@@ -111,7 +111,7 @@ class SleepTask:
         outputs = {name: night_outputs(network, night) for name, network in networks.items()}
         distances = {name: each.distances for name, each in outputs.items()}
         stages = night.stages[outputs[role].epochs]
-        figures = {"epoch similarities": graphs.similarities(distances, stages)}
+        figures = {"epoch similarities": graphs.similarities(distances, stages, columns=1)}
         if self.validation:
             confusion = sum_confusions(self.student, self.validation)
             figures["confusion matrix"] = matrices.confusions({role: confusion}, STAGES)

@@ -96,10 +96,10 @@ class TensorBoardLogger(_EventFile):
     def log_pictures(self) -> None:
         if not self._pictures:
             return
-        from stgraph_kd.drawing import as_png
+        from stgraph_kd.drawing import TENSORBOARD_PIXELS, as_png
 
         for name, figure in self._task.pictures(self._role).items():
-            self._add_image(name, as_png(figure, dpi=120))
+            self._add_image(name, as_png(figure, TENSORBOARD_PIXELS / figure.get_figwidth()))
         self._drawn = time.monotonic()
 
     def _add_image(self, name: str, png: bytes) -> None:
@@ -163,21 +163,25 @@ def log_winner(logs: Path, name: str, history: Sequence[PassRecord]) -> None:
 
 
 def log_trial(
-    folder: Path, values: Mapping[str, float | str], record: PassRecord | None, *, declare: bool
+    folder: Path, values: Mapping[str, float | str], outcome: PassRecord | str, *, declare: bool
 ) -> None:
     """Its row in HParams.
 
     Args:
-        record: The pass that was kept, or at which it was pruned.
+        outcome: The pass that was kept, or why none was. An early score would skew the plots.
         declare: Whether all trials have these columns. Otherwise TensorBoard gathers them itself.
     """
     # TensorBoard prints every digit.
     rounded = {k: v if isinstance(v, str) else float(f"{v:.3g}") for k, v in values.items()}
-    scores = _scores(record, _OUTCOME) if record else {}
+    name = folder.name if declare else "/".join(folder.parts[-3:])
     with _EventFile(folder) as events:
         if declare:
             events.add(_columns(values))
-        events.add(hparams_pb(rounded, trial_id=folder.name if declare else None))
+        if isinstance(outcome, str):
+            events.add(hparams_pb(rounded, trial_id=f"{name} ({outcome})"))
+            return
+        events.add(hparams_pb(rounded, trial_id=name))
+        scores = _scores(outcome, _OUTCOME)
         events.add(_as_summary({tag: scores[tag] for tag in scores if "teacher" not in tag}))
 
 

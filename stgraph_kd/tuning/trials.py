@@ -98,15 +98,11 @@ def run_trial(
     def objective(record: PassRecord) -> float:
         return record["student"] if has_old_objective(study) else log_loss(record)
 
-    record: PassRecord | None = None
-
     def judge(so_far: Checkpoint) -> None:
-        nonlocal record
-        record = so_far.history[-1]
         if len(study.directions) > 1:
             return
         step = len(so_far.validations)
-        score = objective(record)
+        score = objective(so_far.history[-1])
         if step not in trial.intermediate_values:  # It may have been stored before a kill.
             live.report(score, step)
         if not search.prune or trial.user_attrs.get("origin") != "drawn":
@@ -138,7 +134,7 @@ def run_trial(
     knobs = {key: trial.user_attrs["knobs"][key] for key in search.space.names}
     # The studies of a comparison search different weights, each in a folder of its own.
     is_only_study = (logs / name).parent == logs
-    log_trial(logs / name, knobs | {"state": state.name.lower()}, record, declare=is_only_study)
+    log_trial(logs / name, knobs, record if values else state.name.lower(), declare=is_only_study)
     study.tell(trial.number, values, state)
     shown = [f"{key}={v if isinstance(v, str) else format(v, '.3g')}" for key, v in knobs.items()]
     log.info(f"{name}: {outcome:<40}  {' '.join(shown)}")
