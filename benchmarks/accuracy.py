@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from common import (
     ASIDE,
+    CORES,
     DEVELOPMENT,
     ROOT,
     SEEDS,
@@ -58,7 +59,7 @@ def _train(call: dict[str, Any]) -> Path:
 
 
 def train_all(arms: dict[str, dict[str, Any]], *, taught: bool = False) -> dict[str, list[Path]]:
-    """Each arm for each seed, two at a time. With `taught`, all share one teacher for a seed."""
+    """Each arm for each seed. With `taught`, all share one teacher for a seed."""
     calls = {
         name: [
             {"out": WORK / f"{name}-{seed}".replace(" ", "-"), "seed": seed, **options}
@@ -71,7 +72,7 @@ def train_all(arms: dict[str, dict[str, Any]], *, taught: bool = False) -> dict[
         ]
         for name, options in arms.items()
     }
-    pending = {name: get_reusable_executor(2).map(_train, each) for name, each in calls.items()}
+    pending = {name: get_reusable_executor(CORES).map(_train, each) for name, each in calls.items()}
     return {name: list(runs) for name, runs in pending.items()}
 
 
@@ -149,7 +150,7 @@ def variants() -> None:
 def sizes() -> None:
     """Macro-F1 against parameters, drawn into docs/sizes.png. The teacher is the default one."""
     train_all({"default settings": {}})
-    figure, (axis,) = panels(1, (6, 3.4))
+    figure, (axis,) = panels(1, (4.4, 2.6))
     for label, colour, options in (
         ("with a teacher", INK, {}),
         ("alone", ACCENT, {"method": "scratch"}),

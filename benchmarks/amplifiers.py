@@ -227,7 +227,7 @@ def stagers(*names: str, gssc_python: Path = WORK / "gssc/bin/python") -> None:
 
     Args:
         names: Some of the rows. By default, all.
-        gssc_python: That of an environment with gssc, which is under the AGPL.
+        gssc_python: That of an environment with `pip install gssc`, which is under the AGPL.
     """
     rows = {
         "default": (),

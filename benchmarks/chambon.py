@@ -1,4 +1,4 @@
-"""Against braindecode's Chambon tutorial: the same resynthesised nights, one thread, three seeds.
+"""Against braindecode's Chambon tutorial: the same real excerpts, one thread, three seeds.
 
 Needs benchmarks/peers.sh. Its best pass is picked on the test nights, which favours it. Our times
 are those of the whole `train` command from an empty cache, export and report included.
@@ -10,12 +10,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from common import ASIDE, COMMAND, DEVELOPMENT, PEERS, nights_of, process, resynthesised
+from common import ASIDE, COMMAND, DEVELOPMENT, PEERS, process, waveforms
 
 PASSES = 10
 
-train = resynthesised(nights_of("chambon-train", DEVELOPMENT[:4]))
-test = resynthesised(nights_of("chambon-test", ASIDE[:3]))
+train = waveforms("sleep-edf-excerpts", DEVELOPMENT)
+test = waveforms("sleep-edf-excerpts", ASIDE)
 os.environ["OMP_NUM_THREADS"] = "1"
 # Our training gets glibc to keep freed memory. The peer is told to.
 os.environ |= {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(2**30)}

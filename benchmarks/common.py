@@ -19,6 +19,7 @@ BANDS = SHARED / "data/sleep-edf-bands"
 WORK = Path(os.environ.get("BENCHMARK_WORK", ROOT / "runs/benchmarks"))
 PEERS = ROOT / ".venv-peers/bin/python"
 SEEDS = range(int(os.environ.get("SEEDS", "3")))
+CORES = int(os.environ.get("CORES", "2"))
 COMMAND = (sys.executable, "-m", "stgraph_kd")
 
 
@@ -84,11 +85,12 @@ def simulated(name: str, **options: object) -> Path:
     return WORK / name
 
 
-def resynthesised(bands: Path) -> Path:
-    folder = bands.with_name(f"{bands.name}-raw")
-    if not folder.exists():
-        process(sys.executable, SHARED / "tools/resynthesise.py", bands, folder)
-    return folder
+def electrodes(count: int) -> list[str]:
+    """Names of the 10-05 system, spread over the head."""
+    rows = "AF", "AFF", "F", "FFC", "FC", "FCC", "C", "CCP", "CP", "CPP", "P", "PPO", "PO"
+    places = "z", *"123456", *(f"{number}h" for number in "123456")
+    names = [row + place for row in rows for place in places]
+    return [names[index * len(names) // count] for index in range(count)]
 
 
 def released(commit: str) -> Path:
@@ -125,7 +127,7 @@ def trained(name: str, data: Path, *flags: object, commit: str | None = None) ->
             process(*command, env=environment, cwd=source)
         return out
 
-    with ThreadPoolExecutor(int(os.environ.get("CORES", "2"))) as pool:
+    with ThreadPoolExecutor(CORES) as pool:
         return list(pool.map(run, SEEDS))
 
 

@@ -88,6 +88,7 @@ def one_fold(people: list[list[Data]], fold: int, seed: int) -> dict[str, list]:
 def main() -> None:
     logging.getLogger("stgraph_kd").setLevel(logging.WARNING)
     people = [read_person(path) for path in sorted((SHARED / "data/eegmat").glob("*.npz"))]
+    (WORK / "eegmat").mkdir(parents=True, exist_ok=True)
     by_arm: dict[str, list[list]] = {
         name: [[] for _ in range(SEEDS)] for name in ("teacher", *ARMS)
     }

@@ -33,7 +33,9 @@ def load(folder: str) -> tuple[torch.Tensor, torch.Tensor]:
         )
         x = raw.get_data().reshape(len(raw.ch_names), -1, 3000).transpose(1, 0, 2)
         signals.append(
-            ((x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True)).astype(np.float32)
+            ((x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True).clip(1e-9)).astype(
+                np.float32
+            )
         )
         notes = mne.read_annotations(path.with_name(path.name.replace("E0-PSG", "EC-Hypnogram")))
         stages.append(
