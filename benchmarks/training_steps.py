@@ -1,4 +1,4 @@
-"""Milliseconds to train on 1,000 simulated epochs on one thread, by model, method and divergence."""
+"""Milliseconds to train on 1,000 simulated epochs on one thread, by model and by loss."""
 
 import tempfile
 from dataclasses import replace

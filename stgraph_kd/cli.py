@@ -25,7 +25,7 @@ Names = Annotated[tuple[str, ...], Parameter(consume_multiple=True)]
 
 app = App(
     name="stgraph-kd",
-    help="Distil a large sleep-staging network into a tiny one, and stage nights with it.",
+    help="Knowledge distillation for sleep staging: train a tiny network, and score PSG with it.",
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
     result_action="return_value",
@@ -101,7 +101,7 @@ _training_command(
     "tune",
     "study",
     TuneSettings,
-    "Train teachers, search the loss weights, and keep the best student.",
+    "Train teachers, search the hyperparameters with Optuna, and export the best student.",
 )
 _training_command(
     "train", "train", TrainSettings, "Train a teacher and a student with fixed loss weights."
@@ -154,7 +154,7 @@ def stage(
     four_stages: bool = False,
     teacher: bool = False,
 ) -> None:
-    """Stage recordings with a student.
+    """Score the sleep stages of recordings: a hypnogram and sleep statistics for each.
 
     Args:
         model: A run folder or an exported .onnx file.
@@ -204,7 +204,7 @@ def export(
         run: A finished run.
         out: The file, ending in .onnx or .c. Reference values or a header go beside it.
         rate: For C, the device's samples in a second.
-        int8: Store the learned matrices in eight bits.
+        int8: Quantise the learned matrices to eight bits.
         trial: In a study of widths, take this trial's student from the front.
     """
     print(*stgraph_kd.export(run, out, rate=rate, int8=int8, trial=trial), sep="\n")
@@ -273,7 +273,7 @@ def simulate(
         layout=layout,
         seed=seed,
     )
-    print(f"Simulated {subjects} nights in {folder}.")
+    print(f"Simulated {subjects} {'night' if subjects == 1 else 'nights'} in {folder}.")
 
 
 @app.command

@@ -77,7 +77,7 @@ def test_a_study_returns_the_student_that_it_scored_and_shows_its_graphs(graphs,
     stored = optuna.load_study(study_name="tune", storage=f"sqlite:///{tmp_path}/study.db")
     assert stored.trials[0].params["beta"] == 5 and len(stored.trials) == 4
     tags = EventAccumulator(str(tmp_path / "tensorboard/trial-00")).Reload().Tags()
-    assert "pictures/channel_graphs" in tags["images"] and "loss/spatial" in tags["scalars"]
+    assert "channel graph" in tags["images"] and "3. loss/spatial" in tags["scalars"]
 
 
 @pytest.mark.usefixtures("no_report")

@@ -1,12 +1,22 @@
 import csv
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+from bs4 import BeautifulSoup
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import stgraph_kd
 from stgraph_kd import report
+from stgraph_kd.cli import main
+from stgraph_kd.files import as_csv
+from stgraph_kd.metrics.graphs import against_even_share, by_pair
+from stgraph_kd.report.answers import answers
+from stgraph_kd.report.cells import Interval, PValue, as_latex, points, with_numeric_intervals
+from stgraph_kd.report.learned_graphs import stage_changes
+from stgraph_kd.runs import open_run
 from tests.conftest import edit_night, write_features
 
 HOSTILE = ("<script>alert(1)</script>", "=1+1", r"\input{x}$\bad$")
@@ -50,13 +60,87 @@ def test_a_notebook_gets_the_pages_figures(run):
         "nights",
         "hypnograms",
         "agreement",
+        "curves",
         "heads",
+        "stages",
         "distance",
         "movement",
         "similarities",
         "sensitivity",
     }
     assert (run / "report.html").read_text().count("<figure") == len(figures)
+    for name, figure in figures.items():
+        assert figure.get_figwidth() <= 7.2
+        assert Image.open(run / f"figures/{name}.png").info["dpi"][0] == pytest.approx(300, abs=1)
+        pdf = (run / f"figures/{name}.pdf").read_bytes()
+        assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+
+
+def test_the_page_opens_with_three_answers_and_explains_its_names(run):
+    page = BeautifulSoup((run / "report.html").read_text(), "html.parser")
+    questions = [heading.text for heading in page.select("h2")[:3]]
+    assert questions == [question for question, _ in answers(open_run(run).results)]
+    assert all(page.select(link["href"]) for link in page.select("nav a"))
+    assert {"mutual", "scratch", "logit", "rate"} <= {word.text for word in page.select("dt")}
+    assert "`" not in page.text and "<code>" not in page.text and page.select(".answer code")
+    assert str(run.parents[1]) not in page.text
+
+
+@pytest.mark.parametrize(
+    ("gap", "is_established", "start"),
+    [(0.02, True, "Yes. Better"), (-0.02, True, "No. Worse"), (0.02, False, "This run cannot")],
+)
+def test_only_an_established_difference_is_a_yes_or_a_no(run, gap, is_established, start):
+    results = open_run(run).results | {"command": "compare", "against_alone": None}
+    results["methods"]["mutual"]["difference"] |= {"macro_f1": gap, "established": is_established}
+    assert answers(results)[1].lines[0].startswith(start)
+
+
+def test_tables_keep_their_zeros_and_give_a_spreadsheet_numbers():
+    interval = Interval(points(-0.01), points(0.02))
+    table = [["row", "score", "CI", "p"], ["a-b", points(0.77), interval, PValue(0.0002)]]
+    assert r"a-b & 77.0 & $-$1.0 to 2.0 & \textless{} 0.001" in as_latex(table)
+    assert as_csv(with_numeric_intervals(table)).split() == [
+        "row,score,CI", "from,CI", "to,p", "a-b,77.0,-1.0,2.0,0.0002",
+    ]  # fmt: skip
+
+
+def test_the_networks_cost_stands_apart_from_its_preprocessing(run):
+    rows = csv.DictReader((run / "tables/costs.csv").read_text().splitlines())
+    flops = {(row["network"], row["part"]): int(row["FLOPs"]) for row in rows}
+    assert flops["teacher", "preprocessing"] == flops["student", "preprocessing"]
+    assert flops["teacher", "network"] > 1.5 * flops["student", "network"]
+
+
+def test_the_measured_row_shows_the_coupling_that_the_simulator_plants(run):
+    arrays = open_run(run).read_arrays("graphs.npz")
+    assert arrays["teacher_channels"].tolist()[:2] == ["F3-M2", "C3-M2"]
+    w, n1, n2, n3, rem = stage_changes(arrays, "signal")[:, 0]
+    assert n3 > n2 > max(w, n1, rem) and n3 - w > 0.3
+
+
+def test_a_flat_graph_is_all_ones_whatever_its_degrees():
+    star = np.array([[0, 0.5, 0.5], [1, 0, 0], [1, 0, 0]])
+    np.testing.assert_array_equal(by_pair(against_even_share(star)), [1, 1, np.nan])
+
+
+def test_the_report_is_written_again_and_keeps_what_was_changed(run, tmp_path, capsys):
+    copy = shutil.copytree(run, tmp_path / run.name)
+    (copy / "report.html").unlink()
+    (copy / "tables/methods.tex").write_text("mine")
+    main(["report", str(copy)])
+    assert (copy / "report.html").read_bytes() == (run / "report.html").read_bytes()
+    assert [path.read_text() for path in (copy / "kept-1").rglob("*.*")] == ["mine"]
+    assert "Did distillation help?" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["format_1", "format_2"])
+def test_a_run_of_an_earlier_format_gets_todays_report(name, tmp_path):
+    stored = shutil.copytree(Path(__file__).with_name(name), tmp_path / name)
+    results = (stored / "results.json").read_bytes()
+    page = report.write(stored).read_text()
+    assert all(f'<figure id="{each}"' in page for each in ("curves", "heads", "stages"))
+    assert "This run cannot tell" in page and (stored / "results.json").read_bytes() == results
 
 
 @pytest.mark.slow
@@ -73,7 +157,7 @@ def test_the_page_opens_in_a_browser_without_the_network(hostile_run):
         widths = page.eval_on_selector_all(
             "img", "images => images.map(image => image.naturalWidth)"
         )
-        assert len(widths) == 9 and min(widths) > 300
+        assert len(widths) == 12 and min(widths) > 300
         assert HOSTILE[0] in page.inner_text("#methods-table")
-        assert "not established" in page.inner_text(".verdict:not(.failures)")
+        assert "not established" in page.inner_text("#answer-2")
     assert not dialogs and len([url for url in requests if not url.startswith("data:")]) == 1

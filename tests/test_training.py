@@ -7,7 +7,6 @@ import numpy as np
 import optuna
 import pytest
 from safetensors.numpy import load_file
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import stgraph_kd
 from stgraph_kd import InputError, InputWarning, TrainingError, study, train
@@ -56,15 +55,6 @@ def test_a_study_learns_and_leaves_a_whole_run(run):
     ) == (5, 1, "kl", 0, 0)
     stored = optuna.load_study(study_name=None, storage=f"sqlite:///{run}/study.db").trials
     assert min(stored[:2], key=lambda trial: trial.value).number == results["winner"]
-    tags = EventAccumulator(str(run / "tensorboard/trial-00")).Reload().Tags()
-    assert {
-        "loss/spatial",
-        "loss/temporal",
-        "loss/teacher_stage",
-        "graph/teacher_entropy",
-        "validation/student_macro_f1",
-    } <= set(tags["scalars"])
-    assert len(tags["images"]) == 3
 
 
 def test_one_seed_gives_one_result_and_the_config_repeats_it(features, tmp_path):

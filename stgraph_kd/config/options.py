@@ -63,13 +63,15 @@ class Splitting:
     """Who is used for what."""
 
     unlabelled: tuple[str, ...] = _data(
-        (), "Folders or manifests of nights on which only the teacher teaches."
+        (), "Unscored nights, which the teacher labels for the student (semi-supervised)."
     )
     test_share: float = _data(0.15, "The share of subjects kept for the test.", least=0, most=0.8)
     validation_share: float = _data(
         0.15, "The share of subjects that choose checkpoints and trials.", least=0, most=0.8
     )
-    seed: int = _training(0, "One seed gives one result.", least=0, most=2**31)
+    seed: int = _training(
+        0, "The random seed. The same one gives the same result.", least=0, most=2**31
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +98,9 @@ class ModelSettings(_Fidelity):
     """What the teacher and the student are."""
 
     model: str | None = _model(
-        None, "stgcn (the default), cnn-rnn, graphsleepnet, tinysleepnet or bstt."
+        None,
+        "The architecture. One of stgcn (the default), cnn-rnn, graphsleepnet, tinysleepnet "
+        "and bstt.",
     )
     student_channels: tuple[str, ...] = _data(
         (),
@@ -126,7 +130,7 @@ class ModelSettings(_Fidelity):
     max_parameters: int | None = _model(
         None, "Make the student as wide as this many parameters allow.", least=1
     )
-    causal: bool = _model(False, "Train a student that uses only the past, for live staging.")
+    causal: bool = _model(False, "Use only the past, as real-time staging and C export need.")
     teacher_adapter: Any = _model(None, "A model of your own as the teacher.")
     student_adapter: Any = _model(None, "A model of your own as the student.")
 
@@ -135,11 +139,20 @@ class ModelSettings(_Fidelity):
 class LossSettings(_Fidelity):
     """The method and its weights."""
 
-    method: str = _loss("mutual", "mutual, scratch, kd, dkd, fitnets, nst, rkd, lsp or dml.")
-    beta: float | None = _loss(
-        None, "The weight of the spatial loss. Given to a study, it is not searched.", least=0
+    method: str = _loss(
+        "mutual",
+        "The distillation method. One of mutual, kd, dkd, fitnets, nst, rkd, lsp and dml, "
+        "or scratch for no teacher.",
     )
-    gamma: float | None = _loss(None, "The weight of the temporal loss.", least=0)
+    beta: float | None = _loss(
+        None,
+        "The weight of the spatial loss, on channel graphs. A study searches the weights "
+        "that are not given.",
+        least=0,
+    )
+    gamma: float | None = _loss(
+        None, "The weight of the temporal loss, on epoch similarities.", least=0
+    )
     divergence: Literal["kl", "tv", "mmd", "wasserstein"] | None = _loss(
         None, "How channel graphs are compared."
     )
@@ -160,8 +173,8 @@ class Optimisation(_Fidelity):
     transform: Any = _training(None, "A PyG transform of each training sequence.")
     passes: int | None = _training(
         None,
-        "Passes over the training data. By default the model's own: more for a tiny cohort, "
-        "fewer for a large one.",
+        "Training epochs: passes over the training data. By default the model's own: more for a "
+        "tiny cohort, fewer for a large one.",
         least=1,
     )
     student_passes: int | None = _training(
@@ -216,7 +229,7 @@ class Inheritance:
     """What is taken over from earlier runs."""
 
     teacher: str | None = _training(None, "A run whose teacher is used, in place of training one.")
-    init: str | None = _training(None, "A run whose networks are fine-tuned.")
+    init: str | None = _training(None, "A run whose networks are fine-tuned (transfer learning).")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,7 +259,9 @@ class Sharing:
     storage: str | None = _search(
         None, "A postgresql:// URL through which several machines share the trials."
     )
-    prune: bool = _search(True, "Stop a trial that lags, where earlier ones show that this lasts.")
+    prune: bool = _search(
+        True, "Stop a lagging trial early, where other trials show that this is safe."
+    )
     sampler: Any = _search(None, "An Optuna sampler, in place of TPE.")
     pruner: Any = _search(None, "An Optuna pruner, in place of ours.")
 
@@ -274,7 +289,9 @@ class CompareSettings(Settings, Sharing):
         (), "The methods to compare, beside scratch. By default, all."
     )
     baseline: str = _search("scratch", "The row that the others are tested against.")
-    folds: int = _search(5, "Folds of subjects. With 1, a single split by --test-share.", least=1)
+    folds: int = _search(
+        5, "Cross-validation folds, by subject. With 1, one split by --test-share.", least=1
+    )
     seeds: int = _search(3, "Trainings of each method in each fold.", least=1)
     trials: int = _search(0, "Trials that tune each method within each fold.", least=0)
     variants: dict[str, dict[str, Any]] = _search(
