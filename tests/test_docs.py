@@ -57,6 +57,8 @@ def test_the_ranges_and_the_firmware_are_the_real_ones():
 
 def run_line(line):
     words = shlex.split(line, comments=True)
+    if "--trial" in words:  # The reader takes its number from the report.
+        words[words.index("--trial") + 1] = str(open_run(words[2]).results["front"][0]["trial"])
     if words[:3] == ["python", "-m", "stgraph_kd.tune"]:
         main(["tune", *words[3:]])
     elif words[0] == "stgraph-kd":
@@ -84,7 +86,7 @@ def readers_files(tmp_path_factory):
     for seed, name in enumerate(("unscored", "more-nights", "scored-nights"), 1):
         stgraph_kd.simulate(folder / name, subjects=2, seed=seed, **montage)
     shutil.copy(folder / "unscored/sim1-001.edf", folder / "night.edf")
-    stgraph_kd.simulate(folder / "ISRUC-III", subjects=10, hours=0.25, layout="isruc")
+    stgraph_kd.simulate(folder / "ISRUC-III", subjects=10, hours=0.5, layout="isruc")
     stgraph_kd.train(nights, folder / "trained", passes=30, teacher_width=16)
     for stager in ("usleep", "gssc"):
         stgraph_kd.stage(folder / "trained", nights, folder / stager)

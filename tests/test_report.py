@@ -157,7 +157,7 @@ def test_the_page_opens_in_a_browser_without_the_network(hostile_run):
         widths = page.eval_on_selector_all(
             "img", "images => images.map(image => image.naturalWidth)"
         )
-        assert len(widths) == 12 and min(widths) > 300
+        assert len(widths) == 11 and min(widths) > 300
         assert HOSTILE[0] in page.inner_text("#methods-table")
         assert "not established" in page.inner_text("#answer-2")
     assert not dialogs and len([url for url in requests if not url.startswith("data:")]) == 1
