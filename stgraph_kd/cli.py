@@ -330,6 +330,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except (TrainingError, OSError) as error:
             _stop(error, 1)
         except KeyboardInterrupt:
-            _stop("Interrupted. The same command resumes from here.", 130)
+            _stop("Interrupted. A training resumes from here if you give its command again.", 130)
         finally:
             logging.getLogger("stgraph_kd").removeFilter(_is_not_in_summary)

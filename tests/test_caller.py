@@ -5,11 +5,12 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
 
-from stgraph_kd import train
+from stgraph_kd import export, stage, train
 from stgraph_kd.config import TrainSettings, TuneSettings
 from stgraph_kd.experiments.parallel import on_all_workers, thread_count
 from stgraph_kd.experiments.planning import open_experiment
@@ -113,3 +114,13 @@ def test_a_layer_in_mixed_precision_sees_its_updates():
             torch.nn.init.constant_(layer.weight, weight)
             with torch.autocast("cpu"):
                 assert layer(x).item() == 2 * weight
+
+
+def test_exports_take_nothing_from_the_callers_torch(strangers, tmp_path):
+    stored = Path(__file__).with_name("format_1_models") / "stgcn-causal"
+    plain, _ = export(stored, tmp_path / "plain.onnx", int8=True)
+    generator = torch.get_rng_state()
+    with float64():
+        other, _ = export(stored, tmp_path / "other.onnx", int8=True)
+        stage(stored, strangers, tmp_path / "staged", teacher=True)
+    assert other.read_bytes() == plain.read_bytes() and torch.get_rng_state().equal(generator)

@@ -135,6 +135,10 @@ def test_a_study_of_format_2_is_extended(tmp_path):
         HERE / "format_2", tmp_path / "stored", ignore=shutil.ignore_patterns("answers.npz")
     )
     before = open_run(stored).results
-    after = stgraph_kd.study(data, stored, config=stored / "config.toml", trials=3, workers=1)
+    options = {"config": stored / "config.toml", "trials": 3, "workers": 1}
+    with pytest.raises(stgraph_kd.InputError, match="has changed nights"):
+        stgraph_kd.study(data, stored, channels=CHANNELS[:3], **options)
+    # To name the channels that it had by default is no change.
+    after = stgraph_kd.study(data, stored, channels=CHANNELS, **options)
     assert after["split"] == before["split"] and after["trials"][:2] == before["trials"]
     assert len(after["trials"]) == 3

@@ -60,7 +60,7 @@ def open_folder(experiment: Experiment, seconds: float) -> None:
     """Claim the run folder, and say what is about to happen and how long it may take."""
     config = config_text(experiment)
     run = experiment.run
-    work = describe_work(experiment.command, experiment.settings) | experiment.fingerprint
+    work = describe_work(experiment.command, experiment.settings, run) | experiment.fingerprint
     run.claim(work, [asdict(split) for split in experiment.splits])
     path = run.path / "config.toml"
     # A winner stays there until the study has another.

@@ -83,6 +83,8 @@ def read_call(
 def _for_training(config: Options, winner: object) -> Options:
     """A finished study's config, as that of its winner."""
     of_search = {each.name for each in fields(TuneSettings)} - set(vars(TrainSettings()))
+    if "folds" in config:
+        raise InputError("This config is a comparison's. Give it to compare.")
     if not isinstance(winner, dict):
         if found := sorted(of_search & config.keys()):
             raise InputError(
@@ -114,7 +116,7 @@ def open_experiment(
         yield experiment
 
 
-def describe_work(command: str, settings: Settings) -> Options:
+def describe_work(command: str, settings: Settings, run: Run) -> Options:
     """The settings that must be the same for a command to resume in a folder."""
     # Data, earlier weights and graphs are known by their content. A study may get more trials,
     # and a comparison another baseline.
@@ -128,6 +130,9 @@ def describe_work(command: str, settings: Settings) -> Options:
         *UNSTORED_OPTIONS,
     }
     free.add("trust_labels")  # It only changes which nights there are.
+    if run.first_format < 3 and not run.record["work"].get("channels"):
+        # Its default may have been another. The nights' own hashes hold their channels too.
+        free.add("channels")
     if command == "tune":
         free.add("trials")
     options = dict.fromkeys(vars(settings)) | as_options(settings)
@@ -149,7 +154,7 @@ def _plan(
     *,
     before_refit: bool,
 ) -> Experiment:
-    run.check(describe_work(command, settings))
+    run.check(describe_work(command, settings, run))
     inheritance = settings if isinstance(settings, Inheritance) else Inheritance()
     start, earlier = _inherit(inheritance, before_refit)
     start = replace(start, has_current_defaults=run.first_format >= 3)

@@ -130,7 +130,9 @@ def _doubts(experiment: Experiment, job: Job, student: Network) -> list[str]:
         own = {name: each for name, each in night.profiles.items() if name in card.channels}
         unusable = (night.present & ~student.screened(night).present).sum(0).tolist()
         found = find_doubts(card, own)
-        found += of_unusable_epochs(dict(zip(night.channels, unusable, strict=True)), len(night))
+        found += of_unusable_epochs(
+            card, dict(zip(night.channels, unusable, strict=True)), len(night)
+        )
         doubts += [*night.doubts, *(f"{night.source.recording}: {doubt}" for doubt in found)]
     return without_folders(doubts, [night.source.recording for night in nights])
 

@@ -16,7 +16,10 @@ def as_onnx(run: Run, name: str) -> Path:
     weights = run.file(f"{name}.safetensors")
     path = cache.entry(cache.file_digest(weights), Card.format, suffix=".onnx")
     if not path.exists():
-        write_file(path, _convert(run, weights, name))
+        from stgraph_kd.training.torch_state import training_state
+
+        with training_state():
+            write_file(path, _convert(run, weights, name))
     return path
 
 

@@ -34,8 +34,7 @@ def find_doubts(card: Card, profiles: Mapping[str, Profile]) -> list[str]:
     doubts = []
     for name, profile in profiles.items():
         if profile.is_dead:
-            effect = "is left out" if card.masks_channels else "misleads this kind of model"
-            doubts.append(f"{name} is dead, and {effect}.")
+            doubts.append(f"{name} is dead, and {_effect_of_a_gap(card)}.")
         elif name in card.channels and card.sfreq is None:
             doubts += _of_features(card, name, profile)
         elif name in card.channels:
@@ -43,14 +42,18 @@ def find_doubts(card: Card, profiles: Mapping[str, Profile]) -> list[str]:
     return doubts
 
 
-def of_unusable_epochs(counts: Mapping[str, int], epochs: int) -> list[str]:
+def of_unusable_epochs(card: Card, counts: Mapping[str, int], epochs: int) -> list[str]:
     """Takes, for each channel, the epochs that are not flat and fail a test of their quality."""
     return [
-        f"{name} is not EEG in {count} of {epochs} epochs, and is left out there. Look for a loose "
-        "lead, hum, saturation or a heartbeat."
+        f"{name} is not EEG in {count} of {epochs} epochs, and {_effect_of_a_gap(card)} there. "
+        "Look for a loose lead, hum, saturation or a heartbeat."
         for name, count in counts.items()
         if count > max(_USUAL_SHARE_UNUSABLE * epochs, 2)
     ]
+
+
+def _effect_of_a_gap(card: Card) -> str:
+    return "is left out" if card.masks_channels else "misleads this kind of model"
 
 
 def _of_features(card: Card, name: str, profile: Profile) -> Iterator[str]:

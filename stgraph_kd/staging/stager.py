@@ -228,7 +228,8 @@ class Stager:
     ) -> None:
         names = [pick.name for pick in picks]
         doubts = find_doubts(self.card, dict(zip(names, profiles, strict=True)))
-        for doubt in doubts + of_unusable_epochs(dict(zip(names, unusable, strict=True)), epochs):
+        counts = dict(zip(names, unusable, strict=True))
+        for doubt in doubts + of_unusable_epochs(self.card, counts, epochs):
             opened.recording.note(doubt)
 
     def stream(self, rate: float | None = None) -> Stream:

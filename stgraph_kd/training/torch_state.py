@@ -13,6 +13,7 @@ from stgraph_kd.memory import keep_freed_memory
 
 # Trainings in two threads would draw from one generator, so they take turns.
 _TURN = threading.RLock()
+_CPU = torch.device("cpu")
 
 
 def choose_device(name: str) -> torch.device:
@@ -39,7 +40,7 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 
 @contextmanager
-def training_state(device: torch.device) -> Iterator[None]:
+def training_state(device: torch.device = _CPU) -> Iterator[None]:
     """Gradients on, float32 on the CPU by default, and generators and threads of our own."""
     with _TURN, ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())

@@ -3,6 +3,7 @@
 import io
 import re
 import tempfile
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -57,15 +58,16 @@ def export(
         raise InputError("An ONNX file takes 100 Hz. Leave --rate out, or give --out a .c file.")
 
     model = stager.path.read_bytes()
-    with tempfile.TemporaryDirectory() as folder:
+    with _torch_state(is_needed=int8 or is_c):
         if int8:
             model = _in_eight_bits(source, stager.card)
-            write_new(Path(folder, "student.onnx"), model)
-            stager = Stager(Path(folder, "student.onnx"), threads=1)
-    if is_c:
-        files = _c_files(_network(source, int8), stager, out, int(rate or 0), int8)
-    else:
-        files = {out: model, out.with_suffix(".reference.npz"): _reference(stager)}
+            with tempfile.TemporaryDirectory() as folder:
+                write_new(Path(folder, "student.onnx"), model)
+                stager = Stager(Path(folder, "student.onnx"), threads=1)
+        if is_c:
+            files = _c_files(_network(source, int8), stager, out, int(rate or 0), int8)
+        else:
+            files = {out: model, out.with_suffix(".reference.npz"): _reference(stager)}
     for path, content in files.items():
         check_free(path, content)
     for path, content in files.items():
@@ -73,6 +75,14 @@ def export(
     if not is_c:
         note_origin(model, trained)
     return list(files)
+
+
+def _torch_state(*, is_needed: bool) -> AbstractContextManager[None]:
+    if not is_needed:
+        return nullcontext()
+    from stgraph_kd.training.torch_state import training_state
+
+    return training_state()
 
 
 def _folder_of(run: Run, trial: int | None) -> Run:
