@@ -2,10 +2,12 @@ import numpy as np
 import optuna
 import pytest
 
+import stgraph_kd
 from stgraph_kd import compare, simulate
 from stgraph_kd.config.parsing import RECIPES
 from stgraph_kd.distill import METHODS
 from stgraph_kd.experiments.store import JobStore
+from stgraph_kd.runs import open_run
 from tests.conftest import edit_night, write_features
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -84,3 +86,13 @@ def test_each_recipe_runs_to_its_end_without_our_changes(recipe, tmp_path):
     assert len(results["methods"]) in (6, 10) and not results["cached_teacher_encoder"]
     mutual = [folds[0] for folds in results["knobs"].values() if "feedback" in folds[0]]
     assert mutual and all((k["logit"], k["joint"], k["feedback"]) == (0, 0, 1) for k in mutual)
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_studys_config_is_compared_without_what_its_subjects_chose(run, tmp_path):
+    short = {"passes": 1, "student_passes": 1, "folds": 1, "seeds": 1, "workers": 1}
+    results = stgraph_kd.compare(
+        None, tmp_path / "new", config=run / "config.toml", methods=["mutual"], **short
+    )
+    assert results["trials_per_fold"] == 0 and results["knobs"]["mutual"][0]["beta"] == 0.1
+    assert results["teacher"]["parameters"] == open_run(run).results["teacher"]["parameters"]

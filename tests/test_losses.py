@@ -285,6 +285,10 @@ SQUARE = torch.ones(4, 4).nonzero().T
         (lambda: spatial_loss(ones(9), ones(9)), "with edge_index"),
         (lambda: spatial_loss(ones(9, 1), ones(9, 1)), "with edge_index"),
         (lambda: spatial_loss(ones(3, 3), ones(2, 3, 3)), "student must have the shape"),
+        (
+            lambda: spatial_loss(ones(5), ones(2), edge_index=torch.eye(2).long()),
+            "the teacher's scores must be",
+        ),
         (lambda: spatial_loss(ones(9), ones(9), edge_index=SQUARE), r"\[16\]"),
         (lambda: spatial_loss(ones(16), ones(16), edge_index=SQUARE.T), "edge_index must"),
         (lambda: spatial_loss(ones(2, 3, 3), ones(2, 3, 3), mask=ones(2, 1).bool()), "mask"),

@@ -1,6 +1,6 @@
 """Released run folders keep opening. They are from simulated nights, without reports and logs.
 
-`format_1` and `format_2` are whole studies, and `format_1_models` has a run of each other kind of
+`format_1` to `format_3` are whole studies, and `format_1_models` has a run of each other kind of
 network. Each `answers.npz` holds what its release computed with these weights.
 """
 
@@ -35,6 +35,7 @@ each_run = pytest.mark.parametrize(
     [
         HERE / "format_1",
         HERE / "format_2",
+        HERE / "format_3",
         *sorted(filter(Path.is_dir, (HERE / "format_1_models").iterdir())),
     ],
     ids=lambda folder: folder.name,
@@ -140,5 +141,16 @@ def test_a_study_of_format_2_is_extended(tmp_path):
         stgraph_kd.study(data, stored, channels=CHANNELS[:3], **options)
     # To name the channels that it had by default is no change.
     after = stgraph_kd.study(data, stored, channels=CHANNELS, **options)
+    assert after["split"] == before["split"] and after["trials"][:2] == before["trials"]
+    assert len(after["trials"]) == 3
+
+
+def test_a_study_of_format_3_is_extended_and_its_winner_trained_again(tmp_path):
+    data = stgraph_kd.simulate(tmp_path / "simulated", subjects=4, hours=0.5, channels=CHANNELS)
+    stored = shutil.copytree(HERE / "format_3", tmp_path / "stored")
+    before = open_run(stored).results
+    again = stgraph_kd.train(data, tmp_path / "again", config=stored / "config.toml", refit=False)
+    assert again["knobs"] == before["knobs"]
+    after = stgraph_kd.study(data, stored, config=stored / "config.toml", trials=3, workers=1)
     assert after["split"] == before["split"] and after["trials"][:2] == before["trials"]
     assert len(after["trials"]) == 3

@@ -134,8 +134,8 @@ def test_the_report_is_written_again_and_keeps_what_was_changed(run, tmp_path, c
     assert "Did distillation help?" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["format_1", "format_2"])
-def test_a_run_of_an_earlier_format_gets_todays_report(name, tmp_path):
+@pytest.mark.parametrize("name", ["format_1", "format_2", "format_3"])
+def test_a_run_of_a_released_format_gets_todays_report(name, tmp_path):
     stored = shutil.copytree(Path(__file__).with_name(name), tmp_path / name)
     results = (stored / "results.json").read_bytes()
     page = report.write(stored).read_text()

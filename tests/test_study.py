@@ -66,7 +66,7 @@ def test_the_candidates_come_first_and_the_database_holds_what_was_trained(featu
     # With these passes, the trial without any weight is the student alone over again.
     assert same_weights(*[tmp_path / "run/work"] * 2, "trial-02.safetensors", "scratch.safetensors")
     assert {effect["term"] for effect in results["effects"]} == {"spatial", "temporal", "logit"}
-    assert "No effect found: fewer than 5 validation subjects" in summary(results)
+    assert "was not tested. That takes 5 validation subjects" in summary(results)
 
 
 def test_more_trials_go_on_and_a_given_weight_stays(features, tmp_path):

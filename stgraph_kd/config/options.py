@@ -185,8 +185,8 @@ class Optimisation(_Fidelity):
     )
     teachers: int | None = _training(
         None,
-        "Teachers from different seeds, which stay frozen and take turns. By default 1; for a "
-        "study with small networks, 4.",
+        "The number of teachers. Several stay frozen and take turns. By default 1; for a study "
+        "with small networks, 4.",
         least=1,
         most=32,
     )
@@ -219,7 +219,7 @@ class Hardware:
     )
     threads: int | None = _training(
         None,
-        "Threads for each worker. By default 1 for small networks; large ones share the cores.",
+        "Threads for each training. By default 1 for small networks; large ones share the cores.",
         least=1,
     )
 

@@ -20,7 +20,7 @@ def draw_graphs(
     batch: Tensor | None = None,
     **outputs: Output,
 ) -> "Figure":
-    """Each network's channel graph, averaged over a batch, as a matrix.
+    """Each network's channel graph, averaged over a batch, as a matrix. White is an even share.
 
     Args:
         channels: The names of a graph's nodes. By default, their numbers.

@@ -93,5 +93,7 @@ def as_pdf(figure: Figure) -> bytes:
 
 
 def as_pixels(figure: Figure) -> NDArray[np.uint8]:
-    """[row, column, RGBA]"""
-    return np.array(Image.open(io.BytesIO(as_png(figure))))
+    """[row, column, RGBA], for TensorBoard."""
+    return np.array(
+        Image.open(io.BytesIO(as_png(figure, TENSORBOARD_PIXELS / figure.get_figwidth())))
+    )

@@ -9,16 +9,13 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import LogNorm
-from matplotlib.ticker import NullLocator
 from PIL import Image
 
 from stgraph_kd.drawing import STYLE, TENSORBOARD_PIXELS, panels
-from stgraph_kd.drawing.matrices import name_channels
+from stgraph_kd.drawing.matrices import show_adjacency
 from stgraph_kd.metrics.graphs import against_even_share
 from stgraph_kd.metrics.scores import Array
 
-_TICKS = (0.25, 0.5, 1, 2, 4)
 _drawing = threading.Lock()
 
 
@@ -41,13 +38,7 @@ def _blank(channels: tuple[str, ...]) -> tuple[Any, Any, Any]:
     """Laying out the axes takes thirty times as long as filling them."""
     figure, (axis,) = panels(1, (3.3, 3))
     figure.set_dpi(TENSORBOARD_PIXELS / figure.get_figwidth())
-    nothing = np.full((len(channels), len(channels)), np.nan)
-    scale = LogNorm(_TICKS[0], _TICKS[-1], clip=True)
-    image = axis.imshow(nothing, cmap="RdBu_r", norm=scale, interpolation="nearest")
-    bar = figure.colorbar(image, shrink=0.8, label="weight ÷ an even share; grey is no edge")
-    bar.set_ticks(_TICKS, labels=[f"{tick:g}" for tick in _TICKS])
-    bar.ax.yaxis.set_minor_locator(NullLocator())
-    name_channels(axis, channels)
+    image = show_adjacency(axis, channels, np.zeros((len(channels), len(channels))))
     axis.set_title(" \n ")
     canvas = FigureCanvasAgg(figure)
     canvas.draw()

@@ -19,6 +19,8 @@ from stgraph_kd.metrics.scores import Array
 MOST_IN_A_RING = 4
 _MOST_LABELS = 12
 _MOST_EDGES = 48
+# So that what is all but nothing stays pale.
+_LEAST_SCALE = 0.1
 _STRENGTH = ListedColormap(colormaps["Blues"](np.linspace(0.3, 1, 64)))
 _CHANGE = colormaps["RdBu_r"]
 _BACKING = {"color": "white", "alpha": 0.9, "pad": 0.6, "linewidth": 0}
@@ -71,11 +73,13 @@ def by_stage(rows: Mapping[str, Edges], stages: Sequence[str]) -> Figure:
 
 
 def _scale(*graphs: Edges) -> Normalize:
-    largest = max(0.01, *(float(np.nan_to_num(np.abs(each.values)).max()) for each in graphs))
+    largest = max(
+        _LEAST_SCALE, *(float(np.nan_to_num(np.abs(each.values)).max()) for each in graphs)
+    )
     if graphs[0].is_difference:
         return Normalize(-largest, largest)
     shows_weak_edges = any(len(each.channels) <= MOST_IN_A_RING for each in graphs)
-    return Normalize(0 if shows_weak_edges else 1, max(largest, 1.01))
+    return Normalize(0 if shows_weak_edges else 1, max(largest, 1 + _LEAST_SCALE))
 
 
 def _graph(

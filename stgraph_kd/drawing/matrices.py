@@ -4,32 +4,42 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
 from numpy.typing import NDArray
 
 from stgraph_kd.drawing import PAGE_WIDTH, panels, styled
+from stgraph_kd.metrics.graphs import against_even_share
 
 _MOST_LABELS = 16
+_TICKS = (0.25, 0.5, 1, 2, 4)
 
 
-def name_channels(axis: Any, channels: Sequence[str]) -> None:
-    """On the axes of an adjacency."""
+def show_adjacency(axis: Any, channels: Sequence[str], adjacency: NDArray[Any]) -> Any:
+    """On the one scale that all such pictures share. Returns the image."""
+    scale = LogNorm(_TICKS[0], _TICKS[-1], clip=True)
+    weights = against_even_share(adjacency)
+    image = axis.imshow(weights, cmap="RdBu_r", norm=scale, interpolation="nearest")
+    bar = axis.figure.colorbar(image, shrink=0.8, label="weight ÷ an even share; grey is no edge")
+    bar.set_ticks(_TICKS, labels=[f"{tick:g}" for tick in _TICKS])
+    bar.ax.yaxis.set_minor_locator(NullLocator())
     ticks = range(0, len(channels), -(-len(channels) // _MOST_LABELS))
     axis.set_xticks(ticks, channels[:: ticks.step], rotation=90)
     axis.set_yticks(ticks, channels[:: ticks.step])
     axis.set(xlabel="from", ylabel="to", facecolor="0.8")
+    return image
 
 
 @styled
 def adjacencies(networks: Mapping[str, tuple[Sequence[str], NDArray[Any]]]) -> Figure:
-    """Each network's channels and mean adjacency. What is no edge stays grey."""
+    """Each network's channels and mean adjacency."""
     # TensorBoard shows narrow pictures.
-    figure, axes = panels(len(networks), (3.3, 2.8), columns=1)
+    figure, axes = panels(len(networks), (3.3, 3), columns=1)
+    figure.set_dpi(160)
     for axis, (role, (channels, adjacency)) in zip(axes, networks.items(), strict=True):
-        image = axis.imshow(np.ma.masked_equal(adjacency, 0), cmap="Blues", vmin=0)
-        figure.colorbar(image, ax=axis, shrink=0.8)
-        name_channels(axis, channels)
-        axis.set_title(f"{role}: mean adjacency")
+        show_adjacency(axis, channels, adjacency)
+        axis.set_title(f"{role}: mean channel graph")
     return figure
 
 

@@ -69,6 +69,8 @@ def read_call(
     winner = from_file.pop(WINNER, None)
     if kind is TrainSettings:
         from_file = _for_training(from_file, winner)
+    elif kind is CompareSettings and "refit" in from_file:
+        from_file = _for_comparison(from_file)
     data_in_file = from_file.pop("data", ())
     paths = as_paths(data or data_in_file)
     if not paths:
@@ -78,6 +80,12 @@ def read_call(
         if merged.get(name) is not None:
             merged[name] = make(merged[name])
     return paths, make_settings(kind, merged)
+
+
+def _for_comparison(config: Options) -> Options:
+    """A run's own config. Its winner is left out, since people who will be tested chose it."""
+    of_one_run = {"refit", "trials", "trial_passes", "space"}
+    return {name: value for name, value in config.items() if name not in of_one_run}
 
 
 def _for_training(config: Options, winner: object) -> Options:

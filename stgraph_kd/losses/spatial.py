@@ -60,6 +60,15 @@ def spatial_loss(
     >>> dense.allclose(spatial_loss(scores.flatten(), -scores.flatten(), edge_index=edge_index))
     True
     """
+    if edge_index is not None:
+        check_edge_index("edge_index", edge_index)
+        for role, scores in [("teacher", teacher), ("student", student)]:
+            if list(scores.shape) != [edge_index.size(1)]:
+                raise InputError(
+                    f"the {role}'s scores must be [{edge_index.size(1)}], one for each edge, not "
+                    f"{list(scores.shape)}. From an attention layer, take the mean of its heads, "
+                    "and give it add_self_loops=False."
+                )
     check_shape("student", student, list(teacher.shape))
     present = ~(teacher.isneginf() | student.isneginf())
     if edge_mask is not None:
@@ -131,8 +140,6 @@ def _edge_list_loss(
     batch: Tensor | None,
 ) -> Tensor:
     """Each node's edges become a row as long as the greatest degree, and not as the graph."""
-    check_edge_index("edge_index", edge_index)
-    check_shape("the scores for this edge_index", teacher, [edge_index.size(1)])
     if teacher.numel() == 0:
         return teacher.sum() + student.sum()
     if batch is None:

@@ -10,6 +10,7 @@ from stgraph_kd.report.tables import measure
 from stgraph_kd.runs.predictions import ALL_TEACHERS
 
 _POOR_CALIBRATION = 0.05
+_NO_TAUGHT_STUDENTS = ("teacher", ALL_TEACHERS, "scratch")
 
 
 class Answer(NamedTuple):
@@ -21,7 +22,7 @@ class Answer(NamedTuple):
 def answers(results: Mapping[str, Any]) -> list[Answer]:
     return [
         Answer("How good is the student?", _how_good(results)),
-        Answer("Did distillation help?", _did_it_help(results)),
+        Answer("Did distillation help?", _did_it_help(results) + _dropped_terms(results)),
         Answer("What should I doubt?", _what_to_doubt(results)),
     ]
 
@@ -72,8 +73,8 @@ def _did_it_help(results: Mapping[str, Any]) -> list[str]:
         if results["method"] == "scratch":
             return ["No teacher was used."]
         return [
-            "Not tested: there is no student trained alone to compare with. `tune` trains one, and "
-            "`compare` tests the difference."
+            "Not tested: there is no student trained alone to compare with.",
+            *_how_to_test(results),
         ]
     other = baseline
     if baseline == "scratch":
@@ -108,14 +109,38 @@ def _did_it_help(results: Mapping[str, Any]) -> list[str]:
         word = f"The rows are tested against {baseline} here."
     lines[0] = f"{word} {lines[0]}"
     if results.get("seeds", 1) < 2:
-        lines.append(
-            "One seed cannot tell a difference from the luck of training. `compare` trains several."
-        )
+        lines.append("One seed cannot tell a difference from the luck of training.")
+        lines += _how_to_test(results)
     elif _tested(results) < FEWEST_SUBJECTS:
         lines.append(f"Fewer than {FEWEST_SUBJECTS} test subjects cannot establish any difference.")
+    elif unsure:
+        lines.append(_what_is_ruled_out(gaps))
     if results["command"] == "tune":
         lines.append("The student alone was not tuned. `compare --trials` gives both one budget.")
     return lines
+
+
+def _dropped_terms(results: Mapping[str, Any]) -> list[str]:
+    dropped = results.get("dropped_terms", {})
+    return [f"The {term} term was dropped, since {why}." for term, why in dropped.items()]
+
+
+def _how_to_test(results: Mapping[str, Any]) -> list[str]:
+    if results["command"] in ("compare", "evaluate"):
+        return ["`compare --seeds 3` tests it."]
+    taught = next(name for name in results["methods"] if name not in _NO_TAUGHT_STUDENTS)
+    return [
+        f"To test it: `stgraph-kd compare --config RUN/config.toml --methods {taught} --out NEW`"
+    ]
+
+
+def _what_is_ruled_out(gaps: Mapping[str, Any]) -> str:
+    unsure = [
+        gap["interval"] for gap in gaps.values() if gap["interval"] and not gap["established"]
+    ]
+    most = max((high for _, high in unsure), default=0)
+    bound = f"A gain there is probably under {100 * most:.1f} points. " if most > 0 else ""
+    return f"{bound}More subjects or seeds would narrow it down."
 
 
 def _what_to_doubt(results: Mapping[str, Any]) -> list[str]:
@@ -146,10 +171,6 @@ def _what_to_doubt(results: Mapping[str, Any]) -> list[str]:
     lines += results.get("notes", ())
     if left_out := results.get("left_out"):
         lines.append(f"{len(left_out)} subjects were left out, since the run has seen them.")
-    lines += [
-        f"The {term} term was dropped, since {why}."
-        for term, why in results.get("dropped_terms", {}).items()
-    ]
     if "refit" in results:
         lines.append(results["refit"]["note"])
     if results["command"] != "evaluate":

@@ -123,7 +123,10 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
         "student's bias, and the dashed ones the limits of agreement (1.96 SD)."
     )
     if _STATISTICS["efficiency"] not in pairs:
-        caption += " Sleep latency and efficiency are left out, since the nights are trimmed."
+        caption += (
+            " Sleep latency and efficiency are left out, since the nights were trimmed, here or "
+            "before they were saved."
+        )
     yield "agreement", caption, scores.bland_altman(pairs, scorer)
 
 

@@ -42,6 +42,8 @@ def _trials_table(results: Mapping[str, Any]) -> Table:
         state = "winner" if trial["number"] == results["winner"] else trial["state"]
         if state == "winner" and results.get("against_alone") and results["method"] == "scratch":
             state = "best taught"
+        if state == "complete" and trial.get("alone"):
+            state = "alone"
         scores = [points(trial["macro_f1"]), *(_loss(trial["log_loss"]) for _ in losses)]
         table.append([trial["number"], state, *map(significant, values), *scores])
     return table
@@ -49,7 +51,7 @@ def _trials_table(results: Mapping[str, Any]) -> Table:
 
 def _finding(effect: Mapping[str, Any]) -> str:
     if not effect["established"]:
-        return "no effect found"
+        return "no effect found" if effect["interval"] else "not tested"
     return "helps" if effect["log_loss"] < 0 else "harms"
 
 
@@ -89,8 +91,11 @@ def which_weights_matter(results: Mapping[str, Any]) -> list[str]:
     """Nothing for a study of format 1 or 2."""
     if not results.get("effects") and not results.get("importances"):
         return []
-    if len(results["split"]["validation"]) < FEWEST_SUBJECTS:
-        return [f"No effect found: fewer than {FEWEST_SUBJECTS} validation subjects can show none."]
+    if (subjects := len(results["split"]["validation"])) < FEWEST_SUBJECTS:
+        return [
+            f"Which weights matter was not tested. That takes {FEWEST_SUBJECTS} validation "
+            f"subjects, and this study has {subjects}."
+        ]
     lines = [
         f"The {effect['term']} term {_finding(effect)} at {effect['weight']} = {effect['value']:g}."
         for effect in results["effects"]

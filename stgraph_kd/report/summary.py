@@ -20,7 +20,11 @@ def _of_study(results: Mapping[str, Any]) -> list[str]:
     header, *rows = tables["trials"]
     complete = [row for row in rows if row[-1] is not None]
     complete.sort(key=lambda row: row[-1], reverse=not has_log_loss(results))
-    parts = [as_text([header, *complete[:_TRIALS_SHOWN]], left=2)]
+    best = complete[:_TRIALS_SHOWN]
+    title = f"The best {len(best)} of {len(rows)} trials"
+    if all(trial.get("origin") == "planned" for trial in results["trials"]):
+        title += ". All were planned ones; with more --trials, Optuna searches on"
+    parts = [f"{title}:\n{as_text([header, *best], left=2)}"]
     if "effects" in tables:
         parts.append(as_text(tables["effects"], left=3))
     if lines := which_weights_matter(results):

@@ -137,6 +137,8 @@ def run_trial(
     log_trial(logs / name, knobs, record if values else state.name.lower(), declare=is_only_study)
     study.tell(trial.number, values, state)
     shown = [f"{key}={v if isinstance(v, str) else format(v, '.3g')}" for key, v in knobs.items()]
+    if search.hyperparameters(trial).is_alone:
+        shown.append("(the student alone)")
     log.info(f"{name}: {outcome:<40}  {' '.join(shown)}")
 
 

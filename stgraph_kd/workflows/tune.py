@@ -101,8 +101,11 @@ def _keep(
     if (best := tuning.job_of(finals.trial)) in (finals.taught, finals.alone):
         history = JobStore(experiment).load(best).history
         log_winner(experiment.run.path / "tensorboard", best.name, history)
+    alone = {trial.number for trial in trials if tuning.job_of(trial).method == BASELINE}
     details = {
-        "trials": trial_rows(study),
+        "trials": [
+            row | {"alone": True} if row["number"] in alone else row for row in trial_rows(study)
+        ],
         "winner": finals.trial.number,
         "against_alone": against_alone,
         "searched": space.names,

@@ -12,9 +12,10 @@ from stgraph_kd import cache
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.io.channels import parse_channel
 from stgraph_kd.io.montage import Pick
-from stgraph_kd.io.night import OpenNight
+from stgraph_kd.io.night import Night, OpenNight
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.io.recordings.signals import thread_count
+from stgraph_kd.progress import log
 from stgraph_kd.sleep import SFREQ
 
 # YASA was trained on a central EEG, the left EOG and the chin.
@@ -29,6 +30,7 @@ class Yasa:
     def __init__(self, pool: loky.ProcessPoolExecutor, release: str) -> None:
         self._pool = pool
         self._release = release
+        self._montages: set[str] = set()
 
     def probabilities(self, night: OpenNight, digests: tuple[str, str]) -> Samples:
         """[epoch, stage]. It may be called from several threads."""
@@ -36,15 +38,22 @@ class Yasa:
         key = digests, candidates, night.start, night.epoch_count, night.recording.gaps
         path = cache.entry(key, self.name, self._release, suffix=".npy")
         if not cache.is_whole(path):
-            signals = {kind: _first_alive(night, picks) for kind, picks in candidates.items()}
-            alive = {kind: signal for kind, signal in signals.items() if signal is not None}
+            found = {kind: _first_alive(night, picks) for kind, picks in candidates.items()}
+            alive = {kind: channel for kind, channel in found.items() if channel is not None}
             if "eeg" not in alive:
                 raise InputError(
                     f"{night.recording.name} has no live EEG channel that we know, and YASA needs "
                     f"one. It has {listing(night.montage.labels)}."
                 )
-            cache.save_array(path, self._pool.submit(_stage, alive).result())
+            self._tell(listing([channel.channels[0] for channel in alive.values()]))
+            signals = {kind: channel.signals.ravel() for kind, channel in alive.items()}
+            cache.save_array(path, self._pool.submit(_stage, signals).result())
         return np.load(path)
+
+    def _tell(self, montage: str) -> None:
+        if montage not in self._montages:
+            self._montages.add(montage)
+            log.info(f"YASA reads {montage}.")
 
 
 @contextmanager
@@ -81,9 +90,9 @@ def _candidates(night: OpenNight) -> dict[str, list[Pick]]:
     }
 
 
-def _first_alive(night: OpenNight, picks: list[Pick]) -> Samples | None:
+def _first_alive(night: OpenNight, picks: list[Pick]) -> Night | None:
     read = (night.read([pick]) for pick in picks)
-    return next((each.signals.ravel() for each in read if each.amplitudes[0]), None)
+    return next((each for each in read if each.amplitudes[0]), None)
 
 
 def _stage(signals: dict[str, Samples]) -> Samples:
