@@ -118,7 +118,7 @@ def test_a_student_that_learned_nothing_says_so_first_everywhere(features, tmp_p
     assert "no better than always naming one stage" in failure
     assert printed.out.strip().startswith(failure) and failure not in printed.err
     page = (tmp_path / "run/report.html").read_text()
-    assert page.index("no better than") < page.index("parameters and scores")
+    assert page.index("no better than") < page.index("How good is")
 
 
 @quickly
