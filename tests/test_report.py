@@ -11,8 +11,9 @@ from playwright.sync_api import sync_playwright
 import stgraph_kd
 from stgraph_kd import report
 from stgraph_kd.cli import main
+from stgraph_kd.drawing.matrices import against_even_share
 from stgraph_kd.files import as_csv
-from stgraph_kd.metrics.graphs import against_even_share, by_pair
+from stgraph_kd.metrics.graphs import by_pair
 from stgraph_kd.report.answers import answers
 from stgraph_kd.report.cells import Interval, PValue, as_latex, points, with_numeric_intervals
 from stgraph_kd.report.learned_graphs import stage_changes

@@ -12,8 +12,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
 from stgraph_kd.drawing import STYLE, TENSORBOARD_PIXELS, panels
-from stgraph_kd.drawing.matrices import show_adjacency
-from stgraph_kd.metrics.graphs import against_even_share
+from stgraph_kd.drawing.matrices import against_even_share, show_adjacency
 from stgraph_kd.metrics.scores import Array
 
 _drawing = threading.Lock()

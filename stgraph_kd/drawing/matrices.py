@@ -10,10 +10,21 @@ from matplotlib.ticker import NullLocator
 from numpy.typing import NDArray
 
 from stgraph_kd.drawing import PAGE_WIDTH, panels, styled
-from stgraph_kd.metrics.graphs import against_even_share
 
 _MOST_LABELS = 16
 _TICKS = (0.25, 0.5, 1, 2, 4)
+
+
+def against_even_share(adjacency: NDArray[Any]) -> NDArray[Any]:
+    """A graph [channel, channel] as multiples of what its edges would weigh if all were alike.
+
+    So a flat graph is all ones, however many neighbours a channel has. Self-edges and absent ones
+    are NaN.
+    """
+    weights = adjacency * (1 - np.eye(adjacency.shape[-1]))
+    edges = weights > 0
+    even = weights.sum(-1, keepdims=True) / edges.sum(-1, keepdims=True).clip(1)
+    return np.where(edges, weights / even.clip(1e-30), np.nan)
 
 
 def show_adjacency(axis: Any, channels: Sequence[str], adjacency: NDArray[Any]) -> Any:

@@ -41,17 +41,6 @@ def graph_liveliness(adjacency: Array) -> Liveliness | None:
     )
 
 
-def against_even_share(adjacency: Array) -> Array:
-    """A graph [channel, channel] as multiples of what its edges would weigh if all were alike.
-
-    So a flat graph is all ones, however many neighbours a channel has. What is no edge is NaN.
-    """
-    weights = without_self_edges(adjacency)
-    edges = weights > 0
-    even = weights.sum(-1, keepdims=True) / edges.sum(-1, keepdims=True).clip(1)
-    return np.where(edges, weights / even.clip(1e-30), np.nan)
-
-
 def by_pair(matrix: Array) -> Array:
     """[..., pair], in the order of `np.triu_indices`: the mean of the directions that exist."""
     rows, columns = np.triu_indices(matrix.shape[-1], 1)

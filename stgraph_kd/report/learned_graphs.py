@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from stgraph_kd.drawing import graphs, heads
 from stgraph_kd.drawing.graphs import EVEN_SHARES
 from stgraph_kd.drawing.heads import Edges
-from stgraph_kd.metrics.graphs import against_even_share, by_pair, pair_correlation, sums_by_class
+from stgraph_kd.drawing.matrices import against_even_share
+from stgraph_kd.metrics.graphs import by_pair, pair_correlation, sums_by_class
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.sleep import STAGES
 
