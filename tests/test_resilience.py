@@ -79,6 +79,13 @@ def wait_for_work(process, out):
         time.sleep(0.02)
 
 
+def wait_for_words(out, words, times):
+    deadline = time.monotonic() + 120
+    while out.with_suffix(".log").read_text().count(words) < times:
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
 def check(out, url):
     (name,) = optuna.get_all_study_names(url)
     trials = optuna.load_study(study_name=name, storage=url).trials
@@ -127,13 +134,14 @@ def test_five_kills_and_a_restart_with_postgres_and_two_joining_commands(
         ("--trials", str(TRIALS), "--storage", postgres.url, "--workers", "1"),
     )
     kill_five_times(features, out, flags)
+    began = out.with_suffix(".log").read_text().count("Estimated time")
     machines = [start(features, out, *flags) for _ in range(2)]
-    wait_for_work(machines[0], out)
+    # A command that finds no server at its start is refused.
+    wait_for_words(out, "Estimated time", began + len(machines))
     postgres.control("stop")
-    time.sleep(3)
+    wait_for_words(out, "waiting for it", 1)
     postgres.control("start")
     assert [machine.wait(300) for machine in machines] == [0, 0]
-    assert "waiting for it" in out.with_suffix(".log").read_text()
     check(out, postgres.url.replace("postgresql", "postgresql+psycopg"))
 
 
