@@ -256,12 +256,14 @@ def test_effects_are_found_where_they_are_planted_and_seldom_elsewhere(tmp_path)
 def test_a_trial_is_pruned_only_at_a_step_that_has_foretold_the_end():
     rng = np.random.default_rng(0)
     earlier = [
-        create_trial(value=end, intermediate_values={1: rng.random(), 2: end + 0.1})
+        create_trial(value=end, intermediate_values={2: end, 6: rng.random(), 7: end + 0.1})
         for end in np.linspace(0.4, 0.6, 10)
     ]
-    assert lags(0.65, 2, earlier) and not lags(0.55, 2, earlier)
-    assert not lags(9, 1, earlier) and not lags(9, 2, earlier[:7])
-    assert not lags(9, 2, [create_trial(state=TrialState.FAIL)] * 10)
+    assert lags(0.65, 7, earlier) and not lags(0.55, 7, earlier)
+    assert not lags(9, 6, earlier) and not lags(9, 7, earlier[:7])
+    assert not lags(9, 7, [create_trial(state=TrialState.FAIL)] * 10)
+    # Early on, not even where the others' ranks have held.
+    assert not lags(9, 2, earlier)
 
 
 def test_the_objective_is_sklearns_log_loss_and_ignores_overconfidence():

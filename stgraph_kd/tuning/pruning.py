@@ -6,6 +6,8 @@ import numpy as np
 from optuna.trial import FrozenTrial, TrialState
 
 _FEWEST_TRIALS = 8
+# Of ten. Before that, a high rate or a strong term looks bad and may still end best.
+_EARLIEST_STEP = 6
 # Of ranks. Eight unrelated pairs reach this about once in a hundred times.
 _LEAST_CORRELATION = 0.8
 
@@ -17,7 +19,7 @@ def lags(loss: float, step: int, earlier: Sequence[FrozenTrial]) -> bool:
         for trial in earlier
         if trial.state == TrialState.COMPLETE and step in trial.intermediate_values
     ]
-    if len(pairs) < _FEWEST_TRIALS:
+    if step < _EARLIEST_STEP or len(pairs) < _FEWEST_TRIALS:
         return False
     then, at_the_end = np.array(pairs).T
     return bool(loss > np.median(then) and rank_correlation(then, at_the_end) >= _LEAST_CORRELATION)
