@@ -22,8 +22,8 @@ FAINT = "#999999"
 #: Inches: two columns of a journal. Figures are drawn at the size at which they are printed.
 PAGE_WIDTH = 7.2
 PRINT_DPI = 300
-#: TensorBoard scales a picture to this width, without smoothing.
-TENSORBOARD_PIXELS = 350
+# TensorBoard scales a picture to this width, without smoothing.
+_TENSORBOARD_PIXELS = 350
 
 STYLE: Any = {
     "font.size": 7.5,
@@ -92,8 +92,10 @@ def as_pdf(figure: Figure) -> bytes:
     return file.getvalue()
 
 
+def tensorboard_dpi(figure: Figure) -> float:
+    return _TENSORBOARD_PIXELS / figure.get_figwidth()
+
+
 def as_pixels(figure: Figure) -> NDArray[np.uint8]:
     """[row, column, RGBA], for TensorBoard."""
-    return np.array(
-        Image.open(io.BytesIO(as_png(figure, TENSORBOARD_PIXELS / figure.get_figwidth())))
-    )
+    return np.array(Image.open(io.BytesIO(as_png(figure, tensorboard_dpi(figure)))))

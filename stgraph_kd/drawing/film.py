@@ -1,4 +1,4 @@
-"""A channel graph as it forms: many pictures on one scale, of a few milliseconds each."""
+"""A channel graph as it forms: many pictures on one scale."""
 
 import io
 import threading
@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
-from stgraph_kd.drawing import STYLE, TENSORBOARD_PIXELS, panels
+from stgraph_kd.drawing import STYLE, panels, tensorboard_dpi
 from stgraph_kd.drawing.matrices import against_even_share, show_adjacency
 from stgraph_kd.metrics.scores import Array
 
@@ -34,9 +34,9 @@ def graph_frame(channels: Sequence[str], adjacency: Array, title: str) -> bytes:
 
 @lru_cache(4)
 def _blank(channels: tuple[str, ...]) -> tuple[Any, Any, Any]:
-    """Laying out the axes takes thirty times as long as filling them."""
+    """The axes are laid out once, since that is the slow part."""
     figure, (axis,) = panels(1, (3.3, 3))
-    figure.set_dpi(TENSORBOARD_PIXELS / figure.get_figwidth())
+    figure.set_dpi(tensorboard_dpi(figure))
     image = show_adjacency(axis, channels, np.zeros((len(channels), len(channels))))
     axis.set_title(" \n ")
     canvas = FigureCanvasAgg(figure)

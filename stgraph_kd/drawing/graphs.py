@@ -9,11 +9,11 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from stgraph_kd.drawing import FAINT, INK, PAGE_WIDTH, STAGE_COLOURS, panels, styled
+from stgraph_kd.drawing.matrices import EVEN_SHARES
 from stgraph_kd.metrics.graphs import pair_correlation
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.sleep import STAGES
 
-EVEN_SHARES = "weight ÷ an even share"
 _NAMED_EDGES = 5
 _MOST_EDGES = 60
 

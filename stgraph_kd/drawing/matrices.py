@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from stgraph_kd.drawing import PAGE_WIDTH, panels, styled
 
+EVEN_SHARES = "weight ÷ an even share"
 _MOST_LABELS = 16
 _TICKS = (0.25, 0.5, 1, 2, 4)
 
@@ -32,7 +33,7 @@ def show_adjacency(axis: Any, channels: Sequence[str], adjacency: NDArray[Any]) 
     scale = LogNorm(_TICKS[0], _TICKS[-1], clip=True)
     weights = against_even_share(adjacency)
     image = axis.imshow(weights, cmap="RdBu_r", norm=scale, interpolation="nearest")
-    bar = axis.figure.colorbar(image, shrink=0.8, label="weight ÷ an even share; grey is no edge")
+    bar = axis.figure.colorbar(image, shrink=0.8, label=f"{EVEN_SHARES}; grey is no edge")
     bar.set_ticks(_TICKS, labels=[f"{tick:g}" for tick in _TICKS])
     bar.ax.yaxis.set_minor_locator(NullLocator())
     ticks = range(0, len(channels), -(-len(channels) // _MOST_LABELS))

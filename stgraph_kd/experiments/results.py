@@ -20,7 +20,7 @@ from stgraph_kd.models import Network
 from stgraph_kd.report.failures import find_failures
 from stgraph_kd.report.finishing import describe_data, finish, without_folders
 from stgraph_kd.runs import Predictions, Results
-from stgraph_kd.runs.curves import CURVES, as_curves
+from stgraph_kd.runs.curves import CURVES, History, as_curves
 from stgraph_kd.runs.predictions import ALL_TEACHERS
 from stgraph_kd.sleep import STAGES
 from stgraph_kd.staging.card import Card
@@ -57,7 +57,8 @@ def write_results(
     histories = {name: store.load(each).history for name, each in jobs.items()}
     experiment.run.write_json(CURVES, as_curves(histories))
     tested = experiment.nights_of(experiment.splits[0].test)
-    graphs = graph_arrays(networks, tested, _movements(store, job))
+    movements = _movements(job, histories[method], histories.get("teacher", ()))
+    graphs = graph_arrays(networks, tested, movements)
     experiment.run.write_arrays("graphs.npz", graphs)
 
     costs = {role: measure_cost(network) for role, network in networks.items()}
@@ -146,14 +147,14 @@ def _unseen_stages(experiment: Experiment) -> list[str]:
     return [stage for stage in STAGES if not all(stage in stages for stages in seen)]
 
 
-def _movements(store: JobStore, job: Job) -> dict[Role, dict[int, Any]]:
+def _movements(job: Job, own: History, teachers: History) -> dict[Role, dict[int, Any]]:
     """Each network's mean graph by pass. A frozen teacher's are those of its own training."""
 
-    def by_pass(trained: Job, role: Role) -> dict[int, Any]:
-        records = enumerate(store.load(trained).history, 1)
+    def by_pass(history: History, role: Role) -> dict[int, Any]:
+        records = enumerate(history, 1)
         return {n: each["graphs"][role] for n, each in records if role in each.get("graphs", ())}
 
-    movements = {role: by_pass(job, role) for role in ROLES}
+    movements = {role: by_pass(own, role) for role in ROLES}
     if job.teachers and not movements["teacher"]:
-        movements["teacher"] = by_pass(job.teachers[0], "student")
+        movements["teacher"] = by_pass(teachers, "student")
     return movements

@@ -82,31 +82,27 @@ def _did_it_help(results: Mapping[str, Any]) -> list[str]:
         if results.get("fine_tuned"):
             other = "the earlier run's student fine-tuned without a teacher"
 
-    outcomes: dict[str, list[str]] = {"Better than": [], "Worse than": [], "": []}
+    better: list[str] = []
+    worse: list[str] = []
+    unsure: list[str] = []
     for name, gap in gaps.items():
-        outcome = "Better than" if gap["macro_f1"] > 0 else "Worse than"
-        outcomes[outcome if gap["established"] else ""].append(
-            f"{name} {100 * gap['macro_f1']:+z.1f}"
-        )
-    better, worse, unsure = outcomes.values()
-    lines = [
-        f"{how} {other}, in macro-F1: {', '.join(names)}."
-        for how, names in outcomes.items()
-        if how and names
-    ]
+        side = better if gap["macro_f1"] > 0 else worse
+        (side if gap["established"] else unsure).append(f"{name} {100 * gap['macro_f1']:+z.1f}")
+    lines = choice_of_student(results)
+    for how, names in (("Better", better), ("Worse", worse)):
+        if names:
+            lines.append(f"{how} than {other}, in macro-F1: {', '.join(names)}.")
     if unsure:
         lines.append(f"A difference from {other} is not established: {', '.join(unsure)} macro-F1.")
-    lines = choice_of_student(results) + lines
     has_lost = results["command"] == "tune" and results["method"] == "scratch"
-    word = (
-        "Yes."
-        if better
-        else "No."
-        if has_lost or (worse and not unsure)
-        else "This run cannot tell."
-    )
     if baseline != "scratch":
         word = f"The rows are tested against {baseline} here."
+    elif better:
+        word = "Yes."
+    elif has_lost or (worse and not unsure):
+        word = "No."
+    else:
+        word = "This run cannot tell."
     lines[0] = f"{word} {lines[0]}"
     if results.get("seeds", 1) < 2:
         lines.append("One seed cannot tell a difference from the luck of training.")

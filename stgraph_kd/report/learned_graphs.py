@@ -7,9 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from stgraph_kd.drawing import graphs, heads
-from stgraph_kd.drawing.graphs import EVEN_SHARES
 from stgraph_kd.drawing.heads import Edges
-from stgraph_kd.drawing.matrices import against_even_share
+from stgraph_kd.drawing.matrices import EVEN_SHARES, against_even_share
 from stgraph_kd.metrics.graphs import by_pair, pair_correlation, sums_by_class
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.sleep import STAGES

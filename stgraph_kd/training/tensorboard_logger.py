@@ -96,10 +96,10 @@ class TensorBoardLogger(_EventFile):
     def log_pictures(self) -> None:
         if not self._pictures:
             return
-        from stgraph_kd.drawing import TENSORBOARD_PIXELS, as_png
+        from stgraph_kd.drawing import as_png, tensorboard_dpi
 
         for name, figure in self._task.pictures(self._role).items():
-            self._add_image(name, as_png(figure, TENSORBOARD_PIXELS / figure.get_figwidth()))
+            self._add_image(name, as_png(figure, tensorboard_dpi(figure)))
         self._drawn = time.monotonic()
 
     def _add_image(self, name: str, png: bytes) -> None:
