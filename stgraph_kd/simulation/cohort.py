@@ -1,6 +1,7 @@
 """Simulated people, written as a cohort on disk."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, time
 from os import PathLike
 from pathlib import Path
@@ -14,6 +15,8 @@ from stgraph_kd.files import as_csv
 from stgraph_kd.io.channels import expand_channels
 from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.limits import MAX_SFREQ, MIN_SFREQ, check_duration, check_size
+from stgraph_kd.io.recordings.recording import Samples
+from stgraph_kd.io.recordings.signals import thread_count
 from stgraph_kd.ownership import write_new
 from stgraph_kd.progress import bar
 from stgraph_kd.simulation.physiology import draw_signals, draw_stages
@@ -60,6 +63,20 @@ def _mass(folder: Path, number: int, _: int, stages: Stages) -> Path:
 _LAYOUTS = {"manifest": _manifest, "isruc": _isruc, "mass": _mass}
 
 
+def _as_edf(values: Samples, labels: Sequence[str], sfreq: int) -> edfio.Edf:
+    signals = [
+        edfio.EdfSignal(
+            values[:, column].clip(*_RANGE).ravel(),
+            sfreq,
+            label=label,
+            physical_dimension="uV",
+            physical_range=_RANGE,
+        )
+        for column, label in enumerate(labels)
+    ]
+    return edfio.Edf(signals, **_START)
+
+
 def simulate(
     folder: str | PathLike[str],
     *,
@@ -86,26 +103,20 @@ def simulate(
         raise InputError(f"EDF cannot hold the label {unfit[0]!r}. Use up to 16 ASCII characters.")
     check_duration("A night", hours * 3600)
     check_size("A night", len(labels), len(labels) * hours * 3600 * sfreq)
+
+    def write_night(number: int) -> Path:
+        rng = np.random.default_rng([seed, number])
+        stages = draw_stages(round(hours * 3600 / EPOCH_SECONDS), rng)
+        recording = _as_edf(draw_signals(stages, labels, sfreq, rng), labels, sfreq)
+        path = write_stages(folder, number, seed, stages)
+        _write(path, recording.to_bytes())
+        return path
+
     rows = [["recording", "hypnogram", "subject"]]
-    with bar(subjects, "simulating", "night") as progress:
-        for number in range(1, subjects + 1):
-            rng = np.random.default_rng([seed, number])
-            stages = draw_stages(round(hours * 3600 / EPOCH_SECONDS), rng)
-            values = draw_signals(stages, labels, sfreq, rng).clip(*_RANGE)
-            signals = [
-                edfio.EdfSignal(
-                    values[:, column].ravel(),
-                    sfreq,
-                    label=label,
-                    physical_dimension="uV",
-                    physical_range=_RANGE,
-                )
-                for column, label in enumerate(labels)
-            ]
-            path = write_stages(folder, number, seed, stages)
-            _write(path, edfio.Edf(signals, **_START).to_bytes())
+    with ThreadPoolExecutor(thread_count()) as pool, bar(subjects, "simulating", "night") as shown:
+        for path in pool.map(write_night, range(1, subjects + 1)):
             rows.append([path.name, f"{path.stem}.txt", path.stem])
-            progress.update()
+            shown.update()
     if layout == "manifest":
         _write(folder / "manifest.csv", as_csv(rows))
     return folder

@@ -12,6 +12,7 @@ from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.sleep import EPOCH_SECONDS, N1, N2, N3, REM, W
 
+_SAMPLES_AT_ONCE = 2**17
 _CYCLE_EPOCHS = 180
 # Microvolts RMS in W, N1, N2, N3 and REM.
 _BACKGROUND = np.array([8, 10, 13, 16, 9])
@@ -101,7 +102,13 @@ def draw_signals(
         np.outer(by_stage(_ALPHA, 0.35), brain * (1 - 0.6 * front)),
         np.outer(tone * by_stage(_MUSCLE, 0.35), np.where(kinds == "emg", 1, 0.2)),
     )
-    signals = _noise(np.stack(parts, -1), shapes, rng)
+    amplitudes = np.stack(parts, -1)
+    signals = np.empty((len(stages), len(kinds), EPOCH_SECONDS * sfreq), np.float32)
+    # A few epochs at a time stay in the processor's cache.
+    step = max(1, _SAMPLES_AT_ONCE // signals[0].size)
+    blocks = [slice(first, first + step) for first in range(0, len(stages), step)]
+    for block in blocks:
+        signals[block] = _noise(amplitudes[block], shapes, rng)
     distances = channel_distances(channels)
     of_eeg = kinds == "eeg"
     for stage, reach in enumerate(_COUPLING):
@@ -132,8 +139,8 @@ def draw_signals(
         (_SLOW_EYE_MOVEMENTS, 45 * np.sin(np.pi * time / 4) ** 2, sideways, True),
         (_BLINKS, 120 * np.sin(np.pi * (time / 0.35).clip(max=1)) ** 2, upwards, False),
     ):
-        signals += (
-            _events(by_stage(rates), wave, sfreq, rng, signed=signed)
-            * weights.astype(np.float32)[:, None]
-        )
-    return signals * np.float32(gain)
+        events = _events(by_stage(rates), wave, sfreq, rng, signed=signed)
+        for block in blocks:
+            signals[block] += events[block] * weights.astype(np.float32)[:, None]
+    signals *= np.float32(gain)
+    return signals
