@@ -83,9 +83,10 @@ class OpenNight:
         """A few channels at a time, with their place among `picks`, so that a wide night fits."""
         check_size(self.recording.name, len(picks), 0)
         step = len(picks) if self.features else _CHANNELS_AT_ONCE
-        for first in range(0, len(picks), step):
-            columns = slice(first, first + step)
-            yield columns, self.read(picks[columns])
+        with self.recording.for_reading(len(picks)):
+            for first in range(0, len(picks), step):
+                columns = slice(first, first + step)
+                yield columns, self.read(picks[columns])
 
     def read_in_pieces(
         self, picks: Sequence[Pick], epochs_at_once: int, sfreq: float = SFREQ, threads: int = 0

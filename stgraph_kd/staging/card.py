@@ -82,10 +82,12 @@ class Card:
             return (np.array(self.typical) + np.array(self.deviation) * wave).astype(np.float32)
         seconds = steps / SFREQ
         # A sweep has power in every band, and a tone makes the epochs differ.
-        wave = np.sin(np.pi * 11 * (seconds % 4) ** 2 + rows) / (1 + 2 * (seconds % 4))
-        tone = 1 + 5 * rows % 13
-        if self.format == 1:
-            wave += np.sin(2 * np.pi * tone * seconds) / 2
-        else:  # One strong tone would be taken for hum.
-            wave += sum(np.sin(2 * np.pi * (tone + step) * seconds) for step in (0, 0.7, 1.9)) / 5
+        sweep = np.exp(1j * np.pi * 11 * (seconds % 4) ** 2) / (1 + 2 * (seconds % 4))
+        hertz = np.arange(1, 14)[:, None]
+        # One strong tone would be taken for hum.
+        steps_up, weakening = ([0.0], 2) if self.format == 1 else ([0, 0.7, 1.9], 5)
+        tones = np.sin(2 * np.pi * np.add.outer(steps_up, hertz) * seconds).sum(0) / weakening
+        wave = tones[5 * rows[..., 0] % len(hertz)]
+        wave += np.cos(rows) * sweep.imag
+        wave += np.sin(rows) * sweep.real
         return (np.array(self.typical) / 3 * wave).astype(np.float32)

@@ -40,6 +40,8 @@ from stgraph_kd.staging.stream import Stream
 # Some samples of every epoch are enough to tell two nights apart.
 _SAMPLING_STRIDE = 499
 _SAMPLES_AT_ONCE = 2**20
+# Reading costs some Python for each channel, however little of it is read.
+_FEWEST_EPOCHS_READ = 16
 
 
 def open_session(model: bytes, threads: int = 0) -> Any:
@@ -208,11 +210,12 @@ class Stager:
         some_samples = []
 
         def pieces() -> Iterator[Samples]:
-            size = min(self._epochs_at_once(len(picks)), opened.epoch_count)
+            size = max(self._epochs_at_once(len(picks)), _FEWEST_EPOCHS_READ)
+            size = min(size, opened.epoch_count)
             for signals, spans in opened.read_in_pieces(picks, size, threads=self._threads):
                 profiler.add(signals, spans)
                 some_samples.append(signals[..., ::_SAMPLING_STRIDE].copy())
-                yield signals
+                yield from self._pieces(signals)
 
         probabilities, unusable = self._run(pieces(), [pick.name for pick in picks])
         self._doubt(opened, picks, profiler.profiles(), unusable, opened.epoch_count)

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import edfio
 import mne
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 from stgraph_kd import InputError, InputWarning
 from stgraph_kd.io import read_night
 from stgraph_kd.io.channels import parse_channel
+from stgraph_kd.io.night import open_night
 from stgraph_kd.io.positions import channel_distances
 from tests.io.files import STAGES, annotations, heard, names, sines, write_edf
 
@@ -32,6 +35,23 @@ def test_formats_that_mne_reads(raw, tmp_path, name):
 def test_a_cropped_raw_keeps_its_labels_in_place(raw):
     night = read_night(raw.crop(60))
     assert names(night.stages) == heard(night)[0] == STAGES[2:]
+
+
+def test_a_wide_file_is_mapped_once_and_gives_what_narrow_readings_give(tmp_path, monkeypatch):
+    labels = [f"{row}{place}-M2" for row in ("F", "FC", "C", "P") for place in range(1, 7)]
+    # Long enough for a second load, from the middle of the file.
+    stages = list(np.random.default_rng(0).choice(STAGES, 150))
+    path = write_edf(tmp_path / "wide.edf", labels, stages)
+    narrow = [read_night(path, channels=labels[first : first + 8]).signals for first in (0, 8, 16)]
+    opened = open_night(path, labelled=False)
+    picks = opened.pick(labels)
+    maps = Mock(wraps=np.memmap)
+    monkeypatch.setattr(np, "memmap", maps)
+    pieces = [piece.signals for piece in opened.read_in_pieces(picks, 16)]
+    parts = [night.signals for _, night in opened.read_in_parts(picks)]
+    assert maps.call_count == 2
+    np.testing.assert_array_equal(np.concatenate(pieces), np.hstack(narrow))
+    np.testing.assert_array_equal(np.hstack(parts), np.hstack(narrow))
 
 
 def test_nan_is_refused(raw):

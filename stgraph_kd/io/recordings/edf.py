@@ -6,7 +6,8 @@ leave no way to see that they did. The format is a fixed header and a matrix, so
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timedelta
 from functools import partial
 from itertools import pairwise
@@ -71,18 +72,33 @@ class _Records:
     count: int
     sample_bytes: int
     bounds: list[int]
+    #: Within `kept_mapped`, all records' bytes and where they begin in the file.
+    kept: list[tuple[NDArray[np.uint8], int]] = field(default_factory=list)
+
+    @contextmanager
+    def kept_mapped(self) -> Iterator[None]:
+        self.kept.append((self._rows().ravel(), self.offset))
+        try:
+            yield
+        finally:
+            self.kept.pop()
+
+    def _rows(self) -> NDArray[np.uint8]:
+        shape = self.count, self.bounds[-1]
+        if self.kept:
+            whole, offset = self.kept[0]
+            return np.ndarray(shape, np.uint8, whole, self.offset - offset)
+        with reading(self.path, "EDF"):
+            return np.memmap(self.path, np.uint8, "r", self.offset, shape)
 
     def bytes_of(self, index: int) -> NDArray[np.uint8]:
         """[record, byte] of one signal."""
         columns = slice(self.bounds[index], self.bounds[index + 1])
-        width = self.bounds[-1]
-        step = max(1, _MAPPED_BYTES // width)
+        step = max(1, _MAPPED_BYTES // self.bounds[-1])
         raw = np.empty((self.count, columns.stop - columns.start), np.uint8)
         for first in range(0, self.count, step):
-            shape = (min(step, self.count - first), width)
-            with reading(self.path, "EDF"):
-                rows = np.memmap(self.path, np.uint8, "r", self.offset + first * width, shape)
-            raw[first : first + step] = rows[:, columns]
+            stop = min(first + step, self.count)
+            raw[first:stop] = self.part(first, stop)._rows()[:, columns]
         return raw
 
     def first_bytes_of(self, index: int) -> bytes:
@@ -269,6 +285,7 @@ def open_edf(path: Path) -> Recording:
             for (first, began), (after, resumed) in pairwise(stretches)
         ],
         events=partial(_events, records, columns, origin),
+        kept_open=records.kept_mapped,
     )
     for doubt in doubts:
         recording.note(doubt)

@@ -36,7 +36,9 @@ class SignalReader:
         while missing > 0:
             parts.append(np.zeros(missing, np.float32) if self._has_ended else self._next())
             missing -= len(parts[-1])
-        samples, self._ready = np.split(np.concatenate(parts), [epochs.size])
+        ready = np.concatenate(parts) if parts[1:] else self._ready
+        samples = ready[: epochs.size]
+        self._ready = ready[epochs.size :]
         factor = np.float32(sign * self._scale)
         if add:
             epochs += factor * samples.reshape(epochs.shape)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import date, datetime
 
@@ -19,6 +20,7 @@ Samples = NDArray[np.float32]
 #: The first day that EDF can hold, which writers give where they know or tell no other.
 UNKNOWN_DATE = date(1985, 1, 1)
 
+_FEW_CHANNELS = 16
 _MICROVOLTS_IN = {"": 1e6, "m": 1e3, "milli": 1e3, "n": 1e-3, "nano": 1e-3}
 _MICROVOLTS_IN |= dict.fromkeys(("u", "\u03bc", "micro", "mikro", "mc", "mk"), 1.0)
 
@@ -82,6 +84,12 @@ class Recording:
     epochs_cut: int = 0
     #: What is doubtful but readable.
     notes: list[str] = field(default_factory=list)
+    #: Within this, signals load faster, and what has been read stays in memory while there is room.
+    kept_open: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    def for_reading(self, channels: int) -> AbstractContextManager[None]:
+        """To open a wide file anew for each of its signals takes longer than all the rest."""
+        return self.kept_open() if channels > _FEW_CHANNELS else nullcontext()
 
     def own_hypnogram(self, coding: str | None) -> Hypnogram | None:
         if self.stage_list:

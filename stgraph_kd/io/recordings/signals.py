@@ -112,7 +112,7 @@ def read_pieces(
         )
 
     # NumPy and soxr release the interpreter's lock. The next piece is read while one is used.
-    with ThreadPoolExecutor(threads or thread_count()) as pool:
+    with recording.for_reading(len(picks)), ThreadPoolExecutor(threads or thread_count()) as pool:
         coming, work = begin(0)
         for following in range(epochs_at_once, epochs + epochs_at_once, epochs_at_once):
             list(work)
