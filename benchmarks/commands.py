@@ -12,12 +12,12 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from common import COMMAND, WORK, electrodes, process, seconds_of
-from loky import ProcessPoolExecutor
 
 import stgraph_kd
 from stgraph_kd.config.parsing import flag
@@ -57,7 +57,7 @@ def as_command(call: Call) -> str:
 
 def in_python(call: Call) -> str:
     warnings.simplefilter("ignore", stgraph_kd.InputWarning)
-    logging.getLogger("stgraph_kd").disabled = True
+    logging.getLogger("stgraph_kd").setLevel(logging.ERROR)
     function = getattr(stgraph_kd, "study" if call.command == "tune" else call.command)
     function = getattr(function, "write", function)
     return f"{seconds_of(partial(function, *call.arguments, **call.options)):.2f} s"

@@ -7,6 +7,7 @@ from stgraph_kd import compare, simulate
 from stgraph_kd.config.parsing import RECIPES
 from stgraph_kd.distill import METHODS
 from stgraph_kd.experiments.store import JobStore
+from stgraph_kd.report.summary import summary
 from stgraph_kd.runs import open_run
 from tests.conftest import edit_night, write_features
 
@@ -96,3 +97,14 @@ def test_a_studys_config_is_compared_without_what_its_subjects_chose(run, tmp_pa
     )
     assert results["trials_per_fold"] == 0 and results["knobs"]["mutual"][0]["beta"] == 0.1
     assert results["teacher"]["parameters"] == open_run(run).results["teacher"]["parameters"]
+
+
+@pytest.mark.parametrize("option", ["teacher", "init"])
+def test_a_run_that_built_on_another_is_not_sent_to_compare(features, tmp_path, option):
+    short = {"passes": 1, "teacher_width": 8, "student_width": 4}
+    stgraph_kd.train(features, tmp_path / "first", **short)
+    results = stgraph_kd.train(features, tmp_path / "run", **short, **{option: tmp_path / "first"})
+    assert "cannot start from an earlier run" in summary(results)
+    assert "--config" not in summary(results)
+    with pytest.raises(stgraph_kd.InputError, match=f"was given --{option}"):
+        compare(None, tmp_path / "new", config=tmp_path / "run/config.toml")

@@ -24,6 +24,7 @@ from stgraph_kd.config.parsing import (
     WINNER,
     Options,
     as_options,
+    flag,
     make_settings,
     override,
     read_config,
@@ -84,6 +85,11 @@ def read_call(
 
 def _for_comparison(config: Options) -> Options:
     """A run's own config. Its winner is left out, since people who will be tested chose it."""
+    if inherited := [flag(each.name) for each in fields(Inheritance) if config.get(each.name)]:
+        raise InputError(
+            f"This config's run was given {listing(inherited)}. A comparison trains every network "
+            "anew in each fold, so take that line out of a copy of the file."
+        )
     of_one_run = {"refit", "trials", "trial_passes", "space"}
     return {name: value for name, value in config.items() if name not in of_one_run}
 

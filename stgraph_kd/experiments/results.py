@@ -89,6 +89,7 @@ def write_results(
         "unseen_stages": unseen,
         "doubts": _doubts(experiment, job, networks["student"]),
         "fine_tuned": experiment.student.weights is not None,
+        "inherited_teacher": experiment.teacher.weights is not None,
         "model": experiment.student.spec.model,
         "channels": {role: list(network.spec.channels) for role, network in networks.items()},
         "neighbours": {

@@ -124,6 +124,11 @@ def _dropped_terms(results: Mapping[str, Any]) -> list[str]:
 def _how_to_test(results: Mapping[str, Any]) -> list[str]:
     if results["command"] in ("compare", "evaluate"):
         return ["`compare --seeds 3` tests it."]
+    if results.get("fine_tuned") or results.get("inherited_teacher"):
+        return [
+            "`compare` cannot start from an earlier run. Repeat this one with other seeds, each "
+            "also with `--method scratch`."
+        ]
     taught = next(name for name in results["methods"] if name not in _NO_TAUGHT_STUDENTS)
     return [
         f"To test it: `stgraph-kd compare --config RUN/config.toml --methods {taught} --out NEW`"

@@ -99,8 +99,16 @@ class Study:
         def train(judge: Judge) -> Outcome:
             return Outcome(worker.train(job, judge).kept, experiment.student.parameters)
 
-        seen = self._seen_by(trial.number, experiment)
-        run_trial(study, self.search, trial, train, seen=seen, name=job.name, logs=logs)
+        run_trial(
+            study,
+            self.search,
+            trial,
+            train,
+            seen=self._seen_by(trial.number, experiment),
+            name=job.name,
+            logs=logs,
+            is_only_study=experiment.command == "tune",
+        )
         worker.store.discard_checkpoint(job)
 
     def _has_enough(self, trials: Sequence[FrozenTrial]) -> bool:

@@ -87,10 +87,12 @@ def run_trial(
     seen: int,
     name: str,
     logs: Path,
+    is_only_study: bool = True,
 ) -> None:
     """Call `train`, and tell its score or its fate to the study, TensorBoard and the user.
 
-    It is pruned by what the first `seen` trials show.
+    It is pruned by what the first `seen` trials show. The studies of a comparison share `logs`, and
+    search different weights.
     """
     live = optuna.Trial(study, trial._trial_id)
     earlier = study.get_trials(deepcopy=False)[:seen]
@@ -132,8 +134,6 @@ def run_trial(
         outcome = f"failed: {error}"
         live.set_user_attr("cause", f"{type(error).__name__}: {error}")
     knobs = {key: trial.user_attrs["knobs"][key] for key in search.space.names}
-    # The studies of a comparison search different weights, each in a folder of its own.
-    is_only_study = (logs / name).parent == logs
     log_trial(logs / name, knobs, record if values else state.name.lower(), declare=is_only_study)
     study.tell(trial.number, values, state)
     shown = [f"{key}={v if isinstance(v, str) else format(v, '.3g')}" for key, v in knobs.items()]
