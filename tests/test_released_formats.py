@@ -14,6 +14,8 @@ import pytest
 import torch
 
 import stgraph_kd
+from stgraph_kd.config import TrainSettings
+from stgraph_kd.experiments.planning import open_experiment
 from stgraph_kd.exporting.deployed import Deployed
 from stgraph_kd.models import load_network
 from stgraph_kd.report import figures
@@ -93,11 +95,53 @@ def test_its_settings_still_mean_the_same_work(stored, cohort):
         stgraph_kd.study(cohort, stored, config=stored / "config.toml", trials=3)
 
 
+def hashes_of(data):
+    """What a run stores to know its nights again: in run.json, and by subject in seen.json."""
+    settings = TrainSettings(trust_labels=True)
+    with open_experiment("train", [data], data.with_name("unused"), settings) as experiment:
+        return experiment.fingerprint["nights"], {n.subject: n.content for n in experiment.nights}
+
+
+def write_whole_numbers(folder):
+    """Nights whose bytes are the same on every processor."""
+    folder.mkdir()
+    for seed in range(3):
+        digital = np.random.RandomState(seed).randint(-999, 999, 60_000).astype(np.int16)
+        signal = edfio.EdfSignal.from_digital(
+            digital, 100, label="C3-M2", physical_dimension="uV", physical_range=(-2000, 2000)
+        )
+        edfio.Edf([signal]).write(folder / f"SC4{seed}01E0.edf")
+        (folder / f"SC4{seed}01E0.txt").write_text("W\nN1\nN2\nN3\nREM\n" * 4)
+    return folder
+
+
+def test_nights_have_the_hashes_that_every_release_gave_them(tmp_path):
+    nights, contents = hashes_of(write_whole_numbers(tmp_path / "nights"))
+    assert list(nights.values()) == ["ee9eeec1e5a0073e", "56ac8f27cda3148f", "79ca2c557e870807"]
+    assert contents["SC00"] == "2d24375174f5e761f5d7a2446617937a"
+
+
+def simulated_again(stored, channels=CHANNELS):
+    """The nights of a stored study. Their last bits depend on the processor, so it is given the
+    hashes of these. The test above shows that hashing itself has not changed."""
+    data = stored.with_name("simulated")
+    stgraph_kd.simulate(data, subjects=4, hours=0.5, channels=channels)
+    nights, contents = hashes_of(data)
+    run = open_run(stored)
+    record = run.record
+    assert record["work"]["nights"].keys() == nights.keys()
+    record["work"]["nights"] = nights
+    run.write_json("run.json", record)
+    if record["format"] == 1:  # Later formats know a night by its signature too.
+        seen = run.read_json("seen.json")["nights"]
+        seen = [night | {"content": contents[night["subject"]]} for night in seen]
+        run.write_json("seen.json", {"nights": seen})
+    return data
+
+
 @pytest.fixture
-def data(tmp_path):
-    """The nights that the stored study was trained on."""
-    channels = ("F3-M2", "C3-M2", "E1-M2")
-    return stgraph_kd.simulate(tmp_path / "simulated", subjects=4, hours=0.5, channels=channels)
+def data(stored):
+    return simulated_again(stored, ("F3-M2", "C3-M2", "E1-M2"))
 
 
 def test_a_study_of_format_1_is_extended_on_its_own_split(stored, data):
@@ -131,10 +175,10 @@ def test_format_2_knows_a_cropped_copy_by_its_stored_signature(tmp_path):
 
 
 def test_a_study_of_format_2_is_extended(tmp_path):
-    data = stgraph_kd.simulate(tmp_path / "simulated", subjects=4, hours=0.5, channels=CHANNELS)
     stored = shutil.copytree(
         HERE / "format_2", tmp_path / "stored", ignore=shutil.ignore_patterns("answers.npz")
     )
+    data = simulated_again(stored)
     before = open_run(stored).results
     options = {"config": stored / "config.toml", "trials": 3, "workers": 1}
     with pytest.raises(stgraph_kd.InputError, match="has changed nights"):
@@ -146,8 +190,8 @@ def test_a_study_of_format_2_is_extended(tmp_path):
 
 
 def test_a_study_of_format_3_is_extended_and_its_winner_trained_again(tmp_path):
-    data = stgraph_kd.simulate(tmp_path / "simulated", subjects=4, hours=0.5, channels=CHANNELS)
     stored = shutil.copytree(HERE / "format_3", tmp_path / "stored")
+    data = simulated_again(stored)
     before = open_run(stored).results
     again = stgraph_kd.train(data, tmp_path / "again", config=stored / "config.toml", refit=False)
     assert again["knobs"] == before["knobs"]
