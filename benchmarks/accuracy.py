@@ -23,11 +23,12 @@ from common import (
 )
 from cyclopts import App
 from loky import get_reusable_executor
+from matplotlib.figure import Figure
 
 import stgraph_kd
 from stgraph_kd.config import Reading
 from stgraph_kd.data.prepare import prepare
-from stgraph_kd.drawing import ACCENT, INK, as_png, panels
+from stgraph_kd.drawing import ACCENT, INK, as_png, panels, styled
 from stgraph_kd.io.cohorts.opening import open_cohort
 from stgraph_kd.metrics import compare_methods, macro_f1
 from stgraph_kd.models import load_network
@@ -146,34 +147,35 @@ def variants() -> None:
     show("dropout, given Fpz-Cz alone", scores)
 
 
+@styled
+def draw_sizes(counts: list[int], scores: dict[str, Any]) -> Figure:
+    """`scores` are [size, seed], with a teacher and alone."""
+    figure, (axis,) = panels(1, (4.4, 2.6))
+    for (label, values), colour in zip(scores.items(), (INK, ACCENT), strict=True):
+        axis.plot(counts, np.mean(values, 1), "o-", color=colour, label=label)
+        axis.plot(counts, values, ".", color=colour, alpha=0.35)
+    axis.set(xscale="log", xlabel="parameters", ylabel="macro-F1 on the 15 subjects aside")
+    axis.xaxis.set_major_formatter("{x:,.0f}")
+    axis.legend()
+    return figure
+
+
 @app.command
 def sizes() -> None:
     """Macro-F1 against parameters, drawn into docs/sizes.png. The teacher is the default one."""
     train_all({"default settings": {}})
-    figure, (axis,) = panels(1, (4.4, 2.6))
-    for label, colour, options in (
-        ("with a teacher", INK, {}),
-        ("alone", ACCENT, {"method": "scratch"}),
-    ):
+    scores = {}
+    for label, options in (("with a teacher", {}), ("alone", {"method": "scratch"})):
         arms = {
             f"{size} {label}": {"max_parameters": size, "passes": 20, **options}
             for size in (500, 1500, 5000, 20_000, 100_000)
         }
-        runs = train_all(arms, taught=True)
-        counts = [
-            load_network(each[0] / "student.safetensors").parameter_count for each in runs.values()
-        ]
-        scores = np.array(
-            [[score(run / "student.safetensors") for run in each] for each in runs.values()]
-        )
-        for count, each in zip(counts, scores, strict=True):
-            show(f"{count} parameters {label}", list(each))
-        axis.plot(counts, scores.mean(1), "o-", color=colour, label=label)
-        axis.plot(counts, scores, ".", color=colour, alpha=0.35)
-    axis.set(xscale="log", xlabel="parameters", ylabel="macro-F1 on the 15 subjects aside")
-    axis.xaxis.set_major_formatter("{x:,.0f}")
-    axis.legend()
-    (ROOT / "docs/sizes.png").write_bytes(as_png(figure))
+        runs = train_all(arms, taught=True).values()
+        counts = [load_network(each[0] / "student.safetensors").parameter_count for each in runs]
+        scores[label] = [[score(run / "student.safetensors") for run in each] for each in runs]
+        for count, each in zip(counts, scores[label], strict=True):
+            show(f"{count} parameters {label}", each)
+    (ROOT / "docs/sizes.png").write_bytes(as_png(draw_sizes(counts, scores)))
 
 
 @app.command
