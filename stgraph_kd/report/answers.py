@@ -127,7 +127,7 @@ def _how_to_test(results: Mapping[str, Any]) -> list[str]:
     if results.get("fine_tuned") or results.get("inherited_teacher"):
         return [
             "`compare` cannot start from an earlier run. Repeat this one with other seeds, each "
-            "also with `--method scratch`."
+            "also with `--method scratch` and no `--teacher`."
         ]
     taught = next(name for name in results["methods"] if name not in _NO_TAUGHT_STUDENTS)
     return [
