@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from stgraph_kd.errors import InputError, InputWarning, TrainingError
 
 if TYPE_CHECKING:
+    from stgraph_kd.exporting.graph_model import export_model
     from stgraph_kd.models import Adapter
     from stgraph_kd.simulation import simulate
     from stgraph_kd.tuning.graph_models import tune_models
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Adapter", "InputError", "InputWarning", "TrainingError",
-    "compare", "evaluate", "export", "inspect", "simulate", "stage", "study", "train",
-    "tune_models",
+    "compare", "evaluate", "export", "export_model", "inspect", "simulate", "stage", "study",
+    "train", "tune_models",
 ]  # fmt: skip
 
 _HOMES = {
@@ -32,6 +33,7 @@ _HOMES = {
     "compare": "workflows.compare",
     "evaluate": "workflows.evaluate",
     "export": "workflows.export",
+    "export_model": "exporting.graph_model",
     "inspect": "workflows.inspect",
     "simulate": "simulation",
     "stage": "workflows.stage",
@@ -42,6 +44,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
     if name == "report":
         return import_module(f"{__name__}.report")
     if name not in _HOMES:

@@ -1,4 +1,4 @@
-"""Checks of tensors' shapes, where broadcasting would turn a mistake into a plausible number.
+"""Guards on tensors, where broadcasting, NaN or overflow would turn a mistake into a number.
 
 They are written so that TorchScript compiles them.
 """
@@ -14,6 +14,18 @@ def is_eager() -> bool:
     if torch.jit.is_scripting():
         return True
     return not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
+def zero_masked(values: Tensor, mask: Tensor | None) -> Tensor:
+    """Set `values` [..., feature] to zero where `mask` [...] is false, even if they are NaN."""
+    if mask is None:
+        return values
+    return torch.where(mask.unsqueeze(-1) if values.dim() > 1 else mask, values, 0.0)
+
+
+def at_least_float32(values: Tensor) -> Tensor:
+    """Widen half precision, in which our floors and small constants would round to zero."""
+    return values if values.dtype == torch.float64 else values.float()
 
 
 def check_axes(name: str, tensor: Tensor, axes: str, least: int, most: int = 99) -> None:

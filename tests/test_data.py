@@ -246,3 +246,14 @@ def test_thinning_a_batch_thins_each_of_its_graphs():
     assert_same_graphs(
         thin(Batch.from_data_list(graphs)), Batch.from_data_list(list(map(thin, graphs)))
     )
+
+
+def test_a_change_to_a_batch_reaches_no_other(cohort):
+    def first_batch():
+        return next(iter(SleepLoader(SleepDataset(cohort, 8), 2)))
+
+    batch = first_batch()
+    before = batch.clone()
+    batch.pos *= 2
+    batch.edge_index += 1
+    assert first_batch().pos.equal(before.pos) and first_batch().edge_index.equal(before.edge_index)

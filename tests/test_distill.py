@@ -8,7 +8,15 @@ from torch.nn.functional import cross_entropy
 from torch.utils.tensorboard import SummaryWriter
 
 from stgraph_kd import InputError
-from stgraph_kd.distill import METHODS, Distiller, Output, channel_graphs, log_graphs, suggest
+from stgraph_kd.distill import (
+    METHODS,
+    Distiller,
+    Output,
+    channel_graphs,
+    channel_weights,
+    log_graphs,
+    suggest,
+)
 from stgraph_kd.losses import DIVERGENCES, logit_loss, spatial_loss, temporal_loss
 
 close = torch.testing.assert_close
@@ -103,12 +111,11 @@ def test_fitnets_regressor_learns_its_widths_after_the_optimiser_was_made_and_ca
     close(restored(teacher, student), distiller(teacher, student))
 
 
-def test_masked_items_count_in_none_of_the_students_terms():
+def test_masked_items_count_in_no_term():
     teacher, student, y = output(8), output(4), torch.randint(3, (ITEMS,))
     mask = torch.arange(ITEMS) < 7
     padded = Distiller()(teacher, student, y, mask=mask, node_mask=mask[:, None].expand(-1, 5))
     cut = Distiller()(*(Output(*(p[:7] for p in o[:4])) for o in (teacher, student)), y[:7])
-    del padded["teacher_stage"], cut["teacher_stage"]
     close(padded, cut)
 
 
@@ -183,3 +190,59 @@ def test_the_logarithm_of_an_adjacency_with_zeros_stays_finite_with_feedback():
     spatial = Distiller(feedback=0.5)(teacher._replace(scores=absent), student)["spatial"]
     (gradient,) = torch.autograd.grad(spatial, teacher.scores)
     assert spatial > 0 and gradient.isfinite().all() and gradient.any()
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("form", ["dense", "edge list"])
+def test_nan_in_padding_and_in_dead_channels_reaches_no_term_and_no_gradient(method, form):
+    outputs, y = [output(8, scores=False), output(4, scores=False)], torch.randint(3, (ITEMS,))
+    mask = torch.arange(ITEMS) < 9
+    live = mask[:, None] & (torch.arange(CHANNELS) > 0)
+    distiller = Distiller(method)
+
+    def terms():
+        if form == "dense":
+            return distiller(*outputs, y, mask=mask, node_mask=live)
+        graph = {"edge_index": EDGE_INDEX, "node_mask": live.flatten()}
+        return distiller(*map(as_edge_list, outputs), y, mask=mask, **graph)
+
+    expected = terms()
+    with torch.no_grad():
+        for each in outputs:
+            each.logits[~mask] = each.epochs[~mask] = each.nodes[~live] = torch.nan
+    close(terms(), expected)
+    sum(terms().values()).backward()
+    parts = [*outputs[0][:3], *outputs[1][:3], *distiller.parameters()]
+    assert all(part.grad.isfinite().all() for part in parts if part.grad is not None)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_gives_the_terms_of_single_precision(method, dtype):
+    halves = [Output(*(p.to(dtype) for p in output(w, scores=False)[:3])) for w in (8, 4)]
+    singles = [Output(*(part.float() for part in each[:3])) for each in halves]
+    distiller, y = Distiller(method), torch.randint(3, (ITEMS,))
+    expected = distiller(*singles, y)
+    with torch.autocast("cpu", dtype):
+        close(distiller(*halves, y), expected)
+
+
+def test_graphs_that_fall_into_parts_stay_whole_or_need_their_batch():
+    def terms(sizes, **batch):
+        edge_index = torch.block_diag(*(torch.ones(n, n) for n in sizes)).nonzero().T
+        torch.manual_seed(0)
+        pair = [Output(torch.randn(3, 2), torch.randn(3, 4), torch.randn(21, 4)) for _ in range(2)]
+        return Distiller()(*pair, edge_index=edge_index, **batch)
+
+    close(terms([3, 4] * 3), terms([3, 4] * 3, batch=torch.arange(21) // 7))
+    with pytest.raises(InputError, match="Give batch"):
+        terms([3, 4, 7, 4, 3])
+
+
+def test_channel_weights_are_multiples_of_an_even_share():
+    scores = torch.zeros(ITEMS, CHANNELS, CHANNELS)
+    scores[:, :, 0] = -50
+    dense = output(4)._replace(scores=scores)
+    expected = torch.tensor([0, 1.25, 1.25, 1.25, 1.25]).expand(ITEMS, -1)
+    close(channel_weights(dense), expected)
+    close(channel_weights(as_edge_list(dense), edge_index=EDGE_INDEX), expected)

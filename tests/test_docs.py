@@ -99,7 +99,7 @@ def readers_names():
     info = mne.create_info(["F3", "F4", "C3", "C4"], 100, "eeg")
     events = np.c_[np.arange(500), np.zeros(500, int), np.arange(500) % 2]
     names = {}
-    exec(blocks(ROOT / "docs/pyg.md", "python")[0][1], names)
+    exec(next(code for _, code in blocks(ROOT / "docs/pyg.md", "python") if "Net(" in code), names)
     return {
         "epochs": mne.EpochsArray(volts, info, events, verbose="error"),
         "device": np.random.default_rng(0).normal(0, 20, (200, 1, 64)),

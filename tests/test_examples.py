@@ -5,6 +5,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import mne
+import numpy as np
 import pytest
 
 import stgraph_kd
@@ -52,3 +54,28 @@ def test_the_sleep_edf_example_with_simulated_nights_for_the_download(
         runpy.run_path(str(EXAMPLES / "sleep_edf.py"))
     assert "data (Sleep-EDF): 3 nights of 3 subjects" in capsys.readouterr().out
     assert (tmp_path / "run/student.onnx").exists()
+
+
+def test_the_motor_imagery_example_with_simulated_trials_for_the_download(
+    tmp_path, monkeypatch, capsys
+):
+    labels = ["Fc3.", "Fc4.", "C3..", "Cz..", "C4..", "Cp3.", "Cp4.", "Pz..", "Fpz.", "Oz.."]
+
+    def load_data(subject, runs, **_):
+        """Imagining one fist weakens the mu rhythm over the other hemisphere."""
+        rng = np.random.default_rng(subject)
+        hands = rng.permutation(12) % 2
+        mu = np.sin(2 * np.pi * (10 * np.arange(640) / 160 + rng.random((12, 10, 1))))
+        mu[np.arange(12), np.where(hands, 2, 4)] *= 0.3
+        volts = 1e-5 * np.hstack(list(mu + rng.normal(0, 0.5, mu.shape)))
+        raw = mne.io.RawArray(volts, mne.create_info(labels, 160, "eeg"), verbose="error")
+        raw.set_annotations(mne.Annotations(4 * np.arange(12), 4, [f"T{h + 1}" for h in hands]))
+        raw.export(path := tmp_path / f"S{subject:03d}R{runs[0]:02d}.edf", verbose="error")
+        return [path]
+
+    monkeypatch.setattr("mne.datasets.eegbci.load_data", load_data)
+    monkeypatch.setattr(sys, "argv", ["motor_imagery.py", str(tmp_path / "study")])
+    runpy.run_path(str(example := EXAMPLES / "motor_imagery.py"))
+    assert int(re.search(r"taught: (\d+)%", capsys.readouterr().out)[1]) >= 90
+    assert (tmp_path / "study/student.onnx").exists()
+    assert len(example.read_text().splitlines()) <= 40

@@ -1,7 +1,5 @@
-"""A user's own trials and PyG models."""
+"""A user's own PyG models, and their study."""
 
-import mne
-import numpy as np
 import optuna
 import pytest
 import torch
@@ -9,60 +7,23 @@ from sklearn.metrics import f1_score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 from torch_geometric.data import Batch, Data
-from torch_geometric.nn import GraphSAGE, global_mean_pool
+from torch_geometric.nn import GAT, GCN, GraphSAGE, Sequential, global_mean_pool
 
 from stgraph_kd import InputError, InputWarning, tune_models
-from stgraph_kd.data import epochs_to_graphs
-from stgraph_kd.distill import METHODS, Distiller, GraphClassifier, run_model
-
-NAMES = ["F3", "F4", "C3", "C4", "O1", "O2"]
-
-
-@pytest.fixture
-def epochs():
-    """Closing the eyes, code 7, brings alpha to the back of the head."""
-    rng = np.random.default_rng(0)
-    codes = rng.choice([3, 7], 120)
-    volts = rng.normal(0, 1e-5, (120, 8, 200))
-    volts[codes == 7, 4:6] += 2e-5 * np.sin(2 * np.pi * 10 * np.arange(200) / 100)
-    info = mne.create_info([*NAMES, "Pz", "STI"], 100, ["eeg"] * 7 + ["stim"])
-    info["bads"] = ["Pz"]
-    events = np.column_stack([200 * np.arange(120), np.zeros(120, int), codes])
-    return mne.EpochsArray(volts, info, events, event_id={"closed": 7, "open": 3}, verbose="error")
+from stgraph_kd.data import Connectivity, CorruptChannels, epochs_to_graphs
+from stgraph_kd.distill import METHODS, Distiller, GraphClassifier, Output, run_model
+from stgraph_kd.models import SignalGCN
+from tests.trials import eyes_closed_or_open
 
 
 @pytest.fixture
-def graphs(epochs):
-    return epochs_to_graphs(epochs, neighbours=3)
+def graphs():
+    return epochs_to_graphs(eyes_closed_or_open(), neighbours=3)
 
 
 def models():
     torch.manual_seed(0)
-    return [GraphClassifier(GraphSAGE(-1, width, 2), 2) for width in (16, 4)]
-
-
-def test_trials_become_graphs_of_their_good_eeg_channels(epochs, graphs):
-    closed = next(graph for graph in graphs if graph.y == 1)
-    assert [int(graph.y) for graph in graphs] == (epochs.events[:, 2] == 7).tolist()
-    assert closed.channels == NAMES and closed.x.shape == (6, 9) and closed.num_edges == 6 * 4
-    # A sine of 20 µV has a power of 200 µV², beside a tenth of the noise's 100.
-    assert 10 ** closed.x[4, 2].item() == pytest.approx(210, rel=0.3)
-    signals = epochs_to_graphs(epochs, features="signals")[0]
-    assert np.allclose(signals.x, 1e6 * epochs.get_data(NAMES)[0]) and signals.num_edges == 36
-
-
-def test_a_montage_places_channels_that_their_names_do_not(epochs):
-    epochs.set_montage("easycap-M1").rename_channels(lambda name: f"x{name[::-1]}")
-    pos = epochs_to_graphs(epochs)[0].pos
-    assert torch.cdist(pos, pos)[4].argsort().tolist()[:3] == [4, 5, 2]
-
-
-def test_labels_stay_with_their_trials_when_some_are_rejected(epochs):
-    raw = mne.io.RawArray(np.hstack(list(epochs.get_data())), epochs.info, verbose="error")
-    raw._data[0, 250] = 1
-    lazy = mne.Epochs(raw, epochs.events, tmin=0, tmax=1.99, baseline=None, reject={"eeg": 1e-3})
-    labels = [int(graph.y) for graph in epochs_to_graphs(lazy)]
-    assert labels == np.delete(epochs.events[:, 2] == 7, 1).tolist()
+    return [GraphClassifier(GraphSAGE(-1, width, 2), 2) for width in (16, 8)]
 
 
 def test_a_study_returns_the_student_that_it_scored_and_shows_its_graphs(graphs, tmp_path):
@@ -132,3 +93,141 @@ def test_a_person_on_both_sides_and_a_used_folder_are_refused(graphs, tmp_path):
         graph.subject = f"s{number // 30}"
     with pytest.raises(InputError, match="s2 are in train and in validation"):
         tune_models(*models(), graphs[:80], graphs[80:], tmp_path / "run")
+
+
+def tune_briefly(folder, train, validation, pair=None, **options):
+    options = {"trials": 1, "passes": 1} | options
+    return tune_models(*(pair or models()), train, validation, folder / "study", **options)
+
+
+def test_a_teacher_of_all_channels_teaches_three_on_graphs_without_labels(tmp_path):
+    epochs = eyes_closed_or_open(300)
+    graphs = epochs_to_graphs(epochs, features="signals", neighbours=3)
+    # The only labels are the teacher's to give, on a rule that it is known to have learned.
+    torch.manual_seed(0)
+    options = {"transform": CorruptChannels(), "passes": 8, "trials": 1}
+    pair = SignalGCN(2, 100, 6), SignalGCN(2, 100, 4)
+    teacher = tune_briefly(tmp_path / "a", graphs[:200], graphs[200:], pair, **options).teacher
+    for graph in graphs[2:200]:
+        graph.y = None
+    channels = ["o1", "F3", "C3"]
+    tuned = tune_briefly(
+        tmp_path,
+        graphs[:200],
+        graphs[200:],
+        (teacher, pair[1]),
+        student_channels=channels,
+        pretrained=True,
+        **options,
+    )
+    own = epochs_to_graphs(epochs.pick(["O1", "F3", "C3"]), features="signals", neighbours=3)
+    batch = Batch.from_data_list(own[200:])
+    score = f1_score(batch.y, tuned.student(batch).logits.argmax(1), average="macro")
+    assert score == pytest.approx(tuned.scores["student"])
+    assert score > 0.9 > tuned.scores["alone"]
+    tags = EventAccumulator(str(tmp_path / "study/tensorboard/final-trial-00")).Reload().Tags()
+    assert "channel weights" in tags["images"]
+
+
+class DenseScores(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.channels = channels
+        self.head = nn.Linear(9 * channels, 2)
+
+    def forward(self, data):
+        nodes = data.x.view(-1, self.channels, 9)
+        return Output(self.head(nodes.flatten(1)), nodes.mean(1), nodes, nodes @ nodes.mT)
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize("kind", ["dense", "nodes"])
+def test_a_teachers_graph_is_compared_on_the_students_channels(graphs, tmp_path, kind):
+    """Both score an edge from its two nodes alone, so on the same channels they agree."""
+    pair = DenseScores(6), DenseScores(3)
+    if kind == "nodes":
+        pair = [GraphClassifier(Sequential("x, edge_index", [(nn.Identity(), "x -> x")]), 2)] * 2
+    options = {"student_channels": ["O2", "F3", "C4"], "pretrained": True, "batch_size": 80}
+    tune_briefly(tmp_path, graphs[:80], graphs[80:], pair, **options)
+    events = EventAccumulator(str(tmp_path / "study/tensorboard/trial-00")).Reload()
+    assert events.Scalars("3. loss/spatial")[0].value < (1e-6 if kind == "dense" else 0.3)
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_transform_gets_single_graphs_of_its_own_and_only_in_training(graphs, tmp_path):
+    seen = []
+
+    def doubled(graph):
+        seen.append(graph.num_nodes)
+        graph.x *= 2
+        return graph
+
+    before = graphs[0].x.clone()
+    tune_briefly(tmp_path, graphs[:33], graphs[80:], transform=doubled, device=torch.device("cpu"))
+    # Three trainings, and before them one graph and one batch are tried.
+    assert seen == [6] * (4 * 33 + 1) and graphs[0].x.equal(before)
+
+
+def changed(graphs, **fields):
+    return [graph.clone().update(fields) for graph in graphs]
+
+
+@pytest.mark.parametrize(
+    ("validation", "options", "reason"),
+    [
+        (
+            lambda g: changed(g, x=torch.full((6, 9), torch.nan)),
+            {},
+            r"validation\[0\].x is not fin",
+        ),
+        (lambda g: changed(g, y=torch.tensor([2])), {}, "from 0"),
+        (lambda g: changed(g, y=torch.tensor([0.5])), {}, "whole number"),
+        (lambda g: changed(g, y=torch.tensor([0]), class_name="closed"), {}, "which event"),
+        (lambda g: changed(g, subject="P-01"), {}, "p1 are in train and in validation"),
+        (lambda g: [(graph, 0) for graph in g], {}, "is a tuple"),
+        (list, {"student_channels": ["C3", "Cz"]}, "lacks Cz"),
+        (list, {"transform": lambda g: g.update({"edge_attr": g.x[g.edge_index[0]]})}, "first"),
+    ],
+)
+def test_a_mistake_is_named_before_any_training(graphs, tmp_path, validation, options, reason):
+    with pytest.raises(InputError, match=reason):
+        tune_briefly(
+            tmp_path, changed(graphs[:80], subject="p1"), validation(graphs[80:]), **options
+        )
+    assert not list(tmp_path.rglob("events.*"))
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_call_that_failed_can_be_repeated_in_its_folder_and_a_finished_one_cannot(
+    graphs, tmp_path
+):
+    calls = iter(range(100))
+
+    def fails_late(graph):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return graph
+
+    with pytest.raises(KeyboardInterrupt):
+        tune_briefly(tmp_path, graphs[:32], graphs[80:], transform=fails_late)
+    assert len(tune_briefly(tmp_path, graphs[:32], graphs[80:]).study.trials) == 1
+    with pytest.raises(InputError, match="not empty"):
+        tune_briefly(tmp_path, graphs[:32], graphs[80:])
+
+
+def test_a_graphs_logits_do_not_depend_on_its_batch_mates(graphs):
+    model = GraphClassifier(GraphSAGE(9, 8, 2, norm="graph_norm"), 2).eval()
+    together = run_model(model, Batch.from_data_list(graphs[:3])).logits
+    torch.testing.assert_close(together[1:2], run_model(model, graphs[1]).logits)
+
+
+@pytest.mark.parametrize("gnn", [GCN(-1, 8, 2), GAT(-1, 8, 2, edge_dim=1)], ids=repr)
+def test_a_stock_model_reads_connectivity_under_its_own_name_for_it(gnn):
+    graph = epochs_to_graphs(eyes_closed_or_open(), features="signals")[0]
+    model = GraphClassifier(gnn, 2).eval()
+    measured = Connectivity("coh", 100, [(8, 13)])(graph)
+    as_weights = changed([graph], edge_weight=measured.edge_attr[:, 0])[0]
+    torch.testing.assert_close(run_model(model, measured), run_model(model, as_weights))
+    assert not run_model(model, measured).nodes.allclose(run_model(model, graph).nodes)
+    with pytest.warns(InputWarning, match="GraphSAGE does not read"):
+        run_model(GraphClassifier(GraphSAGE(-1, 8, 2), 2).eval(), measured)

@@ -225,6 +225,7 @@ def test_an_edge_list_gives_the_dense_loss_and_gradient(
         divergence,
         mask=mask.flatten() if dead else None,
         edge_index=edge_index,
+        batch=torch.arange(20) // 5,
         **options,
     )
     assert dense > 0.01 and listed.item() == approx(dense.item(), rel=1e-4)
@@ -257,6 +258,25 @@ def test_batch_names_a_graph_that_falls_into_parts():
         batch=torch.zeros(6, dtype=torch.long),
     )
     assert listed.item() == approx(spatial_loss(teacher, student, edge_mask=edge_mask).item())
+
+
+def test_edges_in_several_parts_are_not_guessed_to_be_several_graphs():
+    edge_index = torch.block_diag(torch.ones(3, 3), torch.ones(3, 3)).nonzero().T
+    with pytest.raises(ValueError, match="Give batch"):
+        spatial_loss(*torch.randn(2, 18), edge_index=edge_index)
+
+
+def test_labels_of_any_type_give_one_loss_and_other_targets_are_refused():
+    logits, y = torch.randn(6, 3), torch.arange(6) % 3
+    for labels in (y.int(), y.float(), y.to(torch.uint8), torch.eye(3)[y]):
+        torch.testing.assert_close(
+            losses.stage_loss(logits, labels), torch.nn.functional.cross_entropy(logits, y)
+        )
+    refused = {"regression": [torch.randn(6, 3), torch.ones(6, 3), y + 0.5], "from 0": [y + 1]}
+    for reason, targets in refused.items():
+        for target in targets:
+            with pytest.raises(ValueError, match=reason):
+                losses.stage_loss(logits, target)
 
 
 def test_local_structure_on_an_edge_list_equals_the_dense_form():

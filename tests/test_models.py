@@ -287,3 +287,15 @@ def test_an_amplifiers_offset_changes_no_logit_of_a_network_that_reads_signals(c
     batch = to_dense(task.student.builder.graph(Window(task.training.labelled[0], 0, 6)))
     shifted = task.student(batch._replace(x=batch.x + 5000))
     close(shifted.nodes, task.student(batch).nodes, atol=1e-3, rtol=0)
+
+
+def test_a_thinned_stgcn_uses_the_weights_that_it_is_given(cohort):
+    task = task_of(cohort, {"neighbours": 2})
+    x = torch.tensor(task.training.labelled[0].values("spectrogram")[:9])
+    graph = NearestChannels(2)(SleepGraph.from_epochs(x, CHANNELS))
+    first, second = (copy.deepcopy(task.student).eval() for _ in range(2))
+    second.body.reset_parameters()
+    expected = second(graph).logits
+    close(torch.func.functional_call(first, second.state_dict(), (graph,)).logits, expected)
+    first.load_state_dict(second.state_dict(), assign=True)
+    close(first(graph).logits, expected)

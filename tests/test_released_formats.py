@@ -19,7 +19,7 @@ from stgraph_kd.experiments.planning import open_experiment
 from stgraph_kd.exporting.deployed import Deployed
 from stgraph_kd.models import load_network
 from stgraph_kd.report import figures
-from stgraph_kd.runs import open_run
+from stgraph_kd.runs import FORMAT, open_run
 from stgraph_kd.staging import Stager
 from tests.conftest import CHANNELS
 
@@ -149,7 +149,7 @@ def test_a_study_of_format_1_is_extended_on_its_own_split(stored, data):
     weights = (stored / "student.safetensors").read_bytes()
     after = stgraph_kd.study(data, stored, config=stored / "config.toml", trials=3, workers=1)
     assert after["split"] == before["split"] and after["trials"][:2] == before["trials"]
-    assert len(after["trials"]) == 3 and open_run(stored).record["format"] == 3
+    assert len(after["trials"]) == 3 and open_run(stored).record["format"] == FORMAT
     assert (stored / "kept-1/student.safetensors").read_bytes() == weights
 
 

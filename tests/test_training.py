@@ -169,7 +169,7 @@ def test_a_teacher_that_scores_unlabelled_nights_stays_as_it_was(features, tmp_p
     for name, options in (("scoring", {"unlabelled": more}), ("mutual", {})):
         train(features, tmp_path / name, teacher=tmp_path / "first", **options, **QUICK)
     first, scoring, mutual = (
-        load_file(tmp_path / name / "teacher.safetensors")["head.weight"]
+        load_file(tmp_path / name / "teacher.safetensors")["body.head.weight"]
         for name in ("first", "scoring", "mutual")
     )
     assert (first == scoring).all() and (first != mutual).any()

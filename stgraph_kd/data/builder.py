@@ -1,6 +1,5 @@
 """From windows of prepared nights to PyG graphs and batches."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -33,12 +32,10 @@ class GraphBuilder:
         return self.channel_graph.over(len(window.epochs)).update(self._values([window]))
 
     def batch(self, windows: Sequence[Window]) -> Batch:
-        """Equals `Batch.from_data_list` of the windows' graphs, which costs a student's whole step.
-
-        Batches of one shape share the tensors of their structure. Change none of those in place.
-        """
+        """Return what `Batch.from_data_list` of the windows' graphs would, but far faster."""
         lengths = tuple(len(window.epochs) for window in windows)
-        return copy.copy(_template(self.channel_graph, lengths)).update(self._values(windows))
+        # The clone is the caller's to change.
+        return _template(self.channel_graph, lengths).clone().update(self._values(windows))
 
     def _values(self, windows: Sequence[Window]) -> dict[str, Tensor]:
         shape = sum(len(window.epochs) for window in windows), len(self.channels)

@@ -1,6 +1,6 @@
 """The trials of any EEG task as PyG graphs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 from torch_geometric.data import Data
 
 from stgraph_kd.data.transforms import NearestChannels
-from stgraph_kd.errors import InputError
-from stgraph_kd.io.positions import channel_positions
+from stgraph_kd.errors import InputError, listing, warn
+from stgraph_kd.io.epochs import read_classes, read_subjects, read_trials
 
 if TYPE_CHECKING:
-    from mne import BaseEpochs, Info
+    from mne import BaseEpochs
 
 BANDS = ((1, 4), (4, 8), (8, 13), (13, 20), (20, 30), (30, 45))
-_HEAD_RADIUS_METRES = 0.095
+_FEWEST_SAMPLES = 16
 
 
 def epochs_to_graphs(
@@ -25,51 +25,73 @@ def epochs_to_graphs(
     *,
     features: Literal["bands", "signals"] | Callable[[NDArray[Any]], ArrayLike] = "bands",
     neighbours: int | None = None,
+    classes: Sequence[str] | None = None,
+    subject: str | int | None = None,
 ) -> list[Data]:
-    """One graph for each trial, in which a node is an EEG channel that is not marked bad.
-
-    Each has `x`, `edge_index`, `y`, the names of its `channels`, and their `pos` in head radii:
-    from the montage of `epochs`, or else from the names. A column `subject` of its metadata
-    is kept too.
+    """Make a graph of each trial, in which a node is an EEG channel that is not marked bad.
 
     Args:
         epochs: The trials.
-        y: A class for each trial, from 0. By default, the rank of its event's code among those
-            in `epochs.event_id`. A selection of trials may lose a code, so select the graphs.
+        y: A class for each trial, from 0. A negative one is no label, so `y=-1` gives unlabelled
+            graphs. By default a trial's class comes from its event.
         features: `"bands"` gives a node the log10 power in six bands from 1 to 45 Hz, and then
             its three coordinates, by which a model can tell the channels apart. `"signals"`
             gives its samples in microvolts. A function gets those as [trial, channel, sample],
             and returns [trial, channel, feature].
         neighbours: Join each channel to itself and this many nearest ones. By default, to all.
+        classes: The names of the events, in the order of their classes. By default they are those
+            of `epochs.event_id` in the order of their codes, which may differ between people.
+        subject: The person whose trials these are. By default it is read from a column of the
+            metadata, such as `subject` or `participant_id`.
+
+    Returns:
+        Graphs with `x`, `edge_index`, `y`, the names of their `channels`, and their `pos` in head
+        radii, from the montage of `epochs` or else from the names. Each also has its `class_name`,
+        which is empty if `y` was given, and its `subject` if that is known. Graphs of signals have
+        their `sfreq`.
     """
-    from mne import pick_types
-
-    picks = pick_types(epochs.info, eeg=True, csd=True, seeg=True, ecog=True, dbs=True)
-    if not len(picks):
-        raise InputError("These epochs have no good EEG channel.")
-    # This drops rejected trials, so it comes before their events are read.
-    signals = 1e6 * epochs.get_data(picks=picks, verbose="error")
-    channels = [epochs.ch_names[index] for index in picks]
-    pos = _positions(epochs.info, picks)
-    x = _node_features(signals, epochs.info["sfreq"], pos, features)
-    labels = _labels(epochs, y)
-    k = len(channels) if neighbours is None else neighbours
-    edge_index = NearestChannels(k).edge_mask(torch.from_numpy(pos)).nonzero().T.flip(0)
-    graphs = [
-        Data(x=nodes, edge_index=edge_index, y=label, pos=torch.from_numpy(pos), channels=channels)
-        for nodes, label in zip(torch.from_numpy(x), torch.from_numpy(labels).split(1), strict=True)
+    trials = read_trials(epochs)
+    if unplaced := [n for n, xyz in zip(trials.channels, trials.pos, strict=True) if not xyz.any()]:
+        warn(
+            f"The position of {listing(unplaced)} is unknown, so any neighbours are arbitrary. "
+            "Give the epochs a montage with set_montage, or drop what is no EEG."
+        )
+    x = torch.from_numpy(_node_features(trials.signals, trials.sfreq, trials.pos, features))
+    labels, class_names = read_classes(epochs, y, classes)
+    subjects = read_subjects(epochs, subject)
+    pos = torch.from_numpy(trials.pos)
+    k = len(trials.channels) if neighbours is None else neighbours
+    edge_index = NearestChannels(k).edge_mask(pos).nonzero().T.flip(0)
+    return [
+        # Each graph has tensors of its own, so that a change in place reaches no other.
+        Data(
+            x=x[trial],
+            edge_index=edge_index.clone(),
+            y=torch.tensor([labels[trial]]),
+            pos=pos.clone(),
+            channels=list(trials.channels),
+            class_name=class_names[trial],
+            subject=subjects[trial],
+            sfreq=trials.sfreq if features == "signals" else None,
+        )
+        for trial in range(len(x))
     ]
-    if epochs.metadata is not None and "subject" in epochs.metadata:
-        for graph, subject in zip(graphs, epochs.metadata["subject"], strict=True):
-            graph.subject = str(subject)
-    return graphs
 
 
-def _positions(info: "Info", picks: NDArray[Any]) -> NDArray[np.float32]:
-    digitised = np.nan_to_num([info["chs"][index]["loc"][:3] for index in picks])
-    if digitised.any(1).all():
-        return (digitised / _HEAD_RADIUS_METRES).astype(np.float32)
-    return channel_positions([info.ch_names[index] for index in picks])
+def check_signals(data: Data, sfreq: float | None = None) -> None:
+    """Refuse graphs whose nodes hold no signals, or signals at another rate than `sfreq`."""
+    if data.x is None or data.x.dim() != 2 or data.x.size(1) < _FEWEST_SAMPLES:
+        found = None if data.x is None else list(data.x.shape)
+        raise InputError(
+            f"x must be signals [node, sample] of {_FEWEST_SAMPLES} samples or more, not {found}. "
+            'Give epochs_to_graphs features="signals".'
+        )
+    if sfreq is not None and "sfreq" in data:
+        rates = torch.as_tensor(data.sfreq).flatten()
+        if len(other := rates[(rates / sfreq - 1).abs() > 1e-3]):
+            raise InputError(
+                f"These signals are sampled at {other[0]:g} Hz, and sfreq is {sfreq:g}."
+            )
 
 
 def _node_features(
@@ -100,14 +122,3 @@ def _log_band_power(signals: NDArray[Any], sfreq: float) -> NDArray[Any]:
     hertz, density = welch(signals, sfreq, nperseg=min(size, signals.shape[-1]), nfft=size)
     inside = np.array([(hertz >= low) & (hertz < high) for low, high in BANDS]).T
     return np.log10(density @ inside * hertz[1] + 1e-6)
-
-
-def _labels(epochs: "BaseEpochs", y: ArrayLike | None) -> NDArray[np.int64]:
-    if y is None:
-        return np.searchsorted(np.unique(list(epochs.event_id.values())), epochs.events[:, 2])
-    labels = np.asarray(y)
-    if labels.shape != (len(epochs),) or labels.dtype.kind not in "biu":
-        raise InputError(
-            f"y must be {len(epochs)} integers, one for each trial that is left after rejection."
-        )
-    return labels.astype(np.int64)

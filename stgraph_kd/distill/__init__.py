@@ -10,11 +10,12 @@
 
 from stgraph_kd.distill.distiller import Distiller
 from stgraph_kd.distill.graph_head import GraphHead
-from stgraph_kd.distill.graphs import channel_graphs
+from stgraph_kd.distill.graphs import channel_graphs, channel_weights
 from stgraph_kd.distill.method import Method
 from stgraph_kd.distill.methods import METHODS, make_method
-from stgraph_kd.distill.output import GraphClassifier, Output, run_model
+from stgraph_kd.distill.output import Output
 from stgraph_kd.distill.pictures import draw_graphs, log_graphs
+from stgraph_kd.distill.pyg_models import GraphClassifier, run_model
 from stgraph_kd.distill.suggestion import suggest
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Method",
     "Output",
     "channel_graphs",
+    "channel_weights",
     "draw_graphs",
     "log_graphs",
     "make_method",

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from stgraph_kd.distill.graphs import node_batch
 from stgraph_kd.distill.method import Method, Terms, Value
 from stgraph_kd.distill.methods import make_method
 from stgraph_kd.distill.output import Output
@@ -11,7 +10,7 @@ from stgraph_kd.distill.pair import Pair
 from stgraph_kd.distill.regressor import Regressor
 from stgraph_kd.errors import InputError
 from stgraph_kd.losses import stage_loss
-from stgraph_kd.shapes import check_mask
+from stgraph_kd.shapes import check_mask, zero_masked
 
 
 class Distiller(nn.Module):
@@ -89,18 +88,21 @@ class Distiller(nn.Module):
             y: A class for each item. A negative one, or None, is no label. Or probabilities for
                 each item, such as another model's, with a row of zeros for no label.
             edge_index: [2, edge], the graph of both networks. Leave it out for dense graphs.
-            batch: [node], each node's graph. By default it is inferred.
-            mask: As `y`. False for an item that the student cannot see, such as padding.
+            batch: [node], each node's graph. It may be left out where there is no doubt.
+            mask: As `y`. False for an item that counts in no term, such as padding.
             node_mask: [..., N] or [node]. False for a channel that is dead or padding.
             edge_mask: [..., N, N] or [edge]. False for an edge that is absent.
             progress: The share of the training that is done, over which `dkd` ramps up.
         """
         check_mask("mask", mask, list(student.logits.shape[:-1]))
         is_soft = y is not None and y.is_floating_point() and y.dim() == student.logits.dim()
-        student_y = y
         if y is not None and mask is not None:
-            student_y = y * mask.unsqueeze(-1) if is_soft else y.where(mask, -1)
-        terms = self._own_terms(student, student_y, self.method.stage)
+            y = (
+                zero_masked(y, mask)
+                if is_soft
+                else torch.where(mask, y if y.is_signed() else y.long(), -1)
+            )
+        terms = self._own_terms(student, y, self.method.stage)
         if self.method.teacher == "none":
             return terms
         if teacher is None:
@@ -114,26 +116,26 @@ class Distiller(nn.Module):
         if (declared := self.method.needs()) and not any(getattr(self.method, n) for n in declared):
             return terms
         self._check_needs(teacher, student, y)
-        if edge_index is not None and batch is None:
-            batch = node_batch(student, edge_index)
-        if is_soft and student_y is not None:
-            student_y = student_y.argmax(-1).where(student_y.any(-1), -1)
+        if is_soft and y is not None:
+            y = y.argmax(-1).where(y.any(-1), -1)
         pair = Pair(
             teacher=teacher,
             student=student,
-            y=student_y,
+            y=y,
             mask=mask,
             node_mask=node_mask,
             edge_mask=edge_mask,
             edge_index=edge_index,
-            batch=batch,
+            given_batch=batch,
             progress=progress,
             cost=self.cost,
             standardize=self.standardize,
             regressor=self.regressor,
         )
         weights = self.weights
-        shared = self.method.terms(pair)
+        # Losses on distances and small weights need more than half precision.
+        with torch.autocast(student.logits.device.type, enabled=False):
+            shared = self.method.terms(pair)
         return terms | {name: value for name, value in shared.items() if weights.get(name, 1)}
 
     def extra_repr(self) -> str:

@@ -7,30 +7,41 @@ from torch_geometric.utils import scatter, to_dense_adj
 from stgraph_kd.distill.output import Output
 from stgraph_kd.errors import InputError
 from stgraph_kd.losses.masking import distinct_pairs
-from stgraph_kd.losses.spatial import infer_batch
+from stgraph_kd.losses.spatial import possible_graph_ends
 from stgraph_kd.nn import AdaptiveAdjacency, DenseAdaptiveAdjacency
+from stgraph_kd.shapes import at_least_float32, zero_masked
 
 
 def node_batch(output: Output, edge_index: Tensor) -> Tensor:
-    """[node]: each node's graph, from the output's shapes or else from the edges."""
+    """Return [node], each node's graph, where the output's shapes and the edges leave no doubt."""
     for dense in (output.scores, output.nodes):
         if dense is not None and dense.dim() > 2:
             graphs = torch.arange(dense.shape[:-2].numel(), device=dense.device)
             return graphs.repeat_interleave(dense.size(-2))
     nodes = int(edge_index.max()) + 1 if output.nodes is None else len(output.nodes)
-    return infer_batch(edge_index, nodes)
+    ends = possible_graph_ends(edge_index, nodes)
+    items = output.logits.shape[:-1].numel()
+    if int(ends.sum()) in (1, items):
+        return ends.cumsum(0) - ends.long()
+    # One montage may fall into parts, such as two hemispheres, and then does so in every graph.
+    if nodes % items == 0 and (ends.view(items, -1) == ends[-nodes // items :]).all():
+        return torch.arange(nodes, device=ends.device) // (nodes // items)
+    raise InputError(
+        f"The edges of these {items} items fall into {int(ends.sum())} parts, so they do not show "
+        "which nodes belong together. Give batch, each node's graph."
+    )
 
 
 def dense_scores(output: Output, mask: Tensor | None) -> Tensor:
     """[..., N, N]: the network's own scores, or else how close its channels' features are."""
     if output.scores is not None:
         return output.scores
-    nodes = _nodes(output)
+    nodes = zero_masked(_nodes(output), mask)
     if nodes.dim() == 2 and output.logits.shape[:-1].numel() > 1:
         raise InputError("nodes [node, width] of several graphs need their edge_index.")
     keep = torch.ones_like(nodes[..., :1], dtype=torch.bool) if mask is None else mask.unsqueeze(-1)
     count = keep.sum(-2, keepdim=True)
-    nodes = nodes - (nodes * keep).sum(-2, keepdim=True) / count.clamp_min(1)
+    nodes = nodes - nodes.sum(-2, keepdim=True) / count.clamp_min(1)
     products = nodes @ nodes.mT
     norms = products.diagonal(dim1=-2, dim2=-1)
     distances = (norms.unsqueeze(-1) + norms.unsqueeze(-2) - 2 * products) * (keep & keep.mT)
@@ -53,7 +64,7 @@ def edge_scores(output: Output, edge_index: Tensor, batch: Tensor, mask: Tensor 
         if output.scores.numel() == size**2:  # One learned graph serves the whole batch.
             target = target % size
         return output.scores.reshape(-1, size)[target, source % size]
-    nodes = _nodes(output).flatten(0, -2)
+    nodes = zero_masked(_nodes(output).flatten(0, -2), mask)
     keep = source != target
     if mask is not None:
         keep = keep & mask[source] & mask[target]
@@ -79,7 +90,7 @@ def channel_graphs(
     Args:
         output: With `scores` or `nodes`.
         edge_index: [2, edge], for an edge list.
-        batch: [node], each node's graph. By default it is inferred.
+        batch: [node], each node's graph. It may be left out where there is no doubt.
         node_mask: [..., N] or [node], false for a channel that is dead or padding.
     """
     output = output.detach()
@@ -96,7 +107,28 @@ def channel_graphs(
     return to_dense_adj(edge_index[:, others].flip(0), batch, weights)
 
 
+def channel_weights(
+    output: Output,
+    *,
+    edge_index: Tensor | None = None,
+    batch: Tensor | None = None,
+    node_mask: Tensor | None = None,
+) -> Tensor:
+    """Return [graph, N], the weight that the other channels give to each channel.
+
+    It is a multiple of what the channel would get if all edges weighed the same. So 1 is an even
+    share, and a channel near 0 is being ignored. One that sends to no other has NaN. The arguments
+    are those of `channel_graphs`.
+    """
+    graph = {"edge_index": edge_index, "batch": batch, "node_mask": node_mask}
+    if output.scores is None:
+        even = output._replace(nodes=torch.zeros_like(_nodes(output)))
+    else:
+        even = output._replace(scores=output.scores.where(output.scores.isneginf(), 0))
+    return channel_graphs(output, **graph).sum(-2) / channel_graphs(even, **graph).sum(-2)
+
+
 def _nodes(output: Output) -> Tensor:
     if output.nodes is None:
         raise InputError("An Output without scores or nodes has no channel graph.")
-    return output.nodes
+    return at_least_float32(output.nodes)

@@ -11,6 +11,7 @@ from stgraph_kd import losses
 from stgraph_kd.distill.method import Method, Terms, Value, setting, weight
 from stgraph_kd.distill.pair import Pair
 from stgraph_kd.errors import InputError, choose
+from stgraph_kd.shapes import zero_masked
 
 #: The paper's weights, 1:5:1 with KL.
 PAPER: dict[str, Value] = {"beta": 5.0, "gamma": 1.0, "divergence": "kl"}
@@ -117,7 +118,7 @@ class FitNets(Method):
 
     def terms(self, pair: Pair) -> Terms:
         teacher, student, mask = pair.epochs()
-        regressed = pair.regressor(student, teacher.size(-1))
+        regressed = pair.regressor(zero_masked(student, mask), teacher.size(-1))
         return {"hint": self.hint * losses.hint_loss(teacher, regressed, mask)}
 
 

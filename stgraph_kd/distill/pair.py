@@ -1,10 +1,11 @@
 """A teacher's and a student's output for one batch, in the shapes that the losses take."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from torch import Tensor, nn
 
-from stgraph_kd.distill.graphs import dense_scores, edge_scores
+from stgraph_kd.distill.graphs import dense_scores, edge_scores, node_batch
 from stgraph_kd.distill.output import Output
 
 # Pairs grow with the square, so of a longer sequence only this many epochs are compared.
@@ -28,11 +29,18 @@ class Pair:
     node_mask: Tensor | None
     edge_mask: Tensor | None
     edge_index: Tensor | None
-    batch: Tensor | None
+    given_batch: Tensor | None
     progress: float
     cost: Tensor | None
     standardize: bool
     regressor: nn.Module
+
+    @cached_property
+    def batch(self) -> Tensor | None:
+        """[node], each node's graph. It is worked out only for a term that needs it."""
+        if self.edge_index is None or self.given_batch is not None:
+            return self.given_batch
+        return node_batch(self.student, self.edge_index)
 
     @property
     def graph_mask(self) -> Tensor | None:

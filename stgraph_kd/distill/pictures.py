@@ -25,7 +25,7 @@ def draw_graphs(
     Args:
         channels: The names of a graph's nodes. By default, their numbers.
         edge_index: [2, edge], for an edge list.
-        batch: [node], each node's graph. By default it is inferred.
+        batch: [node], each node's graph. It may be left out where there is no doubt.
         **outputs: An output for each panel, as in `teacher=..., student=...`.
     """
     from stgraph_kd.drawing.matrices import adjacencies

@@ -87,7 +87,7 @@ def _graph(
 ) -> LineCollection:
     count = len(edges.channels)
     is_ring = count <= MOST_IN_A_RING
-    places = _in_a_ring(count) if is_ring else _from_above(edges.positions)
+    places = _in_a_ring(count) if is_ring else from_above(edges.positions)
     by_size = np.argsort(np.nan_to_num(np.abs(values), nan=-1))
     shown = by_size[-edges_shown(count) :]
     shown = shown[np.isfinite(values[shown])]
@@ -113,8 +113,7 @@ def _graph(
             place = path[len(path) // 2 if count == 3 else len(path) // 3]
             _label(axis, place, format(value, "+z.2f" if edges.is_difference else ".2f"), 6.5)
     else:
-        axis.add_patch(Circle((0, 0), 1, fill=False, color=FAINT, linewidth=0.6))
-        axis.plot([-0.1, 0, 0.1], [0.995, 1.12, 0.995], color=FAINT, linewidth=0.6)
+        draw_outline(axis)
     if label_size:
         offset = 0.14 if count <= _MOST_LABELS else 0.09
         for index in _named(places, ends):
@@ -125,6 +124,12 @@ def _graph(
     axis.set(xlim=(-1.35, 1.35), ylim=(min(-1.1, places[:, 1].min() - 0.25), top), aspect="equal")
     axis.set_axis_off()
     return lines
+
+
+def draw_outline(axis: Any) -> None:
+    """Draw a head from above, with its nose at the top."""
+    axis.add_patch(Circle((0, 0), 1, fill=False, color=FAINT, linewidth=0.6))
+    axis.plot([-0.1, 0, 0.1], [0.995, 1.12, 0.995], color=FAINT, linewidth=0.6)
 
 
 def _named(places: Array, ends: Array) -> list[int]:
@@ -153,7 +158,7 @@ def _in_a_ring(count: int) -> Array:
     return np.stack([np.cos(angles), np.sin(angles)], 1)
 
 
-def _from_above(positions: Array) -> Array:
+def from_above(positions: Array) -> Array:
     """The azimuthal projection of EEG maps. Channels of unknown place line up below the head."""
     polar = np.arctan2(np.hypot(positions[:, 0], positions[:, 1]), positions[:, 2]) / (np.pi / 2)
     bearing = np.arctan2(positions[:, 1], positions[:, 0])

@@ -16,7 +16,7 @@ from stgraph_kd.io.channel_choice import student_channels
 from stgraph_kd.io.night import describe_kind
 from stgraph_kd.models import Adapter, Network, Spec, build_network
 from stgraph_kd.models.catalogue import ADAPTED, DEFAULT_MODEL, network_class, read_spec
-from stgraph_kd.models.stgcn import Stgcn
+from stgraph_kd.models.sleep_stgcn import SleepSTGCN
 
 Role = Literal["teacher", "student"]
 ROLES: tuple[Role, Role] = ("teacher", "student")
@@ -162,7 +162,7 @@ def new_design(
         restarts=True,
         centred=preprocessing == "signals",
         relative=has_current_defaults
-        and kind is Stgcn
+        and kind is SleepSTGCN
         and not features
         and encoder in (None, "spectrogram"),
         screens=has_current_defaults and not features,

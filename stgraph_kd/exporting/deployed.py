@@ -10,7 +10,7 @@ from stgraph_kd.data.preprocessing import Spectrogram
 from stgraph_kd.data.quality import SignalQuality
 from stgraph_kd.models import Network
 from stgraph_kd.models.adapted import AdaptedGraphModel
-from stgraph_kd.models.stgcn import Stgcn
+from stgraph_kd.models.sleep_stgcn import SleepSTGCN
 from stgraph_kd.staging.card import EARLIER, MONTAGE, STATE
 
 
@@ -78,7 +78,7 @@ def conclude(network: Network, batch: Sequences, state: Tensor | None) -> tuple[
     if has_edge_list(network):
         batch = network.with_own_edges(batch)
     next_state: list[Tensor] = []
-    if isinstance(network, Stgcn) and state is not None:
+    if isinstance(network, SleepSTGCN) and state is not None:
         logits, *next_state = network.resume(batch.x, batch, state)
     else:
         logits = network.relate(network.as_nodes(batch.x, batch), batch).logits

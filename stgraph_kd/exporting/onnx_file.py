@@ -16,7 +16,7 @@ from stgraph_kd.errors import TrainingError
 from stgraph_kd.exporting.deployed import Deployed, Summariser, has_edge_list
 from stgraph_kd.exporting.int8 import pack
 from stgraph_kd.models import Network
-from stgraph_kd.models.stgcn import Stgcn
+from stgraph_kd.models.sleep_stgcn import SleepSTGCN
 from stgraph_kd.staging.card import (
     CHECK_EPOCHS,
     EARLIER,
@@ -95,7 +95,7 @@ def _trace_halves(network: Network, card: Card) -> tuple[onnx.ModelProto, onnx.M
         first_half = with_defaults(Summariser(network), [SUMMARIES])
         defaults[EARLIER] = Summariser(network)(signals[INPUT][:2]).flatten()
         axes[EARLIER] = {0: "value"}
-    if isinstance(network, Stgcn) and card.causal:
+    if isinstance(network, SleepSTGCN) and card.causal:
         defaults[STATE] = network.initial_state()
         axes[STATE] = {0: "row"}
     outputs = [OUTPUT, NEXT_STATE] if card.causal else [OUTPUT]

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,13 +25,26 @@ _FACE = {
 }
 
 
+_HEAD_RADIUS_METRES = 0.095
+_FEWEST_TO_ALIGN = 4
+# In head radii. Electrodes that lie further from their names' places are not what they are called.
+_MOST_MISFIT = 0.3
+
+
 @cache
-def _electrodes() -> dict[str, NDArray[np.float64]]:
+def _standard_head() -> tuple[Any, NDArray[np.float64]]:
+    """MNE's montage of the 10-05 system, and the point that is our origin."""
     from mne.channels import make_standard_montage
 
-    scalp = make_standard_montage("colin27_1005").get_positions()["ch_pos"]
-    centre = np.mean([scalp[name] for name in ("Fpz", "Oz", "T7", "T8")], axis=0)
-    places = {name: xyz - centre for name, xyz in scalp.items()}
+    montage = make_standard_montage("colin27_1005")
+    scalp = montage.get_positions()["ch_pos"]
+    return montage, np.mean([scalp[name] for name in ("Fpz", "Oz", "T7", "T8")], axis=0)
+
+
+@cache
+def _electrodes() -> dict[str, NDArray[np.float64]]:
+    montage, centre = _standard_head()
+    places = {name: xyz - centre for name, xyz in montage.get_positions()["ch_pos"].items()}
     places = {name: xyz / np.linalg.norm(xyz) for name, xyz in places.items()}
     return places | {name: np.array(xyz) for name, xyz in _FACE.items()}
 
@@ -77,6 +91,49 @@ def channel_positions(names: Sequence[str]) -> NDArray[np.float32]:
     ]
     midpoints = (rows[:, ACTIVE] + rows[:, REFERENCE]) / 2
     return np.where(np.array(bipolar)[:, None], midpoints, rows[:, ACTIVE])
+
+
+def align_positions(
+    digitised: NDArray[np.float64], by_name: NDArray[np.float32], on_scalp: NDArray[np.bool_]
+) -> NDArray[np.float32]:
+    """Bring a montage's positions [channel, 3] into the frame of `channel_positions`.
+
+    Args:
+        digitised: In MNE's head frame, in metres, centimetres or millimetres. Zero where unknown.
+        by_name: The places that the names give, which stand in for the unknown ones.
+        on_scalp: [channel], false for an implanted electrode, which keeps its depth.
+    """
+    from mne.channels import compute_native_head_t
+    from mne.transforms import apply_trans, invert_transform
+
+    known = np.asarray(digitised.any(1))
+    if not known.any():
+        return by_name
+    radius = np.median(np.linalg.norm(digitised[known], axis=1))
+    unit = min((1, 0.01, 0.001), key=lambda unit: abs(np.log(unit * radius / _HEAD_RADIUS_METRES)))
+    montage, centre = _standard_head()
+    from_head = invert_transform(compute_native_head_t(montage))
+    places = (apply_trans(from_head, unit * digitised) - centre) / _HEAD_RADIUS_METRES
+    anchors = known & by_name.any(1)
+    if anchors.sum() >= _FEWEST_TO_ALIGN:
+        fitted = _fit_to(places, anchors, by_name[anchors])
+        if np.linalg.norm(fitted - by_name, axis=1)[anchors].mean() < _MOST_MISFIT:
+            places = fitted
+    places[on_scalp] /= np.linalg.norm(places[on_scalp], axis=1, keepdims=True)
+    return np.where(known[:, None], places, by_name).astype(np.float32)
+
+
+def _fit_to(
+    places: NDArray[np.float64], anchors: NDArray[np.bool_], targets: NDArray[np.float32]
+) -> NDArray[np.float64]:
+    """Shift, turn and scale all places, so that the anchors among them lie near their targets."""
+    from scipy.spatial.transform import Rotation
+
+    places = places - places[anchors].mean(0)
+    centred = targets - targets.mean(0)
+    rotation = Rotation.align_vectors(centred, places[anchors])[0]
+    scale = np.linalg.norm(centred) / np.linalg.norm(places[anchors])
+    return scale * rotation.apply(places) + targets.mean(0)
 
 
 def channel_distances(names: Sequence[str]) -> NDArray[np.float32]:

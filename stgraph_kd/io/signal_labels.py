@@ -30,6 +30,7 @@ _TEN_FIVE = re.compile(
 _NOT_THE_HEAD = re.compile(
     r"E[CK]G|HEART|\bHR\b|PULSE|PLETH|S[AP]O2|RESP|FLOW|THOR|CHEST|ABD|SNOR|LEG|TIB|EMG|ACC|GYRO|IMU"
     r"|PHOTIC|MARK|TRIG|STIM|STATUS|EVENT|\bDC ?\d|\bIBI\b|BURST|SUPPR|IMPED|QUALITY|\bOFF\b"
+    r"|COUNTER|BATT|INTERPOL|TIME ?STAMP|\bCQ\b|GSR|\bEDA\b|PPG"
 )
 _BANK = 32
 _LEAST_SHARE_OF_A_CAP = 0.8
@@ -58,6 +59,14 @@ def understand_label(label: str) -> Channel:
     if _NOT_THE_HEAD.search(words):
         return Channel("other", channel.active, is_known=False)
     return channel
+
+
+def is_no_eeg(label: str, channel: Channel) -> bool:
+    """Whether the label names another kind of signal. One that says nothing may be EEG."""
+    words = as_words(label)
+    return channel.kind != "eeg" and (
+        channel.kind != "other" or "EOG" in words or bool(_NOT_THE_HEAD.search(words))
+    )
 
 
 def is_ten_five(channel: Channel) -> bool:

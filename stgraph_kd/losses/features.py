@@ -8,11 +8,13 @@ from stgraph_kd.errors import InputError
 from stgraph_kd.losses.masking import distinct_pairs, masked_mean
 from stgraph_kd.losses.spatial import spatial_loss
 from stgraph_kd.shapes import (
+    at_least_float32,
     check_axes,
     check_edge_index,
     check_mask,
     check_same_items,
     check_shape,
+    zero_masked,
 )
 
 
@@ -30,7 +32,8 @@ def hint_loss(teacher: Tensor, regressed: Tensor, mask: Tensor | None = None) ->
     """
     check_shape("regressed", regressed, list(teacher.shape))
     check_mask("mask", mask, list(teacher.shape[:-1]))
-    return masked_mean((teacher - regressed).square().mean(-1), mask)
+    errors = _counted(teacher, mask) - _counted(regressed, mask)
+    return masked_mean(errors.square().mean(-1), mask)
 
 
 def selectivity_loss(teacher: Tensor, student: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -48,13 +51,9 @@ def selectivity_loss(teacher: Tensor, student: Tensor, mask: Tensor | None = Non
         mask: [sample, position], false for padding.
     """
     _check_features(teacher, student, mask, "[sample, position, filter]", 3, 3)
-    samples: Tensor | None = None
-    if mask is not None:
-        teacher = teacher * mask.unsqueeze(-1)
-        student = student * mask.unsqueeze(-1)
-        samples = mask.any(-1)
-    teacher = normalize(teacher, dim=1, eps=1e-6)
-    student = normalize(student, dim=1, eps=1e-6)
+    samples = None if mask is None else mask.any(-1)
+    teacher = normalize(_counted(teacher, mask), dim=1, eps=1e-6)
+    student = normalize(_counted(student, mask), dim=1, eps=1e-6)
     within = _mean_kernel(teacher, teacher) + _mean_kernel(student, student)
     return masked_mean(within - 2 * _mean_kernel(teacher, student), samples)
 
@@ -77,7 +76,8 @@ def angle_loss(teacher: Tensor, student: Tensor, mask: Tensor | None = None) -> 
         raise InputError(f"features {list(teacher.shape)} have no three epochs in a sequence")
     pairs = distinct_pairs(teacher.size(1), mask, teacher.device)
     triples = pairs.unsqueeze(-1) & pairs.unsqueeze(-2) & pairs.unsqueeze(-3)
-    errors = huber_loss(_cosines(student), _cosines(teacher), reduction="none")
+    expected = _cosines(_counted(teacher, mask))
+    errors = huber_loss(_cosines(_counted(student, mask)), expected, reduction="none")
     return masked_mean(errors, triples)
 
 
@@ -109,13 +109,17 @@ def local_structure_loss(
         _check_features(teacher, student, mask, "[node, width]", 2, 2)
         check_edge_index("edge_index", edge_index)
     return spatial_loss(
-        _similarities(student, edge_index),
-        _similarities(teacher, edge_index),
+        _similarities(_counted(student, mask), edge_index),
+        _similarities(_counted(teacher, mask), edge_index),
         mask=mask,
         standardize=False,
         edge_mask=edge_mask,
         edge_index=edge_index,
     )
+
+
+def _counted(features: Tensor, mask: Tensor | None) -> Tensor:
+    return zero_masked(at_least_float32(features), mask)
 
 
 def _mean_kernel(first: Tensor, second: Tensor) -> Tensor:

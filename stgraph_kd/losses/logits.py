@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from stgraph_kd.errors import InputError
 from stgraph_kd.losses.divergences import kl, log_softmax
 from stgraph_kd.losses.masking import masked_mean
-from stgraph_kd.shapes import check_mask, check_shape
+from stgraph_kd.shapes import at_least_float32, check_mask, check_shape, is_eager, zero_masked
 
 
 def stage_loss(logits: Tensor, stages: Tensor, weight: Tensor | None = None) -> Tensor:
@@ -22,15 +22,16 @@ def stage_loss(logits: Tensor, stages: Tensor, weight: Tensor | None = None) -> 
         weight: [class], a weight for each class.
     """
     _check_classes(logits)
-    rows = logits.reshape(-1, logits.size(-1))
+    logits = at_least_float32(logits)
     if stages.is_floating_point() and stages.dim() == logits.dim():
-        check_shape("the probabilities", stages, list(logits.shape))
+        _check_probabilities(stages, logits)
+        rows = zero_masked(logits, stages.sum(-1) > 0).reshape(-1, logits.size(-1))
         total = cross_entropy(rows, stages.reshape(rows.shape), weight, reduction="sum")
         return total / stages.sum().clamp_min(1)
-    check_shape("the labels", stages, list(logits.shape[:-1]))
-    labels = stages.flatten().clamp_min(-1)
-    total = cross_entropy(rows, labels, weight, ignore_index=-1, reduction="sum")
-    return total / (stages >= 0).sum().clamp_min(1)
+    labels = _as_labels(stages, logits)
+    rows = zero_masked(logits, labels >= 0).reshape(-1, logits.size(-1))
+    total = cross_entropy(rows, labels.flatten(), weight, ignore_index=-1, reduction="sum")
+    return total / (labels >= 0).sum().clamp_min(1)
 
 
 def logit_loss(
@@ -51,7 +52,9 @@ def logit_loss(
     """
     _check_pair(teacher, student, temperature)
     check_mask("mask", mask, list(teacher.shape[:-1]))
-    return temperature**2 * masked_mean(_kl(teacher / temperature, student / temperature), mask)
+    teacher = _softened(teacher, mask, temperature)
+    student = _softened(student, mask, temperature)
+    return temperature**2 * masked_mean(_kl(teacher, student), mask)
 
 
 def decoupled_loss(
@@ -70,13 +73,18 @@ def decoupled_loss(
         temperature: As in `logit_loss`.
     """
     _check_pair(teacher, student, temperature)
-    check_shape("the labels", stages, list(teacher.shape[:-1]))
-    is_target = one_hot(stages.clamp_min(0), teacher.size(-1)) > 0
-    teacher_odds, teacher_rest = _decouple(teacher / temperature, is_target)
-    student_odds, student_rest = _decouple(student / temperature, is_target)
-    target = masked_mean(_kl(teacher_odds, student_odds), stages >= 0)
-    rest = masked_mean(_kl(teacher_rest, student_rest), stages >= 0)
+    labels = _as_labels(stages, teacher)
+    labelled = labels >= 0
+    is_target = one_hot(labels.clamp_min(0), teacher.size(-1)) > 0
+    teacher_odds, teacher_rest = _decouple(_softened(teacher, labelled, temperature), is_target)
+    student_odds, student_rest = _decouple(_softened(student, labelled, temperature), is_target)
+    target = masked_mean(_kl(teacher_odds, student_odds), labelled)
+    rest = masked_mean(_kl(teacher_rest, student_rest), labelled)
     return temperature**2 * target, temperature**2 * rest
+
+
+def _softened(logits: Tensor, mask: Tensor | None, temperature: float) -> Tensor:
+    return zero_masked(at_least_float32(logits), mask) / temperature
 
 
 def _decouple(logits: Tensor, is_target: Tensor) -> tuple[Tensor, Tensor]:
@@ -88,6 +96,32 @@ def _decouple(logits: Tensor, is_target: Tensor) -> tuple[Tensor, Tensor]:
 
 def _kl(teacher: Tensor, student: Tensor) -> Tensor:
     return kl(log_softmax(teacher), log_softmax(student))
+
+
+def _as_labels(stages: Tensor, logits: Tensor) -> Tensor:
+    """Return classes of any numeric type as int64, with -1 for no label."""
+    check_shape("the labels", stages, list(logits.shape[:-1]))
+    labels = stages.long()
+    if is_eager() and stages.is_floating_point() and bool((labels != stages).any()):
+        raise InputError("Labels must be whole numbers. These losses are not for regression.")
+    if is_eager() and bool((labels >= logits.size(-1)).any()):
+        raise InputError(
+            f"A label is {int(labels.max())}, and the model has {logits.size(-1)} classes. "
+            "Number the classes from 0."
+        )
+    return labels.clamp_min(-1)
+
+
+def _check_probabilities(stages: Tensor, logits: Tensor) -> None:
+    check_shape("the probabilities", stages, list(logits.shape))
+    sums = stages.sum(-1)
+    # Tables round their probabilities.
+    fits = ((sums - 1).abs() < 0.05) | (sums == 0)
+    if is_eager() and not bool(fits.all() & (stages >= 0).all()):
+        raise InputError(
+            "Labels with a value for each class must be probabilities, whose rows sum to 1, or to "
+            "0 for no label. These losses are not for regression or for several labels at once."
+        )
 
 
 def _check_classes(logits: Tensor) -> None:

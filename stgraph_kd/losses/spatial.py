@@ -8,6 +8,7 @@ from stgraph_kd.errors import InputError
 from stgraph_kd.losses.divergences import diverge, log_softmax, needs_cost
 from stgraph_kd.losses.masking import distinct_pairs, masked_mean
 from stgraph_kd.shapes import (
+    at_least_float32,
     check_axes,
     check_edge_index,
     check_fits,
@@ -51,8 +52,8 @@ def spatial_loss(
             two networks that both learn can agree by making their graphs flat.
         edge_mask: [..., N, N] or [edge], false for an edge that is absent.
         edge_index: [2, edge], for scores [edge].
-        batch: [node], each node's graph, for scores [edge]. By default a graph ends wherever no
-            edge joins the nodes before to those after.
+        batch: [node], each node's graph, for scores [edge]. To standardise several graphs, it
+            must be given.
 
     >>> scores = torch.randn(4, 4)
     >>> edge_index = torch.ones(4, 4).nonzero().T.flip(0)
@@ -70,6 +71,8 @@ def spatial_loss(
                     "and give it add_self_loops=False."
                 )
     check_shape("student", student, list(teacher.shape))
+    teacher = at_least_float32(teacher)
+    student = at_least_float32(student)
     present = ~(teacher.isneginf() | student.isneginf())
     if edge_mask is not None:
         check_mask("edge_mask", edge_mask, list(teacher.shape), exact_axes=2)
@@ -83,12 +86,11 @@ def spatial_loss(
     )
 
 
-def infer_batch(edge_index: Tensor, num_nodes: int) -> Tensor:
-    """[node]: each node's graph, taking a graph to end where no edge leads to a later node."""
+def possible_graph_ends(edge_index: Tensor, num_nodes: int) -> Tensor:
+    """Return [node], true where no edge joins this node or an earlier one to a later one."""
     nodes = torch.arange(num_nodes, device=edge_index.device)
     reach = nodes.scatter_reduce(0, edge_index.amin(0), edge_index.amax(0), "amax")
-    is_last = (reach.cummax(0)[0] == nodes).long()
-    return is_last.cumsum(0) - is_last
+    return reach.cummax(0)[0] == nodes
 
 
 def _dense_loss(
@@ -143,7 +145,13 @@ def _edge_list_loss(
     if teacher.numel() == 0:
         return teacher.sum() + student.sum()
     if batch is None:
-        batch = infer_batch(edge_index, int(edge_index.max()) + 1 if mask is None else len(mask))
+        num_nodes = int(edge_index.max()) + 1 if mask is None else len(mask)
+        if standardize and int(possible_graph_ends(edge_index, num_nodes).sum()) > 1:
+            raise InputError(
+                "These edges fall into several parts, which may be one graph or several. "
+                "Give batch, each node's graph."
+            )
+        batch = edge_index.new_zeros(num_nodes)
     check_axes("batch", batch, "[node]", 1, 1)
     check_mask("mask", mask, [len(batch)])
     source = edge_index[0]

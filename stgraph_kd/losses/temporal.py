@@ -6,7 +6,7 @@ from torch.nn.functional import huber_loss
 
 from stgraph_kd.errors import InputError
 from stgraph_kd.losses.masking import distinct_pairs, masked_mean
-from stgraph_kd.shapes import check_axes, check_mask, check_same_items
+from stgraph_kd.shapes import at_least_float32, check_axes, check_mask, check_same_items
 
 
 def temporal_loss(teacher: Tensor, student: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -45,6 +45,7 @@ def relative_distances(features: Tensor, mask: Tensor | None = None) -> Tensor:
         features: [..., epoch, width].
         mask: [..., epoch], false for padding.
     """
+    features = at_least_float32(features)
     pairs = distinct_pairs(features.size(-2), mask, features.device).to(features.dtype)
     # Distances come from products, which lose precision far from the origin.
     if mask is None:

@@ -16,13 +16,13 @@ from stgraph_kd.models.bstt import Bstt
 from stgraph_kd.models.cnn_rnn import CnnRnn, TinySleepNet
 from stgraph_kd.models.graphsleepnet import GraphSleepNet
 from stgraph_kd.models.network import Network
+from stgraph_kd.models.sleep_stgcn import SleepSTGCN
 from stgraph_kd.models.spec import Spec
-from stgraph_kd.models.stgcn import Stgcn
 
 ADAPTED = "adapter"
 DEFAULT_MODEL = "stgcn"
 MODELS: dict[str, type[Network]] = {
-    "stgcn": Stgcn,
+    "stgcn": SleepSTGCN,
     "cnn-rnn": CnnRnn,
     "graphsleepnet": GraphSleepNet,
     "tinysleepnet": TinySleepNet,

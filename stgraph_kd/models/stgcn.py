@@ -1,239 +1,230 @@
-"""The default model. No weight depends on the montage or on the length of the night."""
+"""A spatio-temporal graph network that labels each epoch of a sequence."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
+from torch_geometric.data import Data
+from torch_geometric.nn import Linear
 
-from stgraph_kd.data import Sequences
-from stgraph_kd.data.background import DEPTH, against_background, background, running_background
-from stgraph_kd.data.preprocessing import Spectrogram
 from stgraph_kd.distill import Output
-from stgraph_kd.io.positions import ACTIVE
-from stgraph_kd.models.cnn import CnnEncoder
-from stgraph_kd.models.network import Network
+from stgraph_kd.errors import InputError
 from stgraph_kd.models.recurrent import BidirectionalLSTM
-from stgraph_kd.models.scaler import BOUND, one_hot_kind
-from stgraph_kd.models.spec import Spec
 from stgraph_kd.nn import (
     AdaptiveAdjacency,
     ChannelPooling,
     ChebConv,
-    DenseAdaptiveAdjacency,
-    DenseChannelPooling,
-    DenseChebConv,
     DenseTemporalConv,
+    SpatioTemporalBlock,
 )
-from stgraph_kd.sleep import STAGES
+from stgraph_kd.nn.adjacency import normalize_dense
+from stgraph_kd.nn.pairs import lay_out, to_dense_nodes
+from stgraph_kd.shapes import zero_masked
 
 DILATIONS = (1, 2)
 #: How many past epochs the causal convolutions read.
 HISTORY = 2 * sum(DILATIONS)
-_OWN_ROWS = HISTORY + 2
+#: The recent epochs and the LSTM's two vectors.
+STATE_ROWS = HISTORY + 2
 _MOST_PAIR_FEATURES = 2**26
-# Higher bands may be missing from a recording.
-_BURST_BANDS = Spectrogram.EDGES.index(23)
-_SHAPE_FEATURES = 3
 
 
-class _FeatureEncoder(nn.Linear):
-    def forward(self, x: Tensor, _: Tensor) -> Tensor:  # type: ignore[override]
-        return super().forward(x)
+class Mixed(NamedTuple):
+    """What the graph convolution makes of each epoch's channels."""
+
+    epochs: Tensor
+    nodes: Tensor
+    scores: Tensor
 
 
-class _SpectrogramEncoder(nn.Module):
-    """Filters on the epoch's spectrum, and on its frames for what is brief, such as a spindle."""
+class _NodeEncoder(nn.Module):
+    """Map a node's features and its place on the head to the hidden width."""
 
-    def __init__(self, bands: int, hidden: int) -> None:
+    def __init__(self, in_channels: int, hidden_channels: int) -> None:
         super().__init__()
-        bursts = max(2, hidden // 5)
-        self.burst_filters = nn.Linear(bands, bursts, bias=False)
-        self.mix = nn.Linear(bands + bursts, hidden)
+        self.features = Linear(in_channels, hidden_channels, bias=False)
+        self.norm = nn.BatchNorm1d(hidden_channels)
+        self.position = Linear(3, hidden_channels, bias=False)
+        self.out = Linear(hidden_channels, hidden_channels)
 
-    def forward(self, x: Tensor, _: Tensor) -> Tensor:
-        responses = self.burst_filters(x)
-        bursts = responses.max(-2).values - responses[..., 0, :]
-        return self.mix(torch.cat([x[..., 0, :], bursts], -1))
+    def forward(self, x: Tensor, pos: Tensor) -> Tensor:
+        return self.out(silu(self.norm(self.features(x.flatten(1))) + self.position(pos)))
 
 
-class _RelativeEncoder(nn.Module):
-    """The same against the night's background. Bursts are relative to their own epoch anyway."""
+class STGCN(nn.Module):
+    """Label the epochs of a batch of `SleepGraph`s, of any montages and lengths.
 
-    def __init__(self, bands: int, hidden: int) -> None:
+    Each node is encoded with its position. Then come an adaptive adjacency for each epoch, a
+    Chebyshev convolution, attention pooling over the channels, two dilated convolutions over the
+    epochs, and an LSTM. No weight depends on the montage or on the length of a sequence.
+
+    Args:
+        in_channels: The values of a node, over all of its axes. With -1 it is taken from the first
+            batch. With None the nodes are encoded already, and `hidden_channels` wide.
+        hidden_channels: The width of all layers.
+        out_channels: The number of classes.
+        edge_dim: The width of the graphs' `edge_attr`, or -1. By default it is not read.
+        num_blocks: `SpatioTemporalBlock`s before the pooling, in which each channel also sees its
+            own neighbouring epochs.
+        causal: Let no epoch's label depend on a later epoch.
+        dropout: The chance that training drops a feature for a whole sequence.
+
+    Returns:
+        An `Output` whose `logits` and `epochs` have a row for each of `batch.y`, with `nodes`
+        [node, hidden] and `scores` [edge].
+
+    >>> from stgraph_kd.data import SleepGraph
+    >>> graph = SleepGraph.from_epochs(torch.randn(20, 2, 9), ["C3", "C4"])
+    >>> STGCN(9, 16, 5)(graph).logits.shape
+    torch.Size([20, 5])
+    """
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        hidden_channels: int,
+        out_channels: int,
+        *,
+        edge_dim: int | None = None,
+        num_blocks: int = 0,
+        causal: bool = False,
+        dropout: float = 0.0,
+    ) -> None:
         super().__init__()
-        bursts = max(2, hidden // 5)
-        self.burst_filters = nn.Linear(_BURST_BANDS, bursts, bias=False)
-        self.shape_filters = nn.Linear(bands, _SHAPE_FEATURES, bias=False)
-        self.mix = nn.Linear(bands + bursts, hidden)
-        self.shape_mix = nn.Linear(_SHAPE_FEATURES, hidden, bias=False)
-
-    def summarise(self, x: Tensor, deviation: Tensor) -> Tensor:
-        """Each epoch's spectrum as it is, and its bursts."""
-        responses = self.burst_filters(x[..., :_BURST_BANDS] / deviation[..., :_BURST_BANDS])
-        bursts = responses.amax(-2) - responses[..., 0, :]
-        return torch.cat([x[..., 0, :], bursts], -1)
-
-    def forward(self, excess: Tensor, bursts: Tensor, shape: Tensor) -> Tensor:
-        own = torch.cat([excess.clamp(-BOUND, BOUND), bursts], -1)
-        return self.mix(own) + self.shape_mix(self.shape_filters(shape))
-
-
-class _SignalEncoder(nn.Module):
-    def __init__(self, width: int, hidden: int, paper: bool) -> None:
-        super().__init__()
-        self.cnn = CnnEncoder(width, paper=paper)
-        self.mix = nn.Linear(self.cnn.features, hidden)
-
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        return self.mix(self.cnn(x, mask))
-
-
-class _EdgeListLayers(NamedTuple):
-    """The same graph layers in their other form. A tuple keeps them out of the `state_dict`."""
-
-    adjacency: AdaptiveAdjacency
-    spatial: ChebConv
-    pooling: ChannelPooling
-
-    @classmethod
-    def sharing(cls, dense: "Stgcn") -> "_EdgeListLayers":
-        width = dense.spec.width
-        with torch.device("meta"):
-            layers = cls(AdaptiveAdjacency(width), ChebConv(width, width, 2), ChannelPooling(width))
-        for name, layer in layers._asdict().items():
-            layer.load_state_dict(dense.get_submodule(name).state_dict(keep_vars=True), assign=True)
-        return layers
-
-
-class Stgcn(Network):
-    """Encoder, adaptive adjacency, Chebyshev convolution, pooling, convolutions and an LSTM."""
-
-    ENCODERS: ClassVar = {
-        "spectrogram": "spectrogram",
-        "absolute": "spectrogram",
-        "cnn": "signals",
-        "features": "features",
-    }
-    TEACHER_WIDTH = 48
-    STUDENT_WIDTH = 16
-    STUDENT_BUDGET = 5000
-    SEQUENCE = 256
-    STEP_EPOCHS = 2048
-    PASSES = 40
-    FIXED_MONTAGE = False
-    CAN_BE_CAUSAL = True
-    AUGMENTED = True
-    TAKES_EDGE_LISTS = True
-
-    def __init__(self, spec: Spec) -> None:
-        super().__init__(spec)
-        width = spec.width
-        # A small student needs its first layer more than any other.
-        hidden = max(width, min(2 * width, 28))
-        self.encoder: nn.Module
-        if spec.front == "signals":
-            self.encoder = _SignalEncoder(width, hidden, spec.paper)
-        elif spec.front == "features":
-            self.encoder = _FeatureEncoder(spec.features, hidden)
-        elif spec.relative:
-            self.encoder = _RelativeEncoder(spec.features, hidden)
-        else:
-            self.encoder = _SpectrogramEncoder(spec.features, hidden)
-        self.embedding = nn.Linear(9, hidden, bias=False)
-        self.narrow = nn.Linear(hidden, width)
-        self.adjacency = DenseAdaptiveAdjacency(width)
-        self.spatial = DenseChebConv(width, width, K=2)
-        self.pooling = DenseChannelPooling(width)
-        self._edge_list = _EdgeListLayers.sharing(self)
-        self.temporal = nn.ModuleList(
-            DenseTemporalConv(width, width, d, spec.causal) for d in DILATIONS
+        if causal and num_blocks:
+            raise InputError("A block reads the next epoch, so a causal model has num_blocks=0.")
+        width = hidden_channels
+        self.hidden_channels = hidden_channels
+        self.edge_dim = edge_dim
+        self.causal = causal
+        self.dropout = dropout
+        self.encoder = None if in_channels is None else _NodeEncoder(in_channels, width)
+        self.blocks = nn.ModuleList(
+            SpatioTemporalBlock(width, width, edge_dim=edge_dim) for _ in range(num_blocks)
         )
+        self.adjacency = AdaptiveAdjacency(width, edge_dim)
+        self.spatial = ChebConv(width, width, K=2)
+        self.pooling = ChannelPooling(width)
+        self.temporal = nn.ModuleList(DenseTemporalConv(width, width, d, causal) for d in DILATIONS)
         self.recurrent = (
             nn.LSTM(width, width, batch_first=True)
-            if spec.causal
+            if causal
             else BidirectionalLSTM(width, width - width // 2)
         )
-        self.head = nn.Linear(width, len(STAGES))
-        self.dropout = 0.1 if width >= 24 else 0.0
+        self.head = nn.Linear(width, out_channels)
 
-    @property
-    def learning_rate(self) -> float:
-        return 0.04 / self.spec.width**0.5
+    def reset_parameters(self) -> None:
+        """Draw new weights."""
+        for layer in self.modules():
+            if layer is not self and hasattr(layer, "reset_parameters"):
+                layer.reset_parameters()  # type: ignore[operator]
 
-    def hidden_matrices(self) -> list[nn.Parameter]:
-        layers = nn.ModuleList([self.encoder, self.narrow, self.spatial, self.temporal])
-        return [parameter for parameter in layers.parameters() if parameter.dim() == 2]
-
-    def summarise(self, batch: Sequences) -> Tensor:
-        if not isinstance(self.encoder, _RelativeEncoder):
-            return super().summarise(batch)
-        _, deviation = self.scaler.statistics(batch.montage)
-        return self.encoder.summarise(batch.x, deviation[:, None, :, None])
-
-    def encode(self, x: Tensor, batch: Sequences) -> Tensor:
-        return self._with_identity(self.encoder(x, batch.mask), batch)
-
-    def as_nodes(self, summaries: Tensor, batch: Sequences) -> Tensor:
-        if not self.spec.relative:
-            return summaries
-        spectra = summaries[..., : self.spec.features].detach()
-        weights = batch.mask.to(spectra.dtype)
-        side = 0
-        if batch.surroundings is not None:
-            side = batch.surroundings.weights.size(1) // 2
-            spectra, weights = (
-                torch.cat([around[:, :side], own, around[:, side:]], 1)
-                for around, own in zip(batch.surroundings, (spectra, weights), strict=True)
-            )
-        if self.spec.causal:
-            sums = spectra.new_zeros(2 * DEPTH, 1, 1)
-            level, _ = running_background(spectra, weights.unsqueeze(-1), sums)
-            level = level[:, side : side + summaries.size(1)]
-        else:
-            level = background(spectra, weights.unsqueeze(-1))
-        return self._against(level, summaries, batch)
-
-    def _against(self, level: Tensor, summaries: Tensor, batch: Sequences) -> Tensor:
-        usual_level, deviation = (
-            each.unsqueeze(1) for each in self.scaler.statistics(batch.montage)
+    def forward(self, batch: Data) -> Output:
+        if "epoch_index" not in batch:
+            raise InputError("STGCN takes SleepGraphs. For single trials, there is SignalGCN.")
+        present = batch.present
+        edge_attr = None if self.edge_dim is None else batch.edge_attr
+        x = zero_masked(batch.x.flatten(1), present)
+        if self.encoder is not None:
+            x = self.encoder(x, batch.pos)
+        for block in self.blocks:
+            x = x + block(x, batch.edge_index, batch.temporal_edge_index, present, edge_attr)
+        epochs = len(batch.y)
+        mixed = self.mix_channels(
+            x, batch.edge_index, batch.epoch_index, epochs, present, edge_attr
         )
-        spectra = summaries[..., : self.spec.features].detach()
-        excess, shape = against_background(spectra, level, usual_level, deviation)
-        encoded = self.encoder(excess, summaries[..., self.spec.features :], shape)
-        return self._with_identity(encoded, batch)
 
-    def _with_identity(self, encoded: Tensor, batch: Sequences) -> Tensor:
-        kinds = one_hot_kind(batch.montage)[..., :3]
-        electrodes = batch.montage[..., ACTIVE.start :]
-        identity = self.embedding(torch.cat([kinds, electrodes], -1)).unsqueeze(1)
-        return self.narrow(silu(encoded + identity))
+        sequence = batch.epoch_index.new_zeros(epochs)
+        if batch.batch is not None:
+            sequence[batch.epoch_index] = batch.batch
+        layout = lay_out(mixed.epochs, sequence)
+        features = self.mix_epochs(to_dense_nodes(mixed.epochs, layout), sequence.bincount())
+        features = features.flatten(0, 1).index_select(0, layout.places)
+        return Output(self.head(features), features, mixed.nodes, mixed.scores)
 
-    def score_edges(self, nodes: Tensor, batch: Sequences) -> Tensor:
-        if batch.edge_index is not None:
-            return self._edge_list.adjacency.scores(nodes.flatten(0, 2), batch.edge_index)
-        # Dense scores pass through [epoch, channel, channel, width], too much for a wide night.
-        epochs = max(1, _MOST_PAIR_FEATURES // (nodes.size(2) ** 2 * self.spec.width))
-        if self.training or torch.jit.is_tracing() or nodes.size(1) <= epochs:
-            return self.adjacency.scores(nodes)
-        return torch.cat([self.adjacency.scores(part) for part in nodes.split(epochs, 1)], 1)
+    def dense(
+        self, x: Tensor, pos: Tensor, edge_mask: Tensor, edge_attr: Tensor | None = None
+    ) -> Tensor:
+        """Return the logits [epoch, class] of one sequence `x` [epoch, N, ...] of one montage.
 
-    def _across_channels(self, nodes: Tensor, batch: Sequences) -> tuple[Tensor, Tensor, Tensor]:
-        """Features of each epoch and of each node, and the edge scores."""
-        scores = self.score_edges(nodes, batch)
-        if batch.edge_index is None:
-            adj = self.adjacency.normalize(scores, batch.mask, self.edge_mask(batch))
-            nodes = nodes + silu(self.spatial(nodes, adj))
-            return self.pooling(nodes, batch.mask), nodes, scores
+        Args:
+            pos: [N, 3].
+            edge_mask: [N, N], true at [i, j] for an edge from j to i.
+            edge_attr: [epoch, N, N, `edge_dim`].
+        """
+        x = x.flatten(2)
+        if self.encoder is not None:
+            places = pos.expand(x.size(0), -1, -1).flatten(0, 1)
+            x = self.encoder(x.flatten(0, 1), places).reshape(-1, len(pos), self.hidden_channels)
+        x = x.unsqueeze(0)
+        edge_attr = None if edge_attr is None else edge_attr.unsqueeze(0)
+        for block in self.blocks:
+            x = x + block.dense(x, None, edge_mask, edge_attr)  # type: ignore[operator]
+        epochs = self.mix_channels_dense(x, None, edge_mask, edge_attr).epochs
+        lengths = torch.ones_like(epochs[..., 0], dtype=torch.long).sum(1)
+        return self.head(self.mix_epochs(epochs, lengths))[0]
 
-        layers = self._edge_list
-        sequences, epochs, _ = batch.mask.shape
-        x = nodes.flatten(0, 2)
-        mask = batch.mask.flatten()
-        weights = layers.adjacency.normalize(scores, batch.edge_index, x.size(0), mask)
-        x = x + silu(layers.spatial(x, batch.edge_index, weights))
-        pooled = layers.pooling(x, batch.epoch_index, sequences * epochs, mask)
-        return pooled.reshape(sequences, epochs, self.spec.width), x.reshape(nodes.shape), scores
+    def mix_channels(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        epoch_index: Tensor,
+        epochs: int,
+        mask: Tensor,
+        edge_attr: Tensor | None = None,
+    ) -> Mixed:
+        """Convolve the nodes [node, hidden] over their learned graph, and pool each epoch's."""
+        if edge_attr is not None:
+            edge_attr = zero_masked(edge_attr, mask[edge_index[0]] & mask[edge_index[1]])
+        scores = self.adjacency.scores(x, edge_index, edge_attr)
+        weights = self.adjacency.normalize(scores, edge_index, x.size(0), mask)
+        x = x + silu(self.spatial(x, edge_index, weights))
+        return Mixed(self.pooling(x, epoch_index, epochs, mask), x, scores)
+
+    def mix_channels_dense(
+        self,
+        x: Tensor,
+        mask: Tensor | None,
+        edge_mask: Tensor | None,
+        edge_attr: Tensor | None = None,
+    ) -> Mixed:
+        """Do the same for nodes [sequence, epoch, N, hidden]."""
+        scores = self.dense_scores(x, edge_attr)
+        x = x + silu(self.spatial.dense(x, normalize_dense(scores, mask, edge_mask)))
+        return Mixed(self.pooling.dense(x, mask), x, scores)
+
+    def dense_scores(self, x: Tensor, edge_attr: Tensor | None = None) -> Tensor:
+        """Score all pairs of the nodes [sequence, epoch, N, hidden]."""
+        # The scores pass through [epoch, N, N, hidden], which is too much for a wide night.
+        step = max(1, _MOST_PAIR_FEATURES // (x.size(2) ** 2 * self.hidden_channels))
+        if self.training or torch.jit.is_tracing() or x.size(1) <= step:
+            return self.adjacency.dense_scores(x, edge_attr)
+        parts = []
+        for first in range(0, x.size(1), step):
+            attributes = None if edge_attr is None else edge_attr[:, first : first + step]
+            parts.append(self.adjacency.dense_scores(x[:, first : first + step], attributes))
+        return torch.cat(parts, 1)
+
+    def mix_epochs(self, h: Tensor, lengths: Tensor) -> Tensor:
+        """Give the epochs [sequence, epoch, hidden] their context. Padding follows `lengths`."""
+        unpadded = torch.arange(h.size(1), device=h.device) < lengths.unsqueeze(1)
+        h = self._convolve(h, unpadded.unsqueeze(-1).to(h.dtype))
+        context = self.recurrent(h)[0] if self.causal else self.recurrent(h, lengths)
+        return h + context[..., : self.hidden_channels]
+
+    def resume(self, h: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Return a causal model's logits for the epochs [epoch, hidden] that follow `state`.
+
+        The state is [`STATE_ROWS`, hidden + 1], and zero at the start. Its last column says that an
+        epoch is there. The next state is returned too.
+        """
+        recent = torch.cat([state[:HISTORY], torch.cat([h, torch.ones_like(h[:, :1])], 1)])
+        h = self._convolve(recent[None, :, :-1], recent[None, :, -1:])[:, HISTORY:]
+        before = state[HISTORY:STATE_ROWS, None, :-1]
+        context, memory = self.recurrent(h, (before[:1], before[1:]))
+        memory = nn.functional.pad(torch.cat(memory, 1)[0], (0, 1))
+        return self.head(h + context), torch.cat([recent[-HISTORY:], memory])
 
     def _convolve(self, h: Tensor, keep: Tensor) -> Tensor:
         for layer in self.temporal:
@@ -243,46 +234,3 @@ class Stgcn(Network):
                 gate = keep * nn.functional.dropout(torch.ones_like(h[:, :1]), self.dropout)
             h = h + silu(layer(h * gate))
         return h
-
-    def relate(self, nodes: Tensor, batch: Sequences) -> Output:
-        h, nodes, scores = self._across_channels(nodes, batch)
-        h = self._convolve(h, batch.unpadded.unsqueeze(-1).to(h.dtype))
-        context = self.recurrent(h)[0] if self.spec.causal else self.recurrent(h, batch.lengths)
-        epochs = h + context[..., : self.spec.width]
-        return Output(self.head(epochs), epochs, nodes, scores)
-
-    def initial_state(self) -> Tensor:
-        """The recent epochs and the LSTM's two vectors, each with a flag that it is there.
-
-        Further rows hold the sums for the background, if the network reads one.
-        """
-        sums = 2 * DEPTH * len(self.spec.channels) * self.spec.features if self.spec.relative else 0
-        columns = self.spec.width + 1
-        return torch.zeros(_OWN_ROWS + sums // columns + bool(sums), columns)
-
-    def resume(self, summaries: Tensor, batch: Sequences, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of a causal network for one sequence that goes on from `state`."""
-        nodes = summaries
-        further_rows = []
-        if self.spec.relative:
-            spectra = summaries[..., : self.spec.features]
-            sums = _fitted(state[_OWN_ROWS:], 2 * DEPTH * spectra.size(2) * self.spec.features)
-            sums = sums.reshape(2 * DEPTH, -1, self.spec.features)
-            level, sums = running_background(spectra, batch.mask.unsqueeze(-1).float(), sums)
-            nodes = self._against(level, summaries, batch)
-            columns = self.spec.width + 1
-            size = (2 * DEPTH * spectra.size(2) * self.spec.features // columns + 1) * columns
-            further_rows.append(_fitted(sums, size).reshape(-1, columns))
-
-        h = self._across_channels(nodes, batch)[0][0]
-        recent = torch.cat([state[:HISTORY], torch.cat([h, torch.ones_like(h[:, :1])], 1)])
-        h = self._convolve(recent[None, :, :-1], recent[None, :, -1:])[:, HISTORY:]
-        before = state[HISTORY:_OWN_ROWS, None, :-1]
-        context, memory = self.recurrent(h, (before[:1], before[1:]))
-        memory = nn.functional.pad(torch.cat(memory, 1)[0], (0, 1))
-        return self.head(h + context), torch.cat([recent[-HISTORY:], memory, *further_rows])
-
-
-def _fitted(values: Tensor, size: int) -> Tensor:
-    """Flat, and cut or filled with zeros to `size`. So a first state of any size will do."""
-    return torch.cat([values.flatten(), values.new_zeros(size)])[:size]

@@ -1,14 +1,16 @@
 """Graph layers for multi-channel signals, in edge-list and in dense form.
 
-The two forms of a layer have the same parameters, so one loads the other's `state_dict`.
-In dense form `adj[i, j]` is the edge from j to i. All work with `torch.jit.script` and
-`torch.compile`.
+Calling a layer runs it on an edge list, and its method `dense` runs it on dense tensors, in which
+`adj[i, j]` is the edge from j to i. A class whose name begins with `Dense` is called with those,
+and loads the other's `state_dict`. All work with `torch.jit.script` and `torch.compile`.
 """
 
 from stgraph_kd.nn.adjacency import AdaptiveAdjacency, DenseAdaptiveAdjacency
 from stgraph_kd.nn.block import DenseSpatioTemporalBlock, SpatioTemporalBlock
 from stgraph_kd.nn.cheb_conv import ChebConv, DenseChebConv
+from stgraph_kd.nn.measured_edges import MeasuredEdges
 from stgraph_kd.nn.pooling import ChannelPooling, DenseChannelPooling
+from stgraph_kd.nn.position_pooling import PositionPooling
 from stgraph_kd.nn.softmax import group_softmax, masked_softmax
 from stgraph_kd.nn.temporal_conv import DenseTemporalConv
 
@@ -21,6 +23,8 @@ __all__ = [
     "DenseChebConv",
     "DenseSpatioTemporalBlock",
     "DenseTemporalConv",
+    "MeasuredEdges",
+    "PositionPooling",
     "SpatioTemporalBlock",
     "group_softmax",
     "masked_softmax",

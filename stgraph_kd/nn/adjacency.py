@@ -1,92 +1,83 @@
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+from torch_geometric.nn import Linear, MessagePassing
 
+from stgraph_kd.errors import InputError
 from stgraph_kd.nn.softmax import group_softmax, masked_softmax
-from stgraph_kd.shapes import check_edge_index, check_features, check_mask, is_eager
+from stgraph_kd.shapes import (
+    check_axes,
+    check_edge_index,
+    check_features,
+    check_mask,
+    check_shape,
+    is_eager,
+    zero_masked,
+)
 
 
 class _EdgeScorer(nn.Module):
-    def __init__(self, in_channels: int) -> None:
+    """The parameters of both layers, and their dense path."""
+
+    def __init__(
+        self, in_channels: int, edge_dim: int | None = None, hidden_channels: int = 16
+    ) -> None:
         super().__init__()
+        if edge_dim == 0 or (in_channels == 0 and edge_dim is None):
+            raise InputError("An edge needs node features or edge features to be scored by.")
         self.in_channels = in_channels
-        self.weight = nn.Parameter(torch.empty(in_channels))
+        self.weight = (
+            nn.UninitializedParameter()
+            if in_channels < 0
+            else nn.Parameter(torch.empty(in_channels))
+        )
+        self.edge_mlp: nn.Sequential | None = None
+        if edge_dim is not None:
+            self.edge_mlp = nn.Sequential(
+                Linear(edge_dim, hidden_channels),
+                nn.ReLU(inplace=True),
+                Linear(hidden_channels, 1, bias=False),
+            )
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        nn.init.normal_(self.weight)
+        """Draw new weights."""
+        if not is_lazy(self.weight):
+            nn.init.normal_(self.weight)
+        for layer in self.modules():
+            if isinstance(layer, Linear):
+                layer.reset_parameters()
 
-    def _scaled_weight(self) -> Tensor:
-        return self.weight * self.in_channels**-0.5
-
-    def extra_repr(self) -> str:
-        return str(self.in_channels)
-
-
-class AdaptiveAdjacency(_EdgeScorer):
-    r"""Edge weights learned from node features, for `GCNConv`, `ChebConv` and the like.
-
-    .. math:: s_{ij} = \mathbf{w}^\top |\mathbf{x}_i - \mathbf{x}_j| / \sqrt{F},
-        \qquad a_{ij} = \mathrm{softmax}_j(s_{ij})
-
-    The weights of the edges into a node sum to 1. This is the layer of "GraphSleepNet: Adaptive
-    Spatial-Temporal Graph Convolutional Networks for Sleep Stage Classification" (Jia et al.,
-    IJCAI 2020) without its ReLU, under which all scores can die at zero.
-
-    Args:
-        in_channels: F, the number of features of a node.
-
-    Shapes:
-        `x` [node, F], `edge_index` [2, edge] and `mask` [node] give [edge]. An edge that
-        touches a masked node gets zero.
-
-    >>> edge_index = torch.tensor([[1, 2, 0], [0, 0, 1]])
-    >>> AdaptiveAdjacency(8)(torch.randn(3, 8), edge_index)[2].item()
-    1.0
-    """
-
-    def scores(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        """[edge]: the scores before the softmax, which the spatial loss compares."""
-        check_features(x, self.in_channels, "[node, feature]", 2, 2)
-        check_edge_index("edge_index", edge_index)
-        differences = x.index_select(0, edge_index[1]) - x.index_select(0, edge_index[0])
-        return differences.abs() @ self._scaled_weight()
-
-    @staticmethod
-    def normalize(
-        scores: Tensor, edge_index: Tensor, num_nodes: int, mask: Tensor | None = None
-    ) -> Tensor:
-        """Scores [edge] to weights [edge]."""
-        check_mask("mask", mask, [num_nodes])
-        keep: Tensor | None = None
-        if mask is not None:
-            keep = mask[edge_index[0]] & mask[edge_index[1]]
-        return group_softmax(scores, edge_index[1], num_nodes, keep)
-
-    def forward(self, x: Tensor, edge_index: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.normalize(self.scores(x, edge_index), edge_index, x.size(0), mask)
-
-
-class DenseAdaptiveAdjacency(_EdgeScorer):
-    r"""`AdaptiveAdjacency` (after Jia et al., IJCAI 2020) over all pairs, self-edges included.
-
-    .. math:: a_{ij} = \mathrm{softmax}_j(\mathbf{w}^\top |\mathbf{x}_i - \mathbf{x}_j| / \sqrt{F})
-
-    Args:
-        in_channels: F, the number of features of a node.
-
-    Shapes:
-        `x` [..., N, F], `mask` [..., N] and `edge_mask` [..., N, N] give [..., N, N]. The rows
-        and columns of masked nodes are zero.
-
-    >>> DenseAdaptiveAdjacency(8)(torch.randn(2, 3, 8)).sum(-1).allclose(torch.ones(2, 3))
-    True
-    """
-
-    def scores(self, x: Tensor) -> Tensor:
-        """[..., N, N]: the scores before the softmax, which the spatial loss compares."""
-        check_features(x, self.in_channels, "[..., node, feature]", 2)
+    def dense_scores(self, x: Tensor, edge_attr: Tensor | None = None) -> Tensor:
+        """Return the scores [..., N, N] of all pairs, for `x` [..., N, F]."""
+        self._check_nodes(x, "[..., node, feature]", 99)
+        pairs = list(x.shape[:-1]) + [x.size(-2)]  # noqa: RUF005
+        measured = self._score_edge_attr(edge_attr, pairs)
+        if self.in_channels == 0:
+            assert measured is not None
+            return measured
         if is_eager() and 1 < x.size(-2) <= 6:
-            return self._scores_of_few(x)
+            scores = self._score_few_nodes(x)
+        else:
+            scores = self._score_many_nodes(x)
+        return scores if measured is None else scores + measured
+
+    def dense(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        edge_mask: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
+        """Return the weights [..., N, N], as `DenseAdaptiveAdjacency` describes them."""
+        check_mask("mask", mask, list(x.shape[:-1]))
+        if edge_attr is not None and mask is not None:
+            edge_attr = zero_masked(edge_attr, mask.unsqueeze(-1) & mask.unsqueeze(-2))
+        return normalize_dense(self.dense_scores(zero_masked(x, mask), edge_attr), mask, edge_mask)
+
+    def _score_many_nodes(self, x: Tensor) -> Tensor:
         # |a - b| is sign(a - b) a + sign(b - a) b. The signs need no gradient, so the backward
         # pass builds nothing of size N x N x F: ten times as fast at 32 nodes.
         signs = (x.detach().unsqueeze(-2) - x.detach().unsqueeze(-3)).sign_()
@@ -94,8 +85,8 @@ class DenseAdaptiveAdjacency(_EdgeScorer):
         half = (weighted @ signs.transpose(-1, -2))[..., 0, :]
         return half + half.transpose(-1, -2)
 
-    def _scores_of_few(self, x: Tensor) -> Tensor:
-        """Each node against the one k places before it. Tiny batched products are far slower."""
+    def _score_few_nodes(self, x: Tensor) -> Tensor:
+        """Compare each node with the one k places before it. Tiny batched products are slower."""
         nodes = x.size(-2)
         identity = torch.eye(nodes, dtype=x.dtype, device=x.device)
         pairs = []
@@ -107,20 +98,159 @@ class DenseAdaptiveAdjacency(_EdgeScorer):
             places.append(place if 2 * shift == nodes else place + place.transpose(1, 2))
         return (torch.cat(pairs, -1) @ torch.cat(places).flatten(1)).unflatten(-1, [nodes, nodes])
 
+    def _score_edge_attr(self, edge_attr: Tensor | None, shape: list[int]) -> Tensor | None:
+        if self.edge_mlp is None:
+            if edge_attr is not None:
+                raise InputError("To read edge_attr, build the layer with edge_dim.")
+            return None
+        else:  # noqa: RET505  TorchScript compiles only the branch that can be taken.
+            if edge_attr is None:
+                raise InputError("This layer was built with edge_dim, and needs edge_attr.")
+            if edge_attr.dim() == len(shape):
+                edge_attr = edge_attr.unsqueeze(-1)
+            edge_dim: int = self.edge_mlp[0].in_channels  # type: ignore[assignment]
+            width = edge_dim if edge_dim > 0 else edge_attr.size(-1)
+            check_shape("edge_attr", edge_attr, shape + [width])  # noqa: RUF005
+            return self.edge_mlp(edge_attr).squeeze(-1)
+
+    def _check_nodes(self, x: Tensor, axes: str, most_axes: int) -> None:
+        check_axes("x", x, axes, 2, most_axes)
+        if self.in_channels < 0:
+            self._materialize(x.size(-1))
+        if self.in_channels > 0:
+            check_features(x, self.in_channels, axes, 2, most_axes)
+
+    def _scaled_weight(self) -> Tensor:
+        return self.weight * self.in_channels**-0.5
+
+    @torch.jit.unused
+    def _materialize(self, in_channels: int) -> None:
+        self.in_channels = in_channels
+        self.weight.materialize((in_channels,))  # type: ignore[union-attr]
+        nn.init.normal_(self.weight)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        # A weight without a size cannot be detached.
+        super()._save_to_state_dict(destination, prefix, keep_vars or is_lazy(self.weight))
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *arguments: Any) -> None:
+        stored = state.get(prefix + "weight")
+        if is_lazy(self.weight) and stored is not None:
+            if is_lazy(stored):
+                return
+            self._materialize(len(stored))
+        super()._load_from_state_dict(state, prefix, *arguments)
+
+    def __repr__(self) -> str:
+        edges = "" if self.edge_mlp is None else f", edge_dim={self.edge_mlp[0].in_channels}"
+        return f"{type(self).__name__}({self.in_channels}{edges})"
+
+
+class AdaptiveAdjacency(_EdgeScorer, MessagePassing):
+    r"""Learn the weight of each edge from its two nodes and from what was measured between them.
+
+    .. math:: s_{ij} = \mathbf{w}^\top |\mathbf{x}_i - \mathbf{x}_j| / \sqrt{F}
+        + \mathrm{MLP}(\mathbf{e}_{ij}), \qquad a_{ij} = \mathrm{softmax}_j(s_{ij})
+
+    The weights of the edges into a node sum to 1, and serve as the `edge_weight` of `GCNConv`,
+    `ChebConv` and the like. The first term is from "GraphSleepNet: Adaptive Spatial-Temporal Graph
+    Convolutional Networks for Sleep Stage Classification" (Jia et al., IJCAI 2020), without its
+    ReLU, under which all scores can die at zero. The methods `dense` and `dense_scores` run the
+    same layer on dense tensors.
+
+    Args:
+        in_channels: F, the number of features of a node. With -1 it is taken from the first
+            input. With 0, edges are scored by their own features alone.
+        edge_dim: The number of features of an edge, or -1. By default edges have none.
+        hidden_channels: The width of the MLP on the edge features.
+
+    Shapes:
+        `x` [node, F], `edge_index` [2, edge], `mask` [node] and `edge_attr` [edge, `edge_dim`]
+        give [edge]. An edge that touches a masked node gets zero.
+
+    >>> edge_index = torch.tensor([[1, 2, 0], [0, 0, 1]])
+    >>> AdaptiveAdjacency(8)(torch.randn(3, 8), edge_index)[2].item()
+    1.0
+    """
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        mask: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
+        check_mask("mask", mask, [x.size(0)])
+        if edge_attr is not None and mask is not None:
+            edge_attr = zero_masked(edge_attr, mask[edge_index[0]] & mask[edge_index[1]])
+        scores = self.scores(zero_masked(x, mask), edge_index, edge_attr)
+        return self.normalize(scores, edge_index, x.size(0), mask)
+
+    def scores(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None = None) -> Tensor:
+        """Return the scores [edge] before the softmax, which the spatial loss compares."""
+        self._check_nodes(x, "[node, feature]", 2)
+        check_edge_index("edge_index", edge_index)
+        measured = self._score_edge_attr(edge_attr, [edge_index.size(1)])
+        if self.in_channels == 0:
+            assert measured is not None
+            return measured
+        # edge_updater_type: (x: Tensor)
+        scores = self.edge_updater(edge_index, x=x)  # type: ignore[operator]
+        return scores if measured is None else scores + measured
+
+    def edge_update(self, x_i: Tensor, x_j: Tensor) -> Tensor:
+        return (x_i - x_j).abs() @ self._scaled_weight()
+
+    @staticmethod
+    def normalize(
+        scores: Tensor, edge_index: Tensor, num_nodes: int, mask: Tensor | None = None
+    ) -> Tensor:
+        """Turn scores [edge] into weights [edge]."""
+        check_mask("mask", mask, [num_nodes])
+        keep: Tensor | None = None
+        if mask is not None:
+            keep = mask[edge_index[0]] & mask[edge_index[1]]
+        return group_softmax(scores, edge_index[1], num_nodes, keep)
+
+
+class DenseAdaptiveAdjacency(_EdgeScorer):
+    """Run `AdaptiveAdjacency`, with the same arguments, over all pairs and self-edges.
+
+    Shapes:
+        `x` [..., N, F], `mask` [..., N], `edge_mask` [..., N, N] and `edge_attr`
+        [..., N, N, `edge_dim`] give [..., N, N]. The rows and columns of masked nodes are zero.
+
+    >>> DenseAdaptiveAdjacency(8)(torch.randn(2, 3, 8)).sum(-1).allclose(torch.ones(2, 3))
+    True
+    """
+
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        edge_mask: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
+        return self.dense(x, mask, edge_mask, edge_attr)
+
+    def scores(self, x: Tensor, edge_attr: Tensor | None = None) -> Tensor:
+        """Return the scores [..., N, N] before the softmax, which the spatial loss compares."""
+        return self.dense_scores(x, edge_attr)
+
     @staticmethod
     def normalize(
         scores: Tensor, mask: Tensor | None = None, edge_mask: Tensor | None = None
     ) -> Tensor:
-        """Scores [..., N, N] to weights [..., N, N]."""
-        check_mask("mask", mask, list(scores.shape[:-1]))
-        check_mask("edge_mask", edge_mask, list(scores.shape), exact_axes=2)
-        keep = edge_mask
-        if mask is not None:
-            pairs = mask.unsqueeze(-1) & mask.unsqueeze(-2)
-            keep = pairs if keep is None else pairs & keep
-        return masked_softmax(scores, keep)
+        """Turn scores [..., N, N] into weights [..., N, N]."""
+        return normalize_dense(scores, mask, edge_mask)
 
-    def forward(
-        self, x: Tensor, mask: Tensor | None = None, edge_mask: Tensor | None = None
-    ) -> Tensor:
-        return self.normalize(self.scores(x), mask, edge_mask)
+
+def normalize_dense(scores: Tensor, mask: Tensor | None, edge_mask: Tensor | None) -> Tensor:
+    """Take the softmax of each row over the edges that exist between nodes that are kept."""
+    check_mask("mask", mask, list(scores.shape[:-1]))
+    check_mask("edge_mask", edge_mask, list(scores.shape), exact_axes=2)
+    keep = edge_mask
+    if mask is not None:
+        pairs = mask.unsqueeze(-1) & mask.unsqueeze(-2)
+        keep = pairs if keep is None else pairs & keep
+    return masked_softmax(scores, keep)

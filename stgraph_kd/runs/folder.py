@@ -16,7 +16,7 @@ from stgraph_kd.ownership import rewriting
 if TYPE_CHECKING:
     from stgraph_kd.io.cohorts.source import Source
 
-FORMAT = 3
+FORMAT = 4
 #: The content of `results.json`.
 Results = dict[str, Any]
 #: Where a refitted run keeps the networks that were tested, and whom they have seen.

@@ -152,14 +152,22 @@ def fit_with_logs(
     return result
 
 
-def log_winner(logs: Path, name: str, history: Sequence[PassRecord]) -> None:
-    """Show a trial beside the teacher and the student alone, if it gets no training of its own."""
+def log_winner(
+    logs: Path, name: str, history: Sequence[PassRecord], task: Task | None = None
+) -> None:
+    """Show a trial beside the teacher and the student alone, if it gets no training of its own.
+
+    With its `task`, the pictures of its networks are shown too.
+    """
     if (folder := logs / f"final-{name}").exists():
         return
     with _EventFile(folder) as events:
         for step, record in enumerate(history, 1):
             if scores := _scores(record, _VALIDATION):
                 events.add(_as_summary(scores), step)
+    if task is not None:
+        with TensorBoardLogger(folder, task, "student", is_trial=False) as logger:
+            logger.log_pictures()
 
 
 def log_trial(

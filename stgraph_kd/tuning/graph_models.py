@@ -1,33 +1,38 @@
 """One call that tunes the distillation of a user's own PyG models on their own graphs."""
 
 import copy
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import optuna
 import torch
+from filelock import FileLock, Timeout
 from optuna.trial import FrozenTrial
 from torch import Tensor, nn
-from torch_geometric.data import Batch, Data
-from torch_geometric.loader import DataLoader
+from torch_geometric.data import Data
 
+from stgraph_kd.data import PickChannels
 from stgraph_kd.distill import Distiller, run_model
 from stgraph_kd.distill.method import Value
-from stgraph_kd.errors import InputError, listing, warn
+from stgraph_kd.errors import InputError, warn
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run
 from stgraph_kd.training.checkpoint import Checkpoint, describe_scores, log_loss
-from stgraph_kd.training.graph_task import GraphTask
+from stgraph_kd.training.graph_batches import GraphPair, GraphSet, Transform
+from stgraph_kd.training.graph_task import GraphTask, teach
 from stgraph_kd.training.hyperparameters import Hyperparameters
 from stgraph_kd.training.optimisers import GENTLE_RATE, Learner, Optimisers
 from stgraph_kd.training.schedule import FEWEST_STEPS
 from stgraph_kd.training.tensorboard_logger import Judge, fit_with_logs, log_winner
 from stgraph_kd.training.torch_state import choose_device, seed_torch, training_state
 from stgraph_kd.training.trainer import Trainer
+from stgraph_kd.tuning import graph_checks
 from stgraph_kd.tuning.search import Search, quiet_optuna
 from stgraph_kd.tuning.space import Space, Spans
 from stgraph_kd.tuning.storage import open_study
@@ -35,13 +40,15 @@ from stgraph_kd.tuning.trials import Outcome, begin_trial, ranked, run_trial
 
 _USUAL_PASSES = 20
 _VALIDATION_BATCH = 256
+# This file is there for as long as a study has not finished.
+_UNFINISHED = ".unfinished"
 
 
 @dataclass(frozen=True)
 class TunedModels:
     """The models are copies, in evaluation mode. Score them on a test set of your own."""
 
-    #: Of the best trial.
+    #: Of the best trial. With `student_channels`, it takes graphs of those channels.
     student: nn.Module
     #: As it was before distillation. For `dml`, as the best trial left it.
     teacher: nn.Module | None
@@ -63,6 +70,8 @@ def tune_models(
     validation: Sequence[Data],
     out: str | PathLike[str],
     *,
+    student_channels: Sequence[str] | None = None,
+    transform: Transform | None = None,
     method: str = "mutual",
     trials: int = 10,
     passes: int | None = None,
@@ -75,7 +84,7 @@ def tune_models(
     sampler: optuna.samplers.BaseSampler | None = None,
     pruner: optuna.pruners.BasePruner | None = None,
     seed: int = 0,
-    device: str = "auto",
+    device: str | torch.device = "auto",
     threads: int = 1,
     **fixed: Value,
 ) -> TunedModels:
@@ -84,9 +93,14 @@ def tune_models(
     Args:
         teacher: A PyG classifier of graphs; see `stgraph_kd.distill.run_model`. It is copied.
         student: Likewise. Every trial starts from its weights.
-        train: A dataset or list of graphs, each with one class in `y`. A negative one is no label.
+        train: A dataset or list of graphs, each with one class in `y`. Those with a negative one,
+            or with none, are unlabelled: the student learns the teacher's answers for them.
         validation: Graphs of other people, which choose the checkpoints and the trial.
-        out: A new or empty folder, for `tensorboard/` and Optuna's `study.db`.
+        out: A new or empty folder, for `tensorboard/` and Optuna's `study.db`. What a call that
+            failed has left there is replaced.
+        student_channels: The names of the channels that the student reads. By default, all.
+        transform: An augmentation of each training graph, such as `CorruptChannels()`. The teacher
+            and the student see the same result, and validation sees none.
         method: See `stgraph_kd.distill.Distiller`.
         trials: The number of trials.
         passes: Over `train`, in each training. By default 20, or enough for 500 steps.
@@ -111,19 +125,25 @@ def tune_models(
         raise InputError(
             "trials, passes, batch_size, threads and learning_rate must be above zero."
         )
-    _check_graphs(train, validation)
-    passes = passes or max(_USUAL_PASSES, FEWEST_STEPS // -(-len(train) // batch_size))
+    training_set = GraphSet(graph_checks.read_graphs("train", train), transform=transform)
+    validation_set = GraphSet(graph_checks.read_graphs("validation", validation))
+    graph_checks.check_people_apart(training_set.graphs, validation_set.graphs)
+    if student_channels is not None:
+        training_set = training_set.with_student_channels(PickChannels(student_channels))
+        validation_set = validation_set.with_student_channels(PickChannels(student_channels))
     folder = Run(Path(out))
-    if folder.path.is_file() or any(folder.path.glob("*")):
-        raise InputError(f"{out} is not empty. Give a new or empty folder.")
     chosen_device = choose_device(device)
-    with training_state(chosen_device), quiet_optuna():
+    with training_state(chosen_device), quiet_optuna(), _claimed(folder.path):
         torch.set_num_threads(threads)
         seed_torch(seed, chosen_device)
-        channels, cost = _montage([*train, *validation])
-        batches = [batch.to(chosen_device) for batch in DataLoader(validation, _VALIDATION_BATCH)]
+        graph_checks.check_transform(training_set)
         teacher = copy.deepcopy(teacher).to(chosen_device).eval()
         student = copy.deepcopy(student).to(chosen_device).eval()
+        batches = [pair.to(chosen_device) for pair in validation_set.batches(_VALIDATION_BATCH)]
+        tried = [*batches, next(training_set.batches(batch_size)).to(chosen_device)]
+        graph_checks.count_classes("teacher", teacher, (pair.teacher for pair in tried))
+        classes = graph_checks.count_classes("student", student, (pair.student for pair in tried))
+        graphs = [*training_set.graphs, *validation_set.graphs]
         search = Search(
             space=_usable_space(start, fixed, space or {}, teacher, student, batches[0]),
             seed=seed,
@@ -131,18 +151,13 @@ def tune_models(
             pruner=pruner,
             prune=prune,
         )
-        # Of two calls at once, only one can make this folder.
-        (folder.path / "tensorboard").mkdir(parents=True)
         training = _Training(
-            task=partial(
-                GraphTask,
-                training=train,
-                validation=batches,
-                batch_size=batch_size,
-                channels=channels,
-                device=chosen_device,
-            ),
-            distiller=partial(Distiller, class_weights=class_weights, cost=cost),
+            training=training_set,
+            validation=batches,
+            class_names=graph_checks.class_names(graphs, classes),
+            class_weights=class_weights,
+            cost=_distances(training_set.for_student().graphs),
+            batch_size=batch_size,
             learning_rate=learning_rate,
             passes=passes,
             seed=seed,
@@ -151,7 +166,7 @@ def tune_models(
         )
         scores = {}
         if start.method.teacher in ("fixed", "learning") and not pretrained:
-            teacher, _, result = training.alone("teacher", teacher)
+            teacher, _, result, _ = training.alone("teacher", teacher)
             scores["teacher"] = result.kept["student"]
         alone = training.alone("scratch", student)
         study = open_study(folder, None, "tune", search)
@@ -178,16 +193,21 @@ class _Trained(NamedTuple):
     student: nn.Module
     teacher: nn.Module | None
     result: Checkpoint
+    task: GraphTask
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Training:
     """What all trainings of one call share."""
 
-    task: Callable[..., GraphTask]
-    distiller: Callable[..., Distiller]
+    training: GraphSet
+    validation: Sequence[GraphPair]
+    class_names: Sequence[str]
+    class_weights: Tensor | None
+    cost: Tensor | None
+    batch_size: int
     learning_rate: float
-    passes: int
+    passes: int | None
     seed: int
     device: torch.device
     logs: Path
@@ -209,24 +229,52 @@ class _Training:
         method = hyperparameters.method
         student = copy.deepcopy(student)
         teacher = None if method.teacher == "none" else copy.deepcopy(teacher)
-        distiller = self.distiller(method).to(self.device)
+        role = "teacher" if name == "teacher" else "student"
+        training, validation = self._sets_for(role, has_teacher=teacher is not None)
+        # On unlabelled graphs the teacher stands in for a scorer. Learning on would only overfit.
+        has_unlabelled = any(graph.y < 0 for graph in training.graphs)
+        distiller = Distiller(
+            method,
+            freeze_teacher=has_unlabelled and method.teacher != "fresh",
+            class_weights=self.class_weights,
+            cost=self.cost,
+        ).to(self.device)
         rate = hyperparameters.rate * self.learning_rate
         learners = [Learner(student, rate), Learner(distiller, rate)]
         if teacher is not None and distiller.trains_teacher:
             factor = GENTLE_RATE if method.teacher == "learning" else 1
             learners.append(Learner(teacher, factor * self.learning_rate))
+        task = GraphTask(
+            student=student,
+            teacher=teacher,
+            distiller=distiller,
+            training=training,
+            validation=validation,
+            batch_size=self.batch_size,
+            class_names=self.class_names,
+            device=self.device,
+        )
         trainer = Trainer(
-            task=self.task(student=student, teacher=teacher, distiller=distiller),
+            task=task,
             optimisers=Optimisers(learners),
-            passes=self.passes,
+            passes=self.passes or max(_USUAL_PASSES, FEWEST_STEPS // task.steps),
             seed=self.seed,
             device=self.device,
         )
-        role = "teacher" if name == "teacher" else "student"
         result = fit_with_logs(trainer, self.logs / name, role=role, judge=judge, label=name)
         for key, network in trainer.learners.items():
             network.eval().load_state_dict(result.states[key])
-        return _Trained(student, teacher, result)
+        return _Trained(student, teacher, result, task)
+
+    def _sets_for(self, role: str, *, has_teacher: bool) -> tuple[GraphSet, Sequence[GraphPair]]:
+        """A network that trains alone gets its own channels, and only the labelled graphs."""
+        if has_teacher:
+            return self.training, self.validation
+        labelled = self.training.labelled()
+        if role == "student":
+            return labelled.for_student(), self.validation
+        whole = [GraphPair(pair.teacher, pair.teacher, None) for pair in self.validation]
+        return labelled.for_teacher(), whole
 
 
 def _search(
@@ -256,7 +304,7 @@ def _search(
         own = partial(train, trial, name)
         run_trial(study, search, trial, own, seen=number, name=name, logs=training.logs)
     winner = ranked(study)[0].number
-    log_winner(training.logs, f"trial-{winner:02d}", best[winner].result.history)
+    log_winner(training.logs, f"trial-{winner:02d}", best[winner].result.history, best[winner].task)
     return best[winner]
 
 
@@ -267,12 +315,15 @@ def _usable_space(
     given: Spans,
     teacher: nn.Module,
     student: nn.Module,
-    batch: Batch,
+    batch: GraphPair,
 ) -> Space:
-    """Running both models also gives their lazy layers their sizes."""
-    outputs = run_model(teacher, batch), run_model(student, batch)
-    source, target = batch.edge_index
-    neighbours = int(target[source != target].bincount(minlength=1).max())
+    """Return the search space without the terms that these models and graphs cannot have."""
+    with_scores = bool(start.knobs.get("beta") or "beta" in given)
+    outputs = teach(teacher, batch, with_scores=with_scores), run_model(student, batch.student)
+    neighbours = int(batch.student.ptr.diff().max()) - 1
+    if batch.student.edge_index is not None:
+        source, target = batch.student.edge_index
+        neighbours = int(target[source != target].bincount(minlength=1).max())
     unusable = start.method.unusable(*outputs, neighbours)
     for weight, reason in unusable.items():
         if start.knobs[weight]:
@@ -280,32 +331,32 @@ def _usable_space(
     return Space.around(start.replace(dict.fromkeys(unusable, 0.0)), {*fixed, *unusable}, given)
 
 
-def _check_graphs(train: Sequence[Data], validation: Sequence[Data]) -> None:
-    people: list[set[Any]] = []
-    for name, graphs in (("train", train), ("validation", validation)):
-        labels = [graph.y for graph in graphs]
-        tensors = [y for y in labels if isinstance(y, Tensor) and y.dtype == torch.long]
-        if sum(y.shape in ((), (1,)) for y in tensors) < len(labels):
-            raise InputError(f"Each graph of {name} needs its class, as a tensor y of one int64.")
-        if not any(y >= 0 for y in labels):
-            raise InputError(f"{name} holds no labelled graph.")
-        people.append({str(graph.subject) for graph in graphs if "subject" in graph})
-    if both := people[0] & people[1]:
-        raise InputError(
-            f"{listing(sorted(both))} are in train and in validation. Split by subject."
-        )
-
-
-def _montage(graphs: Sequence[Data]) -> tuple[list[str] | None, Tensor | None]:
-    """The nodes' names and distances, as far as all graphs share them."""
+def _distances(graphs: Sequence[Data]) -> Tensor | None:
+    """Return the typical distances between the channels, if all graphs have the same ones."""
     first = graphs[0]
-    if any(graph.num_nodes != first.num_nodes for graph in graphs):
-        return None, None
-    names = first.get("channels")
-    if any(graph.get("channels") != names for graph in graphs):
-        return None, None
-    names = names or [str(node) for node in range(first.num_nodes)]
-    if any(graph.pos is None or not graph.pos.any(1).all() for graph in graphs):
-        return names, None
+    for graph in graphs:
+        is_placed = graph.pos is not None and graph.pos.any(1).all()
+        same_names = graph.get("channels") == first.get("channels")
+        if not (is_placed and same_names and graph.num_nodes == first.num_nodes):
+            return None
     typical = torch.stack([graph.pos for graph in graphs]).mean(0)
-    return names, torch.cdist(typical, typical)
+    return torch.cdist(typical, typical)
+
+
+@contextmanager
+def _claimed(folder: Path) -> Iterator[None]:
+    """Hold a folder that is new or empty, or in which an earlier call did not finish."""
+    marker = folder / _UNFINISHED
+    if folder.is_file() or (any(folder.glob("*")) and not marker.exists()):
+        raise InputError(f"{folder} is not empty. Give a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    marker.touch()
+    try:
+        lock = FileLock(folder / f"{_UNFINISHED}.lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another call is working in {folder}. Give a new folder.") from None
+    with lock:
+        shutil.rmtree(folder / "tensorboard", ignore_errors=True)
+        (folder / "study.db").unlink(missing_ok=True)
+        yield
+        marker.unlink()

@@ -140,9 +140,9 @@ def _check_for_c(card: Card, out: Path, rate: int | None) -> None:
 def _c_files(
     network: "Network", stager: Stager, out: Path, rate: int, int8: bool
 ) -> dict[Path, bytes]:
-    from stgraph_kd.models.stgcn import Stgcn
+    from stgraph_kd.models.sleep_stgcn import SleepSTGCN
 
-    assert isinstance(network, Stgcn)
+    assert isinstance(network, SleepSTGCN)
     if network.spec.front != "spectrogram" or network.spec.neighbours:
         raise InputError(
             "C is written for students that read a spectrogram and join all their channels. Train "

@@ -15,7 +15,7 @@ from stgraph_kd.exporting.c.resampler import design_resampler
 from stgraph_kd.exporting.c.self_test import STEPS_IN_A_NAT, compose_self_test
 from stgraph_kd.exporting.c.steps import ChannelStep, EpochStep, FrameStep
 from stgraph_kd.exporting.onnx_file import trace
-from stgraph_kd.models.stgcn import Stgcn
+from stgraph_kd.models.sleep_stgcn import SleepSTGCN
 from stgraph_kd.sleep import EPOCH_SECONDS, FRAME_SAMPLES, FRAMES, STAGES
 from stgraph_kd.staging import Stager
 
@@ -38,7 +38,9 @@ class Firmware(NamedTuple):
 
 
 @torch.no_grad()
-def to_c(network: Stgcn, stager: Stager, *, rate: int, header_name: str, int8: bool) -> Firmware:
+def to_c(
+    network: SleepSTGCN, stager: Stager, *, rate: int, header_name: str, int8: bool
+) -> Firmware:
     """`stager` has the same network, and gives the answers that the self-test expects."""
     network = copy.deepcopy(network).cpu().eval()
     functions, sizes = _generate_steps(network, int8)
@@ -92,7 +94,7 @@ def to_c(network: Stgcn, stager: Stager, *, rate: int, header_name: str, int8: b
     )
 
 
-def _generate_steps(network: Stgcn, int8: bool) -> tuple[list[Function], dict[str, int]]:
+def _generate_steps(network: SleepSTGCN, int8: bool) -> tuple[list[Function], dict[str, int]]:
     """The three functions, and the sizes of what they hand on."""
     assert isinstance(network.front, Spectrogram)
     channels = len(network.spec.channels)

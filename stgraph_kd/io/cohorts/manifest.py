@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from stgraph_kd.errors import InputError, listing, warn
-from stgraph_kd.io.cohorts.names import name_key
+from stgraph_kd.errors import InputError, warn
+from stgraph_kd.io.cohorts.names import BLANK, subject_heading
 from stgraph_kd.io.cohorts.source import Name, Part, Source
 from stgraph_kd.io.hypnograms.labels import plain
 from stgraph_kd.io.recordings.features import open_features
@@ -15,16 +15,11 @@ _RECORDING = ("recording", "psg", "edf", "file", "path")
 _HYPNOGRAM = ("hypnogram", "hypno", "labels", "stages", "annotations")
 _COMPANION = re.compile(r"(companion|headband|wearable|device)(?:file|recording)?\d?")
 _SPLIT = ("split", "partition", "subset")
-_SUBJECT = re.compile(
-    r"(?:subject|subj|sub|participant|patient|pat|person|proband|volunteer|individual|sleeper)s?"
-    r"(?:id|identifier|no|nr|num|number|code|name)?|pid|nsrrid|mrn"
-)
 _PARTS: dict[str, Part] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "val", "valid", "validate", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_BLANK = ("", "na", "nan", "none", "null", "unknown", "?")
 
 Record = dict[str, str]
 
@@ -36,7 +31,7 @@ def read_manifest(path: Path) -> list[Source]:
         for line, record in read_records(path, set(_RECORDING))
         if not _is_note(path, line, record)
     }
-    subject = _subject_heading(path, list(records.values()))
+    subject = subject_heading(path, list(records.values()))
     lines_of: dict[Path, int] = {}
     sources = []
     for line, record in records.items():
@@ -45,7 +40,7 @@ def read_manifest(path: Path) -> list[Source]:
             raise InputError(f"{where}: the recording is missing. Fill it in.")
         if (first := lines_of.setdefault(recording.resolve(), line)) != line:
             raise InputError(f"{where}: {recording.name} is listed twice, first in line {first}.")
-        if subject and plain(record[subject]) in _BLANK:
+        if subject and plain(record[subject]) in BLANK:
             raise InputError(f"{where}: the subject is missing. Fill it in.")
         name = record[subject] if subject else _own_subject(recording)
         sources.append(
@@ -76,7 +71,7 @@ def _companions(manifest: Path, record: Record) -> tuple[Path, ...]:
     found = []
     for heading, cell in record.items():
         if match := _COMPANION.fullmatch(heading):
-            path = None if plain(cell) in _BLANK else _path(manifest, cell)
+            path = None if plain(cell) in BLANK else _path(manifest, cell)
             if path and (match[1] == "companion" or path.suffix.lower() in READERS):
                 found.append(path)
     return tuple(found)
@@ -94,18 +89,6 @@ def _is_note(manifest: Path, line: int, record: Record) -> bool:
     return True
 
 
-def _subject_heading(manifest: Path, records: list[Record]) -> str | None:
-    headings = [heading for heading in (records or [{}])[0] if _SUBJECT.fullmatch(heading)]
-    if len(headings) < 2:
-        return next(iter(headings), None)
-    rows = {tuple(name_key(record[heading]) for heading in headings) for record in records}
-    if any(len(set(column)) < len(rows) for column in zip(*rows, strict=True)):
-        raise InputError(
-            f"{manifest}: the columns {listing(headings)} disagree on who is who. Keep one."
-        )
-    return min(headings, key=lambda heading: heading != "subject")
-
-
 def _own_subject(recording: Path) -> str:
     if recording.suffix.lower() != FEATURE_SUFFIX:
         return ""
@@ -116,7 +99,7 @@ def _own_subject(recording: Path) -> str:
 
 
 def _part(where: str, text: str) -> Part | None:
-    if plain(text) in _BLANK:
+    if plain(text) in BLANK:
         return None
     if plain(text) not in _PARTS:
         raise InputError(f"{where}: the split is {text!r}. Write train, validation or test.")

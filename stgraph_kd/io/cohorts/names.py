@@ -2,9 +2,18 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from stgraph_kd.errors import InputError, listing
+
 _NSRR = "shhs|mesa|mros|sof|cfs|ccshs|chat|homepap|wsc|abc|apples|bestair"
+#: What a table's cell holds, as `plain` text, where nobody filled it in.
+BLANK = ("", "na", "nan", "none", "null", "unknown", "?")
+_SUBJECT_HEADING = re.compile(
+    r"(?:subject|subj|sub|participant|patient|pat|person|proband|volunteer|individual|sleeper)s?"
+    r"(?:id|identifier|no|nr|num|number|code|name)?|pid|nsrrid|mrn"
+)
 # Public cohorts whose file names hold the person, wherever the files lie.
 _COHORT_NAMES = (
     (r"(S[CT])[47](\d\d)\d[A-Z]\w(?![a-z0-9])", lambda m: m[1].upper() + m[2]),
@@ -51,6 +60,19 @@ def name_key(name: str) -> str:
     text = re.sub(r"^(\d+)[.,]0+$", r"\1", _folded(name).strip())
     text = "".join(" " if unicodedata.category(sign)[0] in "PZC" else sign for sign in text)
     return " ".join(re.sub(r"0*(\d+)", r" \1 ", text).split()) or name
+
+
+def subject_heading(table: object, records: Sequence[Mapping[str, str]]) -> str | None:
+    """Find the column that names the person, in rows whose headings are `plain`."""
+    headings = [each for each in (records or [{}])[0] if _SUBJECT_HEADING.fullmatch(each)]
+    if len(headings) < 2:
+        return next(iter(headings), None)
+    rows = {tuple(name_key(record[heading]) for heading in headings) for record in records}
+    if any(len(set(column)) < len(rows) for column in zip(*rows, strict=True)):
+        raise InputError(
+            f"{table}: the columns {listing(headings)} disagree on who is who. Keep one."
+        )
+    return min(headings, key=lambda heading: heading != "subject")
 
 
 def subject_in(name: str) -> str | None:

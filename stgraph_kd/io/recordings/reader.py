@@ -7,10 +7,17 @@ import numpy as np
 import soxr
 
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.recordings.recording import Recording, Samples, Signal, microvolts_in
+from stgraph_kd.io.recordings.recording import (
+    Recording,
+    Samples,
+    Signal,
+    guess_microvolts,
+    microvolts_in,
+)
 
 _COARSEST_MICROVOLTS = 4.0
 _FEWEST_LEVELS = 32
+_UNITS = {1.0: "uV", 1e3: "mV", 1e6: "V"}
 _CLIPPED_SHARE = 0.01
 # A prime stride sees all phases of any rhythm while it reads few samples.
 _STRIDE = 101
@@ -96,13 +103,10 @@ class SignalReader:
             return scale
         pieces = takewhile(len, map(self._load, count(0, _SAMPLES_AT_ONCE)))
         some = np.concatenate([piece[::_STRIDE].copy() for piece in pieces])
-        # Of volts, millivolts and microvolts, only one gives the signal a size that sleep has.
         spread = float(np.ptp(np.percentile(some, [5, 95])))
-        unit, scale = (
-            ("V", 1e6) if spread < 1.5e-3 else ("mV", 1e3) if spread < 1.5 else ("uV", 1.0)
-        )
+        scale = min(max(guess_microvolts(spread), 1.0), 1e6)
         self._recording.note(
             f"the unit of {signal.label} is {repr(signal.unit) if signal.unit else 'blank'}; "
-            f"{unit} was guessed from its range."
+            f"{_UNITS[scale]} was guessed from its range."
         )
         return scale

@@ -1,5 +1,6 @@
 """What every file format is opened as: headers now, samples on demand."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -21,6 +22,7 @@ Samples = NDArray[np.float32]
 UNKNOWN_DATE = date(1985, 1, 1)
 
 _FEW_CHANNELS = 16
+_LEAST_SPREAD_MICROVOLTS = 1.5
 _MICROVOLTS_IN = {"": 1e6, "m": 1e3, "milli": 1e3, "n": 1e-3, "nano": 1e-3}
 _MICROVOLTS_IN |= dict.fromkeys(("u", "\u03bc", "micro", "mikro", "mc", "mk"), 1.0)
 
@@ -32,6 +34,16 @@ def microvolts_in(unit: str) -> float | None:
     word = unicodedata.normalize("NFKC", unit).lower()
     match = re.fullmatch(r"(\w*?)v(?:o|ol|olts?)?", re.sub(r"[\s\[\]().]", "", word))
     return _MICROVOLTS_IN.get(match[1]) if match else None
+
+
+def guess_microvolts(spread: float) -> float:
+    """Guess how many microvolts a signal's unit is, from its 5th to 95th percentile.
+
+    Units lie a factor of 1,000 apart, so only one of them gives it the size that EEG has.
+    """
+    if spread <= 0:
+        return 1.0
+    return 1000.0 ** math.ceil(math.log(_LEAST_SPREAD_MICROVOLTS / spread, 1000))
 
 
 def stated_kinds(types: Sequence[str]) -> list[str]:

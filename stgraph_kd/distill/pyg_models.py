@@ -1,0 +1,157 @@
+"""How any PyG model is called, and comes by an `Output`."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Batch, Data
+from torch_geometric.nn import GAT, Linear, global_mean_pool
+
+from stgraph_kd.distill.output import Output
+from stgraph_kd.errors import InputError, warn
+
+_PYG_ARGUMENTS = (
+    "edge_index", "temporal_edge_index", "edge_weight", "edge_attr", "pos", "batch", "batch_size",
+)  # fmt: skip
+_EDGE_VALUES = {"edge_weight", "edge_attr"}
+
+
+class _UnsizedBuffer(nn.UninitializedBuffer):
+    """Torch's own cannot be copied, and studies copy their models."""
+
+    def __deepcopy__(self, memo: object) -> "_UnsizedBuffer":
+        return _UnsizedBuffer()
+
+
+class GraphClassifier(nn.Module):
+    """Classify graphs with a stock PyG model of nodes, such as `GCN` or `GraphSAGE`.
+
+    It standardises the features by batch norm, and classifies the mean of a graph's nodes.
+
+    Args:
+        gnn: Takes `x` and `edge_index`, and returns features [node, width]. It also gets
+            `edge_weight`, `edge_attr`, `pos` and `batch`, as far as it reads them.
+        classes: The number of classes.
+    """
+
+    def __init__(self, gnn: nn.Module, classes: int) -> None:
+        super().__init__()
+        self.norm = nn.LazyBatchNorm1d(affine=False)
+        self.norm.running_mean = _UnsizedBuffer()
+        self.norm.running_var = _UnsizedBuffer()
+        self.gnn = gnn
+        self.head = Linear(getattr(gnn, "out_channels", -1), classes)
+
+    def reset_parameters(self) -> None:
+        """Draw new weights, and forget the features' statistics."""
+        self.norm.reset_parameters()
+        self.gnn.reset_parameters()  # type: ignore[operator]
+        self.head.reset_parameters()
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        batch: Tensor,
+        batch_size: int | None = None,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        pos: Tensor | None = None,
+    ) -> Output:
+        fields = {"edge_index": edge_index, "batch": batch, "batch_size": batch_size, "pos": pos}
+        fields |= {"edge_weight": edge_weight, "edge_attr": edge_attr}
+        arguments = _arguments_for(self.gnn, fields)
+        has_edge_values = edge_weight is not None or edge_attr is not None
+        if has_edge_values and _EDGE_VALUES.isdisjoint(arguments):
+            warn(
+                f"{type(self.gnn).__name__} does not read the values on these graphs' edges. GCN "
+                "reads one value for each edge, and GAT with edge_dim reads any number."
+            )
+        # A model's name for its second argument may be another, such as `adj_t`.
+        arguments.pop("edge_index", None)
+        nodes = self.gnn(self._standardise(x), edge_index, **arguments)
+        graphs = global_mean_pool(nodes, batch, batch_size)
+        return Output(self.head(graphs), graphs, nodes)
+
+    def _standardise(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_tracing():
+            return self.norm(x)
+        # The exporter refuses a batch norm whose input it cannot trace to a fixed size.
+        mean = cast("Tensor", self.norm.running_mean)
+        variance = cast("Tensor", self.norm.running_var)
+        return (x - mean) / (variance + self.norm.eps).sqrt()
+
+
+def run_model(
+    model: nn.Module, data: Data, batch: Tensor | None = None, batch_size: int | None = None
+) -> Output:
+    """Call a PyG model in the way that its `forward` asks for, and give its answer as an `Output`.
+
+    A `forward` with an `edge_index` gets `x` first, and by name whichever it has of `edge_index`,
+    `temporal_edge_index`, `edge_weight`, `edge_attr`, `pos`, `batch` and `batch_size`. One value
+    for each edge serves as `edge_weight` and as `edge_attr`. Any other `forward` gets `data`.
+
+    Args:
+        model: Returns an `Output`, logits for each item, or logits for each node, which are
+            averaged over the item's nodes.
+        data: A graph, or a batch of graphs.
+        batch: [node], each node's item. By default an item is a graph.
+        batch_size: The number of items, if `batch` is given.
+    """
+    if batch is None:
+        if data.batch is None:
+            data = Batch.from_data_list([data])
+        batch = data.batch
+        batch_size = data.num_graphs if isinstance(data, Batch) else None
+    if batch_size is None:
+        batch_size = int(batch.max()) + 1
+    if "edge_index" in _forward_parameters(model):
+        fields = data.to_dict() | {"batch": batch, "batch_size": batch_size}
+        answer = model(data.x, **_arguments_for(model, fields))
+    else:
+        answer = model(data)
+
+    if isinstance(answer, Output):
+        return answer
+    if isinstance(answer, Tensor) and answer.dim() == 2:
+        if answer.size(0) == batch_size:
+            return Output(answer, answer)
+        if answer.size(0) == batch.size(0):
+            logits = global_mean_pool(answer, batch, batch_size)
+            return Output(logits, logits, answer)
+    found = list(answer.shape) if isinstance(answer, Tensor) else f"a {type(answer).__name__}"
+    raise InputError(
+        f"{type(model).__name__} must return an Output, or logits for each of {batch_size} items "
+        f"or {batch.size(0)} nodes. It returns {found}."
+    )
+
+
+def _forward_parameters(model: nn.Module) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(model.forward).parameters
+
+
+def _arguments_for(model: nn.Module, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Choose those of a graph's fields that the model reads, under the names that it has."""
+    parameters = _forward_parameters(model)
+    read = [name for name in _PYG_ARGUMENTS if name in parameters and _reads(model, name)]
+    arguments = {name: fields[name] for name in read if fields.get(name) is not None}
+    if _EDGE_VALUES.isdisjoint(arguments):
+        weights = fields.get("edge_weight")
+        attributes = fields.get("edge_attr")
+        if "edge_attr" in read and weights is not None:
+            arguments["edge_attr"] = weights.unsqueeze(1)
+        if "edge_weight" in read and attributes is not None and attributes.shape[1:].numel() == 1:
+            arguments["edge_weight"] = attributes.flatten()
+    for name in read:
+        if name not in arguments and parameters[name].default is inspect.Parameter.empty:
+            raise InputError(f"{type(model).__name__} needs {name}, which these graphs lack.")
+    return arguments
+
+
+def _reads(model: nn.Module, name: str) -> bool:
+    """PyG's stock models all take `edge_weight` and `edge_attr`, and most ignore them."""
+    if name == "edge_attr" and isinstance(model, GAT):
+        return model.convs[0].edge_dim is not None
+    return getattr(model, f"supports_{name}", True)

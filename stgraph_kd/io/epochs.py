@@ -1,0 +1,151 @@
+"""The channels, signals, classes and people of `mne.Epochs`, read by the same rules as nights."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stgraph_kd.errors import InputError, listing, warn
+from stgraph_kd.io.cohorts.names import BLANK, subject_heading
+from stgraph_kd.io.hypnograms.labels import plain
+from stgraph_kd.io.positions import align_positions, channel_positions
+from stgraph_kd.io.recordings.recording import guess_microvolts
+from stgraph_kd.io.recordings.signals import PLAUSIBLE_MICROVOLTS
+from stgraph_kd.io.signal_labels import is_no_eeg, understand_signals
+
+if TYPE_CHECKING:
+    from mne import BaseEpochs, Info
+
+_ON_THE_SCALP = ("eeg", "csd")
+_IMPLANTED = ("seeg", "ecog", "dbs")
+_TRIALS_FOR_THE_UNIT = 20
+
+
+class Trials(NamedTuple):
+    #: [trial, channel, sample] in microvolts.
+    signals: NDArray[np.float64]
+    sfreq: float
+    channels: list[str]
+    #: [channel, 3] in head radii, and zero where unknown.
+    pos: NDArray[np.float32]
+
+
+def read_trials(epochs: "BaseEpochs") -> Trials:
+    """Read the good EEG channels. This drops rejected trials, so it comes before all else."""
+    from mne import BaseEpochs
+
+    if not isinstance(epochs, BaseEpochs):
+        raise InputError(f"Give mne.Epochs, and not {type(epochs).__name__}.")
+    picks, pos = _eeg_channels(epochs.info)
+    if not len(epochs.drop_bad(verbose="error")):
+        causes = dict.fromkeys(cause for causes in epochs.drop_log for cause in causes)
+        raise InputError(f"No trial is left: all were dropped, for {listing(causes)}.")
+    signals = 1e6 * epochs.get_data(picks=picks, verbose="error")
+    channels = [epochs.ch_names[index] for index in picks]
+    if not (finite := np.isfinite(signals).all((0, 2))).all():
+        raise InputError(
+            f"{listing(np.array(channels)[~finite])} hold NaN or infinite samples. Drop those "
+            "trials, or mark the channels as bad."
+        )
+    # Current source density is no voltage.
+    if "csd" not in epochs.get_channel_types(picks):
+        signals *= _unit_correction(signals)
+    return Trials(signals, epochs.info["sfreq"], channels, pos)
+
+
+def _eeg_channels(info: "Info") -> tuple[list[int], NDArray[np.float32]]:
+    """Return the indices of the good EEG channels, and their positions."""
+    types = info.get_channel_types()
+    # Bad channels still help to show which cap this is.
+    scalp = [index for index, kind in enumerate(types) if kind in _ON_THE_SCALP]
+    labels = [info.ch_names[index] for index in scalp]
+    understood = dict(zip(scalp, understand_signals(labels, [""] * len(labels)), strict=True))
+    good = [
+        index
+        for index, kind in enumerate(types)
+        if kind in _ON_THE_SCALP + _IMPLANTED and info.ch_names[index] not in info["bads"]
+    ]
+    others = [i for i in good if i in understood and is_no_eeg(info.ch_names[i], understood[i])]
+    picks = [index for index in good if index not in others]
+    if not picks:
+        raise InputError(f"These epochs have no good EEG channel among {listing(info.ch_names)}.")
+    if others:
+        names = listing(info.ch_names[index] for index in others)
+        warn(f"Left out, since they are no EEG by their names: {names}.")
+    # The contacts of an implant are numbered like electrodes on the scalp, and are none.
+    by_name = channel_positions([understood[i].name if i in understood else "" for i in picks])
+    digitised = np.nan_to_num([info["chs"][index]["loc"][:3] for index in picks])
+    return picks, align_positions(digitised, by_name, np.isin(picks, scalp))
+
+
+def _unit_correction(signals: NDArray[np.float64]) -> float:
+    """Return 1, or the factor for values that MNE was given in another unit than volts."""
+    some = signals[:: max(1, len(signals) // _TRIALS_FOR_THE_UNIT)]
+    spreads = np.ptp(np.percentile(some, [5, 95], axis=-1), axis=0)
+    if not spreads.any():
+        return 1.0
+    spread = float(np.median(spreads[spreads > 0]))
+    least, most = PLAUSIBLE_MICROVOLTS
+    # An average of many trials is far smaller than a night's EEG.
+    if least / 10 <= spread <= most:
+        return 1.0
+    factor = guess_microvolts(spread)
+    warn(
+        f"These epochs have an amplitude of {spread / 2:.3g} uV, so their unit cannot be the volts "
+        f"that MNE expects. They were multiplied by {factor:g}."
+    )
+    return factor
+
+
+def read_classes(
+    epochs: "BaseEpochs", y: ArrayLike | None, classes: Sequence[str] | None
+) -> tuple[list[int], list[str]]:
+    """Return each trial's class and the name of that class, which is empty if `y` is given."""
+    if y is not None:
+        if classes is not None:
+            raise InputError("Give y or classes, and not both.")
+        labels = np.asarray(y)
+        if labels.shape not in ((), (len(epochs),)) or labels.dtype.kind not in "biu":
+            raise InputError(
+                f"y must be {len(epochs)} integers, one for each trial that is left after "
+                "rejection."
+            )
+        return np.broadcast_to(labels.astype(int), len(epochs)).tolist(), [""] * len(epochs)
+
+    events = {code: name for name, code in epochs.event_id.items()}
+    codes = epochs.events[:, 2].tolist()
+    if classes is None:
+        classes = [events[code] for code in sorted(events)]
+        numbers = {code: number for number, code in enumerate(sorted(events))}
+    else:
+        numbers = {code: _class_of_event(events[code], classes) for code in set(codes)}
+    return [numbers[code] for code in codes], [classes[numbers[code]] for code in codes]
+
+
+def _class_of_event(event: str, classes: Sequence[str]) -> int:
+    """As in MNE, a class such as `left` takes the events `audio/left` and `visual/left`."""
+    tags = set(event.split("/"))
+    fitting = [number for number, name in enumerate(classes) if set(name.split("/")) <= tags]
+    if len(fitting) != 1:
+        raise InputError(
+            f"The event {event!r} fits {len(fitting)} of the classes {listing(classes)}, and must "
+            "fit one. Select the trials first, as in epochs[classes]."
+        )
+    return fitting[0]
+
+
+def read_subjects(epochs: "BaseEpochs", subject: str | int | None) -> Sequence[str | None]:
+    """Return each trial's person, or None where neither the caller nor the metadata names one."""
+    if subject is not None:
+        return [str(subject)] * len(epochs)
+    rows: list[dict[Any, Any]] = []
+    if epochs.metadata is not None:
+        rows = epochs.metadata.to_dict("records")
+    records = [{plain(str(name)): str(value) for name, value in row.items()} for row in rows]
+    if (heading := subject_heading("The metadata", records)) is None:
+        return [None] * len(epochs)
+    subjects = [record[heading] for record in records]
+    if any(plain(name) in BLANK for name in set(subjects)):
+        raise InputError(f"The metadata's column {heading} is empty for some trials. Fill it in.")
+    return subjects
