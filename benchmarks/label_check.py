@@ -4,6 +4,7 @@ python benchmarks/label_check.py
 """
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -44,6 +45,29 @@ def moved(stages: Any, shift: int) -> Any:
     return padded[abs(shift) - shift :][: len(stages)]
 
 
+def slipped(stages: Any, cut: int, size: int) -> Any:
+    """With `size` labels lost at `cut`, or repeated if it is negative."""
+    return np.concatenate([stages[:cut], stages[cut + size :], [UNSCORED] * 130])[: len(stages)]
+
+
+def measure_slips(pairs: list[tuple[Any, Any]]) -> None:
+    rng = np.random.default_rng(1)
+    for least, most in ((2, 2), (3, 10), (11, 120), (2, 120)):
+        named, exact, misses = [], [], []
+        for evidence, stages in pairs:
+            size = int(rng.choice([-1, 1]) * rng.integers(least, most + 1))
+            cut = int(len(stages) * rng.uniform(0.25, 0.75))
+            verdict = find_misfit(evidence, slipped(stages, cut, size)) or ""
+            found = re.search(r"slip by (\d+) epochs near epoch (\d+)", verdict)
+            named.append(bool(found))
+            exact.append(bool(found and int(found[1]) == abs(size)))
+            misses += [abs(int(found[2]) - cut)] if found else []
+        print(
+            f"  a slip of {least} to {most}: named in {share(named)}, by the right number in "
+            f"{share(exact)}, a median of {np.median(misses):.0f} epochs from its place"
+        )
+
+
 def share(found: list[bool]) -> str:
     return f"{sum(found)} of {len(found)} ({np.mean(found):.1%})"
 
@@ -67,6 +91,7 @@ def measure(title: str, nights: dict[str, tuple[Any, Any]]) -> None:
     print("  by 1 to 100:", share([bool(each) for found in verdicts.values() for each in found]))
     exact = [f"by {abs(shift)} epoch" in each for shift in SHIFTS for each in verdicts[shift]]
     print("  named by the right number:", share(exact))
+    measure_slips(pairs)
     foreign = []
     for index, (evidence, _) in enumerate(pairs):
         for step in (1, 3, 5):

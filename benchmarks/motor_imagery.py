@@ -141,6 +141,17 @@ def peers() -> None:
             print(f"SignalGCN trains {ratio:.1f} times as fast, and {each_pass:.1f} for each pass")
 
 
+def brief() -> None:
+    """What a shorter training costs each."""
+
+    def measure(build: Callable[[], nn.Module], options: dict[str, float], seed: int) -> Figures:
+        return trained_and_scored(build(), "64", seed, **options | {"passes": 8})
+
+    report("SignalGCN, 64, 8 passes", partial(measure, partial(SignalGCN, 2, SFREQ), {}))
+    chosen = best_settings("EEGNet", "64")
+    report("EEGNet, 64, 8 passes", partial(measure, partial(build_peer, "EEGNet", "64"), chosen))
+
+
 class WithoutGraph(SignalGCN):
     """Each channel listens to itself alone."""
 
@@ -324,6 +335,6 @@ def connectivity() -> None:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     logging.getLogger("stgraph_kd").setLevel(logging.WARNING)
-    parts = settings, peers, ablation, montages, few_labels, connectivity
+    parts = settings, peers, brief, ablation, montages, few_labels, connectivity
     for wanted in sys.argv[1:]:
         {part.__name__.replace("_", "-"): part for part in parts}[wanted]()

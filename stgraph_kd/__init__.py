@@ -19,13 +19,14 @@ if TYPE_CHECKING:
     from stgraph_kd.workflows.export import export
     from stgraph_kd.workflows.inspect import inspect
     from stgraph_kd.workflows.stage import stage
+    from stgraph_kd.workflows.statistics import statistics
     from stgraph_kd.workflows.train import train
     from stgraph_kd.workflows.tune import study
 
 __all__ = [
     "Adapter", "InputError", "InputWarning", "TrainingError",
-    "compare", "evaluate", "export", "export_model", "inspect", "simulate", "stage", "study",
-    "train", "tune_models",
+    "compare", "evaluate", "export", "export_model", "inspect", "simulate", "stage", "statistics",
+    "study", "train", "tune_models",
 ]  # fmt: skip
 
 _HOMES = {
@@ -37,6 +38,7 @@ _HOMES = {
     "inspect": "workflows.inspect",
     "simulate": "simulation",
     "stage": "workflows.stage",
+    "statistics": "workflows.statistics",
     "study": "workflows.tune",
     "train": "workflows.train",
     "tune_models": "tuning.graph_models",

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -135,7 +135,7 @@ def evaluate(
         trained_in: The run of such a file, if it was exported on another machine.
     """
     results = stgraph_kd.evaluate(
-        run, _some(data), out, four_stages=four_stages, trained_in=trained_in, **options
+        run, _some(data, run), out, four_stages=four_stages, trained_in=trained_in, **options
     )
     _show(results, Path(results["folder"]))
 
@@ -170,7 +170,7 @@ def stage(
     """
     staged = stgraph_kd.stage(
         model,
-        _some(files),
+        _some(files, model),
         out,
         channels=channels,
         edf=edf,
@@ -182,10 +182,40 @@ def stage(
     )
     for path in staged.written:
         print(staged.describe(path))
-    if staged.failed:
-        total = len(staged.failed) + len(staged.written)
-        heading = [f"{len(staged.failed)} of {total} files were not staged:"] if total > 1 else []
-        raise InputError("\n  ".join([*heading, *staged.failed.values()]))
+    _stop_for(staged.failed, len(staged.written), "were not staged")
+
+
+@app.command
+def statistics(
+    *hypnograms: Path,
+    out: Path | None = None,
+    coding: str | None = None,
+    lights_off: str | None = None,
+    lights_on: str | None = None,
+    four_stages: bool = False,
+) -> None:
+    """Compute the sleep statistics of hypnograms: a scorer's, a model's, or corrected ones.
+
+    Args:
+        hypnograms: Files, folders, or manifests with hypnogram, lights_off and lights_on.
+        out: A CSV file for the whole table. Without it, the main columns are printed.
+        coding: What integer labels mean: aasm, isruc, nsrr, ucddb, or pairs such as 0=W,1=N1.
+        lights_off: A clock time, or seconds from the start. By default, each night's own.
+        lights_on: Likewise.
+        four_stages: Give wake, light sleep, deep sleep and REM, as wearables do.
+    """
+    table = stgraph_kd.statistics(
+        _some(hypnograms),
+        out,
+        coding=coding,
+        lights_off=lights_off,
+        lights_on=lights_on,
+        four_stages=four_stages,
+    )
+    if table.nights:
+        rest = f"All columns: {out}" if out else "--out TABLE.csv writes all columns."
+        print(f"{table}\n\nTimes are in minutes. {rest}")
+    _stop_for(table.failed, len(table.nights), "could not be read")
 
 
 @app.command
@@ -290,10 +320,19 @@ def cache(*, clear: bool = False) -> None:
     print(f"{cache_folder()}: {sum(path.stat().st_size for path in cache_files()) / 1e6:,.1f} MB")
 
 
-def _some(paths: Sequence[Path]) -> Sequence[Path]:
+def _some(paths: Sequence[Path], model: Path | None = None) -> Sequence[Path]:
+    if not paths and model and not (model.suffix == ".onnx" or (model / "run.json").exists()):
+        raise InputError(f"Name a model before {model}: a run folder or an .onnx file. See --help.")
     if not paths:
         raise InputError("Name the nights to read. See --help.")
     return paths
+
+
+def _stop_for(failed: Mapping[Path, str], others: int, outcome: str) -> None:
+    if failed:
+        total = len(failed) + others
+        heading = [f"{len(failed)} of {total} files {outcome}:"] if total > 1 else []
+        raise InputError("\n  ".join([*heading, *failed.values()]))
 
 
 def _stop(message: object, status: int) -> None:

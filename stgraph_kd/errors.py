@@ -50,7 +50,8 @@ def reading(name: object, what: str) -> Iterator[None]:
     except FileNotFoundError as error:
         raise InputError(f"{error.filename or name}: there is no such file.") from error
     except Exception as error:
-        raise InputError(f"{name} cannot be read as {what}: {error}") from error
+        reason = str(error) or type(error).__name__
+        raise InputError(f"{name} cannot be read as {what}: {reason}") from error
 
 
 def printable(name: str) -> str:

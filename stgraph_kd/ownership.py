@@ -61,6 +61,11 @@ class Ledger:
         query = "SELECT name, note FROM files WHERE about = ? ORDER BY rowid"
         return self._connection.execute(query, [about]).fetchall()
 
+    def note_of(self, name: str) -> str:
+        query = "SELECT note FROM files WHERE name = ?"
+        row = self._connection.execute(query, [printable(name)]).fetchone()
+        return row[0] if row else ""
+
     def _entry(self, name: str) -> tuple[str, str] | None:
         query = "SELECT digest, about FROM files WHERE name = ?"
         return self._connection.execute(query, [printable(name)]).fetchone()

@@ -31,6 +31,11 @@ def most_likely(probabilities: NDArray[Any]) -> NDArray[Any]:
     return np.where(probabilities.any(-1), probabilities.argmax(-1), UNSCORED)
 
 
+def one_hot(stages: NDArray[Any]) -> NDArray[np.float32]:
+    """[epoch, stage]. An unscored epoch has a row of zeros."""
+    return (stages[:, None] == np.arange(len(STAGES))).astype(np.float32)
+
+
 def stage_names(count: int) -> tuple[str, ...]:
     return FOUR_STAGES if count == len(FOUR_STAGES) else STAGES
 

@@ -12,6 +12,7 @@ import stgraph_kd
 from stgraph_kd import Adapter, InputError, train
 from stgraph_kd.cli import main
 from stgraph_kd.distill import Distiller, Output
+from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.io.night import open_night
 from stgraph_kd.io.outside.folders import OutputFolder
 from stgraph_kd.io.outside.tables import read_probabilities
@@ -46,7 +47,7 @@ def read(night, tmp_path, content, name="out.csv"):
         np.save(path := path.with_suffix(".npy"), content)
     else:
         path.write_text(content)
-    return read_probabilities(path, night, None)
+    return read_probabilities(path, night, None)[0]
 
 
 @pytest.mark.parametrize(
@@ -133,9 +134,10 @@ def test_files_are_matched_to_nights_and_namesakes_by_their_folder(tmp_path):
     ]
     folder = OutputFolder(tmp_path, nights)
     expected = [tmp_path / names[index] for index in (1, 3, 5)]
-    assert [folder.file_of(night) for night in nights[:4]] == [*expected, None]
+    sources = [Source(night, None, "") for night in nights]
+    assert [folder.files_of(each) for each in sources[:4]] == [*([file] for file in expected), []]
     with pytest.raises(InputError, match=r"p2_psg\.csv"):
-        folder.file_of(nights[4])
+        folder.files_of(sources[4])
 
 
 def test_probabilities_as_labels_give_the_cross_entropy_and_train_every_method():

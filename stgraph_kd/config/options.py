@@ -42,8 +42,17 @@ class Reading:
         None, "A regular expression whose first group finds the subject in a file's name or path."
     )
     scorer: int = _data(1, "Which of ISRUC's two scorers gives the labels.", least=1, most=2)
+    consensus: bool = _data(
+        False,
+        "Where a night has several scorers, train towards their shares of the votes, and score "
+        "against their majority.",
+    )
     skip_bad: bool = _data(False, "Go on without the nights that cannot be used.")
-    trust_labels: bool = _data(False, "Keep nights whose labels do not seem to fit their signal.")
+    trust_labels: bool = _data(
+        False,
+        "Keep nights whose labels do not seem to fit their signal, and let a hypnogram of a few "
+        "scattered epochs be tested against.",
+    )
     trim_wake: float | None = _data(
         None,
         "Minutes of wake to keep before and after sleep; inf keeps all. By default 30 for "
@@ -80,8 +89,8 @@ class OutsideSettings:
 
     teacher_outputs: tuple[str, ...] = _data(
         (),
-        "Folders of another stager's probabilities, with a file for each night. Several are "
-        "averaged. Nights then need no hypnogram.",
+        "Folders of a stager's probabilities or stages, with a file for each night. Several are "
+        "averaged. A scorer's corrections in them are used. Nights then need no hypnogram.",
     )
     pretrained: Literal["yasa"] | None = _data(
         None, "Compute such probabilities with YASA, which the extra 'yasa' installs."

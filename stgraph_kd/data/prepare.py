@@ -19,10 +19,11 @@ from stgraph_kd.files import write_file
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.io.hypnograms.hypnogram import Stages
-from stgraph_kd.io.label_check import find_misfit, gather_evidence
+from stgraph_kd.io.label_check import gather_evidence
 from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Pick
 from stgraph_kd.io.night import OpenNight
+from stgraph_kd.io.outside.tables import as_shares
 from stgraph_kd.io.profile import Profile
 from stgraph_kd.sleep import UNSCORED, most_likely
 
@@ -49,8 +50,12 @@ class PreparedNight:
     wake_minutes: float | None
     #: [epoch, stage]: the outside stagers' probabilities, if any has seen this night.
     outside: NDArray[np.float32] | None = None
-    #: Whether `stages` are a scorer's. If not, they are unscored or the outside stagers'.
+    #: Whether a scorer has scored it as a whole, so that a model can be tested against it.
     is_scored: bool = True
+    #: [epoch]: true where `stages` holds an outside stager's, and not a scorer's. None if nowhere.
+    by_model: NDArray[np.bool_] | None = None
+    #: [epoch, stage]: with `--consensus`, the share of its scorers that gave each stage.
+    votes: NDArray[np.float32] | None = None
     #: [epoch, stage]: for an unscored night, what a frozen teacher's answers are replaced by.
     refined: NDArray[np.float32] | None = None
 
@@ -58,13 +63,19 @@ class PreparedNight:
     def subject(self) -> str:
         return self.source.subject
 
+    @property
+    def by_scorer(self) -> NDArray[np.bool_]:
+        is_labelled = self.stages != UNSCORED
+        return is_labelled if self.by_model is None else is_labelled & ~self.by_model
+
     def values(self, preprocessing: str) -> NDArray[np.float32]:
         return cache.mapped(self.arrays[preprocessing])[self.kept]
 
     def judged_by_outside(self) -> "PreparedNight":
-        """With the outside stagers' stages, for a run in which nobody has scored anything."""
+        """With the outside stagers' stages where no scorer's is, if no night is scored."""
         assert self.outside is not None
-        return replace(self, stages=most_likely(self.outside))
+        stages = np.where(self.by_scorer, self.stages, most_likely(self.outside))
+        return replace(self, stages=stages, by_model=~self.by_scorer)
 
     def __len__(self) -> int:
         return len(self.stages)
@@ -151,12 +162,11 @@ def _prepare(
             f"{opened.recording.name} has no scored epoch in which a channel is alive. Check its "
             "units, or choose other --channels."
         )
-    evidence = np.load(arrays.pop(_EVIDENCE))
-    cohort.judge_labels(night, find_misfit(evidence, opened.stages))
-    for probabilities, file in night.opinions:
-        if file and (misfit := find_misfit(evidence, most_likely(probabilities))):
-            cohort.judge_labels(night, f"with {printable(str(file))}, {misfit}")
-    outside = night.outside
+    cohort.judge_labels(night, night.misfit(np.load(arrays.pop(_EVIDENCE))))
+
+    def where_alive(rows: NDArray[np.float32] | None) -> NDArray[np.float32] | None:
+        return None if rows is None else (rows * present.any(1, keepdims=True))[night.kept]
+
     return PreparedNight(
         source=night.source,
         content=digests[0],
@@ -170,8 +180,9 @@ def _prepare(
         arrays=arrays,
         kept=night.kept,
         wake_minutes=night.wake_minutes,
-        outside=None if outside is None else (outside * present.any(1, keepdims=True))[night.kept],
+        outside=where_alive(night.outside),
         is_scored=night.is_scored,
+        votes=where_alive(None if night.votes is None else as_shares(night.votes)),
     )
 
 

@@ -108,7 +108,7 @@ def _single_test(
     if not unseen:
         raise NobodyUnseenError(
             "The earlier run has seen every one of these subjects, so none is left for a test. "
-            "Add subjects, or start from a run that was not refitted."
+            "Add subjects, or take the weights or tables from a run that was not refitted."
         )
     tested_before = [each for each in unseen if each in inherited and each not in listed]
     new = [each for each in unseen if each not in inherited and each not in listed]

@@ -115,7 +115,9 @@ class Experiment:
         work: dict[str, Any] = {"nights": nights, "the manifest's split": listed or None}
         taught = [n.outside for n in self.nights + self.unlabelled if n.outside is not None]
         # A model's own last digits depend on the machine, so only files are compared.
-        of_files = taught if self.settings.teacher_outputs and not self.settings.pretrained else []
+        is_from_files = self.history.stager_files and not self.settings.pretrained
+        of_files = taught if is_from_files else []
+        of_files += [night.votes for night in self.nights if night.votes is not None]
         hashes = sorted(xxhash.xxh3_64_hexdigest(each.tobytes()) for each in of_files)
         work["the teacher's outputs"] = (
             xxhash.xxh32_hexdigest("".join(hashes).encode()) if hashes else None
@@ -131,4 +133,4 @@ class Experiment:
 
 
 def _scorers(night: PreparedNight) -> Stages:
-    return night.stages if night.is_scored else np.full_like(night.stages, UNSCORED)
+    return np.where(night.by_scorer, night.stages, UNSCORED)

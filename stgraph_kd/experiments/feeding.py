@@ -19,7 +19,7 @@ from stgraph_kd.models import Network
 from stgraph_kd.models.cnn_rnn import CnnRnn
 from stgraph_kd.training.batches import Input, TrainingBatches
 from stgraph_kd.training.schedule import Schedule
-from stgraph_kd.training.targets import with_outside_targets, with_refined_answers
+from stgraph_kd.training.targets import is_taught, with_outside_targets, with_refined_answers
 from stgraph_kd.training.teacher_cache import TRUNK, with_trunk
 
 _SHARE_WITH_A_DEAD_CHANNEL = 0.25
@@ -92,7 +92,7 @@ def training_batches(
         amplifiers = Amplifiers(moments[job.role].mean.to(experiment.device))
     return TrainingBatches(
         labelled=labelled,
-        unlabelled=[night for night in unlabelled if teacher or night.outside is not None],
+        unlabelled=[night for night in unlabelled if teacher or _has_labels(night)],
         schedule=schedule,
         context=max(design.kind.CONTEXT, experiment.teacher.kind.CONTEXT),
         student=network_input(
@@ -134,15 +134,19 @@ def _nights(
     if teachers and teacher_is_scorer(experiment, job):
         unlabelled = with_refined_answers(teachers, unlabelled, labelled)
     nights = labelled + unlabelled
-    if any(not night.is_scored and night.outside is not None for night in nights):
+    if any(map(is_taught, nights)):
         nights = with_outside_targets(_builder(experiment.teacher), nights)
     return nights[: len(labelled)], nights[len(labelled) :]
 
 
 def _unlabelled(experiment: Experiment, job: Job) -> list[PreparedNight]:
-    """Our teacher can learn only from a night that an outside stager has taught."""
+    """Our teacher can learn only from a night that has a scorer's or an outside stager's labels."""
     nights = experiment.unlabelled_beside(job.train)
-    return [night for night in nights if job.role == "student" or night.outside is not None]
+    return [night for night in nights if job.role == "student" or _has_labels(night)]
+
+
+def _has_labels(night: PreparedNight) -> bool:
+    return night.outside is not None or bool(night.by_scorer.any())
 
 
 def _dead_channels(experiment: Experiment, job: Job) -> float:

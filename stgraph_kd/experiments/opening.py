@@ -86,7 +86,13 @@ def _tell_of_data(experiment: Experiment) -> None:
     )
     if experiment.reference:
         log.info(
-            f"No night has a scorer's labels. Scores are agreement with {experiment.reference}."
+            "No night has a scorer's labels throughout. Scores are agreement with "
+            f"{experiment.reference}."
+        )
+    partly = [n for n in experiment.nights + experiment.unlabelled if not n.is_scored]
+    if corrected := [int(night.by_scorer.sum()) for night in partly if night.by_scorer.any()]:
+        log.info(
+            f"A scorer has changed or checked {sum(corrected):,} epochs of {len(corrected)} nights."
         )
     if experiment.unlabelled:
         used = len(experiment.unlabelled_beside(split.train))

@@ -43,11 +43,13 @@ from stgraph_kd.io.cohorts.cohort import Cohort
 from stgraph_kd.io.cohorts.discovery import Data, as_paths
 from stgraph_kd.io.cohorts.history import History
 from stgraph_kd.io.cohorts.opening import open_inputs
+from stgraph_kd.io.cohorts.source import Part
 from stgraph_kd.models import Adapter
 from stgraph_kd.models.catalogue import DEFAULT_MODEL
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run, load_history, open_run
 from stgraph_kd.runs.folder import BEFORE_REFIT
+from stgraph_kd.runs.origins import trace_tables
 from stgraph_kd.training.torch_state import choose_device, training_state
 
 S = TypeVar("S", bound=Settings)
@@ -151,6 +153,7 @@ def describe_work(command: str, settings: Settings, run: Run) -> Options:
         free.add("trials")
     options = dict.fromkeys(vars(settings)) | as_options(settings)
     options["model"] = settings.model or DEFAULT_MODEL
+    options["consensus"] = settings.consensus or None  # Earlier formats have no such option.
     storage = settings.storage if isinstance(settings, Sharing) else None
     return {
         "command": command,
@@ -174,13 +177,14 @@ def _plan(
     start = replace(start, has_current_defaults=run.first_format >= 3)
     one_montage = needs_one_montage(settings, start)
     has_trained_model = bool(settings.teacher_adapter and settings.teacher_adapter.pretrained)
-    cohort, unscored, history, outside_name = open_inputs(
+    cohort, unscored, history, inherited, outside_name = open_inputs(
         data,
         settings,
         unlabelled=settings.unlabelled,
         earlier=earlier,
         outside=settings,
         unscored_too=has_trained_model,
+        trace=trace_tables,
     )
     _choose_channels(cohort, settings, start, one_montage)
     teacher, student = design_networks(
@@ -199,10 +203,13 @@ def _plan(
         nights = [night for night in nights if night.is_scored]
     else:
         if any(night.outside is None for night in nights):
+            _check_has_stager(nights, has_trained_model)
             nights = staged_by(teacher, nights)
             outside_name = outside_name or "the teacher"
+        if any(night.by_scorer.any() for night in nights):
+            outside_name += ", as corrected"
         nights = [night.judged_by_outside() for night in nights]
-    splits = _draw_splits(nights, settings, history)
+    splits = _draw_splits(nights, settings, inherited)
 
     example = next(night for night in nights if night.subject in splits[0].train)
     transform = settings.transform and settings.transform.function
@@ -236,8 +243,18 @@ def _plan(
     return experiment
 
 
+def _check_has_stager(nights: Sequence[PreparedNight], has_trained_model: bool) -> None:
+    if not has_trained_model:
+        names = (night.source.name for night in nights if night.outside is None)
+        raise InputError(
+            f"{listing(names, 3)}: only scattered epochs are scored, and those are no test set. To "
+            "learn from a scorer's corrections, keep them in the stager's whole tables, and give "
+            "those as --teacher-outputs. If the epochs were drawn at random, give --trust-labels."
+        )
+
+
 def _draw_splits(
-    nights: Sequence[PreparedNight], settings: Settings, history: History
+    nights: Sequence[PreparedNight], settings: Settings, inherited: Mapping[str, Part]
 ) -> list[Split]:
     return split_subjects(
         {night.subject: night.source.cohort for night in nights},
@@ -246,7 +263,7 @@ def _draw_splits(
         validation_share=settings.validation_share,
         folds=settings.folds if isinstance(settings, CompareSettings) else 1,
         listed={night.subject: night.source.part for night in nights if night.source.part},
-        inherited=history.parts,
+        inherited=inherited,
     )
 
 

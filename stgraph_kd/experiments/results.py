@@ -51,7 +51,7 @@ def write_results(
         baseline: The row that the others are tested against.
     """
     outside = _outside_row(experiment, nights, answers)
-    predictions = Predictions.gather(nights, {**answers, **outside}, method)
+    predictions = Predictions.gather(nights, {**answers, **outside}, method, outside)
     store = JobStore(experiment)
     job = jobs[method]
     histories = {name: store.load(each).history for name, each in jobs.items()}
@@ -98,7 +98,8 @@ def write_results(
             if network.spec.neighbours
         },
         "cached_teacher_encoder": caches_teacher(experiment, job),
-        "data": data | {"unlabelled_nights": len(experiment.unlabelled_beside(job.train))},
+        "data": data | _labels(experiment, job),
+        "notes": [*details.get("notes", ()), *_notes_on_outside(predictions)],
         "milliseconds_per_epoch": {role: cost.milliseconds for role, cost in costs.items()},
         "preprocessing": {role: cost.preprocessing for role, cost in costs.items()},
     }
@@ -114,6 +115,30 @@ def _outside_row(experiment: Experiment, nights: Sequence[PreparedNight], ours: 
     is_taken = name in (*ours, "teacher", "student", BASELINE)
     seeds = len(next(iter(ours.values())))
     return {f"{name} (outside)" if is_taken else name: [probabilities] * seeds}
+
+
+def _notes_on_outside(predictions: Predictions) -> list[str]:
+    notes = []
+    for name in predictions.methods[predictions.is_outside].tolist():
+        if blank := int((predictions.by(name)[0, predictions.counted] < 0).sum()):
+            notes.append(f"The row {name} leaves out {blank:,} test epochs that it did not stage.")
+    return notes
+
+
+def _labels(experiment: Experiment, job: Job) -> Results:
+    """Whose labels the training had."""
+    unlabelled = experiment.unlabelled_beside(job.train)
+    nights = experiment.nights_of(job.train) + unlabelled
+    of_scorer = sum(int(night.by_scorer.sum()) for night in nights)
+    of_model = sum(
+        int((night.outside.any(1) & ~night.by_scorer).sum())
+        for night in nights
+        if night.outside is not None and not night.is_scored
+    )
+    return {
+        "unlabelled_nights": len(unlabelled),
+        "training_labels": {"scorer": of_scorer, "model": of_model},
+    }
 
 
 def experiment_card(experiment: Experiment, job: Job, network: Network) -> Card:

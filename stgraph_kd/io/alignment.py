@@ -49,7 +49,7 @@ def _is_elapsed(hypnogram: Hypnogram, recording: Recording) -> bool:
     return hypnogram.end <= recording.duration + USUAL_OVERHANG_EPOCHS * EPOCH_SECONDS
 
 
-def _clock_offset(hypnogram: Hypnogram, recording: Recording) -> float:
+def clock_offset(hypnogram: Hypnogram, recording: Recording) -> float:
     """Seconds from the recording's start to the hypnogram's onset 0."""
     if hypnogram.time_of_day is None or _is_elapsed(hypnogram, recording):
         return 0.0
@@ -100,7 +100,9 @@ def _settle_list(hypnogram: Hypnogram, recording: Recording) -> Hypnogram:
             return hypnogram
         recording.note(f"{len(places)} blank lines of {hypnogram.name} are unscored epochs.")
         stages = np.insert(hypnogram.stages, places, UNSCORED)
-        return replace(Hypnogram.from_list(hypnogram.name, stages), account=hypnogram.account)
+        moved = np.searchsorted(places, hypnogram.checked, side="right") + hypnogram.checked
+        settled = Hypnogram.from_list(hypnogram.name, stages)
+        return replace(settled, account=hypnogram.account, checked=tuple(moved))
     if hypnogram.title and labels not in fitting and labels + 1 in fitting:
         raise unknown_label(hypnogram.name, hypnogram.title, {})
     for page in _FINE_PAGES:
@@ -159,7 +161,7 @@ def align(hypnogram: Hypnogram | None, recording: Recording) -> tuple[float, Sta
     recording.notes += hypnogram.account.doubts
     if not hypnogram.timed:
         hypnogram = _settle_list(hypnogram, recording)
-    hypnogram = replace(hypnogram, onsets=hypnogram.onsets + _clock_offset(hypnogram, recording))
+    hypnogram = replace(hypnogram, onsets=hypnogram.onsets + clock_offset(hypnogram, recording))
     start = hypnogram.grid_start
     if start < 0:
         start = 0.0 if start > -0.01 else start % EPOCH_SECONDS

@@ -2,10 +2,10 @@
 
 Two devices on one head see the same movements, blinks and slow waves, whatever their electrodes.
 So stretches of one's energy are looked for in the other's, and a line is drawn through the finds.
+Where the line breaks, a device has lost samples.
 """
 
 from collections.abc import Sequence
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -20,24 +20,44 @@ Array = NDArray[np.float64]
 _SAMPLES_IN_A_TICK = 5
 _TICKS = SFREQ / _SAMPLES_IN_A_TICK
 _SLOW_TICKS = round(10 * _TICKS)
-_STRETCHES = 12
+_FEWEST_STRETCHES = 24
 _SHORTEST_STRETCH = round(100 * _TICKS)
-_LONGEST_STRETCH = round(900 * _TICKS)
+_LONGEST_STRETCH = round(300 * _TICKS)
+_END_STRETCH = round(40 * _TICKS)
 # In deviations of the chance peaks, the highest of which reaches about 5 in a night.
 _CLEAR_PEAK = 6.5
 _FEWEST_FINDS = 3
-_ON_THE_LINE_SECONDS = 0.15
+_ON_THE_LINE_SECONDS = 0.2
 # Quartz strays by a twentieth of this.
 _MOST_DRIFT = 1e-3
+_DRIFT_ERROR = 1e-4
+_LONGEST_JUMP_AT_AN_END = 1800.0
+_DEVIATIONS_OF_A_CUT = 3
+_SECONDS_AROUND_A_CUT = 3
+_SHARE_OF_THE_USUAL_MATCH = 0.5
+_EVIDENCE_OF_NO_MATCH = 4
 _FEWEST_EPOCHS_TO_JUDGE = 40
 _LIKE_THE_SAME_NIGHT = 0.35
 
 
+class Jump(NamedTuple):
+    """Where the second recording lost samples, or gained some."""
+
+    #: In the second recording's own time, between which it happened.
+    earliest: float
+    latest: float
+    #: What is added to the offset from there on. Positive for a loss.
+    seconds: float
+
+
 class Placement(NamedTuple):
-    """The second recording's time t is `offset + t * pace` in the first."""
+    """The second recording's time t is `offset + t * pace` in the first, plus its jumps so far."""
 
     offset: float
     pace: float = 1.0
+    jumps: tuple[Jump, ...] = ()
+    #: From and to, in its own time, the stretches in which no waveform confirms this.
+    unconfirmed: tuple[tuple[float, float], ...] = ()
 
 
 class Energy(NamedTuple):
@@ -53,6 +73,8 @@ class Energy(NamedTuple):
         """From signals at 100 Hz, of one length."""
         energies = np.mean([_log_energies(channel) for channel in channels], 0)
         fine = energies - ndimage.uniform_filter1d(energies, _SLOW_TICKS)
+        # Unbounded, one movement would match any other.
+        fine = np.tanh(fine / (fine.std(1, keepdims=True) + 1e-12))
         return cls(fine, energies.reshape(2, -1, round(EPOCH_SECONDS * _TICKS)).mean(-1))
 
 
@@ -68,36 +90,112 @@ def _log_energies(samples: Samples) -> Array:
 
 def place_finely(first: Energy, second: Energy) -> Placement | None:
     """To a few hundredths of a second. None if the two share no waveforms."""
+    finds = _find_stretches(first, second)
+    drift = _common_drift(finds)
+    pieces = _in_pieces(finds, drift)
+    if sum(map(len, pieces)) < max(_FEWEST_FINDS, 0.7 * len(finds)):
+        return None
+    # One slope for all pieces, each about its own mean.
+    centred = np.concatenate([piece - piece.mean(0) for piece in pieces])
+    drift = float(centred[:, 0] @ centred[:, 1] / (centred[:, 0] @ centred[:, 0] + 1e-9))
+    offsets = [float(np.mean(piece[:, 1] - drift * piece[:, 0])) for piece in pieces]
+    matches = [_match_by_second(first, second, offset, drift) for offset in offsets]
+    jumps = []
+    confirmed = matches[0].copy()
+    for index in range(1, len(pieces)):
+        between = round(pieces[index - 1][:, 0].mean()), round(pieces[index][:, 0].mean())
+        earliest, latest = _locate_jump(matches[index - 1], matches[index], *between)
+        jumps.append(Jump(earliest, latest, offsets[index] - offsets[index - 1]))
+        confirmed[earliest:] = matches[index][earliest:]
+    return Placement(offsets[0], 1 + drift, tuple(jumps), _unconfirmed_ends(confirmed))
+
+
+def _find_stretches(first: Energy, second: Energy) -> Array:
+    """Rows (time, offset) in seconds, for the stretches of `second` that are found in `first`."""
     ticks = second.fine.shape[1]
-    length = int(np.clip(ticks // _STRETCHES, _SHORTEST_STRETCH, _LONGEST_STRETCH))
+    length = int(np.clip(ticks // _FEWEST_STRETCHES, _SHORTEST_STRETCH, _LONGEST_STRETCH))
+    starts = np.linspace(0, ticks - length, ticks // length).astype(int).tolist()
+    stretches = [(start, length) for start in starts]
+    if stretches:  # A jump near an end leaves only a short piece.
+        stretches += [(0, _END_STRETCH), (ticks - _END_STRETCH, _END_STRETCH)]
     size = fft.next_fast_len(first.fine.shape[1] + length, real=True)
-    spectrum = fft.rfft(first.fine, size)
+    spectrum = fft.rfft(first.fine.astype(np.float32), size)
     finds = []
-    for start in np.linspace(0, ticks - length, min(_STRETCHES, ticks // length)).astype(int):
-        product = spectrum * fft.rfft(second.fine[:, start : start + length], size).conj()
-        match = fft.irfft(product.sum(0), size)
+    for start, length in stretches:
+        stretch = second.fine[:, start : start + length].astype(np.float32)
+        match = fft.irfft((spectrum * fft.rfft(stretch, size).conj()).sum(0), size)
         peak = int(match.argmax())
         if match[peak] > _CLEAR_PEAK * match.std() > 0:
             before, top, after = match.take([peak - 1, peak, peak + 1], mode="wrap")
-            lag = peak + (before - after) / (2 * (before - 2 * top + after))
+            lag = peak + float((before - after) / (2 * (before - 2 * top + after)))
             lag -= size * (peak >= first.fine.shape[1])
             finds.append(((start + length / 2) / _TICKS, (lag - start) / _TICKS))
-    return _line_through(np.array(finds).reshape(-1, 2))
+    return np.array(sorted(finds)).reshape(-1, 2)
 
 
-def _line_through(finds: Array) -> Placement | None:
-    """Of rows (time, offset), the line that most lie on."""
-    times, offsets = finds.T
-    best = np.zeros(len(finds), bool)
-    for one, other in combinations(range(len(finds)), 2):
-        drift = (offsets[other] - offsets[one]) / (times[other] - times[one])
-        on_it = np.abs(offsets - offsets[one] - drift * (times - times[one])) < _ON_THE_LINE_SECONDS
-        if abs(drift) <= _MOST_DRIFT and on_it.sum() > best.sum():
-            best = on_it
-    if best.sum() < max(_FEWEST_FINDS, 0.7 * len(finds)):
-        return None
-    drift, offset = np.polyfit(times[best], offsets[best], 1)
-    return Placement(float(offset), 1 + float(drift))
+def _common_drift(finds: Array) -> float:
+    times, offsets = np.diff(finds, axis=0).T
+    drifts = offsets / times
+    plausible = drifts[np.abs(drifts) <= _MOST_DRIFT]
+    return float(np.median(plausible)) if len(plausible) else 0.0
+
+
+def _in_pieces(finds: Array, drift: float) -> list[Array]:
+    """Runs of finds that lie on one line. One that stands alone is chance, except at an end."""
+
+    def runs(rows: Array) -> list[Array]:
+        times, offsets = np.diff(rows, axis=0).T
+        allowed = _ON_THE_LINE_SECONDS + _DRIFT_ERROR * times
+        return np.split(rows, np.flatnonzero(np.abs(offsets - drift * times) > allowed) + 1)
+
+    found = runs(finds)
+    kept = [run for run in found if len(run) > 1]
+    if not kept:
+        return []
+    if len(found[0]) == 1 and abs(found[0][0, 1] - kept[0][0, 1]) < _LONGEST_JUMP_AT_AN_END:
+        kept.insert(0, found[0])
+    if len(found[-1]) == 1 and abs(found[-1][0, 1] - kept[-1][0, 1]) < _LONGEST_JUMP_AT_AN_END:
+        kept.append(found[-1])
+    return runs(np.concatenate(kept))
+
+
+def _match_by_second(first: Energy, second: Energy, offset: float, drift: float) -> Array:
+    """[second of `second`]: how alike the two are when placed so. NaN where `first` has ended."""
+    ticks = np.arange(second.fine.shape[1])
+    places = (ticks * (1 + drift) + offset * _TICKS).round().astype(int)
+    is_inside = (places >= 0) & (places < first.fine.shape[1])
+    products = (first.fine.take(places, 1, mode="clip") * second.fine).sum(0)
+    return np.where(is_inside, products, np.nan).reshape(-1, round(_TICKS)).mean(1)
+
+
+def _locate_jump(before: Array, after: Array, first: int, last: int) -> tuple[int, int]:
+    """The seconds between which one placement gives way to the other."""
+    lead = np.nan_to_num(before[first:last]) - np.nan_to_num(after[first:last])
+    total = np.cumsum(lead)
+    likely = first + np.flatnonzero(total >= total.max() - _DEVIATIONS_OF_A_CUT * lead.std())
+    return max(int(likely[0]) - _SECONDS_AROUND_A_CUT, 0), int(likely[-1]) + _SECONDS_AROUND_A_CUT
+
+
+def _unconfirmed_ends(match: Array) -> tuple[tuple[float, float], ...]:
+    """A jump there would not show. Between two stretches that agree, none can lie."""
+    inside = np.flatnonzero(~np.isnan(match))
+    match = match[inside]
+    # Each second's log likelihood ratio of no match to a weak one.
+    weak = _SHARE_OF_THE_USUAL_MATCH * match.mean()
+    against = weak * (weak / 2 - match) / (match.var() + 1e-9)
+    from_start = against.cumsum()
+    from_end = against[::-1].cumsum()
+    first = int(from_start.argmax()) + 1
+    last = len(match) - 1 - int(from_end.argmax())
+    # In some stages two devices share little. An end is doubted if it is worse than any of those.
+    within = np.append(0, against[first:last].cumsum())
+    least = max(float((within - np.minimum.accumulate(within)).max()), _EVIDENCE_OF_NO_MATCH)
+    ends = []
+    if from_start.max() > least:
+        ends.append((float(inside[0]), float(inside[0] + first)))
+    if from_end.max() > least:
+        ends.append((float(inside[last]), float(inside[-1] + 1)))
+    return tuple(ends)
 
 
 def can_judge(first: Energy, second: Energy) -> bool:

@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +42,7 @@ def join(night: OpenNight, path: Path, digests: object) -> OpenNight:
     ]
     other = replace(other, montage=Montage.of(other.recording))
     recording = night.recording
-    placement = _place(night, other, cache.entry(digests, str(path.name), "clocks", suffix=".json"))
+    placement = _place(night, other, cache.entry(digests, str(path.name), "pieces", suffix=".json"))
 
     number = max(signal.file for signal in recording.signals) + 1
     taken = {channel.name for channel in night.montage.channels} | set(night.montage.labels)
@@ -50,7 +52,8 @@ def join(night: OpenNight, path: Path, digests: object) -> OpenNight:
             kind = channel.kind if channel.kind == "eeg" else "other"
             label = of_further_file(channel.name, number)
             signal = replace(signal, label=label, alias="", kind=kind)
-        recording.signals.append(replace(_moved(signal, placement), file=number))
+        moved = _moved(signal, placement, other.recording.duration)
+        recording.signals.append(replace(moved, file=number))
     recording.notes += other.recording.notes
     return replace(night, montage=Montage.of(recording))
 
@@ -66,6 +69,7 @@ def _place(night: OpenNight, other: OpenNight, cached: Path) -> Placement:
                 f"the clock of {name} is {abs(error):.0f} s {'ahead' if error > 0 else 'behind'}, "
                 "as their signals show. They are joined by their signals."
             )
+        _tell_of_jumps(recording, name, fine)
         return fine
     if by_clock is None and is_judged:
         problem = "neither a start time nor a waveform says where it lies"
@@ -80,6 +84,24 @@ def _place(night: OpenNight, other: OpenNight, cached: Path) -> Placement:
         f"{recording.name} cannot be joined with {name}: {problem}. Check that they belong "
         "together, and the start time in their headers."
     )
+
+
+def _tell_of_jumps(recording: Recording, name: str, placement: Placement) -> None:
+    for earliest, latest, seconds in placement.jumps:
+        recording.note(
+            f"{name} has {'lost' if seconds > 0 else 'gained'} {abs(seconds):.1f} s, about "
+            f"{_elapsed((earliest + latest) / 2)} after its start. Its pieces are joined each by "
+            "its own signals."
+        )
+    for begin, end in placement.unconfirmed:
+        recording.note(
+            f"no waveform confirms that {name} is in step from {_elapsed(begin)} to "
+            f"{_elapsed(end)} after its start."
+        )
+
+
+def _elapsed(seconds: float) -> timedelta:
+    return timedelta(seconds=round(seconds))
 
 
 def _clock_offset(first: Recording, second: Recording) -> float | None:
@@ -120,16 +142,36 @@ def _energy(night: OpenNight) -> Energy:
     return Energy.of([signals[:, column].ravel() for column in range(signals.shape[1])])
 
 
-def _moved(signal: Signal, placement: Placement) -> Signal:
+class _Piece(NamedTuple):
+    """A part of a signal, in samples. It lies `delay` later in the night than in its file."""
+
+    start: int
+    stop: int
+    delay: int
+
+
+def _moved(signal: Signal, placement: Placement, duration: float) -> Signal:
+    """The seconds around a jump, which may belong to either piece, are left out."""
     sfreq = signal.sfreq / placement.pace
-    load = partial(_load_later, signal, round(placement.offset * sfreq))
-    return replace(signal, sfreq=sfreq, load=load)
+    starts = [0, *(jump.latest for jump in placement.jumps)]
+    # A file may go on for a part of a second after its stated duration.
+    stops = [*(jump.earliest for jump in placement.jumps), duration + 1]
+    offsets = accumulate((jump.seconds for jump in placement.jumps), initial=placement.offset)
+    pieces = [
+        _Piece(round(start * signal.sfreq), round(stop * signal.sfreq), round(offset * sfreq))
+        for start, stop, offset in zip(starts, stops, offsets, strict=True)
+    ]
+    return replace(signal, sfreq=sfreq, load=partial(_load_pieces, signal, pieces))
 
 
-def _load_later(signal: Signal, delay: int, part: slice) -> Samples:
-    """A signal that begins `delay` samples into the night, or before it if that is negative."""
-    start = (part.start or 0) - delay
-    stop = None if part.stop is None else part.stop - delay
-    silence = max(0, (0 if stop is None else min(stop, 0)) - start)
-    own = signal.load(slice(max(start, 0), None if stop is None else max(stop, 0)))
-    return np.concatenate([np.zeros(silence, np.float32), own])
+def _load_pieces(signal: Signal, pieces: list[_Piece], part: slice) -> Samples:
+    """Samples on the night's time, which are zero where no piece lies."""
+    first, last, _ = part.indices(max(pieces[-1].stop + pieces[-1].delay, 0))
+    samples = np.zeros(max(last - first, 0), np.float32)
+    for start, stop, delay in pieces:
+        start = max(start, first - delay)
+        stop = min(stop, last - delay)
+        if start < stop:
+            own = signal.load(slice(start, stop))
+            samples[start + delay - first :][: len(own)] = own
+    return samples

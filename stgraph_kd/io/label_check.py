@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stgraph_kd.io.hypnograms.hypnogram import Stages
+from stgraph_kd.io.label_slips import find_slip
 from stgraph_kd.io.night import Night
 from stgraph_kd.io.signal_labels import understand_label
 from stgraph_kd.sleep import EPOCH_SECONDS, N1, N2, N3, REM, STAGES, UNSCORED, W
@@ -118,6 +119,8 @@ def find_misfit(evidence: NDArray[np.float32], stages: Stages) -> str | None:
     components = _whitened(evidence[:, 1:], is_live, most)
     if not components.size:
         return None
+    if has(_TO_FIND_NO_FIT) and (slip := _describe_slip(components, stages, int(is_live.sum()))):
+        return slip
     reach = min(_LONGEST_SHIFT, len(stages) // 2)
     fits = _information(components, stages, reach + _FLANK.max())
     if not fits.any():
@@ -143,6 +146,23 @@ def find_misfit(evidence: NDArray[np.float32], stages: Stages) -> str | None:
     if _has_shallow_n3(evidence[is_live, 0], components[is_live], stages[is_live]):
         return "its N3 is not its deepest sleep. Check --coding, which says what the labels mean."
     return None
+
+
+def _describe_slip(components: Array, stages: Stages, live_epochs: int) -> str | None:
+    slip = find_slip(components * np.sqrt(live_epochs), stages)
+    if slip is None:
+        return None
+    # Another night's labels gain by some move too, and still do not fit.
+    fits = _information(components, slip.mended, _FLANK.max())
+    if fits[_FLANK.max()] - fits[_FLANK.max() + _FLANK].max() < _FITS:
+        return None
+    return (
+        f"its labels slip by {abs(slip.epochs)} epochs near epoch {slip.epoch}, "
+        f"{slip.epoch * EPOCH_SECONDS / 3600:.1f} hours into the night: those "
+        f"{'before' if slip.is_before else 'after'} it fit its signal best "
+        f"{abs(slip.epochs) * EPOCH_SECONDS} s {'later' if slip.epochs > 0 else 'earlier'} than "
+        "they stand. Check for a pause in the recording, or for lost or repeated rows."
+    )
 
 
 def _whitened(values: NDArray[np.floating], is_used: NDArray[np.bool_], most: int) -> Array:

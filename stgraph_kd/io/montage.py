@@ -26,6 +26,8 @@ from stgraph_kd.io.signal_labels import (
 )
 
 _EYES = {"E1", "E2"}
+# Where the electrodes of BOAS's headband lie. Stored networks know them by their labels.
+_HEADBAND_LABELS = {"AF7": "HB_1", "AF8": "HB_2"}
 
 
 def of_further_file(name: str, file: int) -> str:
@@ -147,6 +149,8 @@ class Montage:
         return self._substitute(name, wanted)
 
     def _substitute(self, name: str, wanted: Channel) -> Pick | None:
+        if (label := _HEADBAND_LABELS.get(wanted.name)) in self.labels:
+            return Pick(name, ((self.labels.index(label), 1),), substitute=label)
         if wanted.reference in NEUTRAL_REFERENCES:
             for reference in NEUTRAL_REFERENCES:
                 if (other := Channel(wanted.kind, wanted.active, reference)) in self.channels:

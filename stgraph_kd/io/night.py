@@ -1,18 +1,20 @@
 """One night: signals or features, cut into epochs and matched with stages."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stgraph_kd.errors import InputError, warn
 from stgraph_kd.io.alignment import align
 from stgraph_kd.io.channel_choice import shared_channels
 from stgraph_kd.io.hypnograms.formats import open_hypnogram
-from stgraph_kd.io.hypnograms.hypnogram import Account, Stages
+from stgraph_kd.io.hypnograms.hypnogram import Account, Hypnogram, Stages
 from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Montage, Pick
 from stgraph_kd.io.profile import Profile, Profiler, profile_features
@@ -51,7 +53,6 @@ class OpenNight:
     start: float
     stages: Stages
     features: FeatureFile | None
-    labelled_by_model: bool = False
     #: How the labels were read. None without labels.
     account: Account | None = None
 
@@ -72,11 +73,32 @@ class OpenNight:
     def feature_names(self) -> tuple[str, ...]:
         return self.features.feature_names if self.features else ()
 
+    def place(self, hypnogram: Hypnogram) -> Stages:
+        """The stages of a further hypnogram, on this night's own epochs."""
+        if (hypnogram.stages == UNSCORED).all():
+            return np.full(self.epoch_count, UNSCORED)
+        # That a model or a second scorer has left epochs out is no doubt about the night.
+        start, stages = align(hypnogram, replace(self.recording, notes=[]))
+        stages = self.from_grid(start, stages, UNSCORED)
+        stages[gap_epochs(self.recording, self.start, self.epoch_count)] = UNSCORED
+        return stages
+
+    def from_grid(self, start: float, rows: NDArray[Any], absent: int) -> NDArray[Any]:
+        """Of rows for the epochs from `start`, the one at the middle of each of the night's own."""
+        middles = self.start + EPOCH_SECONDS * (np.arange(self.epoch_count) + 0.5)
+        places = ((middles - start) // EPOCH_SECONDS).astype(int)
+        own = rows[places.clip(0, len(rows) - 1)]
+        own[(places < 0) | (places >= len(rows))] = absent
+        return own
+
     def pick(self, channels: Sequence[str] | None) -> list[Pick]:
         picks = self.montage.pick(channels or shared_channels([self.montage])[0])
         for pick in picks:
             if pick.substitute:
                 self.recording.note(f"{pick.substitute} is used as a substitute for {pick.name}.")
+            for index, _ in () if self.features else pick.terms:
+                if (signal := self.recording.signals[index]).is_marked_bad:
+                    self.recording.note(f"{signal.label} is marked as bad, and is used.")
         return picks
 
     def read_in_parts(self, picks: Sequence[Pick]) -> Iterator[tuple[slice, Night]]:
@@ -139,7 +161,7 @@ def describe_kind(features: int | None) -> str:
 
 def open_night(
     source: Readable,
-    hypnogram: PathOrName | None = None,
+    hypnogram: PathOrName | Hypnogram | None = None,
     coding: str | None = None,
     *,
     labelled: bool = True,
@@ -156,15 +178,16 @@ def open_night(
         if not recording.signals:
             raise InputError(f"{recording.name} holds annotations only. Give the recording.")
     labels = None
-    if labelled:
+    if isinstance(hypnogram, Hypnogram):
+        labels = hypnogram
+    elif labelled:
         labels = open_hypnogram(hypnogram, coding) if hypnogram else recording.own_hypnogram(coding)
     start, stages = align(labels, recording)
     if (in_gap := gap_epochs(recording, start, len(stages))).any():
         recording.note(f"{in_gap.sum()} epochs lie in a gap; they are kept in place, unscored.")
         stages[in_gap] = UNSCORED
-    if labels is None:
-        return OpenNight(recording, montage, start, stages, features)
-    return OpenNight(recording, montage, start, stages, features, labels.by_model, labels.account)
+    account = labels.account if labels else None
+    return OpenNight(recording, montage, start, stages, features, account)
 
 
 def read_night(

@@ -13,6 +13,7 @@ from stgraph_kd.io.channels import CAPS, Channel, as_words, parse_channel
 _LEFT = r"(?:L|LEFT|LI|LINKS|G|GAUCHE)"
 _RIGHT = r"(?:R|RIGHT|RE|RECHTS|D|DROIT)"
 _SPELLINGS = {
+    r"^[CLR]CHIN [LRC]$": "CHIN",
     r"^(?:(?:PSG|EEG|POL) )+(?=.)| (?:REF|LE)$": "",
     rf"\b(?:PG ?1|E 1|EOG ?1|(?:EOG|EYE) ?{_LEFT}|{_LEFT} ?(?:EOG|EYE))\b": "E1",
     rf"\b(?:PG ?2|E 2|EOG ?2|(?:EOG|EYE) ?{_RIGHT}|{_RIGHT} ?(?:EOG|EYE))\b": "E2",

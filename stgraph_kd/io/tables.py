@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
@@ -13,7 +14,8 @@ from stgraph_kd.io.hypnograms.labels import plain
 from stgraph_kd.io.limits import MAX_TABLE_BYTES, read_small_file
 
 _MAX_COLUMNS = 256
-_MAX_ROWS = 1_000_000
+# A label for each second of the longest recording, and some more.
+_MAX_ROWS = 650_000
 _MOST_LINES_IN_A_CELL = 4
 # Columns that spaces part: a line begins with a number, or has two after its first word.
 _SPACED = re.compile(r"\s*\d\S*\s+\S|.{1,60}\s\d\S*\s+\+?\d")
@@ -71,6 +73,14 @@ def _split_at(separator: str, lines: list[str]) -> Iterator[tuple[int, list[str]
         line = reader.line_num + 1
 
 
+def _check_length(path: Path, lines: int) -> None:
+    if lines > _MAX_ROWS:
+        raise InputError(
+            f"{path} has over {_MAX_ROWS:,} lines, the limit for labels and tables. Check that it "
+            "is the file that you mean."
+        )
+
+
 def _sheet(path: Path) -> list[list[str]]:
     from openpyxl import load_workbook
 
@@ -79,10 +89,9 @@ def _sheet(path: Path) -> list[list[str]]:
         raise InputError(f"{path} unpacks to far more than a table of nights or stages needs.")
     sheet = load_workbook(content, read_only=True, data_only=True).worksheets[0]
     sheet.reset_dimensions()
-    return [
-        ["" if cell is None else str(cell) for cell in row[:_MAX_COLUMNS]]
-        for row, _ in zip(sheet.iter_rows(values_only=True), range(_MAX_ROWS), strict=False)
-    ]
+    rows = list(islice(sheet.iter_rows(values_only=True), _MAX_ROWS + 1))
+    _check_length(path, len(rows))
+    return [["" if cell is None else str(cell) for cell in row[:_MAX_COLUMNS]] for row in rows]
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -92,9 +101,21 @@ def read_rows(path: Path) -> list[Row]:
         if path.suffix.lower() == ".xlsx":
             table = enumerate(_sheet(path), 1)
         else:
-            table = _split(read_text(path).replace("\x1a", "").replace("\0", "").splitlines())
+            lines = read_text(path).replace("\x1a", "").replace("\0", "").splitlines()
+            _check_length(path, len(lines))
+            table = _split(lines)
         rows = [Row(line, [cell.strip() for cell in cells[:_MAX_COLUMNS]]) for line, cells in table]
     return [row for row in rows if any(row.cells)]
+
+
+def _distinct_names(header: Row, width: int) -> list[str]:
+    """A heading that is repeated gets a number, and so does a column without any."""
+    names: list[str] = []
+    for column in range(width):
+        name = plain(header.get(column)) or f"column{column + 1}"
+        numbered = (f"{name}{number}" for number in count(2))
+        names.append(next(each for each in chain([name], numbered) if each not in names))
+    return names
 
 
 def read_records(path: Path, headings: set[str]) -> list[tuple[int, dict[str, str]]]:
@@ -108,7 +129,7 @@ def read_records(path: Path, headings: set[str]) -> list[tuple[int, dict[str, st
         )
     # A title may use the same word, but the header is the wider.
     at = max(headers, key=lambda index: sum(map(bool, rows[index].cells)))
-    names = [plain(cell) for cell in rows[at].cells]
+    names = _distinct_names(rows[at], max(len(row.cells) for row in rows[at:]))
     return [
         (row.line, {name: row.get(column) for column, name in enumerate(names)})
         for row in rows[at + 1 :]

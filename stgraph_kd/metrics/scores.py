@@ -46,6 +46,18 @@ def stage_f1(confusion: Array) -> Array:
     )
 
 
+def sensitivity(confusion: Array) -> Array:
+    """For each stage, the share of its epochs that were predicted as it."""
+    return _ratio(np.diagonal(confusion, axis1=-2, axis2=-1), confusion.sum(-1))
+
+
+def specificity(confusion: Array) -> Array:
+    """For each stage, the share of the other stages' epochs that were not predicted as it."""
+    others = confusion.sum((-2, -1))[..., None] - confusion.sum(-1)
+    false_alarms = confusion.sum(-2) - np.diagonal(confusion, axis1=-2, axis2=-1)
+    return 1 - _ratio(false_alarms, others)
+
+
 def macro_f1(confusion: Array) -> Array:
     f1 = stage_f1(confusion)
     return _ratio(np.nansum(f1, -1), np.isfinite(f1).sum(-1))

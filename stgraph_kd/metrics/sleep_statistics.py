@@ -11,14 +11,17 @@ _MINUTES = EPOCH_SECONDS / 60
 
 
 def sleep_statistics(stages: Array, names: Sequence[str] = STAGES) -> dict[str, float | None]:
-    """Minutes, and efficiency in percent, for the stages from lights off to lights on.
+    """Minutes, percentages and awakenings, for the stages from lights off to lights on.
 
     Latencies count from lights off, except `rem_latency`, which counts from sleep onset. What
-    did not happen has no latency: it is None, and not zero.
+    did not happen has no latency: it is None, and not zero. `wake_after_onset` ends with the last
+    sleep, as YASA's does. `waso_aasm` goes on to lights on, as the AASM's manual has it.
 
     >>> night = sleep_statistics(np.array([0, 0, 1, 2, 0, 2, 0]))
     >>> night["total_sleep"], night["wake_after_onset"], night["rem_latency"]
     (1.5, 0.5, None)
+    >>> night["waso_aasm"], night["awakenings"], round(night["percent_N2"], 1)
+    (1.0, 1, 66.7)
     """
     asleep = np.flatnonzero(stages > W)
     period = stages[asleep[0] : asleep[-1] + 1] if len(asleep) else stages[:0]
@@ -29,6 +32,11 @@ def sleep_statistics(stages: Array, names: Sequence[str] = STAGES) -> dict[str, 
     def minutes(found: Array) -> float:
         return float(found.sum() * _MINUTES)
 
+    def percent_of_sleep(code: int) -> float | None:
+        return float(100 * np.mean(stages[asleep] == code)) if len(asleep) else None
+
+    # An unscored epoch does not part one awakening into two.
+    is_awake = period[period != UNSCORED] == W
     return {
         "time_in_bed": len(stages) * _MINUTES,
         "sleep_period": len(period) * _MINUTES,
@@ -40,4 +48,7 @@ def sleep_statistics(stages: Array, names: Sequence[str] = STAGES) -> dict[str, 
         **{f"latency_{name}": first(stages == code) for code, name in enumerate(names) if code},
         **{f"minutes_{name}": minutes(stages == code) for code, name in enumerate(names)},
         "minutes_unscored": minutes(stages == UNSCORED),
+        **{f"percent_{name}": percent_of_sleep(code) for code, name in enumerate(names) if code},
+        "awakenings": int((is_awake[1:] & ~is_awake[:-1]).sum()) if len(period) else None,
+        "waso_aasm": minutes(stages[asleep[0] :] == W) if len(period) else None,
     }

@@ -148,8 +148,9 @@ def _what_to_doubt(results: Mapping[str, Any]) -> list[str]:
     lines = []
     if reference := results.get("reference"):
         lines.append(
-            f"No night has a scorer's labels. So every figure here is agreement with {reference}, "
-            "and none says how often either is right. `evaluate` on a few scored nights does."
+            "No night has a scorer's labels throughout. So every figure here is agreement with "
+            f"{reference}, and none says how often either is right. `evaluate` on a few scored "
+            "nights does."
         )
     if (subjects := _tested(results)) < FEWEST_SUBJECTS:
         lines.append(

@@ -10,7 +10,7 @@ from stgraph_kd.report.study import (
     study_tables,
     which_weights_matter,
 )
-from stgraph_kd.report.tables import cohorts_table, methods_table
+from stgraph_kd.report.tables import cohorts_table, methods_table, scorers_table
 
 _TRIALS_SHOWN = 5
 
@@ -42,6 +42,8 @@ def summary(results: Mapping[str, Any]) -> str:
     parts.append(as_text(methods_table(results)))
     if len(results["student"]["cohorts"]) > 1:
         parts.append(as_text(cohorts_table(results), left=2))
+    if len(results.get("scorers", ())) > 1:
+        parts.append(as_text(scorers_table(results), left=2))
     for question, lines in answers(results):
         parts.append("\n  ".join([question, *map(as_one_line, lines)]))
     return "\n\n".join(parts)

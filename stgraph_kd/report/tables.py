@@ -83,6 +83,25 @@ def cohorts_table(results: Mapping[str, Any]) -> Table:
     ]
 
 
+def scorers_table(results: Mapping[str, Any]) -> Table:
+    table: Table = [["who", "against", "epochs", "agreement", "macro-F1", "kappa", "kappa 95 % CI"]]
+    for row in results["scorers"]:
+        ends = row["kappa_interval"]
+        interval = Interval(fixed(ends[0], 3), fixed(ends[1], 3)) if ends else None
+        table.append([row["who"], row["against"], row["epochs"], *_scores(row), interval])
+    return without_empty_columns(table)
+
+
+def sensitivity_table(results: Mapping[str, Any]) -> Table:
+    stages = list(results["student"]["f1"])
+    table: Table = [["who", "against", "measure", *stages]]
+    for row in results["scorers"]:
+        for measure in ("sensitivity", "specificity"):
+            shares = (points(row[measure][stage]) for stage in stages)
+            table.append([row["who"], row["against"], measure, *shares])
+    return table
+
+
 def nights_table(results: Mapping[str, Any], predictions: Predictions) -> Table:
     table: Table = [["night", "subject", "scored epochs", measure(results), "macro-F1", "kappa"]]
     confusions = predictions.confusions(results["method"]).mean(0)
@@ -126,4 +145,6 @@ def all_tables(results: Mapping[str, Any], predictions: Predictions) -> dict[str
     }
     if len(results["student"]["cohorts"]) > 1:
         tables["cohorts"] = cohorts_table(results)
+    if "scorers" in results:
+        tables |= {"scorers": scorers_table(results), "sensitivity": sensitivity_table(results)}
     return tables | study_tables(results)

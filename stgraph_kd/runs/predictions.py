@@ -1,6 +1,6 @@
 """Every test epoch, for every method and seed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -23,7 +23,7 @@ class Predictions:
     nights: Array
     subjects: Array
     cohorts: Array
-    #: [epoch]: the index of its night, its place in that night, and the scorer's stage.
+    #: [epoch]: the index of its night, its place in that night, and the stage that it is scored by.
     night: Array
     epoch: Array
     stages: Array
@@ -33,6 +33,10 @@ class Predictions:
     predicted: Array
     #: [epoch, stage]: of the student, for its first seed.
     probabilities: Array
+    #: [epoch]: whether its stage is a scorer's, and not a model's.
+    by_scorer: Array
+    #: [method]: whether it is an outside stager.
+    is_outside: Array
 
     @classmethod
     def gather(
@@ -40,6 +44,7 @@ class Predictions:
         nights: Sequence[ScoredNight],
         probabilities: Mapping[str, Sequence[Sequence[Array]]],
         student: str,
+        outside: Collection[str] = (),
     ) -> "Predictions":
         """From probabilities [method][seed][night], of which `student`'s are kept."""
         lengths = [len(night.stages) for night in nights]
@@ -62,11 +67,16 @@ class Predictions:
             methods=np.array(list(probabilities)),
             predicted=np.array(predicted, np.int8),
             probabilities=own,
+            by_scorer=np.concatenate([night.by_scorer for night in nights]),
+            is_outside=np.array([name in outside for name in probabilities]),
         )
 
     @classmethod
     def of(cls, run: Run) -> "Predictions":
-        arrays = run.read_arrays(_FILE)
+        arrays = dict(run.read_arrays(_FILE))
+        if "by_scorer" not in arrays:  # Before format 4, all of a run's stages had one source.
+            arrays["by_scorer"] = (arrays["stages"] >= 0) & (not run.results.get("reference"))
+            arrays["is_outside"] = np.zeros(len(arrays["methods"]), bool)
         return cls(**{each.name: arrays[each.name] for each in fields(cls)})
 
     def save(self, run: Run) -> None:
@@ -85,8 +95,8 @@ class Predictions:
 
     @property
     def counted(self) -> Array:
-        """[epoch]: scored, and staged by every method. All rows are scored on these alone."""
-        return (self.stages >= 0) & (self.predicted >= 0).all((0, 1))
+        """[epoch]: scored, and staged by each of our networks. Rows are scored on these alone."""
+        return (self.stages >= 0) & (self.predicted[~self.is_outside] >= 0).all((0, 1))
 
     def confusions(self, method: str) -> Array:
         """[seed, night, stage, stage]"""

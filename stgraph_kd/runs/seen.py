@@ -27,7 +27,9 @@ def save_history(run: Run, history: History, folder: str = "") -> None:
                 "signature": night.signature._asdict(),
             }
         )
-    run.write_json(folder + _FILE, content | {"subject_patterns": history.patterns})
+    content["subject_patterns"] = list(history.patterns)
+    content["stager_files"] = sorted(history.stager_files)
+    run.write_json(folder + _FILE, content)
 
 
 def load_history(run: Run, folder: str = "") -> History:
@@ -48,7 +50,20 @@ def load_history(run: Run, folder: str = "") -> History:
         for night in nights
     ]
     parts = {night["subject"]: night["part"] for night in nights}
-    return History(identities, parts, tuple(content["subject_patterns"]))
+    files = content["stager_files"] if "stager_files" in content else _stager_files(run)
+    return History(identities, parts, tuple(content["subject_patterns"]), frozenset(files))
+
+
+def _stager_files(run: Run) -> list[str]:
+    """Before format 4, only the config names them."""
+    from stgraph_kd.cache import file_digest
+    from stgraph_kd.config.parsing import read_config
+    from stgraph_kd.io.outside.folders import stager_files
+
+    folders = read_config(run.file("config.toml")).get("teacher_outputs", ())
+    files = (file for folder in folders for file in stager_files(Path(folder)))
+    # Those formats read no annotations as a stager's.
+    return [file_digest(file) for file in files if file.suffix.lower() not in (".edf", ".xml")]
 
 
 def _from_format_1(run: Run, nights: list[dict[str, str]]) -> History:

@@ -12,17 +12,25 @@ from typing import TypeVar
 from stgraph_kd.errors import InputError, listing, printable, warn
 from stgraph_kd.files import as_csv
 from stgraph_kd.io.cohorts.discovery import Data, as_paths
-from stgraph_kd.io.recordings.formats import PathOrName, files_under, recordings_among
+from stgraph_kd.io.recordings.formats import (
+    UNREAD_FORMAT,
+    PathOrName,
+    files_under,
+    is_of_unread_format,
+    recordings_among,
+)
 from stgraph_kd.io.recordings.signals import thread_count
 from stgraph_kd.ownership import Ledger, digest, open_ledger
 from stgraph_kd.progress import bar, log
-from stgraph_kd.staging.lights import Moment
+from stgraph_kd.runs import Run
+from stgraph_kd.runs.origins import find_origin, note_table
+from stgraph_kd.staging.lights import Moment, lights_columns
 from stgraph_kd.staging.result import Staging
 from stgraph_kd.staging.review import Stretch
 from stgraph_kd.staging.stager import Stager
 
 T = TypeVar("T")
-_TABLE = "sleep_statistics.csv"
+STATISTICS_TABLE = "sleep_statistics.csv"
 _STRETCHES_SHOWN = 3
 
 
@@ -81,7 +89,7 @@ def stage(
     if Path(out).is_file():
         raise InputError(f"{out} is a file. Give --out a folder.")
     mark = b"in four stages" if four_stages else b""
-    folder = _StagedFolder(Path(out), digest(stager.path.read_bytes() + mark))
+    folder = _StagedFolder(Path(out), digest(stager.path.read_bytes() + mark), _run_of(stager))
 
     def attempt(path: Path) -> Staging | InputError:
         try:
@@ -112,6 +120,13 @@ def stage(
     return staged
 
 
+def _run_of(stager: Stager) -> Run | None:
+    try:
+        return find_origin(stager.path, None)
+    except InputError:
+        return None
+
+
 def _a_few_ahead(work: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[T]:
     """`map` in threads. The pool's own would run ahead without bound, and keep every result."""
     with ThreadPoolExecutor(threads := thread_count()) as pool:
@@ -124,12 +139,16 @@ def _a_few_ahead(work: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[T
             yield pending.popleft().result()
 
 
-def _recordings(files: Data) -> list[Path]:
+def _recordings(data: Data) -> list[Path]:
     found: dict[Path, Path] = {}
-    for path in as_paths(files):
-        inside = recordings_among(files_under(path)) if path.is_dir() else [path]
+    for path in as_paths(data):
+        files = files_under(path) if path.is_dir() else []
+        inside = recordings_among(files) if path.is_dir() else [path]
+        unread = listing(printable(file.name) for file in files if is_of_unread_format(file))
         if not inside:
-            raise InputError(f"{path} holds no recordings.")
+            raise InputError(f"{path} holds no recordings that we read. {unread}".strip())
+        if unread:
+            warn(f"Left out, since {UNREAD_FORMAT}: {unread}.")
         found |= {each.resolve(): each for each in inside}
     return list(found.values())
 
@@ -137,8 +156,9 @@ def _recordings(files: Data) -> list[Path]:
 class _StagedFolder:
     """In its ledger a file is about a model and a night, and a night's CSV notes its table row."""
 
-    def __init__(self, path: Path, model: str) -> None:
+    def __init__(self, path: Path, model: str, run: Run | None) -> None:
         self._path = path
+        self._run = run
         self._model = model
         self._names_given: set[str] = set()
 
@@ -151,9 +171,12 @@ class _StagedFolder:
             earlier = [name for name, note in ledger.files_about(about) if source in note]
             name = self._free_name(ledger, _names(recording, earlier), about, list(contents))
             self._names_given.add(name.casefold())
-            note = json.dumps({"source": source, "row": _row(name, recording, staging)})
+            run = self._run and str(self._run.path.resolve())
+            note = json.dumps({"source": source, "row": _row(name, recording, staging), "run": run})
             for ending, content in contents.items():
                 ledger.write(name + ending, content, about, note if ending == ".csv" else "")
+        if self._run:
+            note_table(staging.probabilities, self._run)
         if name != printable(recording.stem) and f"{name}.csv" not in earlier:
             log.warning(
                 f"{self._path / recording.stem}.* is another night's or has been changed, so "
@@ -170,7 +193,7 @@ class _StagedFolder:
             ordered = sorted(rows.values(), key=lambda row: row["night"])
             headings = list(max(ordered, key=len))
             table = [headings, *([row.get(key) for key in headings] for row in ordered)]
-            ledger.write(_TABLE, as_csv(table).encode(), self._model)
+            ledger.write(STATISTICS_TABLE, as_csv(table).encode(), self._model)
 
     def _check(self, ledger: Ledger) -> None:
         # Once a night of ours is there, no other model's command can have come in.
@@ -184,15 +207,16 @@ class _StagedFolder:
         self._check_table(ledger)
 
     def _check_table(self, ledger: Ledger) -> None:
-        if not ledger.may_write(_TABLE, self._model):
+        if not ledger.may_write(STATISTICS_TABLE, self._model):
             raise InputError(
-                f"{self._path / _TABLE} is not as stage left it. Move it, or choose another --out."
+                f"{self._path / STATISTICS_TABLE} is not as stage left it. Move it, or choose "
+                "another --out."
             )
 
     def _free_name(
         self, ledger: Ledger, names: Iterable[str], about: str, endings: list[str]
     ) -> str:
-        taken = self._names_given | {Path(_TABLE).stem}
+        taken = self._names_given | {Path(STATISTICS_TABLE).stem}
         return next(
             name
             for name in names
@@ -214,4 +238,4 @@ def _row(name: str, recording: Path, staging: Staging) -> dict[str, object]:
     figures = {key: value and round(value, 2) for key, value in staging.statistics.items()}
     # Folders are often named after patients, and the table is passed around.
     doubts = " ".join(staging.doubts).replace(printable(str(recording)), printable(recording.name))
-    return {"night": name, **figures, "doubts": doubts}
+    return {"night": name, **figures, **lights_columns(staging.in_bed), "doubts": doubts}

@@ -29,7 +29,10 @@ def _seconds(moment: float | str, recording: Recording, *, after: float | None) 
     return offset % DAY if offset % DAY < recording.duration else offset % DAY - DAY
 
 
-def time_in_bed(recording: Recording, epochs: int, lights_off: Moment, lights_on: Moment) -> slice:
+def time_in_bed(
+    recording: Recording, epochs: int, lights_off: Moment, lights_on: Moment, start: float = 0.0
+) -> slice:
+    """`start` is the second of the recording at which the first epoch begins."""
     events = [(plain(event.text), event.onset) for event in recording.events()]
     marks = {
         kind: [onset for text, onset in events if text in words] for kind, words in _MARKS.items()
@@ -42,7 +45,15 @@ def time_in_bed(recording: Recording, epochs: int, lights_off: Moment, lights_on
     on = max((onset for onset in marks["on"] if onset > off), default=recording.duration)
     if lights_on is not None:
         on = _seconds(lights_on, recording, after=off)
-    first, last = (min(max(round(each / EPOCH_SECONDS), 0), epochs) for each in (off, on))
+    first, last = (min(max(round((each - start) / EPOCH_SECONDS), 0), epochs) for each in (off, on))
     if first >= last and (lights_off is not None or lights_on is not None):
         raise InputError(f"No epoch of {recording.name} lies between lights off and lights on.")
     return slice(first, last) if first < last else slice(0, epochs)
+
+
+def lights_columns(in_bed: slice, start: float = 0.0) -> dict[str, float]:
+    """For a table of statistics, in seconds from the start of the recording."""
+    return {
+        "lights_off": start + EPOCH_SECONDS * in_bed.start,
+        "lights_on": start + EPOCH_SECONDS * in_bed.stop,
+    }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stgraph_kd.io.hypnograms.formats import STAGING_COLUMNS, STAGING_MARK
+from stgraph_kd.io.hypnograms.authors import STAGING_COLUMNS, STAGING_MARK, checksum
 from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.metrics import sleep_statistics
@@ -100,7 +100,8 @@ class Staging:
 
         # EDF has no years but these.
         clock = self.clock if self.clock and 1985 <= self.clock.year <= 2084 else None
-        recording = edfio.Recording(startdate=clock and clock.date(), equipment_code=STAGING_MARK)
+        equipment = f"{STAGING_MARK}-{checksum(self.stages)}"
+        recording = edfio.Recording(startdate=clock and clock.date(), equipment_code=equipment)
         annotations = [edfio.EdfAnnotation(*bout) for bout in self._bouts()]
         for rank, (start, stop, _) in enumerate(self.review, 1):
             times = EPOCH_SECONDS * start, EPOCH_SECONDS * (stop - start)

@@ -95,7 +95,18 @@ class Stager:
 
         The ONNX graph holds the preprocessing and the network: see `exporting.deployed`.
         """
-        return self._run(self._pieces(np.asarray(signals)), channels)[0]
+        signals = np.asarray(signals)
+        shape = len(channels or self.card.channels), self.card.size
+        if signals.shape[1:] != shape or not len(signals):
+            raise InputError(
+                f"The signals are {list(signals.shape)}, and must be [epoch, {listing(shape)}]."
+            )
+        if not (is_finite := np.isfinite(signals.sum((1, 2), dtype=float))).all():
+            raise InputError(
+                f"Epoch {is_finite.argmin()} holds NaN or infinite samples. Set them to zero, "
+                "which marks missing data."
+            )
+        return self._run(self._pieces(signals), channels)[0]
 
     def _pieces(self, signals: Samples) -> list[Samples]:
         size = self._epochs_at_once(signals.shape[1])

@@ -17,11 +17,12 @@ _RIDGE = 0.02
 _ROUNDS = 3
 
 
-def refine(probabilities: Array, features: Array, say: float) -> Array:
+def refine(probabilities: Array, features: Array, say: float, known: Array | None = None) -> Array:
     """[epoch, stage], from that and [epoch, feature]. Rows of zeros stay as they are.
 
     Args:
         say: The weight of the clusters' log likelihood, beside the given log probability.
+        known: A scorer's labels [epoch, stage], which anchor the clusters. Others' rows are zero.
     """
     is_staged = probabilities.any(1)
     if is_staged.sum() < _FEWEST_EPOCHS:
@@ -29,6 +30,8 @@ def refine(probabilities: Array, features: Array, say: float) -> Array:
     points = _components(features[is_staged].astype(float))
     shares = taught = probabilities[is_staged] + 1e-6
     for _ in range(_ROUNDS):
+        if known is not None:
+            shares = known[is_staged] + (1 - known[is_staged].sum(1, keepdims=True)) * shares
         shares = softmax(say * _closeness(points, shares) + np.log(taught), 1)
     refined = np.zeros_like(probabilities)
     refined[is_staged] = shares

@@ -14,20 +14,24 @@ from stgraph_kd.data.windows import Window
 from stgraph_kd.io.outside.tables import as_shares
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
-from stgraph_kd.sleep import N2, STAGES, most_likely
+from stgraph_kd.sleep import N2, STAGES, most_likely, one_hot
+from stgraph_kd.training.corrections import Labelled, corrected, with_implied_checks
 from stgraph_kd.training.prediction import predict_together
 from stgraph_kd.training.refinement import recorder_shift, refine
 
 _LEAST_SHARE_PRESENT = 0.9
 _SAY_BESIDE_OUTSIDE = 0.5
-_SCALING_ROUNDS = 30
-_EPOCHS_OF_THE_PRIOR = 10
-_MOST_LEANING = 20
+_MOST_CHANNELS = 3
+
+
+def is_taught(night: PreparedNight) -> bool:
+    """Whether an outside stager labels the epochs that no scorer has."""
+    return not night.is_scored and night.outside is not None
 
 
 def soft_targets(windows: Sequence[Window]) -> Tensor | None:
-    """[sequence, epoch, stage], or None if every night is a scorer's or nobody's."""
-    if all(window.night.is_scored or window.night.outside is None for window in windows):
+    """[sequence, epoch, stage], or None if every night has one scorer's stages at most."""
+    if not any(is_taught(window.night) or window.night.votes is not None for window in windows):
         return None
     return _gathered(windows, _target_of)
 
@@ -44,23 +48,22 @@ def with_outside_targets(
 ) -> list[PreparedNight]:
     """The nights, with the outside stagers' probabilities made better to learn from.
 
-    They are drawn towards each night's clusters. Where these nights have a scorer's labels too,
-    the stagers' leaning towards some stages is measured there, and taken out of the others.
+    What a scorer's labels show of the stagers' errors is taken out, in whichever of these nights
+    they lie. Then the probabilities are drawn towards each night's clusters.
     """
-    refined = [
-        None
-        if night.outside is None
-        else _refined(builder, night, night.outside, _SAY_BESIDE_OUTSIDE)
+    labelled = {
+        night: with_implied_checks(
+            Labelled(night.outside, _scorers_rows(night), _standardised(builder, night))
+        )
         for night in nights
-    ]
-    pairs = list(zip(nights, refined, strict=True))
-    factors = _leaning(
-        [(night, rows) for night, rows in pairs if night.is_scored and rows is not None]
-    )
-    return [
-        night if rows is None else replace(night, outside=as_shares(rows * factors))
-        for night, rows in pairs
-    ]
+        if night.outside is not None
+    }
+    targets = {}
+    for (night, own), rows in zip(labelled.items(), corrected([*labelled.values()]), strict=True):
+        if not night.is_scored:
+            rows = _refined(builder, night, rows, _SAY_BESIDE_OUTSIDE, own.scorers)
+            targets[night] = as_shares(own.scorers + own.unseen * rows)
+    return [replace(night, outside=targets.get(night, night.outside)) for night in nights]
 
 
 def with_refined_answers(
@@ -97,7 +100,11 @@ def _epoch_features(builder: GraphBuilder, night: PreparedNight) -> Array:
 
 
 def _refined(
-    builder: GraphBuilder, night: PreparedNight, probabilities: Array, say: float
+    builder: GraphBuilder,
+    night: PreparedNight,
+    probabilities: Array,
+    say: float,
+    known: Array | None = None,
 ) -> Array:
     mostly_there = night.present.mean(0) > _LEAST_SHARE_PRESENT
     # Waveforms have no clusters.
@@ -105,7 +112,8 @@ def _refined(
         return probabilities
     is_whole = night.present[:, mostly_there].all(1, keepdims=True)
     features = _epoch_features(builder, night)[:, mostly_there].reshape(len(night), -1)
-    return np.where(is_whole, refine(probabilities * is_whole, features, say), probabilities)
+    refined = refine(probabilities * is_whole, features, say, known)
+    return np.where(is_whole, refined, probabilities)
 
 
 def _mean_in_n2(builder: GraphBuilder, night: PreparedNight, stages: Array) -> Array:
@@ -118,25 +126,30 @@ def _mean_in_n2(builder: GraphBuilder, night: PreparedNight, stages: Array) -> A
     return means.ravel()
 
 
-def _leaning(scored: Sequence[tuple[PreparedNight, Array]]) -> Array:
-    """[stage]: factors under which probabilities give each stage as often as the scorer does."""
-    factors = np.ones(len(STAGES))
-    if not scored:
-        return factors
-    stages = np.concatenate([night.stages for night, _ in scored])
-    rows = np.concatenate([rows for _, rows in scored])
-    counted = (stages >= 0) & rows.any(1)
-    wanted = np.bincount(stages[counted], minlength=len(STAGES)) + _EPOCHS_OF_THE_PRIOR
-    for _ in range(_SCALING_ROUNDS):
-        factors *= wanted / (as_shares(rows[counted] * factors).sum(0) + _EPOCHS_OF_THE_PRIOR)
-        factors = factors.clip(1 / _MOST_LEANING, _MOST_LEANING)
-    # One person's stages lean too.
-    subjects = len({night.subject for night, _ in scored})
-    return factors ** (subjects / (subjects + 1))
+def _standardised(builder: GraphBuilder, night: PreparedNight) -> Array:
+    """[epoch, feature] of a few channels. It is zero for those that are absent or dead."""
+    if builder.preprocessing == Signals.name:
+        return np.zeros((len(night), 0), np.float32)
+    values = _epoch_features(builder, night)
+    channels = builder.channels[:: -(-len(builder.channels) // _MOST_CHANNELS)]
+    features = np.zeros((len(night), len(channels), values.shape[-1]), np.float32)
+    for own, column in zip(*shared_columns(channels, night.channels), strict=True):
+        if (is_alive := night.present[:, column]).any():
+            live = values[is_alive, column]
+            features[is_alive, own] = (live - live.mean(0)) / (live.std(0) + 1e-9)
+    return features.reshape(len(night), -1)
+
+
+def _scorers_rows(night: PreparedNight) -> Array:
+    rows = one_hot(night.stages) * night.by_scorer[:, None]
+    if night.votes is None:
+        return rows
+    return np.where(night.votes.any(1, keepdims=True), night.votes, rows)
 
 
 def _target_of(night: PreparedNight) -> Array | None:
-    return night.stages[:, None] == np.arange(len(STAGES)) if night.is_scored else night.outside
+    """An outside stager's rows have the scorer's among them: see `with_outside_targets`."""
+    return night.outside if is_taught(night) else _scorers_rows(night)
 
 
 def _gathered(

@@ -1,9 +1,12 @@
 """`evaluate`: the exported student against the scorer, on people it has not seen."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from stgraph_kd.config import Reading
 from stgraph_kd.config.parsing import make_settings, read_config
@@ -12,9 +15,10 @@ from stgraph_kd.exporting.beside import as_onnx
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.discovery import Data, as_paths
 from stgraph_kd.io.cohorts.opening import open_inputs
-from stgraph_kd.io.label_check import NO_FIT, find_misfit, gather_evidence
+from stgraph_kd.io.label_check import NO_FIT, gather_evidence
 from stgraph_kd.io.montage import Pick
 from stgraph_kd.io.night import Night
+from stgraph_kd.metrics.scorers import compare_with_scorers
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.ownership import digest
 from stgraph_kd.progress import log
@@ -23,7 +27,7 @@ from stgraph_kd.report.finishing import describe_data, finish, without_folders
 from stgraph_kd.runs import Predictions, Results, Run, load_history, open_run
 from stgraph_kd.runs.folder import BEFORE_REFIT, describe_nights
 from stgraph_kd.runs.origins import find_origin
-from stgraph_kd.sleep import in_four_stages
+from stgraph_kd.sleep import UNSCORED, as_four_stages, in_four_stages
 from stgraph_kd.staging import Stager
 from stgraph_kd.staging.card import Card
 
@@ -55,8 +59,9 @@ def evaluate(
     paths = [path.resolve() for path in as_paths(data)]
     reading = make_settings(Reading, _own_reading(trained, paths) | options)
     stager = Stager(model, channels=reading.channels, threads=1)
-    cohort, _, history, _ = open_inputs(data, reading, earlier=load_history(trained))
-    left_out = _leave_out(cohort, history.seen)
+    inputs = open_inputs(data, reading, earlier=load_history(trained))
+    cohort = inputs.labelled
+    left_out = _leave_out(cohort, inputs.history.seen)
 
     beside, notes = _stagers_beside(trained, cohort, reading) if Path(run).is_dir() else ({}, [])
 
@@ -68,9 +73,9 @@ def evaluate(
         opened = night.opened
         picks = stager.pick(opened)
         values = opened.read(picks)
-        misfit = find_misfit(gather_evidence(values, opened.feature_names), opened.stages)
+        misfit = night.misfit(gather_evidence(values, opened.feature_names))
         # To leave out the nights whose signal says little would flatter the student.
-        if misfit == NO_FIT:
+        if misfit and misfit.endswith(NO_FIT):
             opened.recording.note(misfit)
         else:
             cohort.judge_labels(night, misfit)
@@ -96,6 +101,7 @@ def evaluate(
         "method": "student",
         "methods": rows,
         "student": rows["student"],
+        "scorers": _against_scorers(cohort.nights, predictions, four_stages),
         "notes": notes,
         "model": earlier["model"],
         "channels": {"student": stager.card.channels},
@@ -120,11 +126,29 @@ def evaluate(
         ),
     }
     work["four_stages"] = four_stages or None
+    work["consensus"] = reading.consensus or None
     name = f"{printable(paths[0].stem)}-{digest(repr(work).encode())[:8]}"
     folder = Run(Path(out) if out else trained.path / "evaluations" / name)
     folder.claim(work)
     with folder.rewriting():
         return finish(folder, "evaluate", predictions, results) | {"folder": str(folder.path)}
+
+
+def _against_scorers(
+    nights: Sequence[CohortNight], predictions: Predictions, four_stages: bool
+) -> list[Results]:
+    scorings: dict[str, Array] = {}
+    for index, night in enumerate(nights):
+        for name, stages in (night.scorings or {"the scorer": night.opened.stages}).items():
+            own = scorings.setdefault(name, np.full(len(predictions.stages), UNSCORED))
+            kept = stages[night.kept]
+            own[predictions.epochs_of(index)] = as_four_stages(kept) if four_stages else kept
+    return compare_with_scorers(
+        predictions.by("student")[0],
+        dict(sorted(scorings.items())),
+        predictions.subjects[predictions.night],
+        predictions.stage_names,
+    )
 
 
 def _own_costs(results: Results, card: Card) -> Results:

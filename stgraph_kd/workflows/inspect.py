@@ -17,9 +17,8 @@ from stgraph_kd.errors import InputError, listing, printable
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.discovery import Data, files_in
 from stgraph_kd.io.cohorts.opening import open_cohort
-from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES
-from stgraph_kd.io.label_check import find_misfit, gather_evidence
+from stgraph_kd.io.label_check import gather_evidence
 from stgraph_kd.io.montage import Montage, Pick
 from stgraph_kd.report.cells import as_one_line, as_text
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES, UNSCORED
@@ -121,7 +120,7 @@ def _examine(night: CohortNight, cohort: Cohort, picture: bool) -> _Examined:
     for columns, part in opened.read_in_parts(picks):
         amplitudes.update(zip(part.channels, part.amplitudes.tolist(), strict=True))
         if columns.start == 0:
-            misfit = find_misfit(gather_evidence(part, opened.feature_names), opened.stages)
+            misfit = night.misfit(gather_evidence(part, opened.feature_names))
         if columns.start == 0 and picture:
             from stgraph_kd.report.inspection import spectrogram
 
@@ -158,7 +157,7 @@ def _row(examined: _Examined) -> dict[str, Any]:
     return {
         "night": printable(source.recording.name),
         "subject": source.subject,
-        "hypnogram": _hypnogram_name(source) if examined.night.is_scored else "none",
+        "hypnogram": _hypnogram_name(examined.night),
         "channels": f"{len(examined.picks)} of {len(montage.labels)}",
         "Hz": "/".join(f"{rate:.4g}" for rate in rates) or "features",
         "hours": f"{len(opened.stages) * EPOCH_SECONDS / 3600:.1f}",
@@ -166,20 +165,33 @@ def _row(examined: _Examined) -> dict[str, Any]:
     }
 
 
-def _hypnogram_name(source: Source) -> str:
-    if source.hypnogram is None:
-        return "its own"
-    is_beside = source.hypnogram.parent == source.recording.parent
-    return printable("/".join(source.hypnogram.parts[-1 if is_beside else -2 :]))
+def _hypnogram_name(night: CohortNight) -> str:
+    source = night.source
+    tables = [
+        each.files[0] for each in night.opinions if each.is_corrected or source.part == "train"
+    ]
+    path = source.hypnogram or next(iter(tables), None)
+    if path is None:
+        return "its own" if night.by_scorer.any() else "none"
+    is_beside = path.parent == source.recording.parent
+    return printable("/".join(path.parts[-1 if is_beside else -2 :]))
 
 
 def _label_lines(night: CohortNight) -> list[str]:
     account = night.opened.account
+    if any(opinion.is_corrected for opinion in night.opinions):
+        if night.is_scored:
+            return ["a model's stages, all of which a scorer has changed or checked"]
+        return ["a model's stages, of which a scorer has changed or checked those counted above"]
     if account is None:
         return [
-            "only a model's stages, which are no labels" if night.source.model_scored else "none"
+            "only a model's stages, which are no labels" if night.source.model_files else "none"
         ]
     how = [f"read as {account.dialect}", *account.columns]
+    if night.scorings:
+        how.append(f"scored by {listing(night.scorings)}")
+    if not night.is_scored:
+        how.append("too scattered to test against")
     if night.source.coding:
         how.append(f"coding {night.source.coding}")
     return [", ".join(how), *(f"passed over {each}" for each in account.passed_over)]
@@ -224,13 +236,11 @@ def _unused_files(data: Data, cohort: Cohort) -> list[str]:
     unused = [
         path
         for path in files_in(data)
-        if path.resolve() not in accounted
-        and not companion.fullmatch(path.name)
-        and path.stem.lower() != "manifest"
+        if path.resolve() not in accounted and not companion.fullmatch(path.name)
     ]
     tables = [path for path in unused if path.suffix.lower() in HYPNOGRAM_SUFFIXES]
     suffixes = Counter(path.suffix.lower() or "no suffix" for path in set(unused) - set(tables))
-    lines = []
+    lines = list(cohort.remarks)
     if tables:
         names = listing((printable(path.name) for path in tables), 6)
         lines.append(f"tables that are no night's hypnogram: {names}")
@@ -258,7 +268,12 @@ def _summary(cohort: Cohort) -> list[str]:
         ]
         if of_device := [name for name in cohort.companion_channels if name in channels]:
             lines.append(f"  the student's channels, from the joined files: {', '.join(of_device)}")
-    if unscored := [night.source.name for night in cohort.nights if not night.is_scored]:
+    if partly := [n.source.name for n in cohort.nights if n.by_scorer.any() and not n.is_scored]:
+        lines.append(
+            f"{len(partly)} nights have a scorer's stages in parts: {listing(partly, 3)}. They "
+            "would teach, but no accuracy would be measured on them."
+        )
+    if unscored := [night.source.name for night in cohort.nights if not night.by_scorer.any()]:
         lines.append(
             f"{len(unscored)} nights have no scorer's stages: {listing(unscored, 3)}. Put a "
             "hypnogram of the same name beside each, or give --pretrained yasa or "

@@ -8,6 +8,7 @@ from stgraph_kd.errors import InputError
 from stgraph_kd.io.cohorts.discovery import Data
 from stgraph_kd.io.recordings.formats import PathOrName
 from stgraph_kd.runs import open_run
+from stgraph_kd.runs.origins import note_origin
 from stgraph_kd.staging.folders import Staged
 
 
@@ -29,5 +30,7 @@ def stage(
             raise InputError(f"{model} holds a student alone. For --teacher, give the run folder.")
         from stgraph_kd.exporting.beside import as_onnx
 
-        model = as_onnx(open_run(model), "teacher")
+        run = open_run(model)
+        model = as_onnx(run, "teacher")
+        note_origin(model.read_bytes(), run)
     return staging.stage(model, files, out, **options)

@@ -164,6 +164,26 @@ EXPORTS = [
     ),
     ("pandas", ".csv", "aasm", table(",0\n", "{index},{aasm}")),
     ("pandas", ".csv", "aasm", table("0\n", "{stage}")),
+    ("GSSC", ".csv", None, table("Hypnogram of n\nEpoch,Time,Stage\n", "{index},{start}.0,{aasm}")),
+    (
+        "U-Sleep",
+        ".tsv",
+        None,
+        table("init_sec\tduration_sec\tstage\n", "{start}\t{length}\t{stage}", bouts),
+    ),
+    ("U-Sleep", ".txt", None, table("EPOCH=30.0s\nSTART=1970/01/01-00:00:00\n", "{stage}")),
+    ("U-Sleep", ".ids", None, table("", "{start},{length},{stage}", bouts)),
+    ("YASA", ".csv", None, table("Epoch,YASA\n", "{index},{stage}")),
+    (
+        "WSC log",
+        ".txt",
+        None,
+        table(
+            f"{CLOCK - timedelta(minutes=3):%H:%M:%S}.00\tCALIBRATION\n"
+            f"{CLOCK:%H:%M:%S}.00\tSTART RECORDING\n",
+            "{clock:%H:%M:%S}.00\tSTAGE - {stage}",
+        ),
+    ),
     ("SleepTrip", ".txt", "nsrr", table("", "{nsrr}\t{flag}")),
     ("table", ".txt", "aasm", table("", "{aasm:.18e}")),
     ("table", ".txt", "aasm", table("", "{aasm}", seconds)),

@@ -169,7 +169,8 @@ def test_a_coding_can_be_spelt_out(recording, tmp_path):
         ("onset,stage\nn/a,W\n30,N1\n60,N1\n", "line 2"),
         ("onset,duration,stage\n0,9999999999,W\n", "limit"),
         ("time,stage\n15:00:00,W\n15:00:30,N1\n", "No label"),
-        ("onset,stage_ai\n0,1\n30,2\n", "no column"),
+        ("duration,stage\n4,W\n4,N1\n4,N1\n", "4-second pages"),
+        ("W\nNREM\nNREM\nREM\n", "stands for several stages"),
         ("", "no sleep stages"),
     ],
 )

@@ -35,7 +35,7 @@ def bids(path: Path, folder: Folder) -> Source | None:
         return source
     header = events.read_bytes()[:1000].lower()
     if b"stage_ai" in header and b"stage_hum" not in header:
-        return replace(source, model_scored=True)
+        return replace(source, model_scored=True, model_files=(events,))
     source = replace(source, hypnogram=events)
     polysomnogram = _ACQUISITION.sub("_acq-psg", path.stem).lower()
     if polysomnogram != path.stem.lower() and polysomnogram in map(str.lower, beside):

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from stgraph_kd import cache
 from stgraph_kd.cache import file_digest
@@ -22,16 +23,17 @@ from stgraph_kd.io.cohorts.signature import Signature, sign
 from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.io.cohorts.subjects import NightIdentity
 from stgraph_kd.io.hypnograms.hypnogram import Stages
+from stgraph_kd.io.label_check import find_misfit
 from stgraph_kd.io.montage import Montage
 from stgraph_kd.io.night import OpenNight
-from stgraph_kd.io.outside.stagers import Opinion
+from stgraph_kd.io.outside.opinions import Opinion
 from stgraph_kd.io.outside.tables import as_shares
 from stgraph_kd.io.recordings.edf import BLOCK
 from stgraph_kd.io.recordings.formats import EDF_SUFFIXES
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.io.recordings.signals import thread_count
-from stgraph_kd.progress import bar
-from stgraph_kd.sleep import UNSCORED
+from stgraph_kd.progress import bar, log
+from stgraph_kd.sleep import UNSCORED, most_likely
 
 T = TypeVar("T")
 _MOST_WARNINGS = 8
@@ -49,9 +51,15 @@ class CohortNight:
     #: The epochs that are left after trimming.
     kept: slice
     #: The minutes of wake that trimming kept, or None if it kept all.
-    wake_minutes: float | None
+    wake_minutes: float | None = None
+    #: Whether a model may be tested against its stages. Corrections to a part of it do not count.
+    is_scored: bool = False
     #: What outside stagers make of the whole night.
     opinions: tuple[Opinion, ...] = ()
+    #: Where several scored it, the stages of each for the whole night.
+    scorings: Mapping[str, Stages] = field(default_factory=dict)
+    #: [epoch, stage]: with `--consensus`, how many of them gave each stage.
+    votes: Samples | None = None
 
     @property
     def outside(self) -> Samples | None:
@@ -62,11 +70,26 @@ class CohortNight:
 
     @property
     def stages(self) -> Stages:
+        """A scorer's, and never a model's."""
         return self.opened.stages[self.kept]
 
     @property
-    def is_scored(self) -> bool:
-        return bool((self.stages != UNSCORED).any())
+    def by_scorer(self) -> NDArray[np.bool_]:
+        return self.stages != UNSCORED
+
+    def misfit(self, evidence: Samples) -> str | None:
+        """What is wrong with any of its labels, given the evidence of its signal."""
+        labels = {"": self.opened.stages} if self.is_scored else {}
+        if self.votes is not None:
+            labels |= {f"with {name}, ": stages for name, stages in self.scorings.items()}
+        for opinion in self.opinions:
+            if opinion.files:
+                file = printable(str(opinion.files[0]))
+                labels[f"with {file}, "] = most_likely(opinion.probabilities)
+        for whose, stages in labels.items():
+            if misfit := find_misfit(evidence, stages):
+                return whose + misfit
+        return None
 
     def identity(self) -> NightIdentity:
         digests = self.digests()
@@ -124,6 +147,8 @@ class Cohort:
     #: For each folder or manifest, the channels that are asked of its nights.
     channels: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    #: On what was not read and is unlikely to matter.
+    remarks: list[str] = field(default_factory=list)
     #: The recordings and hypnograms that were found, whether or not they could be used.
     files: set[Path] = field(default_factory=set)
 
@@ -178,7 +203,12 @@ class Cohort:
         numbered = [(next(recordings), night) for night in self.nights]
         elsewhere = set(used)
         for number, night in sorted(
-            numbered, key=lambda each: (not each[1].is_scored, -each[1].opened.epoch_count)
+            numbered,
+            key=lambda each: (
+                not each[1].is_scored,
+                not each[1].by_scorer.any(),
+                -each[1].opened.epoch_count,
+            ),
         ):
             original = used.setdefault(number, night)
             if original is not night and number not in elsewhere:
@@ -265,6 +295,8 @@ class Cohort:
             raise InputError(
                 f"{count} of {count + len(self.nights)} nights cannot be used:{lines}{way_out}"
             )
+        for remark in self.remarks:
+            log.info(remark)
         warn(*(f"Skipped: {fault}" for fault in self.faults), *self.doubts[:_MOST_WARNINGS])
         if (more := len(self.doubts) - _MOST_WARNINGS) > 0:
             warn(f"There are {more} more doubts. `stgraph-kd inspect` lists them all.")

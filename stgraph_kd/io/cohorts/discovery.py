@@ -1,10 +1,9 @@
 """From what a user points at to a list of nights."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
 
 from stgraph_kd.errors import InputError, listing, printable, warn
 from stgraph_kd.io.cohorts.folder import Folder
@@ -13,7 +12,15 @@ from stgraph_kd.io.cohorts.manifest import read_manifest
 from stgraph_kd.io.cohorts.names import names_somebody, subject_in
 from stgraph_kd.io.cohorts.source import Name, Source
 from stgraph_kd.io.cohorts.subjects import NightIdentity, find_with_pattern, identify
-from stgraph_kd.io.recordings.formats import READERS, PathOrName, files_under, recordings_among
+from stgraph_kd.io.recordings.formats import (
+    READERS,
+    UNREAD_FORMAT,
+    PathOrName,
+    files_under,
+    is_of_unread_format,
+    is_recording,
+    recordings_among,
+)
 
 Data = PathOrName | Sequence[PathOrName]
 
@@ -21,10 +28,29 @@ _MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _ISRUC_PREFERENCE = (".rec", ".edf", ".mat")
 
 
-class Found(NamedTuple):
-    sources: list[Source]
-    #: Recordings that are no nights of their cohort, each with the reason.
-    left_out: dict[Path, str]
+@dataclass
+class Found:
+    sources: list[Source] = field(default_factory=list)
+    #: Files that are no nights of their cohort, each with the reason.
+    left_out: dict[Path, str] = field(default_factory=dict)
+    manifests: list[Path] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    #: What was not read and is unlikely to matter, such as a manifest's column of ages.
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def files(self) -> set[Path]:
+        """All that are used, or are said not to be."""
+        used = (file for source in self.sources for file in source.files)
+        return {*used, *self.left_out, *self.manifests}
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        for reason in dict.fromkeys(self.left_out.values()):
+            names = [printable(path.name) for path, why in self.left_out.items() if why == reason]
+            notes.append(f"Left out, since {reason}: {listing(names, 3)}.")
+        return notes + self.doubts
 
 
 def find_nights(
@@ -40,11 +66,10 @@ def find_nights(
         subject_pattern: A regular expression whose first group finds the subject.
         scorer: Which of ISRUC's two scorers gives the labels.
     """
-    sources, left_out = find_sources(
-        data, coding=coding, subject_pattern=subject_pattern, scorer=scorer
-    )
+    found = find_sources(data, coding=coding, subject_pattern=subject_pattern, scorer=scorer)
+    sources = found.sources
     people = identify([NightIdentity(names=each.names, path=each.place) for each in sources])
-    warn(*notes_on_left_out(left_out), *notes_on_unnamed(sources))
+    warn(*found.notes, *notes_on_unnamed(sources))
     return [
         replace(source, subject=subject)
         for source, subject in zip(sources, people.subjects, strict=True)
@@ -62,47 +87,80 @@ def find_sources(
 ) -> Found:
     """The nights with all names that they are given. `identify` says who is who."""
     nights: dict[Path, Source] = {}
-    left_out: dict[Path, str] = {}
+    found = Found()
     paths = _cohorts(data)
     folder_names = [
         path.resolve().stem if path.is_file() else path.resolve().name for path in paths
     ]
     for (path, only), name in zip(paths.items(), folder_names, strict=True):
         sources = []
-        for source in _scan(path, only, scorer):
+        for source in _scan(path, only, scorer, found):
             if source.is_companion and not only:
                 continue
             if labelled and source.model_scored:
-                left_out[source.recording] = "only a model has scored them"
+                found.left_out[source.recording] = "only a model has scored them"
             elif source.passed_over and not only:
-                left_out[source.recording] = source.passed_over
+                found.left_out[source.recording] = source.passed_over
             else:
                 sources.append(source)
         if not sources:
             raise InputError(
                 f"{path} holds no nights. Point at a manifest, or at a folder of recordings "
                 f"({', '.join(READERS)}) with their hypnograms, or of feature nights (.npz). "
-                f"{' '.join(notes_on_left_out(left_out))}".strip()
+                f"{' '.join(found.notes)}".strip()
             )
         cohort = printable(name if folder_names.count(name) == 1 else str(path))
         for source in sources:
             source = _with_names(source, subject_pattern, earlier_patterns)
             source = replace(source, cohort=source.cohort or cohort, coding=coding or source.coding)
-            # A recording that two inputs reach keeps what either says of it.
-            if twin := nights.get(source.recording.resolve()):
-                names = tuple(dict.fromkeys(source.names + twin.names))
-                source = replace(source, names=names, part=source.part or twin.part)
-            nights[source.recording.resolve()] = source
-    _check_pattern(list(nights.values()), subject_pattern)
-    return Found(list(nights.values()), left_out)
+            twin = nights.get(source.recording.resolve())
+            nights[source.recording.resolve()] = _merged(twin, source) if twin else source
+    found.sources = list(nights.values())
+    _check_pattern(found.sources, subject_pattern)
+    _leave_out_unused(as_paths(data), found)
+    return found
 
 
-def notes_on_left_out(left_out: Mapping[Path, str]) -> list[str]:
-    notes = []
-    for reason in dict.fromkeys(left_out.values()):
-        names = [printable(path.name) for path, each in left_out.items() if each == reason]
-        notes.append(f"Left out, since {reason}: {listing(names, 3)}.")
-    return notes
+def _merged(first: Source, second: Source) -> Source:
+    """A recording that two inputs reach keeps what either says of it. A manifest comes first."""
+    if first.layout != "manifest":
+        first, second = second, first
+    if second.layout == "manifest":
+        for what in ("hypnogram", "part", "coding"):
+            ours, theirs = (getattr(each, what) for each in (first, second))
+            is_same_file = (
+                what == "hypnogram" and ours and theirs and ours.resolve() == theirs.resolve()
+            )
+            if ours and theirs and ours != theirs and not is_same_file:
+                raise InputError(
+                    f"Two manifests list {first.recording}, one with {ours} and one with {theirs}. "
+                    "Keep one. A second scorer's stages go into a column hypnogram2."
+                )
+    companions = {path.resolve(): path for path in first.companions + second.companions}
+    return replace(
+        first,
+        hypnogram=first.hypnogram or second.hypnogram,
+        names=tuple(dict.fromkeys(first.names + second.names)),
+        part=first.part or second.part,
+        coding=first.coding or second.coding,
+        scorers=first.scorers or second.scorers,
+        model_files=first.model_files or second.model_files,
+        companions=tuple(companions.values()),
+    )
+
+
+def _leave_out_unused(named: Sequence[Path], found: Found) -> None:
+    """Whatever happened to a file that the user has named, it does not vanish in silence."""
+    files = [path for path in named if path.is_file()]
+    accounted = {path.resolve() for path in found.files} if files else set()
+    for path in files:
+        if path.resolve() not in accounted:
+            is_readable = is_recording(path)
+            found.left_out[path] = (
+                "their folder's manifest or layout does not use them"
+                if is_readable
+                else "they are neither a recording that we read nor a night's hypnogram"
+            )
 
 
 def files_in(data: Data) -> list[Path]:
@@ -169,10 +227,10 @@ def _cohorts(data: Data) -> dict[Path, set[Path]]:
     return cohorts
 
 
-def _scan(path: Path, only: set[Path], scorer: int) -> list[Source]:
+def _scan(path: Path, only: set[Path], scorer: int, found: Found) -> list[Source]:
     """The nights of a manifest or a folder, or `only` some that lie directly in that folder."""
     if path.is_file():
-        return read_manifest(path)
+        return _listed_in(path, found)
     files = sorted(filter(Path.is_file, path.iterdir())) if only else files_under(path)
     if (path / "dataset_description.json").exists():
         aside = {path / "derivatives", path / "sourcedata"}
@@ -181,10 +239,32 @@ def _scan(path: Path, only: set[Path], scorer: int) -> list[Source]:
     folder = Folder(
         path, list(recordings), [file for file in files if file not in recordings], scorer
     )
-    if not only and (manifest := folder.beside(path / "_", "manifest.csv", "manifest.tsv")):
-        return read_manifest(manifest)
+    if not only and (manifest := _own_manifest(folder, found)):
+        return _listed_in(manifest, found)
+    if not only:
+        found.left_out |= dict.fromkeys(filter(is_of_unread_format, files), UNREAD_FORMAT)
     sources = [_source(file, folder) for file in recordings if file in only or not only]
     return _without_isruc_copies(sources)
+
+
+def _own_manifest(folder: Folder, found: Found) -> Path | None:
+    inside = folder.root / "_"
+    csv, tsv, workbook = (folder.beside(inside, f"manifest.{s}") for s in ("csv", "tsv", "xlsx"))
+    if csv and tsv:
+        raise InputError(
+            f"{folder.root} has {csv.name} and {tsv.name}. Name the one that you mean."
+        )
+    if workbook and not (csv or tsv):
+        found.left_out[workbook] = "a workbook is read only if it is named in place of its folder"
+    return csv or tsv
+
+
+def _listed_in(path: Path, found: Found) -> list[Source]:
+    manifest = read_manifest(path)
+    found.manifests.append(path)
+    found.doubts += manifest.doubts
+    found.remarks += manifest.remarks
+    return manifest.sources
 
 
 def _source(path: Path, folder: Folder) -> Source:

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.cohorts.names import names_somebody
-from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES, is_staging_output
+from stgraph_kd.io.hypnograms.authors import MODEL_ENDINGS
+from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES, holds_a_models_stages
 
 _LABEL_WORDS = (
     "hypnogram|hypno|hyp|stages?|stg|staging|sleepstages|scoring|sleepscoring|labels|annotations?|"
-    "events|nsrr|profusion|edf|bdf|rec"
+    f"events|nsrr|profusion|edf|bdf|rec|{MODEL_ENDINGS}"
 )
 _LABEL_FOLDER = re.compile(r"hyp|stag|scor|label|annot|event|^(xml|txt|csv|rml)s?$", re.IGNORECASE)
 _MODEL_FOLDER = re.compile(r"pred|auto|model|yasa|u-?sleep|gssc", re.IGNORECASE)
@@ -87,6 +88,9 @@ class Folder:
         found = (path for name in names for path in self._by_name.get(name.lower(), ()))
         return next((path for path in found if path.parent == recording.parent), None)
 
+    def anywhere(self, name: str) -> list[Path]:
+        return self._by_name.get(name.lower(), [])
+
     def named(self, recording: Path, *names: str) -> Path | None:
         """The first of `names` that is this recording's, wherever it lies."""
         for name in names:
@@ -99,17 +103,19 @@ class Folder:
         found = [path for path in self.others if re.fullmatch(pattern, path.name, re.IGNORECASE)]
         return only_one(recording, _nearest(recording, found))
 
-    def of_same_stem(self, recording: Path) -> Path | None:
+    def of_same_stem(self, recording: Path) -> tuple[Path | None, tuple[Path, ...]]:
+        """The recording's hypnogram, and the files of stagers, which must not hide it."""
         found = dict.fromkeys(p for stem in _stems(recording) for p in self._by_stem.get(stem, ()))
-        # The output of `stage` must not hide the scorer's labels in another folder.
-        neighbours = self.others_beside(recording)
-        ours = {path for path in found if path in neighbours and is_staging_output(path)}
-        own = self._own(recording, [path for path in found if path not in ours])
-        own = [path for path in own if not is_staging_output(path)]
-        if not own and len(self.recordings_beside(recording)) == 1:
-            own = sorted(filter(_is_unnamed_hypnogram, neighbours))
+        unnamed = []
+        if len(self.recordings_beside(recording)) == 1:
+            unnamed = sorted(filter(_is_unnamed_hypnogram, self.others_beside(recording)))
+        # A lone file has nothing to hide. Its author is seen when it is read.
+        has_rivals = len(found) + len(unnamed) > 1
+        of_models = [path for path in found if has_rivals and holds_a_models_stages(path)]
+        own = self._own(recording, [path for path in found if path not in of_models]) or unnamed
         # A JSON file beside another hypnogram describes the recording.
-        return only_one(recording, [p for p in own if p.suffix.lower() != ".json"] or own)
+        hypnogram = only_one(recording, [p for p in own if p.suffix.lower() != ".json"] or own)
+        return hypnogram, tuple(path for path in of_models if self._may_belong(recording, path))
 
     def _own(self, recording: Path, candidates: Collection[Path]) -> list[Path]:
         """Of files with its name, those that cannot be another recording's."""

@@ -19,6 +19,8 @@ class History:
     parts: dict[str, Part] = field(default_factory=dict)
     #: Each `--subject-pattern` that named them.
     patterns: tuple[str, ...] = ()
+    #: Digests of the files that were given as a stager's, which no later command may test against.
+    stager_files: frozenset[str] = frozenset()
 
     @property
     def seen(self) -> set[str]:
@@ -38,6 +40,7 @@ class History:
             self.identities + [replace(n, known_as=names[n.known_as]) for n in other.identities],
             self.parts | {names[subject]: part for subject, part in other.parts.items()},
             tuple(dict.fromkeys(self.patterns + other.patterns)),
+            self.stager_files | other.stager_files,
         )
 
     def with_pattern(self, pattern: str | None) -> "History":
@@ -50,7 +53,7 @@ class History:
                 scope = night.names[0].scope if night.names else ""
                 night = replace(night, names=(*night.names, Name(scope, text)))
             identities.append(night)
-        return History(identities, self.parts, (*self.patterns, pattern))
+        return replace(self, identities=identities, patterns=(*self.patterns, pattern))
 
     def joined(self, nights: Sequence[NightIdentity], subjects: Sequence[str]) -> "History":
         """With new nights. `subjects` names those, and then the ones that were here before."""
@@ -58,7 +61,7 @@ class History:
             replace(night, known_as=subject, path=Path(night.path.name))
             for night, subject in zip([*nights, *self.identities], subjects, strict=True)
         ]
-        history = History(list(dict.fromkeys(identities)), {}, self.patterns)
+        history = replace(self, identities=list(dict.fromkeys(identities)), parts={})
         for night, subject in zip(self.identities, subjects[len(nights) :], strict=True):
             if part := self.parts.get(night.known_as):
                 _expose(history.parts, subject, part)
@@ -70,7 +73,7 @@ class History:
         for subject, part in parts.items():
             _expose(merged, subject, part)
         identities = [night for night in self.identities if night.known_as in merged]
-        return History(identities, merged, self.patterns)
+        return replace(self, identities=identities, parts=merged)
 
 
 def _expose(parts: dict[str, Part], subject: str, part: Part) -> None:

@@ -7,11 +7,14 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from stgraph_kd.errors import InputError
 from stgraph_kd.io.cohorts.bids import bids
 from stgraph_kd.io.cohorts.folder import Folder
 from stgraph_kd.io.cohorts.source import Source, called
+from stgraph_kd.io.hypnograms.labels import plain
+from stgraph_kd.io.recordings.edf import open_edf
 from stgraph_kd.io.recordings.features import open_features
-from stgraph_kd.io.recordings.formats import FEATURE_SUFFIX
+from stgraph_kd.io.recordings.formats import EDF_SUFFIXES, FEATURE_SUFFIX
 
 
 def feature_night(path: Path, _: Folder) -> Source | None:
@@ -34,29 +37,37 @@ def isruc(path: Path, folder: Folder) -> Source | None:
     if not (match := re.fullmatch(r"(\d+)\.(?:rec|edf)|subject(\d+)\.mat", path.name.lower())):
         return None
     number = match[1] or match[2]
-    names = [f"{number}_{folder.scorer}{suffix}" for suffix in (".txt", ".xlsx")]
     if path.suffix.lower() == ".edf" and not folder.beside(
         path, f"{number}_1.txt", f"{number}_1.xlsx"
     ):
         return None
     home = path.absolute().parent
     subject = number
-    if match[2]:
-        # The provider's arrays lie apart from the labels, which stay in the subject's folder.
-        labels = [p for name in names for p in folder.others if p.name.lower() == name]
-        hypnogram = max(
-            labels, key=lambda p: len(set(p.parts[:-1]) & set(path.parts)), default=None
-        )
-    else:
-        hypnogram = folder.beside(path, *names)
-        if home.name == number:
+    if not match[2] and home.name == number:
+        home = home.parent
+        # Only subgroup II has a folder for each night within the subject's.
+        if home.name.isdigit() and number in "12" and not (home / "3").exists():
+            subject = home.name
             home = home.parent
-            # Only subgroup II has a folder for each night within the subject's.
-            if home.name.isdigit() and number in "12" and not (home / "3").exists():
-                subject = home.name
-                home = home.parent
-    # Numbers restart in each subgroup.
-    return Source(path, hypnogram, "ISRUC", called(subject, home.name), coding="isruc")
+    files = {f"scorer {n}": _isruc_labels(path, folder, f"{number}_{n}") for n in (1, 2)}
+    scorers = tuple((name, file) for name, file in files.items() if file)
+    return Source(
+        path,
+        files[f"scorer {folder.scorer}"],
+        "ISRUC",
+        called(subject, home.name),  # Numbers restart in each subgroup.
+        coding="isruc",
+        scorers=scorers if len(scorers) > 1 else (),
+    )
+
+
+def _isruc_labels(recording: Path, folder: Folder, stem: str) -> Path | None:
+    names = f"{stem}.txt", f"{stem}.xlsx"
+    if recording.suffix.lower() != ".mat":
+        return folder.beside(recording, *names)
+    # The provider's arrays lie apart from the labels, which stay in the subject's folder.
+    found = [path for name in names for path in folder.anywhere(name)]
+    return max(found, key=lambda p: len(set(p.parts[:-1]) & set(recording.parts)), default=None)
 
 
 def mass(path: Path, folder: Folder) -> Source | None:
@@ -80,6 +91,7 @@ def nsrr(path: Path, folder: Folder) -> Source | None:
     if path.name.lower().startswith("homepap-home-"):
         return Source(path, None, "NSRR", passed_over="HomePAP's home studies have no EEG")
     names = [f"{path.stem}{ending}" for ending in ("-nsrr.xml", "-profusion.xml", ".stg.txt")]
+    names.append(f"{path.stem}.allscore.txt")
     if not (hypnogram := folder.named(path, *names)):
         return None
     # Names are cohort, visit and person: shhs1-200001 and shhs2-200001 are one person.
@@ -88,12 +100,19 @@ def nsrr(path: Path, folder: Folder) -> Source | None:
     return Source(path, hypnogram, "NSRR")
 
 
-def dreem(path: Path, _: Folder) -> Source | None:
+def dreem(path: Path, folder: Folder) -> Source | None:
     if path.suffix.lower() != ".h5":
         return None
     # Only the provider's own names, which are UUIDs, are known to be one for each person.
     is_own = re.fullmatch(r"[0-9a-f-]+", path.stem)
-    return Source(path, None, "Dreem DOD", called(path.stem if is_own else None))
+    # The recording holds the consensus. Each scorer's own stages are published in a folder.
+    scorers = tuple(
+        (file.parent.name.replace("_", " "), file)
+        for file in folder.anywhere(f"{path.stem}.json")
+        if re.fullmatch(r"scorer_\d+", file.parent.name)
+    )
+    names = called(path.stem if is_own else None)
+    return Source(path, None, "Dreem DOD", names, coding="aasm", scorers=scorers)
 
 
 def ucddb(path: Path, folder: Folder) -> Source | None:
@@ -106,8 +125,21 @@ def ucddb(path: Path, folder: Folder) -> Source | None:
     return None
 
 
+def _is_one_channel_of_a_night(path: Path, folder: Folder) -> bool:
+    if path.suffix.lower() not in EDF_SUFFIXES or len(folder.recordings_beside(path)) == 1:
+        return False
+    labels = [plain(signal.label) for signal in open_edf(path).signals]
+    return len(labels) == 1 and labels[0] == plain(path.stem)
+
+
 def same_stem(path: Path, folder: Folder) -> Source:
-    return Source(path, folder.of_same_stem(path), "recordings beside hypnograms")
+    hypnogram, of_models = folder.of_same_stem(path)
+    if hypnogram is None and _is_one_channel_of_a_night(path, folder):
+        raise InputError(
+            f"{path} seems to be one channel of a night that has a file for each. Join them in a "
+            "manifest: one under recording, and the others under companion, companion2 and so on."
+        )
+    return Source(path, hypnogram, "recordings beside hypnograms", model_files=of_models)
 
 
 LAYOUTS: tuple[Callable[[Path, Folder], Source | None], ...] = (

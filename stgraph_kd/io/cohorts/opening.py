@@ -1,39 +1,42 @@
 """From what a command is given to its cohorts: scored and unscored, and with who is who."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from stgraph_kd.cache import file_digest
 from stgraph_kd.config import OutsideSettings, Reading
-from stgraph_kd.errors import InputError, listing
+from stgraph_kd.errors import InputError, listing, printable
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
-from stgraph_kd.io.cohorts.discovery import (
-    Data,
-    Found,
-    find_sources,
-    notes_on_left_out,
-    notes_on_unnamed,
-)
+from stgraph_kd.io.cohorts.discovery import Data, Found, find_sources, notes_on_unnamed
 from stgraph_kd.io.cohorts.history import History
-from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.io.cohorts.labelling import Labelling
+from stgraph_kd.io.cohorts.source import Part, Source
 from stgraph_kd.io.cohorts.subjects import identify
-from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.hypnograms.labels import parse_coding
 from stgraph_kd.io.joining import join
-from stgraph_kd.io.outside.stagers import OutsideStagers, open_stagers
-from stgraph_kd.sleep import EPOCH_SECONDS, W, most_likely
+from stgraph_kd.io.outside.opinions import Opinion
+from stgraph_kd.io.outside.pretrained import Yasa
+from stgraph_kd.io.outside.stagers import open_stagers
+from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED, W, most_likely
+
+#: Finds whom the runs that wrote these tables have seen. Also gives the tables of unknown runs.
+Tracing = Callable[[Sequence[Opinion]], tuple[History, list[Path]]]
 
 
 class Inputs(NamedTuple):
     """All nights of a command, without copies, and with one name for each person."""
 
-    #: With `unscored_too`, it also holds those of the data that have no scorer's labels.
+    #: It also holds those of the data that only a model has staged.
     labelled: Cohort
     unlabelled: Cohort
     #: The earlier runs' nights and these, copies included, under the same names.
     history: History
+    #: The parts that people had in earlier runs, which a new split must respect.
+    inherited: dict[str, Part]
     #: What results call the outside stagers. Empty if there are none.
     outside_name: str
 
@@ -51,33 +54,64 @@ def open_inputs(
     earlier: History | None = None,
     outside: OutsideSettings | None = None,
     unscored_too: bool = False,
+    trace: Tracing | None = None,
 ) -> Inputs:
     """Find the nights, read their headers and labels, and settle who is who among all of them.
 
     Args:
-        outside: The stagers whose opinions the nights get. With any, a night needs no labels.
-        unscored_too: A night needs no labels, even without those.
+        outside: For training: the stagers that teach it. With any, a night needs no labels.
+            Without this, every night needs labels that a model can be tested against.
+        unscored_too: A night needs no labels at all.
+        trace: For tables of `stage`, whose runs count among the earlier ones.
     """
     parse_coding(reading.coding)
-    earlier = (earlier or History()).with_pattern(reading.subject_pattern)
+    earlier = earlier or History()
+    is_training = outside is not None
     outside = outside or OutsideSettings()
-    needs_labels = not (unscored_too or outside.teacher_outputs or outside.pretrained)
-    found = _find(data, reading, earlier, labelled=needs_labels)
-    if reading.scorer != 1 and all(source.layout != "ISRUC" for source in found.sources):
-        raise InputError("--scorer chooses among ISRUC's scorers, and no night is laid out so.")
-    further = _find(unlabelled, reading, earlier, labelled=False) if unlabelled else Found([], {})
+    has_stagers = bool(outside.teacher_outputs or outside.pretrained)
+    found = _find(data, reading, earlier, labelled=not (unscored_too or has_stagers))
+    _check_scorer_options(found.sources, reading)
+    further = _find(unlabelled, reading, earlier, labelled=False) if unlabelled else Found()
 
     recordings = [source.recording for source in found.sources + further.sources]
     with open_stagers(outside.teacher_outputs, outside.pretrained, recordings) as stagers:
-        scored = _open_all(found, reading, lambda s: _open(s, reading, stagers, needs_labels))
-        unscored = _open_all(further, reading, _open_unscored)
-        history = _settle_people(scored, unscored, earlier)
-        if stagers.name:
-            scored.replace_each(
-                lambda n: _with_opinions(n, stagers, reading, not unscored_too), "teaching"
-            )
-            unscored.replace_each(lambda n: _with_opinions(n, stagers, reading, False), "teaching")
-    return Inputs(scored, unscored, history, stagers.name)
+        labelling = Labelling(
+            stagers.folders, earlier.stager_files, reading.trust_labels, reading.consensus
+        )
+        scored = _open_all(found, reading, labelling.open)
+        unscored = _open_all(further, reading, labelling.open_unscored)
+        if is_training:
+            _keep_teaching_opinions(scored)
+        opinions = [each for n in scored.nights + unscored.nights for each in n.opinions]
+        files = [file for each in opinions for file in each.files]
+        name = " + ".join(stagers.names) or ("the staged tables" if files else "")
+        if not (unscored_too or stagers.yasa):
+            scored.each(lambda night: _check_labels(night, name, is_training), "checking")
+        of_tables, untraced = trace(opinions) if trace else (History(), [])
+        history, inherited = _settle_people(scored, unscored, earlier, of_tables, reading)
+        if yasa := stagers.yasa:
+            for cohort in (scored, unscored):
+                cohort.replace_each(lambda n: _with_yasa(n, yasa, reading), "teaching")
+
+    history = replace(history, stager_files=history.stager_files | set(map(file_digest, files)))
+    scored.nights = [_trimmed(night, reading) for night in scored.nights]
+    unscored.nights = [_trimmed(n, reading) if n.opinions else n for n in unscored.nights]
+    if untraced and any(night.is_scored for night in scored.nights):
+        scored.notes.append(
+            f"The run that wrote {listing((printable(path.name) for path in untraced), 3)} is not "
+            "found. If it has seen any of the test subjects, their scores may be too high."
+        )
+    return Inputs(scored, unscored, history, inherited, name)
+
+
+def _check_scorer_options(sources: Sequence[Source], reading: Reading) -> None:
+    if reading.scorer != 1 and all(source.layout != "ISRUC" for source in sources):
+        raise InputError("--scorer chooses among ISRUC's scorers, and no night is laid out so.")
+    if reading.consensus and not any(len(source.scorers) > 1 for source in sources):
+        raise InputError(
+            "--consensus needs several scorers, and no night has them. List them in a manifest, "
+            "under hypnogram and hypnogram2."
+        )
 
 
 def _find(data: Data, reading: Reading, earlier: History, *, labelled: bool) -> Found:
@@ -92,11 +126,11 @@ def _find(data: Data, reading: Reading, earlier: History, *, labelled: bool) -> 
 
 
 def _open_all(found: Found, reading: Reading, open_one: Callable[[Source], CohortNight]) -> Cohort:
-    sources, left_out = found
+    sources = found.sources
     cohort = Cohort(reading.skip_bad, reading.trust_labels)
-    cohort.notes += notes_on_left_out(left_out)
-    used = (path for s in sources for path in (s.recording, s.hypnogram, *s.companions) if path)
-    cohort.files = {*left_out, *used}
+    cohort.notes += found.notes
+    cohort.remarks += found.remarks
+    cohort.files = found.files
     for source in sources:
         try:
             cohort.nights.append(open_one(source))
@@ -111,14 +145,34 @@ def _open_all(found: Found, reading: Reading, open_one: Callable[[Source], Cohor
     return cohort
 
 
-def _settle_people(scored: Cohort, unscored: Cohort, earlier: History) -> History:
+def _keep_teaching_opinions(cohort: Cohort) -> None:
+    """A model's table that merely lies with the data teaches only if it is meant to.
+
+    It is, once a scorer has worked on any such night, or if a manifest puts its night in training.
+    """
+    staged = [night for night in cohort.nights if not all(o.is_named for o in night.opinions)]
+    if any(night.by_scorer.any() for night in staged):
+        return
+    cohort.nights = [
+        night
+        if night.source.part == "train"
+        else replace(night, opinions=tuple(each for each in night.opinions if each.is_named))
+        for night in cohort.nights
+    ]
+
+
+def _settle_people(
+    scored: Cohort, unscored: Cohort, earlier: History, of_tables: History, reading: Reading
+) -> tuple[History, dict[str, Part]]:
     """Name each night's subject, and leave copies out."""
+    earlier = earlier.with_pattern(reading.subject_pattern)
+    everything = earlier.plus(of_tables.with_pattern(reading.subject_pattern))
     identities = []
     for cohort in (scored, unscored):
         identities += cohort.each(
             lambda night: replace(night.identity(), unlabelled=not night.is_scored), "checking"
         )
-    people = identify(identities + earlier.identities)
+    people = identify(identities + everything.identities)
     subjects = iter(people.subjects)
     recordings = iter(people.recordings)
     used: dict[int, CohortNight] = {}
@@ -126,39 +180,50 @@ def _settle_people(scored: Cohort, unscored: Cohort, earlier: History) -> Histor
         cohort.name_subjects(subjects)
         cohort.leave_out_copies(recordings, used)
     scored.notes += notes_on_unnamed([night.source for night in scored.nights])
-    return earlier.joined(identities, people.subjects)
+    history = everything.joined(identities, people.subjects)
+    if any(night.is_scored for night in scored.nights):
+        return history, history.parts
+    # Agreement with a model's tables is no claim about new people, so anybody may be held out.
+    subjects_of_weights = people.subjects[: len(identities) + len(earlier.identities)]
+    return history, earlier.joined(identities, subjects_of_weights).parts
 
 
-def _open_unscored(source: Source) -> CohortNight:
-    opened = source.open(labelled=False)
-    return CohortNight(source, opened, slice(0, opened.epoch_count), None)
-
-
-def _open(
-    source: Source, reading: Reading, stagers: OutsideStagers, needs_labels: bool
-) -> CohortNight:
-    if source.model_scored or stagers.wrote(source):
-        return _open_unscored(replace(source, hypnogram=None))
-    opened = source.open()
-    if opened.labelled_by_model and source.part != "train":
-        if not needs_labels:
-            return _open_unscored(replace(source, hypnogram=None, model_scored=True))
-        raise InputError(
-            f"{source.hypnogram or source.recording} holds a model's stages, which nothing may be "
-            "tested against. Give the night as --unlabelled, or give it the split 'train' in a "
-            "manifest. If a scorer has checked them, save the stages alone in a new table."
+def _check_labels(night: CohortNight, stagers: str, is_training: bool) -> None:
+    is_taught = (outside := night.outside) is not None and outside.any()
+    if night.is_scored or (is_training and (is_taught or night.by_scorer.any())):
+        return
+    source = night.source
+    if not is_training and night.by_scorer.any():
+        problem = (
+            f"has only {night.by_scorer.sum()} scattered epochs from a scorer. Epochs that were "
+            "chosen for review are no test set. Have the whole night scored or checked."
         )
-    night = _trimmed(CohortNight(source, opened, slice(None), None), opened.stages, reading)
-    if needs_labels and not night.is_scored:
-        raise InputError(
-            f"{source.recording} has no scored epoch. Put a hypnogram of the same name beside it, "
-            "or pair the two in a manifest. Unscored nights need --unlabelled, --pretrained yasa "
-            "or --teacher-outputs."
+    elif source.model_files:
+        problem = (
+            f"has only {source.model_files[0]}, which holds a model's stages. Nothing may be "
+            "tested against those. If a scorer has checked them, mark them in a column 'checked'."
         )
-    return night
+        if is_training:
+            problem += " To learn from them, give their folder as --teacher-outputs."
+    elif stagers and is_training:
+        problem = (
+            f"has neither a scorer's stages nor any from {stagers}. Add its table, or give the "
+            "night as --unlabelled."
+        )
+    else:
+        problem = (
+            "has no scored epoch. Put a hypnogram of the same name beside it, or pair the two in "
+            "a manifest."
+        )
+        if is_training:
+            problem += " Unscored nights need --unlabelled, --pretrained yasa or --teacher-outputs."
+    raise InputError(f"{source.recording} {problem}")
 
 
-def _trimmed(night: CohortNight, stages: Stages, reading: Reading) -> CohortNight:
+def _trimmed(night: CohortNight, reading: Reading) -> CohortNight:
+    stages = night.opened.stages
+    if not night.is_scored and (outside := night.outside) is not None:
+        stages = np.where(stages == UNSCORED, most_likely(outside), stages)
     end = max(len(stages) - max(reading.drop_last - night.opened.recording.epochs_cut, 0), 0)
     minutes = night.source.usual_wake_minutes if reading.trim_wake is None else reading.trim_wake
     asleep = np.flatnonzero(stages[:end] > W)
@@ -176,18 +241,7 @@ def _joined(night: CohortNight) -> CohortNight:
     return replace(night, opened=opened)
 
 
-def _with_opinions(
-    night: CohortNight, stagers: OutsideStagers, reading: Reading, needs_one: bool
-) -> CohortNight:
-    opinions = stagers.opinions(night.source, night.opened, night.digests())
-    night = replace(night, opinions=tuple(opinions))
-    if night.is_scored:
-        return night
-    if (outside := night.outside) is not None and outside.any():
-        return _trimmed(night, most_likely(outside), reading)
-    if needs_one:
-        raise InputError(
-            f"{night.source.recording} has neither a scorer's stages nor any from {stagers.name}. "
-            "Add its table, or give the night as --unlabelled."
-        )
-    return replace(night, opinions=())
+def _with_yasa(night: CohortNight, yasa: Yasa, reading: Reading) -> CohortNight:
+    probabilities = yasa.probabilities(night.opened, night.digests(), reading.channels)
+    opinion = Opinion(probabilities, np.full(len(probabilities), UNSCORED))
+    return replace(night, opinions=(*night.opinions, opinion))

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from stgraph_kd.errors import InputError, printable
-from stgraph_kd.io.hypnograms.hypnogram import Stages
+from stgraph_kd.io.hypnograms.hypnogram import Hypnogram, Stages
 from stgraph_kd.io.night import OpenNight, open_night
 
 Part = Literal["train", "validation", "test"]
@@ -40,6 +43,10 @@ class Source:
     usual_wake_minutes: float | None = None
     #: True for a recording whose only stages are a model's, which are no labels.
     model_scored: bool = False
+    #: Stagers' files that were found with it. They are never its hypnogram.
+    model_files: tuple[Path, ...] = ()
+    #: Where several scored it, each one's name and hypnogram.
+    scorers: tuple[tuple[str, Path], ...] = ()
     #: Why its cohort's layout leaves it out, unless the file is given by name. Said of several.
     passed_over: str = ""
     #: Other devices' recordings of the same night, such as a headband's.
@@ -58,10 +65,18 @@ class Source:
     def place(self) -> Path:
         return Path(printable(str(self.recording.absolute())))
 
-    def open(self, *, labelled: bool = True) -> OpenNight:
+    @property
+    def files(self) -> list[Path]:
+        """All that it names."""
+        of_scorers = (path for _, path in self.scorers)
+        named = self.recording, self.hypnogram, *self.companions, *self.model_files, *of_scorers
+        return list(dict.fromkeys(filter(None, named)))
+
+    def open(self, *, labelled: bool = True, labels: Hypnogram | None = None) -> OpenNight:
+        """`labels` is its hypnogram, if that has been read already."""
         if self.fault:
             raise InputError(self.fault)
-        return open_night(self.recording, self.hypnogram, self.coding, labelled=labelled)
+        return open_night(self.recording, labels or self.hypnogram, self.coding, labelled=labelled)
 
 
 class ScoredNight(Protocol):
@@ -77,6 +92,10 @@ class ScoredNight(Protocol):
     @property
     def stages(self) -> Stages:
         """Of those epochs."""
+
+    @property
+    def by_scorer(self) -> NDArray[np.bool_]:
+        """For each of those epochs, whether its stage is a scorer's, and not a model's."""
 
     @property
     def wake_minutes(self) -> float | None:

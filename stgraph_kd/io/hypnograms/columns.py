@@ -9,7 +9,8 @@ from statistics import mode
 import numpy as np
 
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.io.hypnograms.hypnogram import Seconds
+from stgraph_kd.io.hypnograms.authors import MODEL_HEADING, SCORER_HEADING
+from stgraph_kd.io.hypnograms.hypnogram import Seconds, refuse_pages
 from stgraph_kd.io.hypnograms.labels import Coding, as_code, plain, stage_of
 from stgraph_kd.io.tables import Row
 from stgraph_kd.io.times import as_number, as_time_of_day
@@ -19,6 +20,7 @@ from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
 _ROLES = {
     "night": r"^(subject|participant|patient|session|run|night|recording|file)(id|name|no)?$",
     "date": r"^dat(e|um)$",
+    "checked": r"^(is|scorer)?(check(ed)?|reviewed|verified|confirmed)(by)?$",
     "other": r"sample|index|idx|prob|conf",
     "duration": r"dur|length|dauer|^(n|num|numberof)epochs$",
     "last epoch": r"^(end|stop|last)epoch",
@@ -37,8 +39,6 @@ _SECONDS_IN = {
     r"h|hours?": 3600.0,
     r"epochs": float(EPOCH_SECONDS),
 }
-_CORRECTED = r"manual|correct|human|expert|final|review"
-_BY_MODEL = r"pred|auto|model|stageai"
 
 
 @lru_cache(maxsize=4096)
@@ -139,13 +139,13 @@ def find_stages(name: str, columns: Sequence[Column], coding: Coding, heading: s
     """`heading` is the one that the dialect knows its scorer's stages by."""
     # A model's output beside the scorer's label is never the label.
     free = [c for c in columns if c.role in (None, "event", "stage")]
-    free = [c for c in free if plain(c.heading) != "stageai"]
+    free = [c for c in free if plain(c.heading) != "stageai" or heading == "stageai"]
     worded = [c for c in free if c.has_stage_words(coding)]
     coded = [c for c in free if c.has_codes and (len(free) == 1 or not c.counts_rows)]
-    named = [c for c in free if c.role == "stage" and not re.search(_BY_MODEL, plain(c.heading))]
+    named = [c for c in free if c.role == "stage" and not MODEL_HEADING.search(plain(c.heading))]
     for found in (
         [c for c in worded + coded if heading and plain(c.heading) == heading],
-        [c for c in named if re.search(rf"^stage$|{_CORRECTED}", plain(c.heading))],
+        [c for c in named if re.search(rf"^stage$|{SCORER_HEADING.pattern}", plain(c.heading))],
         [c for c in named if c in worded + coded],
         [c for c in worded if c.role],
         worded,
@@ -258,17 +258,7 @@ def _check_extents(name: str, end: Column | None, times: Times) -> None:
             end = None
     if duration and not is_placed and set(duration.numbers * duration.unit) != {EPOCH_SECONDS}:
         end = duration
+    if end is duration and duration and len(pages := set(duration.numbers * duration.unit)) == 1:
+        raise refuse_pages(name, pages.pop())
     if end and (len(end.numbers) or end.is_clock):
         raise InputError(f"{name} has {end}, but no onsets. Add a column 'onset', in seconds.")
-
-
-def is_by_model(stages: Column, columns: Sequence[Column]) -> bool:
-    """Whether the stages are headed as predictions, or have probabilities beside them."""
-    if plain(stages.heading) == "stagehum":
-        return False
-    if re.search(_BY_MODEL, plain(stages.heading)):
-        return True
-    others = [plain(column.heading) for column in columns if column.index != stages.index]
-    named = {stage_of(re.sub(r"^p(rob(a|ability)?)?|prob\w*$", "", each), {}) for each in others}
-    has_confidence = any(re.match(r"confidence|prob(a|s?$)", each) for each in others)
-    return has_confidence or len(named - {None, UNSCORED}) >= 3

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from stgraph_kd.io.hypnograms.hypnogram import DAY
 from stgraph_kd.io.tables import Row
 from stgraph_kd.io.times import as_number, as_time_of_day
 from stgraph_kd.sleep import EPOCH_SECONDS
@@ -22,12 +23,16 @@ class Dialect(NamedTuple):
     stage_heading: str = ""
     #: What its integers mean, where the program fixes that.
     coding: str | None = None
+    #: Whether the program is a stager.
+    by_model: bool = False
 
 
-def find_dialect(suffix: str, rows: Rows) -> Dialect:
+def find_dialect(suffix: str, rows: Rows, of_model: bool = False) -> Dialect:
+    """With `of_model`, stagers' dialects are tried first."""
     lines = (suffix, *("\t".join(row.cells).rstrip("\t") for row in rows))
     text = "\n".join(lines).lower()
-    marked = (each for each in DIALECTS if re.search(each.mark, text, re.MULTILINE))
+    dialects = sorted(DIALECTS, key=lambda each: of_model and not each.by_model)
+    marked = (each for each in dialects if re.search(each.mark, text, re.MULTILINE))
     return next(marked, Dialect("table", ""))
 
 
@@ -39,6 +44,19 @@ def _number(row: Row, text: str) -> float:
 
 def _bouts(rows: Rows) -> Rows:
     return [Row(0, ["start", "end", "stage"]), *rows]
+
+
+def _bouts_by_length(rows: Rows) -> Rows:
+    return [Row(0, ["onset", "duration", "stage"]), *rows]
+
+
+def _pages(labels: Rows, seconds: float) -> Rows:
+    return _bouts(
+        [
+            Row(row.line, [str(at * seconds), str((at + 1) * seconds), row.get(0)])
+            for at, row in enumerate(labels)
+        ]
+    )
 
 
 def _after(mark: str, rows: Rows) -> Rows:
@@ -68,16 +86,10 @@ def _elan(rows: Rows) -> Rows:
         for row in rows
         if row.text.lower().startswith(("time_base", "epoch_nb"))
     }
-    page = fields["time_base"]
     codes = _after("epoch_list", rows)
     if fields.get("epoch_nb", len(codes)) != len(codes):
         raise ValueError(f"it announces {fields['epoch_nb']:g} labels, and has {len(codes)}.")
-    return _bouts(
-        [
-            Row(row.line, [str(at * page), str((at + 1) * page), row.get(0)])
-            for at, row in enumerate(codes)
-        ]
-    )
+    return _pages(codes, fields["time_base"])
 
 
 def _luna_time(text: str, *, is_stop: bool) -> str:
@@ -140,7 +152,39 @@ def _sleeptrip(rows: Rows) -> Rows:
     return [Row(0, ["stage", "artefact flag"]), *rows]
 
 
+def _usleep_list(rows: Rows) -> Rows:
+    """Its first line gives the seconds of a row, and the second the recording's start."""
+    page = _number(rows[0], rows[0].text.partition("=")[2].rstrip("s"))
+    return _pages([row for row in rows[1:] if not row.text.upper().startswith("START=")], page)
+
+
+def _wsc_log(rows: Rows) -> Rows:
+    """Clock times and texts. The recording begins at a mark, and leaves its pauses out."""
+    events = [Row(0, ["onset", "event"])]
+    seconds = 0.0
+    is_running = False
+    before = 0.0
+    for row in rows:
+        if (clock := as_time_of_day(row.get(0))) is None:
+            continue
+        # Events may be logged a little out of order.
+        seconds += is_running * ((clock - before + DAY / 2) % DAY - DAY / 2)
+        before = clock
+        text = row.get(1).upper()
+        is_running = text in ("START RECORDING", "RECORDING RESUMED") or (
+            is_running and text != "PAUSED"
+        )
+        events.append(Row(row.line, [f"{seconds:.2f}", text.removeprefix("STAGE - ")]))
+    return events
+
+
 DIALECTS = (
+    Dialect("GSSC", r"^hypnogram of .*\nepoch\ttime\tstage", coding="aasm", by_model=True),
+    Dialect("U-Sleep", r"^init_sec\tduration_sec\tstage", by_model=True),
+    Dialect("U-Sleep", r"\A.*\nepoch=[\d.]+s$", _usleep_list, by_model=True),
+    Dialect("U-Sleep", r"\A\.ids\n", _bouts_by_length, by_model=True),
+    Dialect("YASA", r"^(epoch|time)?\tyasa$", coding="aasm", by_model=True),
+    Dialect("WSC log", r"^[\d:.]+\tstart recording$(?s:.*)\tstage - ", _wsc_log),
     Dialect("Visbrain", r"^\*duration_sec", _visbrain),
     Dialect("Elan", r"^time_base\s", _elan),
     Dialect("Luna", r"^class\tinstance\t|\A\.annot\n(?!(.*\n){0,3}(onset|start|time))", _luna),
@@ -153,6 +197,7 @@ DIALECTS = (
     Dialect("YASA", r"^(epoch)?\tstage\tconfidence$"),
     Dialect("HMC", r"^date\ttime\trecording onset\t"),
     Dialect("BOAS", r"\tstage_hum\b", stage_heading="stagehum", coding="aasm"),
+    Dialect("BOAS", r"\tstage_ai\b", stage_heading="stageai", coding="aasm", by_model=True),
     Dialect("WSC", r"^epoch\tuser-defined stage", stage_heading="userdefinedstage", coding="wsc"),
     Dialect("BIDS", r"\A\.tsv\nonset\tduration\t"),
     Dialect("pandas", r"\A.*\n(\t0(\t1(\t2)?)?\n0\t|0(\n[^\d\n]\D?.*){3,}\Z)", _pandas),

@@ -27,6 +27,8 @@ class Event(NamedTuple):
     #: NaN where the file gives none.
     duration: float
     text: str
+    #: Whether a scorer has marked its row as checked.
+    is_checked: bool = False
 
 
 class _Events(NamedTuple):
@@ -37,11 +39,10 @@ class _Events(NamedTuple):
     durations: Seconds
     texts: NDArray[np.object_]
     stages: NDArray[np.int64]
+    is_checked: Flags
 
     def where(self, chosen: Flags) -> "_Events":
-        return _Events(
-            self.onsets[chosen], self.durations[chosen], self.texts[chosen], self.stages[chosen]
-        )
+        return _Events._make(field[chosen] for field in self)
 
 
 def from_events(name: str, events: Iterable[Event], coding: Coding) -> Hypnogram | None:
@@ -63,7 +64,14 @@ def from_events(name: str, events: Iterable[Event], coding: Coding) -> Hypnogram
     durations = _durations(bouts, lists_changes)
     if lists_changes:
         durations[-1] = _last_duration(bouts.onsets[-1], others)
-    hypnogram = Hypnogram(name, bouts.stages, bouts.onsets, durations)
+    hypnogram = Hypnogram(
+        name,
+        bouts.stages,
+        bouts.onsets,
+        durations,
+        checked=tuple(np.flatnonzero(bouts.is_checked).tolist()),
+        events=tuple(zip(others.onsets.tolist(), others.texts.tolist(), strict=True)),
+    )
     check_duration(name, hypnogram.end)
     _check_overlaps(hypnogram)
     _check_pages(hypnogram)
@@ -87,6 +95,7 @@ def _in_order(staged: Sequence[tuple[Event, int]]) -> _Events:
         durations=np.where(durations > SLACK, durations, 0.0),
         texts=np.array([event.text for event, _ in staged], object),
         stages=np.array([stage for _, stage in staged], np.int64),
+        is_checked=np.array([event.is_checked for event, _ in staged], bool),
     )
 
 

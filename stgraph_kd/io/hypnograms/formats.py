@@ -2,11 +2,13 @@
 
 import json
 import math
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from stgraph_kd.errors import InputError, reading, warn
+from stgraph_kd.io.hypnograms.authors import STAGING_COLUMNS, STAGING_MARK, is_named_as_a_models
 from stgraph_kd.io.hypnograms.dialects import find_dialect
 from stgraph_kd.io.hypnograms.events import Event, from_events
 from stgraph_kd.io.hypnograms.hypnogram import Hypnogram, refuse_blank_lines, refuse_pages
@@ -38,21 +40,13 @@ HYPNOGRAM_SUFFIXES = (
     ".eannot",
     ".annot",
     ".hyp",
+    ".ids",
     ".xlsx",
     ".json",
 )
 
 _MOST_COLUMNS_OF_ONE_EPOCH = 9
-
-STAGING_COLUMNS = ("epoch", "onset", "stage", "p_W")
-#: Stands as the equipment in the header of the EDF+ files that `stage` writes.
-STAGING_MARK = "stgraph_kd"
-
-
-def is_staging_output(path: Path) -> bool:
-    """Whether `stage` wrote this file. Its stages are a model's, and are never taken as labels."""
-    with path.open("rb") as file:
-        return file.readline(200).startswith(",".join(STAGING_COLUMNS).encode())
+_OUR_TABLE = re.compile(r"\W+".join(STAGING_COLUMNS))
 
 
 def _from_edf(path: Path, coding: str | None) -> Hypnogram | None:
@@ -60,9 +54,14 @@ def _from_edf(path: Path, coding: str | None) -> Hypnogram | None:
     hypnogram = file.own_hypnogram(coding)
     if hypnogram is None:
         return None
-    with path.open("rb") as opened:
-        by_model = STAGING_MARK.encode() in opened.read(BLOCK) or path.stem.endswith(".predicted")
-    return replace(hypnogram.starting_at(file.clock), by_model=by_model).called("EDF+ annotations")
+    if STAGING_MARK in edf_header(path):
+        hypnogram = replace(hypnogram, author="model")
+    return hypnogram.starting_at(file.clock).called("EDF+ annotations")
+
+
+def edf_header(path: Path) -> str:
+    with path.open("rb") as file:
+        return file.read(BLOCK).decode("latin-1")
 
 
 def _from_list(path: Path, cells: list[str], coding: Coding, dialect: str) -> Hypnogram | None:
@@ -132,15 +131,19 @@ def _sidecar_coding(path: Path, heading: str) -> Coding:
                 with reading(sidecar, "a BIDS sidecar"):
                     described = {plain(k): v for k, v in json.loads(read_text(sidecar)).items()}
                     levels = described.get(plain(heading), {}).get("Levels", {})
-                    stages = {as_code(k) or plain(k): stage_of_word(v) for k, v in levels.items()}
+                    stages = {as_code(k) or plain(k): _level_stage(v) for k, v in levels.items()}
                 if stages:
                     return {code: stage for code, stage in stages.items() if stage is not None}
     return {}
 
 
-def _from_table(path: Path, given: str | None) -> Hypnogram | None:
+def _level_stage(level: str | dict[str, str]) -> int | None:
+    return stage_of_word(level if isinstance(level, str) else level.get("Description", ""))
+
+
+def _from_table(path: Path, given: str | None, of_model: bool) -> Hypnogram | None:
     rows = read_rows(path)
-    dialect = find_dialect(path.suffix, rows)
+    dialect = find_dialect(path.suffix, rows, of_model)
     with reading(path, f"{dialect.name}'s export"):
         rows = dialect.translate(rows)
     if not rows:
@@ -150,11 +153,18 @@ def _from_table(path: Path, given: str | None) -> Hypnogram | None:
     coding = parse_coding(given or dialect.coding)
     table = find_table(str(path), rows, coding, dialect.stage_heading)
     coding = {**coding, **_sidecar_coding(path, table.stages.heading)}
-    return from_table(table, coding).called(dialect.name)
+    hypnogram = from_table(table, coding).called(dialect.name)
+    if dialect.by_model and hypnogram.author == "unstated":
+        return replace(hypnogram, author="model")
+    return hypnogram
 
 
-def open_hypnogram(path: PathOrName, coding: str | None) -> Hypnogram:
-    """`read_hypnogram`, with its doubts left in its account and its blank lines unsettled."""
+def open_hypnogram(path: PathOrName, coding: str | None, *, of_model: bool = False) -> Hypnogram:
+    """`read_hypnogram`, with its doubts left in its account and its blank lines unsettled.
+
+    Args:
+        of_model: Where a table has both a scorer's stages and a model's, read the model's.
+    """
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix in EDF_SUFFIXES:
@@ -164,13 +174,22 @@ def open_hypnogram(path: PathOrName, coding: str | None) -> Hypnogram:
     elif suffix == ".json":
         hypnogram = _from_json(path, parse_coding(coding))
     else:
-        hypnogram = _from_table(path, coding)
+        hypnogram = _from_table(path, coding, of_model)
     if hypnogram is None or (hypnogram.stages == UNSCORED).all():
         raise InputError(
             f"{path} holds no sleep stages. If it has other words or integers for them, say what "
             "they mean with --coding."
         )
+    if hypnogram.author == "unstated" and is_named_as_a_models(path):
+        return replace(hypnogram, author="model")
     return hypnogram
+
+
+def holds_a_models_stages(path: Path) -> bool:
+    try:
+        return is_named_as_a_models(path) or open_hypnogram(path, "aasm").by_model
+    except InputError:
+        return bool(_OUR_TABLE.match(read_text(path)))  # It may have four stages.
 
 
 def read_hypnogram(path: PathOrName, coding: str | None = None) -> Hypnogram:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stgraph_kd.errors import InputError, listing
+from stgraph_kd.io.hypnograms.authors import Author
 from stgraph_kd.io.hypnograms.labels import Coding, stage_of, unknown_label
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
 
@@ -47,8 +48,14 @@ class Hypnogram:
     dates: tuple[date, ...] = ()
     #: Seconds after which its clock repeats: half a day for a 12-hour clock without AM and PM.
     period: float = DAY
-    #: Whether its file shows that a model made it, and no scorer.
-    by_model: bool = False
+    #: Who made it, as far as its file shows.
+    author: Author = "unstated"
+    #: In a model's table, the indices of the bouts that a scorer has marked as checked.
+    checked: tuple[int, ...] = ()
+    #: The onset and the text of each event that is no stage, such as "Lights off".
+    events: tuple[tuple[float, str], ...] = ()
+    #: The time of day at onset 0 in seconds, where a table has the clock beside its onsets.
+    began: float | None = None
     #: In a bare list, each blank line's number and the count of labels before it. Only the
     #: recording's length can tell whether they are epochs.
     blank_lines: tuple[tuple[int, int], ...] = ()
@@ -71,6 +78,14 @@ class Hypnogram:
                 raise unknown_label(name, label, coding)
             stages[label] = stage
         return cls.from_list(name, [stages[label] for label in labels]) if stages else None
+
+    @property
+    def by_model(self) -> bool:
+        return self.author == "model"
+
+    def only_checked(self) -> "Hypnogram":
+        is_checked = np.isin(np.arange(len(self.stages)), self.checked)
+        return replace(self, stages=np.where(is_checked, self.stages, UNSCORED))
 
     def called(self, dialect: str) -> "Hypnogram":
         return replace(self, account=replace(self.account, dialect=dialect))

@@ -113,11 +113,16 @@ def parse_coding(coding: str | None) -> Coding:
 
 
 def unknown_label(where: str, text: str, coding: Coding) -> InputError:
+    if plain(text) in ("nrem", "nonrem", "light", "lightsleep", "sleep"):
+        return InputError(
+            f"{where}: {text!r} stands for several stages, and training needs all five. "
+            f"--coding {text + '=?'!r} leaves those epochs unscored."
+        )
     if as_code(text) is None:
         return InputError(
             f"{where}: {text[:60]!r} is no stage that we know. "
-            f"Say which it is, as in --coding {text[:30] + '=W'!r}. '=?' leaves it unscored, and "
-            "'=event' passes over a row with a time."
+            f"Say what it means, as in --coding {text[:30] + '=STAGE'!r}, with W, N1, N2, N3 or "
+            "REM for STAGE. '=?' leaves it unscored, and '=event' passes over a row with a time."
         )
     cause = "is not in the coding" if coding else "means different stages in different programs"
     return InputError(

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import mode
 
-from stgraph_kd.errors import listing
+from stgraph_kd.errors import InputError, listing
+from stgraph_kd.io.hypnograms.authors import Author, author_of_table
 from stgraph_kd.io.hypnograms.columns import (
     Column,
     as_columns,
@@ -14,7 +15,6 @@ from stgraph_kd.io.hypnograms.columns import (
     find_stages,
     find_times,
     has_values,
-    is_by_model,
     role_of,
 )
 from stgraph_kd.io.hypnograms.hypnogram import Hypnogram
@@ -23,12 +23,16 @@ from stgraph_kd.io.hypnograms.labels import (
     as_code,
     is_blank,
     is_other_event,
+    plain,
     stage_of,
     unknown_label,
 )
 from stgraph_kd.io.hypnograms.timed_rows import from_timed_rows
 from stgraph_kd.io.tables import Row
+from stgraph_kd.io.times import as_number, as_time_of_day
 from stgraph_kd.sleep import UNSCORED
+
+_NOT_CHECKED = ("0", "00", "n", "no", "nein", "non", "false", "falsch", "faux", "na", "nan", "?")
 
 
 @dataclass
@@ -41,6 +45,12 @@ class Table:
     #: Those that are no data.
     remarks: list[Row] = field(default_factory=list)
 
+    @property
+    def author(self) -> Author:
+        others = [cell for at, cell in enumerate(self.header.cells) if at != self.stages.index]
+        titles = "\n".join(row.text for row in (*self.remarks, self.header))
+        return author_of_table(self.stages.heading, others, titles)
+
 
 def find_table(name: str, rows: Sequence[Row], coding: Coding, stage_heading: str) -> Table:
     remarks: list[Row] = []
@@ -51,7 +61,7 @@ def find_table(name: str, rows: Sequence[Row], coding: Coding, stage_heading: st
         rows = rows[at + 1 :]
     body: list[Row] = []
     for row in rows:
-        is_remark = _is_comment(row) or row.cells == header.cells
+        is_remark = is_comment(row) or row.cells == header.cells
         (remarks if is_remark else body).append(row)
     stages = find_stages(name, as_columns(header, body), coding, stage_heading)
     return Table(name, header, body, stages, remarks)
@@ -64,24 +74,48 @@ def from_table(table: Table, coding: Coding) -> Hypnogram:
     columns = as_columns(table.header, labelled)
     others = [column for column in columns if column.index != table.stages.index]
     times = find_times(name, others)
+    marks = next((column for column in others if column.role == "checked"), None)
+    checked = {row.line for row in table.rows if marks and _is_checked(table, row, marks)}
     if times.onset or times.epoch:
-        rows = [_checked(table, row, coding) for row in table.rows]
-        hypnogram = from_timed_rows(name, rows, table.stages.index, times, coding)
+        rows = [_with_known_label(table, row, coding) for row in table.rows]
+        hypnogram = from_timed_rows(name, rows, table.stages.index, times, coding, checked)
     else:
-        hypnogram = _bare_list(table, coding)
+        indices = tuple(at for at, row in enumerate(table.rows) if row.line in checked)
+        hypnogram = replace(_bare_list(table, coding), checked=indices)
 
     account = hypnogram.account
-    used = {"stage": table.stages, **times.used()}
+    used = {"stage": table.stages, **times.used()} | ({"checked": marks} if marks else {})
     account.columns += [f"{role} from {column}" for role, column in used.items()]
-    indices = {column.index for column in used.values()}
-    if unused := [column for column in others if column.index not in indices]:
+    needed = {column.index for column in used.values()}
+    if unused := [column for column in others if column.index not in needed]:
         account.passed_over.append(f"columns that are not needed: {listing(unused)}")
     if remarks := sorted(row.line for row in table.remarks):
         account.passed_over.append(f"titles and comments, in line {listing(remarks, 6)}")
-    return replace(hypnogram, by_model=is_by_model(table.stages, columns))
+    return replace(hypnogram, author=table.author, began=_began(times.onset, others))
 
 
-def _is_comment(row: Row) -> bool:
+def _is_checked(table: Table, row: Row, marks: Column) -> bool:
+    """Any mark counts, such as an x, a tick or initials, unless it says no."""
+    mark = row.get(marks.index)
+    stage = row.get(table.stages.index)
+    if len(mark) > 1 and stage_of(mark, {}) not in (None, UNSCORED, stage_of(stage, {})):
+        raise InputError(
+            f"{table.name}, line {row.line}: {marks} says {mark}, and {table.stages} says {stage}. "
+            f"Write the right stage under {table.stages}."
+        )
+    return mark not in ("", "-") and plain(mark) not in _NOT_CHECKED
+
+
+def _began(onset: Column | None, others: Sequence[Column]) -> float | None:
+    clock = next((c for c in others if c.role == "onset" and c.is_clock), None)
+    if onset is None or clock is None:
+        return None
+    seconds = as_number(onset.cells[0])
+    time_of_day = as_time_of_day(clock.cells[0])
+    return None if seconds is None or time_of_day is None else time_of_day - seconds * onset.unit
+
+
+def is_comment(row: Row) -> bool:
     """A spreadsheet's error, such as #N/A, is a cell like any other."""
     return row.cells[0].startswith("#") and not re.fullmatch(r"#[\w/.]{2,8}[!?]?", row.cells[0])
 
@@ -109,6 +143,8 @@ def _set_titles_apart(table: Table, coding: Coding) -> None:
             return is_stage or (bool(text) and has_time)
         if _is_label(text, coding):
             return row.width <= width or not table.header.cells
+        if re.fullmatch(r"([=*_~+-])\1{3,}", row.text):  # A line that is drawn under a title.
+            return False
         # A title is a phrase that stands once. Anything else would shift the labels.
         neighbours = [each.text for each in rows[max(index - 1, 0) : index + 2]]
         return len(row.text) <= 3 or is_blank(row.text) or neighbours.count(row.text) > 1
@@ -136,7 +172,7 @@ def _stage(table: Table, row: Row, coding: Coding) -> int:
     raise unknown_label(f"{table.name}, line {row.line}", text, coding)
 
 
-def _checked(table: Table, row: Row, coding: Coding) -> Row:
+def _with_known_label(table: Table, row: Row, coding: Coding) -> Row:
     """Under the heading of stages, and among codes, no word can be unknown."""
     text = row.get(table.stages.index)
     must_be_stage = table.stages.role == "stage" or as_code(text) is not None

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 
@@ -25,7 +25,12 @@ _UNIX_ZERO = date(1970, 1, 1)
 
 
 def from_timed_rows(
-    name: str, rows: Sequence[Row], stage: int, times: Times, coding: Coding
+    name: str,
+    rows: Sequence[Row],
+    stage: int,
+    times: Times,
+    coding: Coding,
+    checked_lines: Collection[int],
 ) -> Hypnogram:
     """`stage` is the column of labels. Columns of `times` that go unused are set to None."""
     onset = times.onset
@@ -50,7 +55,8 @@ def from_timed_rows(
         label = "?" if is_blank(row.get(stage)) else row.get(stage)
         if (start := _seconds(text, column)) is not None:
             timed.append((text, row))
-            events.append(Event(start, _duration(name, row, start, times, is_clock), label))
+            duration = _duration(name, row, start, times, is_clock)
+            events.append(Event(start, duration, label, row.line in checked_lines))
         elif label != "?" and (as_code(label) or stage_of(label, coding) is not None):
             raise InputError(f"{name}, line {row.line}: {row.get(column.index)!r} is no time.")
         else:
@@ -143,7 +149,7 @@ def _by_epoch(name: str, events: Sequence[Event], column: Column, coding: Coding
     # One gap is a missing row. More may be a list of changes.
     duration = math.nan if np.count_nonzero(np.diff(numbers) > 1) > 1 else EPOCH_SECONDS
     events = [
-        Event(onset, event.duration if event.duration > 0 else duration, event.text)
+        event._replace(onset=onset, duration=event.duration if event.duration > 0 else duration)
         for event, onset in zip(events, onsets.tolist(), strict=True)
     ]
     hypnogram = _scored(name, events, coding)

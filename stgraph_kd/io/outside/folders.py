@@ -5,12 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from stgraph_kd.errors import InputError, listing, printable
-from stgraph_kd.io.outside.tables import TABLE_SUFFIXES
-from stgraph_kd.io.recordings.formats import files_under
+from stgraph_kd.errors import InputError, printable
+from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.io.hypnograms.authors import MODEL_ENDINGS
+from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES
+from stgraph_kd.io.recordings.formats import files_under, is_recording
 
-_ENDINGS = r"pred(ictions?|icted)?|proba?s?|probabilities|hypno(gram|density)?|yasa|u-?sleep|gssc"
-_ENDING = re.compile(rf"([ ._-]({_ENDINGS}))+$")
+_ENDING = re.compile(rf"([ ._-]({MODEL_ENDINGS}|hypno(gram)?|stages|events))+$")
+# Scorers' programs write these. One that is the night's hypnogram stays so, wherever it lies.
+_OF_SCORERS = (".edf", ".xml", ".rml")
 _OF_RECORDING = re.compile(r"[ ._-](psg|raw|eeg)$")
 
 
@@ -31,17 +34,19 @@ class OutputFolder:
             _key(each) for each in {r.resolve(): r for r in recordings}.values()
         )
         self._files = defaultdict(list)
-        for file in files_under(path):
-            if file.suffix.lower() in (*TABLE_SUFFIXES, ".npy"):
-                self._files[_key(file)].append(file)
+        for file in stager_files(path):
+            self._files[_key(file)].append(file)
         if recordings and not any(map(self._candidates, recordings)):
             raise InputError(
                 f"{path} has no table for any night. Name each as its recording, such as "
                 f"{printable(recordings[0].stem)}.csv."
             )
 
-    def file_of(self, recording: Path) -> Path | None:
+    def files_of(self, source: Source) -> list[Path]:
+        recording = source.recording
         found = self._candidates(recording)
+        if (labels := source.hypnogram) and labels.suffix.lower() in _OF_SCORERS:
+            found = [file for file in found if file.resolve() != labels.resolve()]
         if self._namesakes[_key(recording)] > 1:
             home = recording.absolute().parent.name
             own = [f for f in found if f.parent.name == home or f.stem.startswith(f"{home}_")]
@@ -53,15 +58,20 @@ class OutputFolder:
             found = own
         # U-Sleep writes a folder for each pair of channels, and one for all together.
         found = [file for file in found if file.parent.name == "majority"] or found
-        if len(found) > 1:
-            raise InputError(f"{recording} has several tables: {listing(found, 3)}. Keep one.")
-        return next(iter(found), None)
+        # A JSON file beside another describes it.
+        return [file for file in found if file.suffix.lower() != ".json"] or found
 
     def _candidates(self, recording: Path) -> list[Path]:
         longer = f"{recording.absolute().parent.name.lower()}_{_key(recording)}"
         return self._files.get(_OF_RECORDING.sub("", longer)) or self._files.get(
             _key(recording), []
         )
+
+
+def stager_files(folder: Path) -> list[Path]:
+    """Those that may be a stager's output."""
+    suffixes = (*HYPNOGRAM_SUFFIXES, ".npy")
+    return [f for f in files_under(folder) if f.suffix.lower() in suffixes and not is_recording(f)]
 
 
 def _key(path: Path) -> str:

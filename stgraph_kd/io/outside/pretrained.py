@@ -1,7 +1,7 @@
 """YASA's probabilities for a night, computed in worker processes and cached."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from stgraph_kd import cache
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.io.channels import parse_channel
+from stgraph_kd.io.channels import NEUTRAL_REFERENCES, parse_channel
 from stgraph_kd.io.montage import Pick
 from stgraph_kd.io.night import Night, OpenNight
 from stgraph_kd.io.recordings.recording import Samples
@@ -18,7 +18,7 @@ from stgraph_kd.io.recordings.signals import thread_count
 from stgraph_kd.progress import log
 from stgraph_kd.sleep import SFREQ
 
-# YASA was trained on a central EEG, the left EOG and the chin.
+# YASA was trained on a central EEG against a mastoid, the left EOG and the chin.
 _EEG_BY_PREFERENCE = ("C4", "C3", "Cz", "F4", "F3", "Fz", "Fpz")
 _COLUMNS = ["WAKE", "N1", "N2", "N3", "REM"]
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
@@ -32,9 +32,11 @@ class Yasa:
         self._release = release
         self._montages: set[str] = set()
 
-    def probabilities(self, night: OpenNight, digests: tuple[str, str]) -> Samples:
-        """[epoch, stage]. It may be called from several threads."""
-        candidates = _candidates(night)
+    def probabilities(
+        self, night: OpenNight, digests: tuple[str, str], requests: Sequence[str]
+    ) -> Samples:
+        """[epoch, stage]. `requests` may name channels. It may be called from several threads."""
+        candidates = _candidates(night, requests)
         key = digests, candidates, night.start, night.epoch_count, night.recording.gaps
         path = cache.entry(key, self.name, self._release, suffix=".npy")
         if not cache.is_whole(path):
@@ -72,20 +74,26 @@ def open_yasa() -> Iterator[Yasa]:
         pool.shutdown(kill_workers=True)
 
 
-def _candidates(night: OpenNight) -> dict[str, list[Pick]]:
+def _candidates(night: OpenNight, requests: Sequence[str]) -> dict[str, list[Pick]]:
     """By kind, the best first. They are the recording's own, whatever the student reads."""
     if night.features:
         raise InputError(f"{night.recording.name} holds features, and YASA reads signals.")
     montage = night.montage
-    picks = [pick for name in montage.defaults() if (pick := montage.find(name))]
+    renamed = [request for request in requests if "=" in request]
+    picks = [pick for name in (*renamed, *montage.defaults()) if (pick := montage.find(name))]
 
-    def rank(pick: Pick) -> tuple[int, int]:
-        active = parse_channel(pick.name).active
-        order = (*_EEG_BY_PREFERENCE, "E1", active)
-        return montage.file_of(pick), order.index(active)
+    def rank(pick: Pick) -> tuple[int, bool, int]:
+        channel = parse_channel(pick.name)
+        is_bipolar = channel.kind == "eeg" and channel.reference not in NEUTRAL_REFERENCES
+        order = (*_EEG_BY_PREFERENCE, "E1", channel.active)
+        return montage.file_of(pick), is_bipolar, order.index(channel.active)
+
+    def kind_of(pick: Pick) -> str:
+        named = parse_channel(pick.name)
+        return named.kind if named.is_known else montage.channels[pick.terms[0][0]].kind
 
     return {
-        kind: sorted((p for p in picks if montage.channels[p.terms[0][0]].kind == kind), key=rank)
+        kind: sorted((p for p in picks if kind_of(p) == kind), key=rank)
         for kind in ("eeg", "eog", "emg")
     }
 

@@ -6,51 +6,73 @@ rows for an epoch. A file of stages alone counts as wholly sure of them.
 """
 
 import io
-import re
 from pathlib import Path
 
 import numpy as np
 
 from stgraph_kd.errors import InputError, listing, reading
-from stgraph_kd.io.alignment import align, count_epochs
+from stgraph_kd.io.alignment import count_epochs
+from stgraph_kd.io.hypnograms.authors import STAGING_COLUMNS, probability_columns
+from stgraph_kd.io.hypnograms.columns import role_of
 from stgraph_kd.io.hypnograms.formats import open_hypnogram
-from stgraph_kd.io.hypnograms.labels import is_blank, plain, stage_of_word
+from stgraph_kd.io.hypnograms.hypnogram import Stages
+from stgraph_kd.io.hypnograms.labels import is_blank, plain
+from stgraph_kd.io.hypnograms.table import is_comment
 from stgraph_kd.io.limits import read_small_file
 from stgraph_kd.io.night import OpenNight
 from stgraph_kd.io.recordings.recording import Recording, Samples
 from stgraph_kd.io.tables import Row, read_rows
 from stgraph_kd.io.times import as_number
-from stgraph_kd.sleep import EPOCH_SECONDS, FOUR_STAGES, STAGES, UNSCORED
+from stgraph_kd.sleep import EPOCH_SECONDS, FOUR_STAGES, STAGES, UNSCORED, one_hot
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
-_PROBABILITY_WORD = re.compile(r"^(probability|proba|prob|pp|p)(?=.)|(probability|proba|prob)$")
-_COUNTING_HEADINGS = ("", "epoch", "index", "onset", "unnamed0")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+_COUNTING_HEADINGS = ("epoch", "e", "onset", "index", "unnamed0", "")
 _ROUNDING = 0.06
+_TITLE_ROWS = 5
 
 
-def read_probabilities(path: Path, night: OpenNight, coding: str | None) -> Samples:
-    """[epoch, stage] on the night's own epochs. A row is zero where the stager says nothing."""
-    recording = night.recording
-    start = 0.0
+def is_staging_table(path: Path) -> bool:
+    """Whether `stage` wrote it, though a spreadsheet may have saved it since."""
+    if path.suffix.lower() not in _TABLE_SUFFIXES:
+        return False
+    for row in read_rows(path)[:_TITLE_ROWS]:
+        if set(STAGING_COLUMNS) <= set(row.cells):
+            return True
+        if {"stage", "confidence", "review"} <= set(row.cells) and "checked" not in row.cells:
+            raise InputError(
+                f"{path} has lost its probabilities, which show what a scorer has changed. Keep "
+                "those columns, or mark the scorer's epochs in a column 'checked'."
+            )
+    return False
+
+
+def read_probabilities(path: Path, night: OpenNight, coding: str | None) -> tuple[Samples, Stages]:
+    """Read them onto the night's own epochs.
+
+    Returns:
+        Probabilities [epoch, stage], zero where the stager says nothing. And the stage of each
+        epoch that is marked as checked, with -1 for the others.
+    """
+    table = read_rows(path) if path.suffix.lower() in _TABLE_SUFFIXES else []
     if path.suffix.lower() == ".npy":
-        rows = _by_epoch(path, _from_array(path), recording)
-    elif (found := _from_table(path)) is not None:
-        rows = _by_epoch(path, found, recording)
+        rows: Samples | None = _from_array(path)
     else:
-        start, stages = align(open_hypnogram(path, coding), recording)
-        rows = _one_hot(stages)
-    middles = night.start + EPOCH_SECONDS * (np.arange(night.epoch_count) + 0.5)
-    places = ((middles - start) // EPOCH_SECONDS).astype(int)
-    is_inside = (places >= 0) & (places < len(rows))
-    return as_shares(rows[places.clip(0, len(rows) - 1)] * is_inside[:, None])
+        rows = _from_table(path, table, night.recording)
+    checked = np.full(night.epoch_count, UNSCORED)
+    has_marks = any(role_of(cell) == "checked" for row in table[:_TITLE_ROWS] for cell in row.cells)
+    if rows is None or has_marks:
+        hypnogram = open_hypnogram(path, coding, of_model=True)
+        checked = night.place(hypnogram.only_checked())
+    if rows is None:
+        return one_hot(night.place(hypnogram)), checked
+    rows = _by_epoch(path, rows, night.recording)
+    # The same probability for every stage is how some stagers say nothing.
+    rows = rows * (np.ptp(rows, axis=1, keepdims=True) > 0)
+    return as_shares(night.from_grid(0.0, rows, 0)), checked
 
 
 def as_shares(rows: Samples) -> Samples:
     return (rows / rows.sum(-1, keepdims=True).clip(1e-12)).astype(np.float32)
-
-
-def _one_hot(stages: np.ndarray) -> Samples:
-    return (stages[:, None] == np.arange(len(STAGES))).astype(np.float32)
 
 
 def _from_array(path: Path) -> Samples:
@@ -58,7 +80,7 @@ def _from_array(path: Path) -> Samples:
         values = np.load(io.BytesIO(read_small_file(path)), allow_pickle=False)
         values = np.atleast_1d(np.squeeze(values.astype(np.float32)))
     if values.ndim == 1 and np.isin(values, range(UNSCORED, len(STAGES))).all():
-        return _one_hot(values)
+        return one_hot(values)
     if values.shape[-1] != len(STAGES) or not (np.isfinite(values) & (values >= 0)).all():
         raise InputError(
             f"{path} is {list(values.shape)}, from {values.min():g} to {values.max():g}. Give "
@@ -67,27 +89,25 @@ def _from_array(path: Path) -> Samples:
     return values.reshape(-1, len(STAGES))
 
 
-def _from_table(path: Path) -> Samples | None:
+def _from_table(path: Path, rows: list[Row], recording: Recording) -> Samples | None:
     """None if it has no columns of probabilities."""
-    if path.suffix.lower() not in TABLE_SUFFIXES:
-        return None
-    rows = read_rows(path)
-    at = next((i for i, row in enumerate(rows) if len(_stage_columns(row)) >= 2), None)
+    _refuse_bare_probabilities(path, rows)
+    at = next((i for i, row in enumerate(rows) if len(probability_columns(row.cells)) >= 2), None)
     if at is None or not any(map(_has_number, rows[max(at + 1, len(rows) - 2) :])):
         return None
     header = rows[at]
-    columns = _stage_columns(header)
+    columns = probability_columns(header.cells)
     if sorted(columns.values()) != list(range(len(STAGES))):
         is_four = f"p_{FOUR_STAGES[1]}" in header.cells
         raise InputError(
             f"{path}, line {header.line}: it needs one column for each of {listing(STAGES)}."
             + " Stage the night without --four-stages." * is_four
         )
-    body = [row for row in rows[at + 1 :] if row.cells != header.cells and row.cells[0][:1] != "#"]
-    if any(plain(heading) in _COUNTING_HEADINGS for heading in header.cells):
-        # An epoch has its number at least, so this leaves out units and rules.
-        body = list(filter(_has_number, body))
-    _check_order(path, header, body)
+    body = [row for row in rows[at + 1 :] if row.cells != header.cells and not is_comment(row)]
+    if (numbered := _in_numbered_order(path, header, body)) is not None:
+        body = numbered
+    elif len(body) != count_epochs(recording, 0):
+        body = _with_blank_rows(body, rows[at:])
     ordered = sorted(columns, key=columns.__getitem__)
     values = np.array([_numbers(path, row, ordered) for row in body], np.float32)
     values = values.reshape(-1, len(STAGES))
@@ -104,10 +124,14 @@ def _has_number(row: Row) -> bool:
     return any(as_number(cell) is not None for cell in row.cells)
 
 
-def _stage_columns(header: Row) -> dict[int, int]:
-    """For each column that is headed by a stage, that stage."""
-    stages = (stage_of_word(_PROBABILITY_WORD.sub("", plain(cell))) for cell in header.cells)
-    return {i: stage for i, stage in enumerate(stages) if stage is not None and stage != UNSCORED}
+def _refuse_bare_probabilities(path: Path, rows: list[Row]) -> None:
+    """Programs differ in their order of stages, so it cannot be guessed."""
+    numbers = [as_number(cell) for cell in rows[0].cells] if rows else []
+    if len(numbers) == len(STAGES) and all(n is not None and 0 <= n <= 1 for n in numbers):
+        raise InputError(
+            f"{path} has probabilities without headings. Add a first line that names the stage of "
+            f"each column, such as {','.join(STAGES)}."
+        )
 
 
 def _numbers(path: Path, row: Row, columns: list[int]) -> list[float]:
@@ -123,21 +147,36 @@ def _numbers(path: Path, row: Row, columns: list[int]) -> list[float]:
     return numbers
 
 
-def _check_order(path: Path, header: Row, body: list[Row]) -> None:
-    """A row that was lost or sorted away would give every later epoch another's stages."""
-    for column, heading in enumerate(map(plain, header.cells)):
-        counts = [as_number(row.get(column)) for row in body]
-        if heading not in _COUNTING_HEADINGS or None in counts or len(counts) < 2:
+def _in_numbered_order(path: Path, header: Row, body: list[Row]) -> list[Row] | None:
+    """None if no column counts the rows. A lost row would give later epochs another's stages."""
+    headings = [plain(cell) for cell in header.cells]
+    # An epoch has its number at least, so this leaves out units and rules.
+    body = list(filter(_has_number, body))
+    for column in (headings.index(name) for name in _COUNTING_HEADINGS if name in headings):
+        numbers = [as_number(row.get(column)) for row in body]
+        if None in numbers or len(numbers) < 2:
             continue
-        steps = np.diff(np.array(counts, float))
-        is_wrong = np.r_[
-            counts[0] not in (0, 1), ~np.isclose(steps, np.median(steps)) | (steps <= 0)
-        ]
+        counts = np.array(numbers, float)
+        order = np.argsort(counts, kind="stable")
+        steps = np.diff(counts[order])
+        is_uneven = ~np.isclose(steps, np.median(steps)) | (steps == 0)
+        is_wrong = np.append(counts.min() not in (0, 1), is_uneven)
         if is_wrong.any():
             raise InputError(
-                f"{path}, line {body[is_wrong.argmax()].line}: its rows do not follow each other "
-                "from the recording's first epoch. Save the stager's whole table again."
+                f"{path}, line {body[order[is_wrong.argmax()]].line}: its rows do not follow each "
+                "other from the recording's first epoch. Save the stager's whole table again."
             )
+        return [body[index] for index in order]
+    return None
+
+
+def _with_blank_rows(body: list[Row], filled: list[Row]) -> list[Row]:
+    """Put back the empty lines, as epochs of which the stager says nothing."""
+    lines = [row.line for row in filled]
+    # Some programs end every line twice.
+    spacing = int(np.diff(lines).min())
+    blank = set(range(lines[0], lines[-1], spacing)) - set(lines)
+    return sorted([*body, *(Row(line, []) for line in blank)])
 
 
 def _by_epoch(path: Path, rows: Samples, recording: Recording) -> Samples:

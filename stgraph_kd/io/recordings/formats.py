@@ -31,6 +31,8 @@ READERS: dict[str, Callable[[Path], Recording]] = {
     ".h5": open_dreem,
     ".mat": open_isruc_arrays,
 }
+_OTHER_FORMATS = (".xdf", ".xdfz", ".gdf", ".cnt", ".mff", ".nwb", ".trc", ".ebm", ".acq", ".gz")
+UNREAD_FORMAT = "we do not read their format. Unpack them, or save them as EDF or FIF"
 
 # Labels that mean something in one cohort only.
 _ISRUC_LABELS = {"X1": "Chin", "24": "Chin"}
@@ -58,35 +60,39 @@ def _cohort_labels(path: Path, coding: str | None) -> dict[str, str]:
     return {}
 
 
-def _bids_kinds(recording: Path) -> dict[str, str]:
+def _bids_channels(recording: Path) -> tuple[dict[str, str], set[str]]:
+    """Each channel's kind, and the channels whose status is bad."""
     table = recording.with_name(f"{recording.stem.removesuffix('_eeg')}_channels.tsv")
     if not recording.stem.endswith("_eeg") or not table.is_file():
-        return {}
+        return {}, set()
     with reading(table, "a BIDS table of channels"):
         # BIDS prescribes UTF-8 and tabs, and staging is installed without our table reader's needs.
         lines = read_small_file(table).decode("utf-8-sig", "replace").splitlines()
-        types = {
-            row["name"]: row.get("type") or "" for row in csv.DictReader(lines, delimiter="\t")
-        }
-    return dict(zip(types, stated_kinds(list(types.values())), strict=True))
+        rows = {row["name"]: row for row in csv.DictReader(lines, delimiter="\t")}
+    kinds = stated_kinds([row.get("type") or "" for row in rows.values()])
+    bad = {name for name, row in rows.items() if row.get("status") == "bad"}
+    return dict(zip(rows, kinds, strict=True)), bad
 
 
 def open_recording(source: Readable, coding: str | None = None) -> Recording:
     if not isinstance(source, str | PathLike):
         return open_raw(source)
     path = Path(source)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a recording in it.")
     if not path.is_file():
         raise InputError(f"{path}: there is no such file.")
     if path.suffix.lower() not in READERS:
         raise InputError(f"{path} is no recording that we read. These are: {', '.join(READERS)}.")
     recording = READERS[path.suffix.lower()](path)
     aliases = _cohort_labels(path, coding)
-    kinds = _bids_kinds(path)
+    kinds, bad = _bids_channels(path)
     recording.signals = [
         replace(
             signal,
             alias=aliases.get(signal.label.upper(), ""),
             kind=kinds.get(signal.label) or signal.kind,
+            is_marked_bad=signal.is_marked_bad or signal.label in bad,
         )
         for signal in recording.signals
     ]
@@ -104,6 +110,12 @@ def is_recording(path: Path) -> bool:
     if suffix == ".mat":
         return bool(re.fullmatch(r"subject\d+", path.stem.lower()))
     return suffix in READERS or suffix == FEATURE_SUFFIX
+
+
+def is_of_unread_format(path: Path) -> bool:
+    """Whether it is a recording, by its suffix, in a format that has no reader here."""
+    is_packed_table = path.suffix.lower() == ".gz" and Path(path.stem).suffix.lower() not in READERS
+    return path.suffix.lower() in _OTHER_FORMATS and not is_packed_table
 
 
 def recordings_among(files: Sequence[Path]) -> list[Path]:

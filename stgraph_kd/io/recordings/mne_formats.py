@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stgraph_kd.errors import reading
+from stgraph_kd.errors import InputError, reading
 from stgraph_kd.io.hypnograms.events import Event
 from stgraph_kd.io.limits import check_duration
 from stgraph_kd.io.recordings.recording import Recording, Samples, Signal, stated_kinds
@@ -17,8 +17,14 @@ if TYPE_CHECKING:
 
 
 def open_raw(raw: "BaseRaw", name: str = "the Raw object") -> Recording:
+    from mne.io import BaseRaw
     from mne.io.constants import FIFF
 
+    if not isinstance(raw, BaseRaw):
+        raise InputError(
+            f"Give a recording's path or an mne.io.Raw, and not {type(raw).__name__}. For an "
+            "array of epochs, there is Stager.probabilities."
+        )
     sfreq = raw.info["sfreq"]
     check_duration(name, raw.n_times / sfreq)
 
@@ -28,6 +34,10 @@ def open_raw(raw: "BaseRaw", name: str = "the Raw object") -> Recording:
             return np.empty(0, np.float32)
         with reading(name, "a recording"):
             samples = raw.get_data([index], start, stop, verbose="error")[0]
+        # MNE and other programs may fill a gap with NaN.
+        for gap in recording.gaps:
+            first, last = (max(round(each * sfreq) - start, 0) for each in gap)
+            np.nan_to_num(samples[first:last], copy=False, posinf=0, neginf=0)
         return np.asarray(samples, np.float32)
 
     kinds = stated_kinds(raw.get_channel_types())
@@ -38,6 +48,7 @@ def open_raw(raw: "BaseRaw", name: str = "the Raw object") -> Recording:
             "V" if channel["unit"] == FIFF.FIFF_UNIT_V else "",
             partial(load, index),
             kind=kind,
+            is_marked_bad=channel["ch_name"] in raw.info["bads"],
         )
         for index, (channel, kind) in enumerate(zip(raw.info["chs"], kinds, strict=True))
     ]

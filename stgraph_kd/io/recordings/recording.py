@@ -78,6 +78,7 @@ class Signal:
     is_seekable: bool = True
     #: In a night that is joined from several files, which one it is from. The first is 0.
     file: int = 0
+    is_marked_bad: bool = False
 
 
 @dataclass
