@@ -50,20 +50,25 @@ def seconds_out_of_step(placement: Placement, length: int, cut: float, lost: flo
     for earliest, latest, seconds in placement.jumps:
         placed += seconds * (times >= latest)
         is_vouched_for &= (times < earliest) | (times >= latest)
-    for begin, end in placement.unconfirmed:
-        is_vouched_for &= (times < begin) | (times >= end)
+    at_start, at_end = placement.unconfirmed
+    is_vouched_for &= (times >= at_start) & (times < length - at_end)
     return int((is_vouched_for & (np.abs(placed - times - lost * (times >= cut)) > 1)).sum())
 
 
 def measure(title: str, pairs: list[Pair], losses: int) -> None:
     rng = np.random.default_rng(0)
-    outcomes = {"joined in step": 0, "joined, with a note": 0, "not joined": 0, "SILENT": 0}
+    outcomes = {
+        "joined in step": 0,
+        "joined, with a note": 0,
+        "not joined": 0,
+        "out of step, unsaid": 0,
+    }
     wrong = []
     alarms = 0
     for psg, band in pairs:
         reference = energy(psg)
         whole = place_finely(reference, energy(band))
-        alarms += bool(whole and (whole.jumps or whole.unconfirmed))
+        alarms += bool(whole and whole.jumps)
         for _ in range(losses):
             lost = float(np.exp(rng.uniform(np.log(2), np.log(min(600, len(band) / RATE / 3)))))
             cut = rng.uniform(0, len(band) / RATE - lost)
@@ -73,12 +78,13 @@ def measure(title: str, pairs: list[Pair], losses: int) -> None:
                 outcomes["not joined"] += 1
                 continue
             seconds = seconds_out_of_step(placement, len(short) // EPOCH * 30, cut, lost)
-            is_said = placement.jumps or placement.unconfirmed
-            outcomes["joined, with a note" if is_said else "SILENT"] += bool(seconds)
+            # Both devices' clocks are right here, so an offset is noted as a clock that is behind.
+            is_said = placement.jumps or any(placement.unconfirmed) or placement.offset > 5
+            outcomes["joined, with a note" if is_said else "out of step, unsaid"] += bool(seconds)
             outcomes["joined in step"] += not seconds
             wrong += [seconds] if seconds else []
     print(f"{title}: {outcomes}, seconds out of step {wrong}")
-    print(f"  notes on {alarms} of {len(pairs)} that lost nothing")
+    print(f"  a jump is found in {alarms} of {len(pairs)} that lost nothing")
 
 
 if __name__ == "__main__":

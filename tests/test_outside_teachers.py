@@ -107,6 +107,13 @@ def test_a_table_that_does_not_fit_is_refused_by_name(night, tmp_path, content, 
         read(night, tmp_path, content)
 
 
+def test_rows_that_say_nothing_move_no_other(night, tmp_path):
+    rows = [",".join(map(str, row)) for row in ROWS]
+    silent = ["W,N1,N2,N3,REM", ",,,,", rows[1], ",,,,", "0.2,0.2,0.2,0.2,0.2", *rows[4:]]
+    expected = ROWS * np.array([0, 1, 0, 0, 1, 1])[:, None]
+    np.testing.assert_allclose(read(night, tmp_path, "\n".join(silent)), expected, atol=2e-4)
+
+
 def test_a_line_of_units_shifts_no_epoch(night, tmp_path):
     rows = [",".join(map(str, row)) for row in ROWS]
     numbered = ["Epoch,W,N1,N2,N3,REM", "-,-,-,-,-,-", *(f"{n},{r}" for n, r in enumerate(rows))]
@@ -321,6 +328,10 @@ def test_a_student_of_one_channel_learns_the_teachers_graph_through_a_head(cohor
 
 @quickly
 def test_evaluate_scores_the_teacher_and_the_student_alone_too(run, strangers, tmp_path):
+    run = shutil.copytree(run, tmp_path / "run")
+    # On simulated nights either student may win the study, and one that won alone is kept once.
+    if not (run / "scratch.safetensors").exists():
+        shutil.copy(run / "student.safetensors", run / "scratch.safetensors")
     results = stgraph_kd.evaluate(run, strangers, tmp_path / "scores")
     assert list(results["methods"]) == ["teacher", "scratch", "student"]
     assert "the same student trained alone" in summary(results)

@@ -23,7 +23,7 @@ _SLOW_TICKS = round(10 * _TICKS)
 _FEWEST_STRETCHES = 24
 _SHORTEST_STRETCH = round(100 * _TICKS)
 _LONGEST_STRETCH = round(300 * _TICKS)
-_END_STRETCH = round(40 * _TICKS)
+_END_STRETCHES = (round(40 * _TICKS), round(160 * _TICKS))
 # In deviations of the chance peaks, the highest of which reaches about 5 in a night.
 _CLEAR_PEAK = 6.5
 _FEWEST_FINDS = 3
@@ -32,10 +32,9 @@ _ON_THE_LINE_SECONDS = 0.2
 _MOST_DRIFT = 1e-3
 _DRIFT_ERROR = 1e-4
 _LONGEST_JUMP_AT_AN_END = 1800.0
-_DEVIATIONS_OF_A_CUT = 3
-_SECONDS_AROUND_A_CUT = 3
-_SHARE_OF_THE_USUAL_MATCH = 0.5
-_EVIDENCE_OF_NO_MATCH = 4
+_SHARE_OF_THE_USUAL_MATCH = 0.75
+# In nats.
+_SURE = 4
 _FEWEST_EPOCHS_TO_JUDGE = 40
 _LIKE_THE_SAME_NIGHT = 0.35
 
@@ -44,8 +43,8 @@ class Jump(NamedTuple):
     """Where the second recording lost samples, or gained some."""
 
     #: In the second recording's own time, between which it happened.
-    earliest: float
-    latest: float
+    earliest: int
+    latest: int
     #: What is added to the offset from there on. Positive for a loss.
     seconds: float
 
@@ -56,8 +55,8 @@ class Placement(NamedTuple):
     offset: float
     pace: float = 1.0
     jumps: tuple[Jump, ...] = ()
-    #: From and to, in its own time, the stretches in which no waveform confirms this.
-    unconfirmed: tuple[tuple[float, float], ...] = ()
+    #: The seconds at its start and at its end in which no waveform confirms this.
+    unconfirmed: tuple[int, int] = (0, 0)
 
 
 class Energy(NamedTuple):
@@ -100,14 +99,18 @@ def place_finely(first: Energy, second: Energy) -> Placement | None:
     drift = float(centred[:, 0] @ centred[:, 1] / (centred[:, 0] @ centred[:, 0] + 1e-9))
     offsets = [float(np.mean(piece[:, 1] - drift * piece[:, 0])) for piece in pieces]
     matches = [_match_by_second(first, second, offset, drift) for offset in offsets]
-    jumps = []
+    jumps: list[Jump] = []
     confirmed = matches[0].copy()
     for index in range(1, len(pieces)):
-        between = round(pieces[index - 1][:, 0].mean()), round(pieces[index][:, 0].mean())
-        earliest, latest = _locate_jump(matches[index - 1], matches[index], *between)
-        jumps.append(Jump(earliest, latest, offsets[index] - offsets[index - 1]))
+        reach = round(_LONGEST_STRETCH / _TICKS)
+        first_second = max(jumps[-1].latest if jumps else 0, int(pieces[index - 1][-1, 0]) - reach)
+        between = slice(first_second, max(int(pieces[index][0, 0]), first_second) + reach)
+        start, stop = _locate_jump(matches[index - 1][between], matches[index][between])
+        earliest = between.start + start
+        jumps.append(Jump(earliest, between.start + stop, offsets[index] - offsets[index - 1]))
         confirmed[earliest:] = matches[index][earliest:]
-    return Placement(offsets[0], 1 + drift, tuple(jumps), _unconfirmed_ends(confirmed))
+    ends = _unconfirmed_ends(confirmed, pieces[0][0, 0], pieces[-1][-1, 0])
+    return Placement(offsets[0], 1 + drift, tuple(jumps), ends)
 
 
 def _find_stretches(first: Energy, second: Energy) -> Array:
@@ -116,8 +119,9 @@ def _find_stretches(first: Energy, second: Energy) -> Array:
     length = int(np.clip(ticks // _FEWEST_STRETCHES, _SHORTEST_STRETCH, _LONGEST_STRETCH))
     starts = np.linspace(0, ticks - length, ticks // length).astype(int).tolist()
     stretches = [(start, length) for start in starts]
-    if stretches:  # A jump near an end leaves only a short piece.
-        stretches += [(0, _END_STRETCH), (ticks - _END_STRETCH, _END_STRETCH)]
+    # A jump near an end leaves only a short piece.
+    for short in filter(lambda each: each < length <= ticks, _END_STRETCHES):
+        stretches += [(0, short), (ticks - short, short)]
     size = fft.next_fast_len(first.fine.shape[1] + length, real=True)
     spectrum = fft.rfft(first.fine.astype(np.float32), size)
     finds = []
@@ -168,34 +172,37 @@ def _match_by_second(first: Energy, second: Energy, offset: float, drift: float)
     return np.where(is_inside, products, np.nan).reshape(-1, round(_TICKS)).mean(1)
 
 
-def _locate_jump(before: Array, after: Array, first: int, last: int) -> tuple[int, int]:
-    """The seconds between which one placement gives way to the other."""
-    lead = np.nan_to_num(before[first:last]) - np.nan_to_num(after[first:last])
-    total = np.cumsum(lead)
-    likely = first + np.flatnonzero(total >= total.max() - _DEVIATIONS_OF_A_CUT * lead.std())
-    return max(int(likely[0]) - _SECONDS_AROUND_A_CUT, 0), int(likely[-1]) + _SECONDS_AROUND_A_CUT
+def _evidence(match: Array, in_step: Array) -> Array:
+    """Each second's log likelihood ratio of a weak match to none. `in_step` shows what is usual."""
+    weak = _SHARE_OF_THE_USUAL_MATCH * np.nanmean(in_step)
+    return np.nan_to_num(weak * (match - weak / 2) / (np.nanvar(in_step) + 1e-9))
 
 
-def _unconfirmed_ends(match: Array) -> tuple[tuple[float, float], ...]:
+def _last_confirmed(evidence: Array) -> int:
+    """Of seconds that begin in step, how many surely are."""
+    total = np.append(0, evidence.cumsum())
+    return int(np.argmax(total >= total.max() - _SURE))
+
+
+def _locate_jump(before: Array, after: Array) -> tuple[int, int]:
+    """From each second's match under two placements, the seconds that neither confirms."""
+    cut = int((np.nancumsum(before) - np.nancumsum(after)).argmax())
+    in_step = np.concatenate([before[:cut], after[cut:]])
+    earliest = _last_confirmed(_evidence(before, in_step))
+    latest = len(after) - _last_confirmed(_evidence(after, in_step)[::-1])
+    return min(earliest, cut), max(latest, cut + 1)
+
+
+def _unconfirmed_ends(match: Array, first_find: float, last_find: float) -> tuple[int, int]:
     """A jump there would not show. Between two stretches that agree, none can lie."""
     inside = np.flatnonzero(~np.isnan(match))
-    match = match[inside]
-    # Each second's log likelihood ratio of no match to a weak one.
-    weak = _SHARE_OF_THE_USUAL_MATCH * match.mean()
-    against = weak * (weak / 2 - match) / (match.var() + 1e-9)
-    from_start = against.cumsum()
-    from_end = against[::-1].cumsum()
-    first = int(from_start.argmax()) + 1
-    last = len(match) - 1 - int(from_end.argmax())
-    # In some stages two devices share little. An end is doubted if it is worse than any of those.
-    within = np.append(0, against[first:last].cumsum())
-    least = max(float((within - np.minimum.accumulate(within)).max()), _EVIDENCE_OF_NO_MATCH)
-    ends = []
-    if from_start.max() > least:
-        ends.append((float(inside[0]), float(inside[0] + first)))
-    if from_end.max() > least:
-        ends.append((float(inside[last]), float(inside[-1] + 1)))
-    return tuple(ends)
+    against = -_evidence(match, match)
+
+    def seconds(from_the_end: NDArray[np.intp]) -> int:
+        totals = np.append(0, against[from_the_end].cumsum())
+        return int(totals.argmax()) if totals.max() > _SURE else 0
+
+    return seconds(inside[inside < first_find]), seconds(inside[inside > last_find][::-1])
 
 
 def can_judge(first: Energy, second: Energy) -> bool:

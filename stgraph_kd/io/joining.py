@@ -24,6 +24,10 @@ from stgraph_kd.sleep import EPOCH_SECONDS
 _CHANNELS_COMPARED = 3
 # Headers give whole seconds, and two devices are rarely set alike.
 _USUAL_CLOCK_ERROR = 5.0
+_ROUNDED_CLOCK_ERROR = 1.0
+# In wake, two devices may share little. So these stretches at the ends are told, but not doubted.
+_USUAL_EVENING_SECONDS = 1200
+_USUAL_MORNING_SECONDS = 240
 
 
 def join(night: OpenNight, path: Path, digests: object) -> OpenNight:
@@ -64,11 +68,7 @@ def _place(night: OpenNight, other: OpenNight, cached: Path) -> Placement:
     by_clock = _clock_offset(recording, other.recording)
     fine, rough, is_judged = _compare(night, other, cached)
     if fine:
-        if by_clock is not None and abs(error := by_clock - fine.offset) > _USUAL_CLOCK_ERROR:
-            recording.note(
-                f"the clock of {name} is {abs(error):.0f} s {'ahead' if error > 0 else 'behind'}, "
-                "as their signals show. They are joined by their signals."
-            )
+        _tell_of_start(recording, name, fine, by_clock)
         _tell_of_jumps(recording, name, fine)
         return fine
     if by_clock is None and is_judged:
@@ -86,6 +86,22 @@ def _place(night: OpenNight, other: OpenNight, cached: Path) -> Placement:
     )
 
 
+def _tell_of_start(
+    recording: Recording, name: str, placement: Placement, by_clock: float | None
+) -> None:
+    """Samples that were lost before the first shared waveform look like a clock that is behind."""
+    unconfirmed, _ = placement.unconfirmed
+    error = 0.0 if by_clock is None else by_clock - placement.offset
+    if abs(error) > _USUAL_CLOCK_ERROR or (unconfirmed and error < -_ROUNDED_CLOCK_ERROR):
+        doubt = f"the clock of {name} is {abs(error):.0f} s {'ahead' if error > 0 else 'behind'}"
+        if error < 0:
+            doubt += f", or it lost as much in its first {_elapsed(max(unconfirmed, 60))}"
+        recording.note(f"{doubt}, as their signals show. They are joined by their signals.")
+    elif unconfirmed:
+        text = f"no waveform confirms that {name} is in step in its first {_elapsed(unconfirmed)}."
+        recording.note(text, is_doubt=by_clock is None and unconfirmed > _USUAL_EVENING_SECONDS)
+
+
 def _tell_of_jumps(recording: Recording, name: str, placement: Placement) -> None:
     for earliest, latest, seconds in placement.jumps:
         recording.note(
@@ -93,11 +109,9 @@ def _tell_of_jumps(recording: Recording, name: str, placement: Placement) -> Non
             f"{_elapsed((earliest + latest) / 2)} after its start. Its pieces are joined each by "
             "its own signals."
         )
-    for begin, end in placement.unconfirmed:
-        recording.note(
-            f"no waveform confirms that {name} is in step from {_elapsed(begin)} to "
-            f"{_elapsed(end)} after its start."
-        )
+    if unconfirmed := placement.unconfirmed[1]:
+        text = f"no waveform confirms that {name} is in step in its last {_elapsed(unconfirmed)}."
+        recording.note(text, is_doubt=unconfirmed > _USUAL_MORNING_SECONDS)
 
 
 def _elapsed(seconds: float) -> timedelta:
@@ -137,7 +151,7 @@ def _energy(night: OpenNight) -> Energy:
         raise InputError(f"{night.recording.name} has no EEG, EOG or chin channel to join by.")
     # Wearables sit on the forehead, so frontal channels share most with them.
     chosen = sorted(of_brain or picks, key=lambda pick: not pick.name.startswith(("F", "AF")))
-    quiet = replace(night, recording=replace(night.recording, notes=[]))
+    quiet = replace(night, recording=replace(night.recording, notes=[], remarks=[]))
     signals = quiet.read(chosen[:_CHANNELS_COMPARED]).signals
     return Energy.of([signals[:, column].ravel() for column in range(signals.shape[1])])
 

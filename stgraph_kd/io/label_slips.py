@@ -17,7 +17,7 @@ Array = NDArray[np.float64]
 # Scorers themselves place a change of stage an epoch early or late.
 _SHORTEST_SLIP = 2
 _LONGEST_SLIP = 130
-_LEAST_EVIDENCE = 20
+_LEAST_EVIDENCE = 30
 # Near the ends, too few changes of stage are left to tell a slip from chance.
 _MARGIN = 0.15
 # The first guess of the stages is learned from this part of the night, and from all of it.

@@ -105,7 +105,8 @@ def inspect(
         labels=_together((each.night, _label_lines(each.night)) for each in examined),
         signals=_together(
             (each.night, _signal_lines(each.night.opened.montage, each.picks)) for each in examined
-        ),
+        )
+        + [remark for each in examined for remark in each.night.opened.recording.remarks],
         unused_files=unused,
         picture=page,
     )

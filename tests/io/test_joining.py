@@ -1,5 +1,6 @@
 """A headband beside the PSG, with its own clock, rate and start."""
 
+import re
 from datetime import datetime, timedelta
 
 import edfio
@@ -62,12 +63,12 @@ def joined(folder, seed=0, forehead=None, **options):
     return open_cohort(folder, Reading()), own[0]
 
 
-def worst_error(cohort, forehead, channel="HB_1"):
+def worst_error(cohort, forehead, channel="HB_1", epochs=(20, 120, 235)):
     """In seconds, over stretches early and late in the night."""
     opened = cohort.nights[0].opened
     read = opened.read(opened.pick([channel])).signals[:, 0]
     lags = []
-    for epoch in (20, 120, 235):
+    for epoch in epochs:
         around = forehead[3000 * epoch - 300 : 3000 * epoch + 3300]
         lags.append(np.correlate(around, read[epoch], "valid").argmax() - 300)
     return np.abs(lags).max() / 100
@@ -93,6 +94,18 @@ def test_a_wrong_clock_is_noticed_and_the_signals_decide(tmp_path, error, said):
     cohort, forehead = joined(tmp_path, clock_error=error, start=100.0)
     assert f"the clock of band.edf is {said}" in cohort.doubts[0]
     assert worst_error(cohort, forehead) <= 0.05
+
+
+@pytest.mark.parametrize(("at", "lost"), [(2000, 2), (3000, 600), (5760, 120), (3300, -5)])
+def test_a_headband_that_lost_samples_is_joined_piece_by_piece(tmp_path, at, lost):
+    forehead = simulate(0)[2]
+    short = np.concatenate([forehead[:, : 100 * at], forehead[:, 100 * (at + lost) :]], 1)
+    cohort, _ = joined(tmp_path, forehead=short, start=0)
+    (doubt,) = cohort.doubts
+    verb, seconds, *place = re.search(r"has (\w+) (\S+) s, about (\d):(\d+):(\d+)", doubt).groups()
+    assert (verb, float(seconds)) == ("lost" if lost > 0 else "gained", abs(lost))
+    assert abs(np.dot(list(map(int, place)), [3600, 60, 1]) - at) < 60
+    assert worst_error(cohort, forehead[0], epochs=(20, 90, 160, 220)) <= 0.05
 
 
 def test_without_shared_waveforms_the_clock_is_checked_against_the_course_of_the_night(tmp_path):

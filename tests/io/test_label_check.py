@@ -43,6 +43,15 @@ def test_a_shift_is_named_with_its_size_and_direction(night, shift, said):
     assert re.search(said, find_misfit(evidence, np.roll(stages, shift)))
 
 
+@pytest.mark.parametrize(("cut", "lost", "said"), [(300, 7, "later"), (420, -40, "earlier")])
+def test_a_slip_is_named_with_its_size_and_place(night, cut, lost, said):
+    evidence, stages = night
+    slipped = np.r_[stages[:cut], stages[cut + lost :], [UNSCORED] * 7][: len(stages)]
+    misfit = find_misfit(evidence, slipped)
+    found = re.search(rf"slip by {abs(lost)} epochs near epoch (\d+).* after it .* {said}", misfit)
+    assert abs(int(found[1]) - cut) <= 45
+
+
 def test_another_nights_labels_and_a_wrong_coding(night, nights):
     evidence, stages = night
     assert find_misfit(evidence, read(nights, 2).stages) == NO_FIT

@@ -295,7 +295,8 @@ class Cohort:
             raise InputError(
                 f"{count} of {count + len(self.nights)} nights cannot be used:{lines}{way_out}"
             )
-        for remark in self.remarks:
+        of_nights = [remark for night in self.nights for remark in night.opened.recording.remarks]
+        for remark in self.remarks + of_nights[:_MOST_WARNINGS]:
             log.info(remark)
         warn(*(f"Skipped: {fault}" for fault in self.faults), *self.doubts[:_MOST_WARNINGS])
         if (more := len(self.doubts) - _MOST_WARNINGS) > 0:

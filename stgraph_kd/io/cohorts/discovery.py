@@ -270,7 +270,11 @@ def _listed_in(path: Path, found: Found) -> list[Source]:
 def _source(path: Path, folder: Folder) -> Source:
     try:
         known = (layout(path, folder) for layout in LAYOUTS)
-        return next(filter(None, known), None) or same_stem(path, folder)
+        if (source := next(filter(None, known), None)) is None:
+            return same_stem(path, folder)
+        if source.hypnogram is None and (of_models := folder.model_files(path)):
+            return replace(source, model_files=of_models, model_scored=False)
+        return source
     except InputError as error:
         return Source(path, None, "unreadable", fault=str(error))
 

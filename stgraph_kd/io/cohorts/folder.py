@@ -103,9 +103,18 @@ class Folder:
         found = [path for path in self.others if re.fullmatch(pattern, path.name, re.IGNORECASE)]
         return only_one(recording, _nearest(recording, found))
 
+    def model_files(self, recording: Path) -> tuple[Path, ...]:
+        """For a recording whose layout gives it no hypnogram."""
+        own = (path for path in self._namesakes(recording) if self._may_belong(recording, path))
+        return tuple(filter(holds_a_models_stages, own))
+
+    def _namesakes(self, recording: Path) -> list[Path]:
+        stems = _stems(recording)
+        return list(dict.fromkeys(path for stem in stems for path in self._by_stem.get(stem, ())))
+
     def of_same_stem(self, recording: Path) -> tuple[Path | None, tuple[Path, ...]]:
         """The recording's hypnogram, and the files of stagers, which must not hide it."""
-        found = dict.fromkeys(p for stem in _stems(recording) for p in self._by_stem.get(stem, ()))
+        found = self._namesakes(recording)
         unnamed = []
         if len(self.recordings_beside(recording)) == 1:
             unnamed = sorted(filter(_is_unnamed_hypnogram, self.others_beside(recording)))

@@ -97,6 +97,8 @@ class Recording:
     epochs_cut: int = 0
     #: What is doubtful but readable.
     notes: list[str] = field(default_factory=list)
+    #: What is worth saying, but no reason for a warning.
+    remarks: list[str] = field(default_factory=list)
     #: Within this, signals load faster, and what has been read stays in memory while there is room.
     kept_open: Callable[[], AbstractContextManager[None]] = nullcontext
 
@@ -111,6 +113,7 @@ class Recording:
             hypnogram = from_events(self.name, self.events(), parse_coding(coding))
         return hypnogram and hypnogram.called("the recording's own stages")
 
-    def note(self, doubt: str) -> None:
-        if (text := printable(f"{self.name}: {doubt}")) not in self.notes:
-            self.notes.append(text)
+    def note(self, doubt: str, *, is_doubt: bool = True) -> None:
+        notes = self.notes if is_doubt else self.remarks
+        if (text := printable(f"{self.name}: {doubt}")) not in notes:
+            notes.append(text)

@@ -1,0 +1,256 @@
+"""Whose each label is, and the loop in which a scorer corrects a model's tables."""
+
+import csv
+import shutil
+
+import edfio
+import numpy as np
+import openpyxl
+import pytest
+
+import stgraph_kd
+from stgraph_kd import InputError, evaluate, inspect, train
+from stgraph_kd.config import OutsideSettings, Reading
+from stgraph_kd.io.cohorts.opening import open_inputs
+from stgraph_kd.runs import Predictions, load_history, open_run
+from stgraph_kd.sleep import STAGES, one_hot
+from stgraph_kd.staging import Staging
+from stgraph_kd.training.corrections import Labelled, corrected, with_implied_checks
+from tests.conftest import edit_night, write_features
+from tests.io.files import CLOCK, names, write_edf
+
+pytestmark = pytest.mark.usefixtures("no_report")
+TINY = {"passes": 2, "method": "scratch", "student_width": 4}
+MODEL = np.array([0, 1, 2, 3, 4, 2] * 4)
+
+
+def staging(stages=MODEL):
+    return Staging(stages, 0.1 + 0.5 * one_hot(stages), (), CLOCK, slice(0, len(stages)))
+
+
+def edit_table(path, change):
+    with path.open() as file:
+        rows = [row | {"checked": ""} for row in csv.DictReader(file)]
+    change(rows)
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def review(rows):
+    rows[2]["stage"] = "REM"
+    rows[9]["checked"] = "✓"
+    rows[10]["checked"] = "no"
+    rows[15]["stage"] = "?"
+
+
+@pytest.fixture
+def table(tmp_path):
+    """Beside its recording."""
+    write_edf(tmp_path / "n.edf", stages=names(MODEL))
+    (tmp_path / "n.csv").write_bytes(staging().as_csv())
+    return tmp_path / "n.csv"
+
+
+def opened(folder, **outside):
+    cohort = open_inputs(
+        folder, Reading(subject_pattern="(n)"), outside=OutsideSettings(**outside)
+    ).labelled
+    cohort.report_problems()
+    return cohort.nights[0]
+
+
+def scorers_epochs(night):
+    return {int(epoch): STAGES[night.stages[epoch]] for epoch in np.flatnonzero(night.by_scorer)}
+
+
+def as_german_sorted_sheet(path):
+    header, *rows = csv.reader(path.open())
+    rows = [[cell.replace(".", ",")[:4] if cell[:2] == "0." else cell for cell in r] for r in rows]
+    lines = [header, *sorted(rows, key=lambda row: row[2])]
+    path.write_text("\r\n".join(map(";".join, lines)), "utf-8-sig")
+
+
+def as_workbook(path):
+    book = openpyxl.Workbook()
+    for row in csv.reader(path.open()):
+        book.active.append([float(cell) if cell[:2] == "0." else cell for cell in row])
+    book.save(path.with_suffix(".xlsx"))
+    path.write_bytes(staging().as_csv())
+
+
+@pytest.mark.parametrize("save", [lambda _: None, as_german_sorted_sheet, as_workbook])
+def test_changed_and_checked_stages_are_the_scorers_and_no_others(table, save):
+    edit_table(table, review)
+    save(table)
+    night = opened(table.parent)
+    assert scorers_epochs(night) == {2: "REM", 9: "N3"}
+    assert np.flatnonzero(~night.outside.any(1)).tolist() == [15]
+    assert not night.is_scored
+
+
+def change_in_edf(path):
+    path.write_bytes(staging().as_edf())
+    edf = edfio.read_edf(path)
+    changed = [a._replace(text="Sleep stage W") if a.onset == 90 else a for a in edf.annotations]
+    edfio.Edf([], recording=edf.recording, starttime=edf.starttime, annotations=changed).write(path)
+
+
+def test_a_stage_changed_in_the_edf_file_is_the_scorers(table):
+    change_in_edf(table.with_suffix(".predicted.edf"))
+    assert scorers_epochs(opened(table.parent)) == {3: "W"}
+    edit_table(table, lambda rows: rows[3].update(stage="N1"))
+    with pytest.raises(InputError, match=r"Epoch 3 is corrected to N1 in .*n\.csv and to W in"):
+        opened(table.parent)
+    table.unlink()
+    with pytest.raises(InputError, match="has been changed, and only the CSV"):
+        opened(table.parent)
+
+
+def test_a_table_that_lost_its_probabilities_is_refused(table):
+    def drop(rows):
+        for row in rows:
+            for heading in ("checked", *(f"p_{stage}" for stage in STAGES)):
+                del row[heading]
+
+    edit_table(table, drop)
+    with pytest.raises(InputError, match="has lost its probabilities"):
+        opened(table.parent)
+
+
+def test_only_a_night_that_is_checked_throughout_can_be_tested_against(table):
+    with pytest.raises(InputError, match=r"n\.csv, which holds a model's stages"):
+        opened(table.parent)
+    edit_table(table, lambda rows: [row.update(checked="x") for row in rows[:-1]])
+    assert not opened(table.parent).is_scored
+    edit_table(table, lambda rows: [row.update(checked="x") for row in rows])
+    assert opened(table.parent).is_scored
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "row"),
+    [
+        ("n.csv", "Hypnogram of n\nEpoch,Time,Stage", "{i},{s}.0,{code}"),
+        ("n.tsv", "init_sec\tduration_sec\tstage", "{s}\t30\t{stage}"),
+        ("n.txt", "EPOCH=30.0s\nSTART=1970/01/01-00:00:00", "{stage}"),
+        ("n.ids", "", "{s},30,{stage}"),
+        ("n.csv", "Epoch,YASA", "{i},{stage}"),
+        ("n.txt", "# Automatic sleep staging", "{stage}"),
+        ("n_pred.txt", "", "{stage}"),
+    ],
+)
+def test_other_stagers_files_are_no_scorers_and_hide_none(tmp_path, name, head, row):
+    write_edf(tmp_path / "n.edf", stages=names(MODEL))
+    rows = [row.format(i=i, s=30 * i, code=c, stage=STAGES[c]) for i, c in enumerate(MODEL)]
+    (tmp_path / name).write_text("\n".join([head, *rows]).strip())
+    assert "only a model's stages" in str(inspect(tmp_path))
+    night = opened(tmp_path, teacher_outputs=(tmp_path,))
+    assert not night.by_scorer.any() and night.outside.argmax(1).tolist() == MODEL.tolist()
+    (tmp_path / "n_stages.csv").write_text("\n".join(names(MODEL[::-1])))
+    assert opened(tmp_path).stages.tolist() == MODEL[::-1].tolist()
+
+
+def test_a_title_that_says_a_scorer_corrected_them_is_believed(tmp_path):
+    write_edf(tmp_path / "n.edf", stages=names(MODEL))
+    lines = ["# Autoscored, then manually corrected", *names(MODEL)]
+    (tmp_path / "n.txt").write_text("\n".join(lines))
+    assert opened(tmp_path).is_scored
+
+
+@pytest.fixture(scope="module")
+def loop(tmp_path_factory):
+    """Scored nights, the same without labels, a refitted run, and its tables."""
+    root = tmp_path_factory.mktemp("loop")
+    scored = write_features(root / "scored")
+    unscored = shutil.copytree(scored, root / "unscored")
+    for path in unscored.iterdir():
+        edit_night(path, stages=lambda stages: np.full_like(stages, "?"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("stgraph_kd.report.page.write_report", lambda *_: None)
+        train(scored, root / "run", refit=True, **TINY | {"passes": 30})
+    stgraph_kd.stage(root / "run", unscored, root / "staged")
+    return root
+
+
+def test_training_takes_the_scorers_word_and_calls_nothing_accuracy(loop, tmp_path, trainers):
+    data = shutil.copytree(loop / "unscored", tmp_path / "data")
+    for table in (loop / "staged").glob("s?.csv"):
+        edit_table(shutil.copy(table, data / table.name), change_two)
+    results = train(data, tmp_path / "again", **TINY)
+    assert results["reference"] == "the staged tables, as corrected"
+    assert "accuracy" not in results["student"]
+    assert results["data"]["training_labels"] == {"scorer": 8, "model": 392}
+    for night in trainers["student"][0].labelled:
+        np.testing.assert_allclose(night.outside[[7, 50]], one_hot(night.stages[[7, 50]]))
+        assert night.by_scorer.sum() == 2
+    run = open_run(tmp_path / "again")
+    assert np.flatnonzero(Predictions.of(run).by_scorer).tolist() == [7, 50]
+    # The tables' run has seen everybody, and passes that on.
+    assert len(load_history(run).seen) == 6
+    with pytest.raises(InputError, match="chosen for review are no test set"):
+        evaluate(loop / "run", data)
+
+
+def change_two(rows):
+    for row in (rows[7], rows[50]):
+        row["stage"] = "W" if row["stage"] != "W" else "N2"
+
+
+def test_people_whom_the_tables_run_has_seen_are_not_tested(loop, tmp_path, monkeypatch):
+    data = shutil.copytree(loop / "unscored", tmp_path / "data")
+    for name in ("s0.npz", "s1.npz", "s2.npz"):
+        shutil.copy(loop / "scored" / name, data)
+    monkeypatch.setenv("STGRAPH_KD_CACHE", str(tmp_path / "another cache"))
+    with pytest.raises(InputError, match="has seen every one of these subjects"):
+        train(data, tmp_path / "a", teacher_outputs=[loop / "staged"], **TINY)
+    moved = shutil.copytree(
+        loop / "staged", tmp_path / "moved", ignore=shutil.ignore_patterns(".*")
+    )
+    with pytest.warns(stgraph_kd.InputWarning, match="The run that wrote .* is not found"):
+        train(data, tmp_path / "b", teacher_outputs=[moved], **TINY)
+
+
+def test_no_split_and_no_later_command_makes_a_stagers_file_a_scorers(loop, tmp_path):
+    rows = [f"{loop}/unscored/s{n}.npz,{loop}/staged/s{n}.csv,train" for n in range(6)]
+    (tmp_path / "m.csv").write_text("\n".join(["recording,hypnogram,split", *rows]))
+    with pytest.raises(InputError, match="a model's stages"):
+        evaluate(loop / "run", tmp_path / "m.csv")
+    (tmp_path / "lists").mkdir()
+    for path in (loop / "scored").iterdir():
+        (tmp_path / f"lists/{path.stem}.txt").write_text("\n".join(np.load(path)["stages"]))
+    train(loop / "unscored", tmp_path / "run", teacher_outputs=[tmp_path / "lists"], **TINY)
+    rows = [f"{loop}/unscored/s{n}.npz,lists/s{n}.txt" for n in range(6)]
+    (tmp_path / "m.csv").write_text("\n".join(["recording,hypnogram", *rows]))
+    with pytest.raises(InputError, match="a model's stages"):
+        evaluate(tmp_path / "run", tmp_path / "m.csv")
+
+
+def test_a_hypnogram_of_scattered_epochs_is_no_test_set(loop, tmp_path):
+    data = shutil.copytree(loop / "scored", tmp_path / "data")
+    for path in data.iterdir():
+        edit_night(path, stages=lambda stages: np.where(np.arange(100) % 7, "?", stages))
+    with pytest.raises(InputError, match="only scattered epochs are scored"):
+        train(data, tmp_path / "run", **TINY)
+    assert "accuracy" in train(data, tmp_path / "run", trust_labels=True, **TINY)["student"]
+
+
+def test_a_few_labels_mend_the_same_error_in_other_nights():
+    rng = np.random.default_rng(0)
+    truth = np.repeat(rng.integers(5, size=200), 3)
+    features = 2 * one_hot(truth) + rng.normal(0, 0.5, (600, 5))
+    takes_n1_for_n2 = 0.1 + 0.5 * one_hot(np.where(truth == 1, 2, truth))
+    checked = one_hot(truth) * (rng.random((600, 1)) < 0.3)
+    nights = [Labelled(takes_n1_for_n2, rows, features) for rows in (checked, 0 * checked)]
+    assert np.mean(corrected(nights)[1].argmax(1) == truth) > 0.95
+
+
+def test_changes_alone_do_not_teach_that_the_model_is_always_wrong():
+    rng = np.random.default_rng(0)
+    model = rng.integers(5, size=1000)
+    truth = np.where(rng.random(1000) < 0.4, (model + 1) % 5, model)
+    changes = one_hot(np.where(truth == model, -1, truth))
+    night = Labelled(0.1 + 0.5 * one_hot(model), changes, np.zeros((1000, 0)))
+    (rows,) = corrected([with_implied_checks(night)])
+    assert np.mean(rows.argmax(1)[truth == model] == truth[truth == model]) > 0.7
+    assert np.mean(corrected([night])[0].argmax(1) == model) < 0.2
