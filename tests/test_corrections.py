@@ -17,7 +17,7 @@ from stgraph_kd.sleep import STAGES, one_hot
 from stgraph_kd.staging import Staging
 from stgraph_kd.training.corrections import Labelled, corrected, with_implied_checks
 from tests.conftest import edit_night, write_features
-from tests.io.files import CLOCK, names, write_edf
+from tests.io.files import CLOCK, annotations, names, write_edf
 
 pytestmark = pytest.mark.usefixtures("no_report")
 TINY = {"passes": 2, "method": "scratch", "student_width": 4}
@@ -108,6 +108,14 @@ def test_a_stage_changed_in_the_edf_file_is_the_scorers(table):
         opened(table.parent)
 
 
+def test_corrections_beside_an_unlabelled_night_are_used_too(table):
+    edit_table(table, review)
+    other = write_edf(table.parent / "sub/m.edf", ["C4-M1"], annotations=annotations())
+    reading = Reading(subject_pattern="(.+)")
+    (night,) = open_inputs(other, reading, unlabelled=table.with_suffix(".edf")).unlabelled.nights
+    assert scorers_epochs(night) == {2: "REM", 9: "N3"}
+
+
 def test_a_table_that_lost_its_probabilities_is_refused(table):
     def drop(rows):
         for row in rows:
@@ -120,7 +128,7 @@ def test_a_table_that_lost_its_probabilities_is_refused(table):
 
 
 def test_only_a_night_that_is_checked_throughout_can_be_tested_against(table):
-    with pytest.raises(InputError, match=r"n\.csv, which holds a model's stages"):
+    with pytest.raises(InputError, match=r"n\.csv holds a model's stages"):
         opened(table.parent)
     edit_table(table, lambda rows: [row.update(checked="x") for row in rows[:-1]])
     assert not opened(table.parent).is_scored
@@ -233,6 +241,17 @@ def test_a_hypnogram_of_scattered_epochs_is_no_test_set(loop, tmp_path):
     with pytest.raises(InputError, match="only scattered epochs are scored"):
         train(data, tmp_path / "run", **TINY)
     assert "accuracy" in train(data, tmp_path / "run", trust_labels=True, **TINY)["student"]
+
+
+def test_a_stager_teaches_the_part_of_a_night_that_is_not_scored(loop, tmp_path):
+    data = shutil.copytree(loop / "scored", tmp_path / "data")
+    (tmp_path / "lists").mkdir()
+    for path in data.iterdir():
+        (tmp_path / f"lists/{path.stem}.txt").write_text("\n".join(np.load(path)["stages"]))
+        edit_night(path, stages=lambda stages: np.where(np.arange(100) < 60, stages, "?"))
+    results = train(data, tmp_path / "run", teacher_outputs=[tmp_path / "lists"], **TINY)
+    assert results["data"]["training_labels"] == {"scorer": 240, "model": 160}
+    assert np.sum(results["student"]["confusion"]) == 60
 
 
 def test_a_few_labels_mend_the_same_error_in_other_nights():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,7 +66,7 @@ def test_training_takes_the_shares_of_the_votes_and_evaluate_shows_every_pair(tm
     assert rows["student", "scorer 3"]["epochs"] == 360
     assert rows["student", "scorer 1"]["kappa"] == pytest.approx(results["student"]["kappa"])
     assert "the others' consensus" in summary(results)
-    assert "specificity" in open(f"{results['folder']}/report.html").read()
+    assert "specificity" in Path(results["folder"], "report.html").read_text()
     with pytest.raises(InputError, match="--consensus needs several scorers"):
         train(write_features(tmp_path / "one"), tmp_path / "other", consensus=True, **TINY)
 

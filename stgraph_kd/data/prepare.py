@@ -30,6 +30,7 @@ from stgraph_kd.sleep import UNSCORED, most_likely
 #: Among a night's arrays, if it has signals: the scores of `SignalQuality`.
 QUALITY = "quality"
 _EVIDENCE = "evidence for the labels"
+_NEARLY_ALL = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,15 @@ class PreparedNight:
     def by_scorer(self) -> NDArray[np.bool_]:
         is_labelled = self.stages != UNSCORED
         return is_labelled if self.by_model is None else is_labelled & ~self.by_model
+
+    @property
+    def is_taught(self) -> bool:
+        """Whether an outside stager labels the epochs that no scorer has.
+
+        A scorer who has scored nearly all of a night has left the rest out on purpose.
+        """
+        is_whole = self.is_scored and self.by_scorer.mean() > _NEARLY_ALL
+        return self.outside is not None and not is_whole
 
     def values(self, preprocessing: str) -> NDArray[np.float32]:
         return cache.mapped(self.arrays[preprocessing])[self.kept]

@@ -19,7 +19,7 @@ from stgraph_kd.models import Network
 from stgraph_kd.models.cnn_rnn import CnnRnn
 from stgraph_kd.training.batches import Input, TrainingBatches
 from stgraph_kd.training.schedule import Schedule
-from stgraph_kd.training.targets import is_taught, with_outside_targets, with_refined_answers
+from stgraph_kd.training.targets import with_outside_targets, with_refined_answers
 from stgraph_kd.training.teacher_cache import TRUNK, with_trunk
 
 _SHARE_WITH_A_DEAD_CHANNEL = 0.25
@@ -134,7 +134,7 @@ def _nights(
     if teachers and teacher_is_scorer(experiment, job):
         unlabelled = with_refined_answers(teachers, unlabelled, labelled)
     nights = labelled + unlabelled
-    if any(map(is_taught, nights)):
+    if any(night.is_taught for night in nights):
         nights = with_outside_targets(_builder(experiment.teacher), nights)
     return nights[: len(labelled)], nights[len(labelled) :]
 

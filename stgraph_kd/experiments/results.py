@@ -133,7 +133,7 @@ def _labels(experiment: Experiment, job: Job) -> Results:
     of_model = sum(
         int((night.outside.any(1) & ~night.by_scorer).sum())
         for night in nights
-        if night.outside is not None and not night.is_scored
+        if night.outside is not None and night.is_taught
     )
     return {
         "unlabelled_nights": len(unlabelled),

@@ -25,9 +25,8 @@ _CHANNELS_COMPARED = 3
 # Headers give whole seconds, and two devices are rarely set alike.
 _USUAL_CLOCK_ERROR = 5.0
 _ROUNDED_CLOCK_ERROR = 1.0
-# In wake, two devices may share little. So these stretches at the ends are told, but not doubted.
-_USUAL_EVENING_SECONDS = 1200
-_USUAL_MORNING_SECONDS = 240
+# In wake, two devices may share little. So a stretch this long at an end is told, but not doubted.
+_USUAL_WAKE_SECONDS = 1200
 
 
 def join(night: OpenNight, path: Path, digests: object) -> OpenNight:
@@ -99,7 +98,7 @@ def _tell_of_start(
         recording.note(f"{doubt}, as their signals show. They are joined by their signals.")
     elif unconfirmed:
         text = f"no waveform confirms that {name} is in step in its first {_elapsed(unconfirmed)}."
-        recording.note(text, is_doubt=by_clock is None and unconfirmed > _USUAL_EVENING_SECONDS)
+        recording.note(text, is_doubt=by_clock is None and unconfirmed > _USUAL_WAKE_SECONDS)
 
 
 def _tell_of_jumps(recording: Recording, name: str, placement: Placement) -> None:
@@ -111,7 +110,7 @@ def _tell_of_jumps(recording: Recording, name: str, placement: Placement) -> Non
         )
     if unconfirmed := placement.unconfirmed[1]:
         text = f"no waveform confirms that {name} is in step in its last {_elapsed(unconfirmed)}."
-        recording.note(text, is_doubt=unconfirmed > _USUAL_MORNING_SECONDS)
+        recording.note(text, is_doubt=unconfirmed > _USUAL_WAKE_SECONDS)
 
 
 def _elapsed(seconds: float) -> timedelta:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -40,9 +41,13 @@ class Row(NamedTuple):
 
 def read_text(path: Path) -> str:
     """By its byte-order mark, or as UTF-8 where that is valid, or else as Windows-1252."""
+    return _decode(read_small_file(path))
+
+
+def _decode(content: bytes) -> str:
     from bs4 import UnicodeDammit
 
-    if not (content := read_small_file(path)):
+    if not content:
         return ""
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     return (decoded.unicode_markup or "").lstrip("\ufeff")
@@ -81,10 +86,9 @@ def _check_length(path: Path, lines: int) -> None:
         )
 
 
-def _sheet(path: Path) -> list[list[str]]:
+def _sheet(path: Path, content: io.BytesIO) -> list[list[str]]:
     from openpyxl import load_workbook
 
-    content = io.BytesIO(read_small_file(path))
     if sum(member.file_size for member in ZipFile(content).infolist()) > 8 * MAX_TABLE_BYTES:
         raise InputError(f"{path} unpacks to far more than a table of nights or stages needs.")
     sheet = load_workbook(content, read_only=True, data_only=True).worksheets[0]
@@ -96,12 +100,17 @@ def _sheet(path: Path) -> list[list[str]]:
 
 def read_rows(path: Path) -> list[Row]:
     """The filled rows of a text file, or of a workbook's first sheet."""
+    return list(_parse(path, read_small_file(path)))
+
+
+@lru_cache(maxsize=4)  # Several readers look at one table in turn.
+def _parse(path: Path, content: bytes) -> list[Row]:
     with reading(path, "a table"):
         table: Iterator[tuple[int, list[str]]]
         if path.suffix.lower() == ".xlsx":
-            table = enumerate(_sheet(path), 1)
+            table = enumerate(_sheet(path, io.BytesIO(content)), 1)
         else:
-            lines = read_text(path).replace("\x1a", "").replace("\0", "").splitlines()
+            lines = _decode(content).replace("\x1a", "").replace("\0", "").splitlines()
             _check_length(path, len(lines))
             table = _split(lines)
         rows = [Row(line, [cell.strip() for cell in cells[:_MAX_COLUMNS]]) for line, cells in table]

@@ -24,14 +24,9 @@ _SAY_BESIDE_OUTSIDE = 0.5
 _MOST_CHANNELS = 3
 
 
-def is_taught(night: PreparedNight) -> bool:
-    """Whether an outside stager labels the epochs that no scorer has."""
-    return not night.is_scored and night.outside is not None
-
-
 def soft_targets(windows: Sequence[Window]) -> Tensor | None:
     """[sequence, epoch, stage], or None if every night has one scorer's stages at most."""
-    if not any(is_taught(window.night) or window.night.votes is not None for window in windows):
+    if not any(window.night.is_taught or window.night.votes is not None for window in windows):
         return None
     return _gathered(windows, _target_of)
 
@@ -60,7 +55,7 @@ def with_outside_targets(
     }
     targets = {}
     for (night, own), rows in zip(labelled.items(), corrected([*labelled.values()]), strict=True):
-        if not night.is_scored:
+        if night.is_taught:
             rows = _refined(builder, night, rows, _SAY_BESIDE_OUTSIDE, own.scorers)
             targets[night] = as_shares(own.scorers + own.unseen * rows)
     return [replace(night, outside=targets.get(night, night.outside)) for night in nights]
@@ -149,7 +144,7 @@ def _scorers_rows(night: PreparedNight) -> Array:
 
 def _target_of(night: PreparedNight) -> Array | None:
     """An outside stager's rows have the scorer's among them: see `with_outside_targets`."""
-    return night.outside if is_taught(night) else _scorers_rows(night)
+    return night.outside if night.is_taught else _scorers_rows(night)
 
 
 def _gathered(

@@ -272,8 +272,9 @@ def _source(path: Path, folder: Folder) -> Source:
         known = (layout(path, folder) for layout in LAYOUTS)
         if (source := next(filter(None, known), None)) is None:
             return same_stem(path, folder)
-        if source.hypnogram is None and (of_models := folder.model_files(path)):
-            return replace(source, model_files=of_models, model_scored=False)
+        found = () if source.hypnogram else folder.model_files(path)
+        if further := tuple(file for file in found if file not in source.model_files):
+            return replace(source, model_files=further, model_scored=False)
         return source
     except InputError as error:
         return Source(path, None, "unreadable", fault=str(error))

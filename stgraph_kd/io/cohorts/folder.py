@@ -9,7 +9,7 @@ from pathlib import Path
 
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.cohorts.names import names_somebody
-from stgraph_kd.io.hypnograms.authors import MODEL_ENDINGS
+from stgraph_kd.io.hypnograms.authors import MODEL_ENDINGS, is_named_as_a_models
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES, holds_a_models_stages
 
 _LABEL_WORDS = (
@@ -120,7 +120,9 @@ class Folder:
             unnamed = sorted(filter(_is_unnamed_hypnogram, self.others_beside(recording)))
         # A lone file has nothing to hide. Its author is seen when it is read.
         has_rivals = len(found) + len(unnamed) > 1
-        of_models = [path for path in found if has_rivals and holds_a_models_stages(path)]
+        of_models = list(
+            filter(holds_a_models_stages if has_rivals else is_named_as_a_models, found)
+        )
         own = self._own(recording, [path for path in found if path not in of_models]) or unnamed
         # A JSON file beside another hypnogram describes the recording.
         hypnogram = only_one(recording, [p for p in own if p.suffix.lower() != ".json"] or own)

@@ -11,7 +11,7 @@ from stgraph_kd.cache import file_digest
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.cohorts.cohort import CohortNight
 from stgraph_kd.io.cohorts.source import Source
-from stgraph_kd.io.hypnograms.formats import open_hypnogram
+from stgraph_kd.io.hypnograms.formats import holds_a_models_stages, open_hypnogram
 from stgraph_kd.io.hypnograms.hypnogram import Hypnogram, Stages
 from stgraph_kd.io.night import OpenNight
 from stgraph_kd.io.outside.folders import OutputFolder
@@ -61,9 +61,15 @@ class Labelling:
         )
 
     def open_unscored(self, source: Source) -> CohortNight:
-        """A night of `--unlabelled`. No stages are read, but the named stagers still teach it."""
+        """A night of `--unlabelled`. Its hypnogram is not read, but stagers' tables teach it."""
         opened = source.open(labelled=False)
-        opinions = self._opinions(source, opened, of_folders_only=True)
+        if source.hypnogram and holds_a_models_stages(source.hypnogram):
+            source = replace(source, model_files=(source.hypnogram, *source.model_files))
+        opinions = tuple(
+            opinion
+            for opinion in self._opinions(source, opened, of_folders_only=False)
+            if opinion.is_corrected or (opinion.is_named and opinion.probabilities.any())
+        )
         if corrected := [(o.files[0], o.corrections) for o in opinions if o.is_corrected]:
             opened = _with_corrections(opened, merge_corrections(corrected))
         return CohortNight(source, opened, slice(0, opened.epoch_count), opinions=opinions)

@@ -61,7 +61,8 @@ class Record:
             for heading in self.cells:
                 match = re.fullmatch(rf"{word}{_FILE}(\d{{0,2}}){_FILE}", heading)
                 if match and (number := int(match[1] or 1)) not in found:
-                    found[number] = self.path(heading)
+                    path = self.path(heading)
+                    found[number] = None if plain(self.cells[heading]) in BLANK else path
         return dict(sorted(found.items()))
 
     def names_a_file(self, heading: str) -> bool:

@@ -200,8 +200,8 @@ def _check_labels(night: CohortNight, stagers: str, is_training: bool) -> None:
         )
     elif source.model_files:
         problem = (
-            f"has only {source.model_files[0]}, which holds a model's stages. Nothing may be "
-            "tested against those. If a scorer has checked them, mark them in a column 'checked'."
+            f"has no scored epoch. {source.model_files[0]} holds a model's stages, which nothing "
+            "may be tested against. If a scorer has checked them, mark them in a column 'checked'."
         )
         if is_training:
             problem += " To learn from them, give their folder as --teacher-outputs."

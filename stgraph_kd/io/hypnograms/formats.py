@@ -2,7 +2,7 @@
 
 import json
 import math
-import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,6 @@ HYPNOGRAM_SUFFIXES = (
 )
 
 _MOST_COLUMNS_OF_ONE_EPOCH = 9
-_OUR_TABLE = re.compile(r"\W+".join(STAGING_COLUMNS))
 
 
 def _from_edf(path: Path, coding: str | None) -> Hypnogram | None:
@@ -188,8 +187,10 @@ def open_hypnogram(path: PathOrName, coding: str | None, *, of_model: bool = Fal
 def holds_a_models_stages(path: Path) -> bool:
     try:
         return is_named_as_a_models(path) or open_hypnogram(path, "aasm").by_model
-    except InputError:
-        return bool(_OUR_TABLE.match(read_text(path)))  # It may have four stages.
+    except InputError:  # A table of ours may have four stages.
+        with suppress(OSError), path.open("rb") as file:
+            return file.readline(200).startswith(",".join(STAGING_COLUMNS).encode())
+        return False
 
 
 def read_hypnogram(path: PathOrName, coding: str | None = None) -> Hypnogram:
