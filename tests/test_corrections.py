@@ -69,7 +69,7 @@ def as_german_sorted_sheet(path):
     header, *rows = csv.reader(path.open())
     rows = [[cell.replace(".", ",")[:4] if cell[:2] == "0." else cell for cell in r] for r in rows]
     lines = [header, *sorted(rows, key=lambda row: row[2])]
-    path.write_text("\r\n".join(map(";".join, lines)), "utf-8-sig")
+    path.write_text("\r\n".join(map(";".join, lines)).upper(), "utf-8-sig")
 
 
 def as_workbook(path):

@@ -1,6 +1,6 @@
 """Released run folders keep opening. They are from simulated nights, without reports and logs.
 
-`format_1` to `format_3` are whole studies, and `format_1_models` has a run of each other kind of
+`format_1` to `format_4` are whole studies, and `format_1_models` has a run of each other kind of
 network. Each `answers.npz` holds what its release computed with these weights.
 """
 
@@ -38,6 +38,7 @@ each_run = pytest.mark.parametrize(
         HERE / "format_1",
         HERE / "format_2",
         HERE / "format_3",
+        HERE / "format_4",
         *sorted(filter(Path.is_dir, (HERE / "format_1_models").iterdir())),
     ],
     ids=lambda folder: folder.name,

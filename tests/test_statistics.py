@@ -29,6 +29,12 @@ def test_a_night_by_hand(tmp_path):
         statistics(tmp_path, tmp_path / "table.csv", four_stages=True)
 
 
+def test_four_stages_are_read_as_wearables_write_them(tmp_path):
+    (tmp_path / "n.txt").write_text("W\nLight\nLight\nDeep\nREM")
+    (night,) = statistics(tmp_path, four_stages=True).nights
+    assert (night["percent_light"], night["minutes_deep"]) == (50, 0.5)
+
+
 def test_real_hypnograms_get_yasas_figures(shared):
     path = next((shared / "hypnograms").rglob("SC*Hypnogram.edf"))
     labels = [{"W": "WAKE", "?": "UNS"}.get(n, n) for n in names(read_hypnogram(path).epochs())]
@@ -71,4 +77,4 @@ def test_a_staged_folder_gives_stages_table_until_it_is_corrected(run, strangers
     edit_table(tmp_path / f"{written['night']}.csv", wake_up)
     after = statistics(tmp_path).nights[0]
     assert after["total_sleep"] == before[0]["total_sleep"] - 0.5
-    assert after["source"] == "model, with 1 epochs from a scorer"
+    assert after["source"] == "model, with a scorer in 1 of its epochs"

@@ -23,7 +23,7 @@ from stgraph_kd.io.outside.opinions import is_staging_edf, read_opinion
 from stgraph_kd.io.outside.tables import is_staging_table
 from stgraph_kd.io.recordings.formats import PathOrName, files_under, is_recording
 from stgraph_kd.io.recordings.recording import UNKNOWN_DATE, Recording
-from stgraph_kd.io.tables import read_records, read_rows
+from stgraph_kd.io.tables import read_records, read_rows, read_text
 from stgraph_kd.metrics import sleep_statistics
 from stgraph_kd.ownership import write_new
 from stgraph_kd.progress import log
@@ -33,6 +33,9 @@ from stgraph_kd.staging.folders import STATISTICS_TABLE
 from stgraph_kd.staging.lights import Moment, lights_columns, time_in_bed
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+_BIDS_TABLES = ("participants.tsv", "_channels.tsv", "_electrodes.tsv", "_scans.tsv")
+# For a hypnogram that has four stages already.
+_FOUR_STAGE_CODING = "light=N2,deep=N3"
 _SHOWN = (
     "night", "source", "time_in_bed", "total_sleep", "efficiency", "sleep_latency", "rem_latency",
     "waso_aasm", "awakenings",
@@ -146,7 +149,11 @@ def _is_manifest(path: Path) -> bool:
 
 
 def _is_no_hypnogram(path: Path) -> bool:
-    """Of a folder's files: a manifest, or a table of statistics such as this one."""
+    """Of a folder's files: a manifest, a sidecar, or a table of statistics such as this one."""
+    if path.suffix.lower() == ".json":
+        return read_text(path).lstrip().startswith("{")
+    if path.name.endswith(_BIDS_TABLES):
+        return True
     return _is_manifest(path) or any("total_sleep" in row for row in _first_cells(path))
 
 
@@ -192,6 +199,8 @@ def _with_distinct_names(nights: list[_Night]) -> Iterator[_Night]:
 
 
 def _row(night: _Night, four_stages: bool) -> dict[str, str | float | None]:
+    if four_stages and not night.coding and _has_four_stages(night.files[0]):
+        night = night._replace(coding=_FOUR_STAGE_CODING)
     hypnogram = open_hypnogram(night.files[0], night.coding)
     opened = _open(night, hypnogram)
     stages, source = _stages_and_source(night, hypnogram, opened)
@@ -203,6 +212,11 @@ def _row(night: _Night, four_stages: bool) -> dict[str, str | float | None]:
     else:
         figures = sleep_statistics(stages[in_bed])
     return {"night": night.name, "source": source} | figures | lights_columns(in_bed, opened.start)
+
+
+def _has_four_stages(path: Path) -> bool:
+    rows = read_rows(path) if path.suffix.lower() in _TABLE_SUFFIXES else []
+    return any(plain(cell) == "light" for row in rows for cell in row.cells)
 
 
 def _open(night: _Night, hypnogram: Hypnogram) -> OpenNight:
@@ -233,13 +247,13 @@ def _stages_and_source(
         return opened.stages, "scorer"
     stages = opened.stages
     corrections = opened.place(hypnogram.only_checked())
-    if any(map(is_staging_table, night.files)):
+    if night.coding != _FOUR_STAGE_CODING and any(map(is_staging_table, night.files)):
         opinion = read_opinion(night.files, opened, None)
         corrections = opinion.corrections
         stages = np.where(opinion.probabilities.any(1), stages, UNSCORED)
         stages = np.where(corrections == UNSCORED, stages, corrections)
     count = int((corrections != UNSCORED).sum())
-    return stages, f"model, with {count} epochs from a scorer" if count else "model"
+    return stages, f"model, with a scorer in {count} of its epochs" if count else "model"
 
 
 def _rounded(cell: str | float | None, digits: int) -> str | float | None:

@@ -36,9 +36,11 @@ def is_staging_table(path: Path) -> bool:
     if path.suffix.lower() not in _TABLE_SUFFIXES:
         return False
     for row in read_rows(path)[:_TITLE_ROWS]:
-        if set(STAGING_COLUMNS) <= set(row.cells):
+        headings = set(map(plain, row.cells))
+        if set(map(plain, STAGING_COLUMNS)) <= headings:
             return True
-        if {"stage", "confidence", "review"} <= set(row.cells) and "checked" not in row.cells:
+        has_marks = "checked" in map(role_of, headings)
+        if {"stage", "confidence", "review"} <= headings and not has_marks:
             raise InputError(
                 f"{path} has lost its probabilities, which show what a scorer has changed. Keep "
                 "those columns, or mark the scorer's epochs in a column 'checked'."
