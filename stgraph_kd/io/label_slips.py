@@ -76,8 +76,8 @@ def _slip_of_later_labels(components: Array, stages: Stages, share: float) -> Sl
 
 def _log_ratios(components: Array, labels: Stages) -> Array:
     """[epoch, stage]: the log of how much likelier a stage makes it. A last column is zero."""
-    is_live = components.any(1)
-    members = one_hot(labels) * is_live[:, None]
+    is_live = components.any(1, keepdims=True)
+    members = one_hot(labels) * is_live
     counts = members.sum(0)
     means = members.T @ components / (counts[:, None] + 1)
     used = components[members.any(1)]
@@ -90,7 +90,7 @@ def _log_ratios(components: Array, labels: Stages) -> Array:
     ratios[:, :-1] = np.log(
         _OUTLIERS + (1 - _OUTLIERS) * likelihoods / (likelihoods @ prior)[:, None]
     )
-    return ratios * is_live[:, None]
+    return ratios * is_live
 
 
 def _best_move(ratios: Array, stages: Stages) -> tuple[int, int]:

@@ -65,7 +65,7 @@ def with_implied_checks(night: Labelled) -> Labelled:
     changes against the errors to be expected tell which share of them the scorer has seen.
     """
     stages = most_likely(night.probabilities)
-    is_changed = night.scorers.any(1)
+    is_changed = night.scorers.sum(1) > 0
     if not is_changed.any() or (most_likely(night.scorers) == stages)[is_changed].any():
         return night
     confidence = night.probabilities.max(1)
