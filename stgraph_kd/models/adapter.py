@@ -82,11 +82,12 @@ class Adapter:
         return {name: value for name, value in values.items() if value is not None}
 
     def build(self) -> nn.Module:
+        """Return a new module on the CPU, wherever the user's own lies."""
         if isinstance(self.model, nn.Module):
-            return copy.deepcopy(self.model)
+            return copy.deepcopy(self.model).cpu()
         try:
             maker = pkgutil.resolve_name(self.model) if isinstance(self.model, str) else self.model
-            return maker(**self.arguments)
+            return maker(**self.arguments).cpu()
         except Exception as error:
             raise InputError(f"The model {self.name} cannot be built: {error}") from error
 

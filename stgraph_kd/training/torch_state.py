@@ -56,6 +56,28 @@ def training_state(device: torch.device = _CPU) -> Iterator[None]:
         on_cuda = device.type == "cuda"
         stack.enter_context(torch.random.fork_rng([device] if on_cuda else [], device_type="cuda"))
         if on_cuda:
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
+            _make_cuda_repeatable(stack)
         keep_freed_memory()
         yield
+
+
+def _make_cuda_repeatable(stack: ExitStack) -> None:
+    """Use deterministic kernels, and full float32 so that a GPU's answers are those of a CPU."""
+    stack.callback(
+        torch.use_deterministic_algorithms,
+        torch.are_deterministic_algorithms_enabled(),
+        warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    # A user's own model may need a kernel that has no deterministic form.
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    # `cudnn.flags` would raise once the caller has set any `fp32_precision`.
+    settings = [
+        (torch.utils.deterministic, "fill_uninitialized_memory", False),
+        (torch.backends.cudnn, "benchmark", False),
+        (torch.backends.cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+        (torch.backends.cudnn.rnn, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+        (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
+    ]
+    for owner, name, value in settings:
+        stack.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
