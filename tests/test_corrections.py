@@ -80,7 +80,37 @@ def as_workbook(path):
     path.write_bytes(staging().as_csv())
 
 
-@pytest.mark.parametrize("save", [lambda _: None, as_german_sorted_sheet, as_workbook])
+def as_copy(name):
+    def save(path):
+        path.rename(path.with_name(name))
+        path.write_bytes(staging().as_csv())
+
+    return save
+
+
+def as_filtered_workbook(path):
+    lines = path.read_text().splitlines()
+    path.write_text("\n".join(lines[number] for number in (0, 3, 10, 11, 16)))
+    as_workbook(path)
+
+
+def with_heading(old, new):
+    return lambda path: path.write_text(path.read_text().replace(old, new, 1))
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda _: None,
+        as_german_sorted_sheet,
+        as_workbook,
+        as_filtered_workbook,
+        *map(as_copy, ("n_corrected.csv", "n (1).csv", "n - Copy.csv")),
+        with_heading("checked", "Checked?"),
+        with_heading("stage", "Stadium"),
+        with_heading("stage", "corrected stage"),
+    ],
+)
 def test_changed_and_checked_stages_are_the_scorers_and_no_others(table, save):
     edit_table(table, review)
     save(table)
@@ -88,6 +118,54 @@ def test_changed_and_checked_stages_are_the_scorers_and_no_others(table, save):
     assert scorers_epochs(night) == {2: "REM", 9: "N3"}
     assert np.flatnonzero(~night.outside.any(1)).tolist() == [15]
     assert not night.is_scored
+
+
+@pytest.mark.parametrize("unticked", ["☐", "FALSO", "ONWAAR", "not checked", "todo", "\u2013"])
+def test_a_mark_that_says_no_is_no_tick(table, unticked):
+    def mark(rows):
+        for row in rows:
+            row["checked"] = unticked
+        rows[9]["checked"] = "J.K."
+
+    edit_table(table, mark)
+    assert scorers_epochs(opened(table.parent)) == {9: "N3"}
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell", "message"),
+    [("checked", "later", "Write x where"), ("corrected", "REM", "into its own column")],
+)
+def test_a_mark_or_column_that_may_mean_either_is_refused(table, heading, cell, message):
+    edit_table(table, lambda rows: rows[2].update(checked=cell))
+    with_heading("checked", heading)(table)
+    with pytest.raises(InputError, match=message):
+        opened(table.parent)
+
+
+def test_a_table_cut_down_to_its_marks_is_still_a_models(table):
+    def cut_down(rows):
+        review(rows)
+        rows[:] = [{k: row[k] for k in ("epoch", "onset", "stage", "checked")} for row in rows]
+
+    edit_table(table, cut_down)
+    assert scorers_epochs(opened(table.parent)) == {9: "N3"}
+
+
+@pytest.mark.parametrize("name", ["n_by_anna.csv", "n.ods"])
+def test_a_copy_that_is_not_read_is_named(table, name):
+    (table.parent / "tables").mkdir()
+    shutil.copy(table, table.parent / "tables" / name)
+    table.rename(table.parent / "tables/n.csv")
+    with pytest.warns(stgraph_kd.InputWarning, match=f"{name} in tables is not read"):
+        opened(table.parent, teacher_outputs=(table.parent / "tables",))
+
+
+def test_an_unmarked_change_in_another_stagers_table_is_named(table):
+    rows = [f"{STAGES[code]},{','.join(map(str, np.eye(5)[code]))}" for code in MODEL]
+    rows[0] = "REM" + rows[0][1:]
+    table.write_text("\n".join(["final_stage,W,N1,N2,N3,REM", *rows]))
+    with pytest.warns(stgraph_kd.InputWarning, match="1 stages in n.csv are not its likeliest"):
+        assert not opened(table.parent, teacher_outputs=(table.parent,)).by_scorer.any()
 
 
 def change_in_edf(path):
@@ -100,6 +178,11 @@ def change_in_edf(path):
 def test_a_stage_changed_in_the_edf_file_is_the_scorers(table):
     change_in_edf(table.with_suffix(".predicted.edf"))
     assert scorers_epochs(opened(table.parent)) == {3: "W"}
+    (table.parent / "m.tsv").write_text("recording\thypnogram\nn.edf\tn.csv")
+    assert scorers_epochs(opened(table.parent / "m.tsv")) == {3: "W"}
+    edit_table(table, lambda rows: rows[3].update(stage="?"))
+    with pytest.raises(InputError, match=r"Epoch 3 is \? in .*n\.csv, and W in another"):
+        opened(table.parent)
     edit_table(table, lambda rows: rows[3].update(stage="N1"))
     with pytest.raises(InputError, match=r"Epoch 3 is corrected to N1 in .*n\.csv and to W in"):
         opened(table.parent)
@@ -145,6 +228,9 @@ def test_only_a_night_that_is_checked_throughout_can_be_tested_against(table):
         ("n.ids", "", "{s},30,{stage}"),
         ("n.csv", "Epoch,YASA", "{i},{stage}"),
         ("n.txt", "# Automatic sleep staging", "{stage}"),
+        ("n.txt", "# Autoscored, not manually corrected", "{stage}"),
+        ("n.txt", "# Autoscored\n# Reviewed: no", "{stage}"),
+        ("n.csv", "epoch,stage_uncorrected", "{i},{stage}"),
         ("n_pred.txt", "", "{stage}"),
     ],
 )

@@ -62,6 +62,24 @@ def test_lights_come_from_a_manifest_or_from_the_hypnogram(tmp_path, capsys):
     assert "awakenings" in printed.out and "c.txt has no start time" in printed.err
 
 
+def test_a_folders_manifest_is_used_row_by_row(tmp_path):
+    (tmp_path / "a.txt").write_text("\n".join(NIGHT))
+    (tmp_path / "b.txt").write_text("\n".join(NIGHT[::-1]))
+    rows = "hypnogram1,hypnogram2,lights_off", "a.txt,b.txt,0", "a.txt,,120"
+    (tmp_path / "manifest.csv").write_text("\n".join(rows))
+    assert [night["time_in_bed"] for night in statistics(tmp_path).nights] == [7, 7, 5]
+
+
+def test_the_date_of_a_light_counts(tmp_path):
+    rows = [
+        f"2020-01-{1 + n // 2880:02d} {n // 120 % 24:02d}:{n // 2 % 60:02d}:{n % 2 * 30:02d},N2"
+        for n in range(4000)
+    ]
+    (tmp_path / "n.csv").write_text("\n".join(["time,stage", *rows]))
+    (night,) = statistics(tmp_path, lights_off="2020-01-02 01:00").nights
+    assert night["lights_off"] == 25 * 3600
+
+
 def test_a_staged_folder_gives_stages_table_until_it_is_corrected(run, strangers, tmp_path):
     stgraph_kd.stage(run, strangers, tmp_path, edf=True, lights_off=300)
     with (tmp_path / "sleep_statistics.csv").open() as file:

@@ -156,9 +156,10 @@ def _in_pieces(finds: Array, drift: float) -> list[Array]:
     kept = [run for run in found if len(run) > 1]
     if not kept:
         return []
-    if len(found[0]) == 1 and abs(found[0][0, 1] - kept[0][0, 1]) < _LONGEST_JUMP_AT_AN_END:
+    # Devices lose samples far more often than they gain any, and a chance find looks like a gain.
+    if len(found[0]) == 1 and 0 < kept[0][0, 1] - found[0][0, 1] < _LONGEST_JUMP_AT_AN_END:
         kept.insert(0, found[0])
-    if len(found[-1]) == 1 and abs(found[-1][0, 1] - kept[-1][0, 1]) < _LONGEST_JUMP_AT_AN_END:
+    if len(found[-1]) == 1 and 0 < found[-1][0, 1] - kept[-1][-1, 1] < _LONGEST_JUMP_AT_AN_END:
         kept.append(found[-1])
     return runs(np.concatenate(kept))
 

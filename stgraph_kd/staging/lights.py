@@ -3,8 +3,8 @@
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.hypnograms.hypnogram import DAY, seconds_of_day
 from stgraph_kd.io.hypnograms.labels import plain
-from stgraph_kd.io.recordings.recording import Recording
-from stgraph_kd.io.times import as_number, as_time_of_day
+from stgraph_kd.io.recordings.recording import UNKNOWN_DATE, Recording
+from stgraph_kd.io.times import as_dates, as_number, as_time_of_day
 from stgraph_kd.sleep import EPOCH_SECONDS
 
 #: Seconds from the start, or a clock time.
@@ -23,6 +23,9 @@ def _seconds(moment: float | str, recording: Recording, *, after: float | None) 
     if recording.clock is None:
         raise InputError(f"{recording.name} has no start time. Give the lights in seconds.")
     offset = time - seconds_of_day(recording.clock)
+    if recording.clock.date() != UNKNOWN_DATE and (dates := as_dates(str(moment))):
+        days = min(((date - recording.clock.date()).days for date in dates), key=abs)
+        return offset + days * DAY
     if after is not None:
         return after + (offset - after) % DAY
     # The lights may have gone off before the recording began.

@@ -19,6 +19,7 @@ from stgraph_kd.io.hypnograms.hypnogram import Hypnogram, Stages, refuse_blank_l
 from stgraph_kd.io.hypnograms.labels import plain
 from stgraph_kd.io.montage import Montage
 from stgraph_kd.io.night import OpenNight, open_night
+from stgraph_kd.io.outside.folders import night_key
 from stgraph_kd.io.outside.opinions import is_staging_edf, read_opinion
 from stgraph_kd.io.outside.tables import is_staging_table
 from stgraph_kd.io.recordings.formats import PathOrName, files_under, is_recording
@@ -33,6 +34,9 @@ from stgraph_kd.staging.folders import STATISTICS_TABLE
 from stgraph_kd.staging.lights import Moment, lights_columns, time_in_bed
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+_MANIFEST_HEADINGS = tuple(
+    word + ending for word in HYPNOGRAM_HEADINGS for ending in ("", "1", "file", "path")
+)
 _BIDS_TABLES = ("participants.tsv", "_channels.tsv", "_electrodes.tsv", "_scans.tsv")
 # For a hypnogram that has four stages already.
 _FOUR_STAGE_CODING = "light=N2,deep=N3"
@@ -95,7 +99,8 @@ def statistics(
         raise InputError(f"--out names the table to write, and ends in .csv. It is {out}.")
     given = _Night([], "", coding, lights_off, lights_on)
     nights = {
-        tuple(file.resolve() for file in night.files): night
+        # A manifest may list one hypnogram twice, such as for each half of the night.
+        (*(file.resolve() for file in night.files), night.lights_off, night.lights_on): night
         for path in as_paths(hypnograms)
         for night in _nights_in(path, given)
     }
@@ -116,15 +121,20 @@ def _nights_in(path: Path, given: _Night) -> Iterator[_Night]:
     if path.is_file():
         yield from _listed_in(path, given) if _is_manifest(path) else [_night_of([path], given)]
         return
+    own = (file for file in sorted(path.iterdir()) if file.stem.lower() == "manifest")
+    if manifest := next(filter(_is_manifest, own), None):
+        yield from _listed_in(manifest, given)
+        return
     files = [file for file in files_under(path) if file.suffix.lower() in HYPNOGRAM_SUFFIXES]
     files = [file for file in files if not (is_recording(file) or _is_no_hypnogram(file))]
     if not files:
         raise InputError(f"{path} holds no hypnograms ({', '.join(HYPNOGRAM_SUFFIXES)}).")
     forms: dict[Path, list[Path]] = {}
     for file in files:
-        of_stage = file.with_name(file.stem.removesuffix(".predicted"))
+        of_stage = file.with_name(night_key(file))
         forms.setdefault(of_stage if _is_of_stage(file) else file, []).append(file)
-    yield from (_night_of(each, given) for each in forms.values())
+    for each in forms.values():
+        yield _night_of(sorted(each, key=lambda file: len(file.name)), given)
 
 
 def _is_of_stage(path: Path) -> bool:
@@ -143,7 +153,7 @@ def _first_cells(path: Path) -> list[list[str]]:
 
 def _is_manifest(path: Path) -> bool:
     rows = _first_cells(path)
-    has_heading = any(plain(cell) in HYPNOGRAM_HEADINGS for row in rows for cell in row)
+    has_heading = any(plain(cell) in _MANIFEST_HEADINGS for row in rows for cell in row)
     names = (cell.lower() for row in rows for cell in row)
     return has_heading and any(name.endswith(HYPNOGRAM_SUFFIXES) for name in names)
 
@@ -158,7 +168,7 @@ def _is_no_hypnogram(path: Path) -> bool:
 
 
 def _listed_in(manifest: Path, given: _Night) -> list[_Night]:
-    records = manifest_records(manifest, HYPNOGRAM_HEADINGS)
+    records = manifest_records(manifest, _MANIFEST_HEADINGS)
     nights = []
     for record in records:
         if not (files := list(filter(None, record.hypnograms().values()))):
@@ -248,7 +258,7 @@ def _stages_and_source(
     stages = opened.stages
     corrections = opened.place(hypnogram.only_checked())
     if night.coding != _FOUR_STAGE_CODING and any(map(is_staging_table, night.files)):
-        opinion = read_opinion(night.files, opened, None)
+        opinion = read_opinion(night.files, opened, night.coding)
         corrections = opinion.corrections
         stages = np.where(opinion.probabilities.any(1), stages, UNSCORED)
         stages = np.where(corrections == UNSCORED, stages, corrections)

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.cohorts.names import names_somebody
-from stgraph_kd.io.hypnograms.authors import MODEL_ENDINGS, is_named_as_a_models
+from stgraph_kd.io.hypnograms.authors import COPY_ENDINGS, MODEL_ENDINGS, is_named_as_a_models
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES, holds_a_models_stages
 
 _LABEL_WORDS = (
     "hypnogram|hypno|hyp|stages?|stg|staging|sleepstages|scoring|sleepscoring|labels|annotations?|"
-    f"events|nsrr|profusion|edf|bdf|rec|{MODEL_ENDINGS}"
+    f"events|nsrr|profusion|edf|bdf|rec|{MODEL_ENDINGS}|{COPY_ENDINGS}"
 )
 _LABEL_FOLDER = re.compile(r"hyp|stag|scor|label|annot|event|^(xml|txt|csv|rml)s?$", re.IGNORECASE)
 _MODEL_FOLDER = re.compile(r"pred|auto|model|yasa|u-?sleep|gssc", re.IGNORECASE)

@@ -135,6 +135,8 @@ class Labelling:
                 opinions.append(read_opinion(files, opened, source.coding))
             else:
                 opened.recording.note(f"{folder.name} has no table for it.")
+            if note := folder.note_on_unread(source.recording):
+                opened.recording.note(note)
         if not of_folders_only:
             named = {file.resolve() for each in opinions for file in each.files}
             found = sorted(file for file in source.model_files if file.resolve() not in named)

@@ -25,16 +25,20 @@ _STAGERS = r"yasa|u-?sleep|gssc"
 MODEL_ENDINGS = (
     rf"pred(ictions?|icted)?|proba?s?|probabilities|hypnodensity|auto(scored)?|{_STAGERS}"
 )
+#: What scorers and their programs add to the name of a copy that they have worked on.
+COPY_ENDINGS = r"corrected|checked|reviewed|edited|(- )?(copy|kopie|copie)|\(\d\)"
 #: Found in the heading of a column of stages.
-MODEL_HEADING = re.compile(rf"pred|auto|model|stageai|{_STAGERS}")
-SCORER_HEADING = re.compile(r"manual|correct|human|expert|final|review|stagehum")
+MODEL_HEADING = re.compile(rf"pred|auto|model|stageai|(un|not)(correct|review)|{_STAGERS}")
+_INDEPENDENT_HEADING = re.compile(r"manual|human|expert|stagehum")
+SCORER_HEADING = re.compile(rf"{_INDEPENDENT_HEADING.pattern}|correct|final|review")
 
 _MODEL_NAME = re.compile(rf"[ ._-]({MODEL_ENDINGS})([ ._-](hypno(gram)?|stages|staging))?$")
 _MODEL_TITLE = re.compile(
     r"\bauto(matic(ally)?|mated)?[ _-]?(sleep )?(scor|stag|hypno)|\bpredict(ed|ion)|"
     rf"(scor|stag)\w+\W+(by\W+)?(auto|{_STAGERS})"
 )
-_SCORER_TITLE = re.compile(r"\b(?<!not )(manual|corrected|reviewed|validated|edited)")
+_SCORER_TITLE = re.compile(r"\b(manual|corrected|reviewed|validated|edited)")
+_NEGATION = re.compile(r"\b(no|not|none?|never|without|pending|needs?|to be|false)\b")
 _PROBABILITY_WORD = re.compile(r"^(probability|proba|prob|pp|p)(?=.)|(probability|proba|prob)$")
 _FEWEST_PROBABILITIES = 3
 
@@ -50,15 +54,19 @@ def author_of_table(stage_heading: str, other_headings: Sequence[str], titles: s
     heading = plain(stage_heading)
     if MODEL_HEADING.search(heading):
         return "model"
+    if _INDEPENDENT_HEADING.search(heading):
+        return "scorer"
+    others = set(map(plain, other_headings))
+    has_probabilities = len(probability_columns(other_headings)) >= _FEWEST_PROBABILITIES
+    has_confidence = any(re.match(r"confidence|prob(a|s?$)", each) for each in others)
+    # A model's table stays one when its column is renamed, or when only the marks are kept.
+    if has_probabilities or has_confidence or {"epoch", "onset", "checked"} <= others:
+        return "model"
     if SCORER_HEADING.search(heading):
         return "scorer"
-    has_probabilities = len(probability_columns(other_headings)) >= _FEWEST_PROBABILITIES
-    has_confidence = any(re.match(r"confidence|prob(a|s?$)", plain(h)) for h in other_headings)
-    if has_probabilities or has_confidence:
-        return "model"
-    if _MODEL_TITLE.search(titles.lower()) and not _SCORER_TITLE.search(titles.lower()):
-        return "model"
-    return "unstated"
+    lines = titles.lower().splitlines()
+    is_corrected = any(_SCORER_TITLE.search(each) and not _NEGATION.search(each) for each in lines)
+    return "model" if _MODEL_TITLE.search(titles.lower()) and not is_corrected else "unstated"
 
 
 def checksum(stages: NDArray[np.int64]) -> str:

@@ -20,14 +20,14 @@ from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
 _ROLES = {
     "night": r"^(subject|participant|patient|session|run|night|recording|file)(id|name|no)?$",
     "date": r"^dat(e|um)$",
-    "checked": r"^(is|scorer)?(check(ed)?|reviewed|verified|confirmed)(by)?$",
+    "checked": r"^(is|scorer)?(check(ed)?|reviewed|verified|confirmed)(by)?\??$",
     "other": r"sample|index|idx|prob|conf",
     "duration": r"dur|length|dauer|^(n|num|numberof)epochs$",
     "last epoch": r"^(end|stop|last)epoch",
     "first epoch": r"^(start|onset|begin|first)epoch",
     "end": r"^end|end(time|sec\w*|s)?$|stop|fin$",
     "onset": r"onset|start|begin|debut|time|zeit|clock|heure|elapsed|^(sec|min|hour)\w*$",
-    "stage": r"stag(e|ing)|hypno|stade|stadium",
+    "stage": r"stag(e|ing)|hypno|stade|stadium|^(manual|expert|human|correct(ed|ion))$",
     "epoch": r"epoch|page|epoque",
     "event": r"^(events?|annotation|description|trialtype|label|class|value|score|evenement)$"
     r"|^ereignis$|pred",
@@ -158,7 +158,10 @@ def find_stages(name: str, columns: Sequence[Column], coding: Coding, heading: s
         # Names beside codes are the same stages, and need no coding.
         same = [c for c in worded if found[0] not in worded and _correspond(c, found[0])]
         if not all(_correspond(found[0], other) for other in found[1:]):
-            raise InputError(f"{name} has stages in {listing(found)}. Keep the scorer's.")
+            raise InputError(
+                f"{name} has stages in {listing(found)}. Keep the scorer's. To correct a model's "
+                "table, write the changes into its own column of stages."
+            )
         return (same or found)[0]
     raise InputError(
         f"{name} has no column of a scorer's stages. Head one 'stage', with W, N1, N2, N3 and "

@@ -32,7 +32,16 @@ from stgraph_kd.io.tables import Row
 from stgraph_kd.io.times import as_number, as_time_of_day
 from stgraph_kd.sleep import UNSCORED
 
-_NOT_CHECKED = ("0", "00", "n", "no", "nein", "non", "false", "falsch", "faux", "na", "nan", "?")
+# Among them, how spreadsheets write true and false in several languages.
+_TICK = re.compile(
+    r"[x✓✔☑✅☒√+*]\W?|1([.,]0+)?|y(es)?|ja?|oui|s[iíì]m?|ok|done|checked"
+    r"|true|wahr|vrai|verdadero|vero|waar|verdadeiro"
+)
+_NO_TICK = re.compile(
+    r"[-\u2013\u2014☐?]?|0([.,]0+)?|n(on?|ein|ee|ão|/?a|an)?|not? .*|unchecked|to ?do"
+    r"|false|falsch|faux|falso|onwaar"
+)
+_INITIALS = re.compile(r"([A-Z]\.? ?){2,3}")
 
 
 @dataclass
@@ -95,15 +104,21 @@ def from_table(table: Table, coding: Coding) -> Hypnogram:
 
 
 def _is_checked(table: Table, row: Row, marks: Column) -> bool:
-    """Any mark counts, such as an x, a tick or initials, unless it says no."""
+    """A tick, initials or the same stage again. A word that may mean either is refused."""
     mark = row.get(marks.index)
+    if _NO_TICK.fullmatch(mark.lower()) or _TICK.fullmatch(mark.lower()):
+        return not _NO_TICK.fullmatch(mark.lower())
     stage = row.get(table.stages.index)
-    if len(mark) > 1 and stage_of(mark, {}) not in (None, UNSCORED, stage_of(stage, {})):
+    said = f"{table.name}, line {row.line}: {marks} says {mark[:40]}"
+    if (marked := stage_of(mark, {})) not in (None, UNSCORED):
+        if marked == stage_of(stage, {}):
+            return True
         raise InputError(
-            f"{table.name}, line {row.line}: {marks} says {mark}, and {table.stages} says {stage}. "
-            f"Write the right stage under {table.stages}."
+            f"{said}, and {table.stages} says {stage}. Write the right stage under {table.stages}."
         )
-    return mark not in ("", "-") and plain(mark) not in _NOT_CHECKED
+    if _INITIALS.fullmatch(mark) or plain(marks.heading).endswith("by"):
+        return True
+    raise InputError(f"{said}. Write x where a scorer has checked, and leave the rest empty.")
 
 
 def _began(onset: Column | None, others: Sequence[Column]) -> float | None:

@@ -1,19 +1,27 @@
 """What a stager says of a night, and which of its stages a scorer has changed or checked."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stgraph_kd.errors import InputError, listing
+from stgraph_kd.errors import InputError, listing, printable
 from stgraph_kd.io.hypnograms.authors import STAGING_MARK, checksum
 from stgraph_kd.io.hypnograms.formats import edf_header, open_hypnogram
 from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.night import OpenNight
-from stgraph_kd.io.outside.tables import is_staging_table, read_probabilities
+from stgraph_kd.io.outside.tables import (
+    has_stages_beside_probabilities,
+    is_staging_table,
+    read_probabilities,
+)
 from stgraph_kd.io.recordings.recording import Samples
-from stgraph_kd.sleep import STAGE_NAMES, UNSCORED, one_hot
+from stgraph_kd.io.tables import read_rows
+from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES, UNSCORED, W, one_hot
 
 
 class Opinion(NamedTuple):
@@ -36,17 +44,22 @@ class Opinion(NamedTuple):
 def read_opinion(files: Sequence[Path], night: OpenNight, coding: str | None) -> Opinion:
     """Read one stager's output. Only `stage`'s may have several forms: CSV, Excel and EDF+."""
     tables = [file for file in files if is_staging_table(file)]
+    if tables:
+        files = list(dict.fromkeys([*files, *_other_forms(tables[0])]))
+        tables = [file for file in files if is_staging_table(file)]
     annotations = [file for file in files if is_staging_edf(file)]
     if len(files) > max(1, len(tables) + len(annotations)):
         raise InputError(
             f"{night.recording.name} has several tables: {listing(files, 3)}. Keep one."
         )
     if tables:
-        return _with_changes(tables, annotations, night)
+        return _with_changes(tables, annotations, night, coding)
     (file, *_) = files
     for each in annotations:
         _check_unchanged(each)
     probabilities, checked = read_probabilities(file, night, coding)
+    if has_stages_beside_probabilities(file):
+        _note_unmarked_changes(file, probabilities, night, coding)
     return Opinion(probabilities, checked, tuple(files), bool(annotations))
 
 
@@ -65,22 +78,59 @@ def merge_corrections(corrections: Sequence[tuple[Path, Stages]]) -> Stages:
     return merged
 
 
-def _with_changes(tables: list[Path], annotations: list[Path], night: OpenNight) -> Opinion:
-    """`stage` writes the likeliest stage. So a stage that is not the likeliest was changed."""
-    probabilities, _ = read_probabilities(tables[0], night, None)
+def _other_forms(table: Path) -> list[Path]:
+    """Whichever form of a staged night is named, a scorer may have worked in another."""
+    forms = (table.with_suffix(suffix) for suffix in (".csv", ".xlsx", ".predicted.edf"))
+    return [f for f in forms if f.is_file() and (is_staging_edf(f) or is_staging_table(f))]
+
+
+def _is_changed(probabilities: Samples, stages: Stages) -> NDArray[np.bool_]:
     likeliest = probabilities.max(1)
-    is_struck_out = np.zeros(night.epoch_count, bool)
+    return ((probabilities * one_hot(stages)).sum(1) < likeliest) | (likeliest == 0)
+
+
+def _with_changes(
+    tables: list[Path], annotations: list[Path], night: OpenNight, coding: str | None
+) -> Opinion:
+    """`stage` writes the likeliest stage. So a stage that is not the likeliest was changed."""
+    longest = max(tables, key=lambda table: len(read_rows(table)))
+    probabilities, _ = read_probabilities(longest, night, coding)
+    is_staged = probabilities.any(1)
     corrections = []
+    struck_out = {}
     for file in tables + annotations:
-        hypnogram = open_hypnogram(file, None)
+        hypnogram = open_hypnogram(file, coding)
+        if file in tables:  # A copy may hold only the rows that a filter has left.
+            hypnogram = replace(hypnogram, durations=hypnogram.durations.clip(max=EPOCH_SECONDS))
         stages = night.place(hypnogram)
-        is_changed = (probabilities * one_hot(stages)).sum(1) < likeliest
-        is_changed |= likeliest == 0
         checked = night.place(hypnogram.only_checked())
-        corrections.append((file, np.where(is_changed, stages, checked)))
-        is_struck_out |= stages == UNSCORED
-    probabilities[is_struck_out] = 0
-    return Opinion(probabilities, merge_corrections(corrections), (*tables, *annotations), True)
+        corrections.append((file, np.where(_is_changed(probabilities, stages), stages, checked)))
+        is_listed = night.place(replace(hypnogram, stages=np.full_like(hypnogram.stages, W))) == W
+        struck_out[file] = is_staged & is_listed & (stages == UNSCORED)
+    merged = merge_corrections(corrections)
+    for file, is_struck_out in struck_out.items():
+        if len(clashes := np.flatnonzero(is_struck_out & (merged != UNSCORED))):
+            raise InputError(
+                f"Epoch {clashes[0]} is ? in {file}, and {STAGE_NAMES[merged[clashes[0]]]} in "
+                "another file of that night. Keep one."
+            )
+        probabilities[is_struck_out] = 0
+    return Opinion(probabilities, merged, (*tables, *annotations), True)
+
+
+def _note_unmarked_changes(
+    file: Path, probabilities: Samples, night: OpenNight, coding: str | None
+) -> None:
+    """Another stager may smooth its stages, so there a difference is not surely a scorer's."""
+    with suppress(InputError):  # The probabilities need no readable stages.
+        hypnogram = open_hypnogram(file, coding, of_model=True)
+        is_unmarked = night.place(hypnogram.only_checked()) == UNSCORED
+        is_changed = _is_changed(probabilities, night.place(hypnogram)) & probabilities.any(1)
+        if hypnogram.by_model and (count := int((is_changed & is_unmarked).sum())):
+            night.recording.note(
+                f"{count} stages in {printable(file.name)} are not its likeliest, and are not "
+                "used. If a scorer gave them, mark them in a column 'checked'."
+            )
 
 
 def is_staging_edf(path: Path) -> bool:

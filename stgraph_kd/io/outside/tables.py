@@ -12,7 +12,7 @@ import numpy as np
 
 from stgraph_kd.errors import InputError, listing, reading
 from stgraph_kd.io.alignment import count_epochs
-from stgraph_kd.io.hypnograms.authors import STAGING_COLUMNS, probability_columns
+from stgraph_kd.io.hypnograms.authors import probability_columns
 from stgraph_kd.io.hypnograms.columns import role_of
 from stgraph_kd.io.hypnograms.formats import open_hypnogram
 from stgraph_kd.io.hypnograms.hypnogram import Stages
@@ -37,10 +37,10 @@ def is_staging_table(path: Path) -> bool:
         return False
     for row in read_rows(path)[:_TITLE_ROWS]:
         headings = set(map(plain, row.cells))
-        if set(map(plain, STAGING_COLUMNS)) <= headings:
+        has_own_columns = {"confidence", "review"} <= headings
+        if "pw" in headings and (has_own_columns or {"epoch", "onset"} <= headings):
             return True
-        has_marks = "checked" in map(role_of, headings)
-        if {"stage", "confidence", "review"} <= headings and not has_marks:
+        if has_own_columns and "checked" not in map(role_of, headings):
             raise InputError(
                 f"{path} has lost its probabilities, which show what a scorer has changed. Keep "
                 "those columns, or mark the scorer's epochs in a column 'checked'."
@@ -71,6 +71,12 @@ def read_probabilities(path: Path, night: OpenNight, coding: str | None) -> tupl
     # The same probability for every stage is how some stagers say nothing.
     rows = rows * (np.ptp(rows, axis=1, keepdims=True) > 0)
     return as_shares(night.from_grid(0.0, rows, 0)), checked
+
+
+def has_stages_beside_probabilities(path: Path) -> bool:
+    rows = read_rows(path)[:_TITLE_ROWS] if path.suffix.lower() in _TABLE_SUFFIXES else []
+    headers = (row.cells for row in rows if len(probability_columns(row.cells)) == len(STAGES))
+    return any("stage" in map(role_of, header) for header in headers)
 
 
 def as_shares(rows: Samples) -> Samples:
