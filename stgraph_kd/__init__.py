@@ -4,6 +4,7 @@ Each command is one function here. They load on first use, so that `stgraph_kd.n
 MNE nor Optuna, and `stgraph_kd.staging` no torch.
 """
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,10 @@ __all__ = [
     "compare", "evaluate", "export", "export_model", "inspect", "simulate", "stage", "statistics",
     "study", "train", "tune_models",
 ]  # fmt: skip
+
+# PyG scripts a few classes as it is imported. On Python 3.14 torch warns of that, in every command
+# and worker, and no user can do anything about it.
+warnings.filterwarnings("ignore", "`torch.jit.script` is not supported", FutureWarning)
 
 _HOMES = {
     "Adapter": "models",

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from stgraph_kd.files import OUR_PREFIX, PARTIAL, replacing, write_file
 
 # Raise this when reading or a preprocessing changes its output.
-VERSION = 6
+VERSION = 7
 _LARGEST_KEPT_MAP = 2**25
 
 

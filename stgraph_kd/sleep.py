@@ -24,11 +24,24 @@ FRAME_SAMPLES = round(EPOCH_SECONDS * SFREQ) // FRAMES
 # A channel is flat in an epoch when it spans less than this. The first and last second are
 # ignored, because resampling lets a live neighbour ring into them.
 FLAT_MICROVOLTS = 0.5
+#: A channel is used from this quality on. One that is not flat has at least `LEAST_QUALITY`.
+USABLE_QUALITY = 0.5
+LEAST_QUALITY = 1e-4
+# An epoch that spans a hundred volts is damage to the file. It counts as flat, since its power
+# would overflow.
+ABSURD_MICROVOLTS = 1e8
 
 
 def most_likely(probabilities: NDArray[Any]) -> NDArray[Any]:
     """The stage of each row. A row of zeros, which has no usable channel, is unscored."""
-    return np.where(probabilities.any(-1), probabilities.argmax(-1), UNSCORED)
+    # A row with NaN fails this comparison too.
+    return np.where(probabilities.sum(-1) > 0, probabilities.argmax(-1), UNSCORED)
+
+
+def without_absurd_epochs(signals: NDArray[Any]) -> NDArray[Any]:
+    """Return [..., sample] with zeros for the epochs that span `ABSURD_MICROVOLTS`."""
+    is_absurd = signals.max(-1) / 2 - signals.min(-1) / 2 >= ABSURD_MICROVOLTS / 2
+    return np.where(is_absurd[..., None], 0, signals) if is_absurd.any() else signals
 
 
 def one_hot(stages: NDArray[Any]) -> NDArray[np.float32]:

@@ -15,7 +15,7 @@ from scipy import signal
 import stgraph_kd
 from stgraph_kd import InputError, InputWarning
 from stgraph_kd.data import SleepGraph
-from stgraph_kd.data.background import background, running_background
+from stgraph_kd.data.background import background
 from stgraph_kd.data.quality import TESTS, SignalQuality
 from stgraph_kd.io import read_night
 from stgraph_kd.metrics.calibration import accuracy_after_review, fit_temperature, reliability
@@ -89,11 +89,6 @@ def test_the_background_follows_a_filter_and_hardly_moves_with_added_wake():
     )
     awake = torch.cat([night, 3 + night[:, :450]], 1)
     assert (background(awake, torch.ones(1, 1350, 2, 1)) - level).max() < 0.5
-
-    whole, _ = running_background(night, weights, torch.zeros(6, 2, 24))
-    first, sums = running_background(night[:, :100], weights[:, :100], torch.zeros(6, 2, 24))
-    rest, _ = running_background(night[:, 100:], weights[:, 100:], sums)
-    torch.testing.assert_close(torch.cat([first, rest], 1), whole, atol=1e-4, rtol=0)
 
 
 def heartbeat():

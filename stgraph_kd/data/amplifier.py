@@ -1,7 +1,9 @@
 """What another amplifier would have made of a training batch of spectrograms.
 
-Gain is not drawn: a network that reads power against the background cannot see it.
+A steady gain is not drawn: a network that reads power against the background cannot see it.
 """
+
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -21,6 +23,8 @@ _MOST_NOISE = 0.6
 # What leaks or is rounded into a band that a filter has emptied, in nats from the background.
 _EMPTY_BAND = (-11.3, -6.3)
 _LEAST_SHARE = 0.15
+_SHARE_WITH_A_STEP = 0.07
+_LARGEST_STEP_NATS = 3.0
 
 
 class Amplifiers:
@@ -28,20 +32,35 @@ class Amplifiers:
 
     Args:
         usual_level: [channel, band], the training data's background.
+        changes_gain: Give some sequences a step in gain, which a causal network learns to bridge.
     """
 
-    def __init__(self, usual_level: Tensor) -> None:
+    def __init__(self, usual_level: Tensor, *, changes_gain: bool = False) -> None:
+        self._changes_gain = changes_gain
         edges = torch.tensor(Spectrogram.EDGES, device=usual_level.device)
         self._widths = edges.diff()
         self._hertz = edges[:-1] + self._widths / 2 - 0.25
         #: How many independent ones a band of a frame holds.
         self._frequencies = (1.7 * self._widths).clamp_min(1)
-        self._luck = torch.empty(0)
         self._power = usual_level.exp().sum(-1, keepdim=True)
 
     def __call__(self, batch: Sequences) -> Sequences:
+        response, noise, floor = self._draw(len(batch.x))
+        x = self._amplify(batch.x[..., 1:, :].exp(), response, noise, floor)
+        if (around := batch.surroundings) is not None:
+            spectra = ((around.spectra.exp() + noise) * response + floor).log()
+            around = around._replace(spectra=spectra)
+        return batch._replace(x=_with_steps(x) if self._changes_gain else x, surroundings=around)
+
+    def apply(self, power: Tensor) -> Tensor:
+        """Return the spectrograms of power [sequence, epoch, channel, frame, band]."""
+        return self._amplify(power, *self._draw(len(power)))
+
+    def _draw(self, sequences: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the filters' response, the noise, and what is left of an empty band."""
+
         def between(low: float, high: float) -> Tensor:
-            return torch.empty(len(batch.x), 1, 1, 1, device=batch.x.device).uniform_(low, high)
+            return torch.empty(sequences, 1, 1, 1, device=self._power.device).uniform_(low, high)
 
         def butterworth(ratio: Tensor, orders: tuple[float, float]) -> Tensor:
             # One that runs forwards and backwards acts twice.
@@ -54,24 +73,34 @@ class Amplifiers:
         )
         amplitude = between(0, _MOST_NOISE) * (between(0, 1) < _SHARE_NOISY)
         noise = self._power * amplitude.square() * self._widths / (SFREQ / 2)
-        floor = self._power * between(*_EMPTY_BAND).exp()
+        return response, noise, self._power * between(*_EMPTY_BAND).exp()
 
-        frames = self._with_noise(batch.x[..., 1:, :].exp(), noise.unsqueeze(-2))
+    def _amplify(self, power: Tensor, response: Tensor, noise: Tensor, floor: Tensor) -> Tensor:
+        frames = self._with_noise(power, noise.unsqueeze(-2))
         power = torch.cat([frames.mean(-2, keepdim=True), frames], -2)
-        x = power.mul_(response.unsqueeze(-2)).add_(floor.unsqueeze(-2)).log_()
-        if (around := batch.surroundings) is not None:
-            spectra = ((around.spectra.exp() + noise) * response + floor).log()
-            around = around._replace(spectra=spectra)
-        return batch._replace(x=x, surroundings=around)
+        return power.mul_(response.unsqueeze(-2)).add_(floor.unsqueeze(-2)).log_()
 
     def _with_noise(self, power: Tensor, noise: Tensor) -> Tensor:
         """In one frame, noise and signal add or cancel by luck. That hides and fakes bursts."""
         size = power.numel()
-        if len(self._luck) < 2 * size:
-            # Drawing it anew for each step would cost as much as the student's forward pass.
-            generator = torch.Generator().manual_seed(0)
-            self._luck = torch.randn(2 * size, generator=generator).to(power.device)
-        luck = self._luck[int(torch.randint(size, ())) :][:size].view(power.shape)
+        luck = _normal_values(2 * size, power.device)[int(torch.randint(size, ())) :][:size]
         mean = power + noise
         deviation = power.add_(mean).mul_(noise / self._frequencies).sqrt_()
-        return torch.addcmul(mean, deviation, luck).clamp_min_(mean.mul_(_LEAST_SHARE))
+        return torch.addcmul(mean, deviation, luck.view(power.shape)).clamp_min_(
+            mean.mul_(_LEAST_SHARE)
+        )
+
+
+@lru_cache(maxsize=4)
+def _normal_values(count: int, device: torch.device) -> Tensor:
+    """Drawing them anew for each step would cost as much as the student's forward pass."""
+    return torch.randn(count, generator=torch.Generator().manual_seed(0)).to(device)
+
+
+def _with_steps(x: Tensor) -> Tensor:
+    """A step may also lie before the sequence, so that all of it differs from its surroundings."""
+    sequences, epochs = x.shape[:2]
+    is_hit, size, place = torch.rand(3, sequences, 1, device=x.device)
+    is_after = torch.arange(epochs, device=x.device) > (1.5 * place - 0.5) * epochs
+    steps = (is_hit < _SHARE_WITH_A_STEP) * is_after * _LARGEST_STEP_NATS * (2 * size - 1)
+    return x.add_(steps[..., None, None, None])

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from stgraph_kd.data.faults import fault_powers
 from stgraph_kd.data.moments import Moments
 from stgraph_kd.data.preprocessing import EPOCH_SAMPLES, SECOND
 
@@ -11,6 +12,7 @@ from stgraph_kd.data.preprocessing import EPOCH_SAMPLES, SECOND
 _OFFSET = 0.35
 _NOISE = 0.15
 _KNOTS = 6
+_SHARE_WITH_A_FAULT = 0.15
 # Against its own background, a night differs less from others.
 _OFFSET_IF_RELATIVE = 0.1
 _SHARE_OF_NIGHT_OFFSETS_IF_RELATIVE = 0.5
@@ -24,6 +26,8 @@ class Augmentation:
         self._deviation = moments.variance.sqrt().to(device)
         self._night_offsets = moments.night_offsets.to(device)
         self._offset = _OFFSET
+        # With made-up faults in one channel, the graph learns to listen to the others.
+        self._usual_level = moments.mean if moments.is_relative and len(moments.mean) > 1 else None
         if moments.is_relative:
             self._night_offsets = _SHARE_OF_NIGHT_OFFSETS_IF_RELATIVE * self._night_offsets
             self._offset = _OFFSET_IF_RELATIVE
@@ -37,7 +41,22 @@ class Augmentation:
             return torch.addcmul(x + as_another_night, _independent_offsets(x), self._deviation)
         offsets = as_another_night + _smooth_offsets(x, self._offset) * self._deviation
         # All frames of a spectrogram move together.
-        return x + (offsets.unsqueeze(-2) if x.dim() == 5 else offsets)
+        x = x + (offsets.unsqueeze(-2) if x.dim() == 5 else offsets)
+        if self._usual_level is not None:
+            _spoil_one_channel(x, self._usual_level)
+        return x
+
+
+def _spoil_one_channel(x: Tensor, usual_level: Tensor) -> None:
+    """Add a fault to a stretch of some sequences of spectrograms."""
+    sequences, epochs, channels = x.shape[:3]
+    for sequence in (torch.rand(sequences) < _SHARE_WITH_A_FAULT).nonzero().flatten().tolist():
+        channel = int(torch.randint(channels, ()))
+        start, stop = sorted(torch.randint(epochs + 1, (2,)).tolist())
+        kinds = torch.randint(2**30, (3,))[torch.randint(3, (stop - start,))]
+        power = fault_powers(usual_level[channel], kinds) * torch.empty(()).uniform_(0, 5).exp()
+        added = torch.cat([power.mean(1, keepdim=True), power], 1).log().to(x)
+        x[sequence, start:stop, channel] = x[sequence, start:stop, channel].logaddexp(added)
 
 
 def drop_channels(mask: Tensor, share: float) -> Tensor:

@@ -8,12 +8,26 @@ import torch
 from torch import Tensor
 
 from stgraph_kd.data.preprocessing import Spectrogram
+from stgraph_kd.data.running import Carried, fading_mean, local_mean, nearby_sums
 
 #: The mean of all epochs, the mean of those below that, and of those below that: about the tenth
 #: percentile, from sums alone. So it can follow a live night in constant memory.
 DEPTH = 3
 _STEEPNESS = 4.0
 _LEAST_WEIGHT = 1e-4
+#: In usable epochs. So a band that is put on again, or a second night, gets its own background.
+MEMORY_EPOCHS = 480
+LIVE_MEMORY_EPOCHS = 150
+
+# The bands from 4 to 12 and from 18 to 23 Hz depend least on the stage, and so show the gain.
+_GAIN_WEIGHTS = (0.0,) * 5 + (0.08,) * 8 + (0.0,) * 5 + (0.16, 0.2) + (0.0,) * 4
+_LIVE_GAIN_MEMORY_EPOCHS = 40
+_GAIN_MEMORY_EPOCHS = 150
+_LOUDNESS_EPOCHS = 4
+# In nats. Twice the gain is 1.4.
+_LOUDNESS_STEP = 0.7
+_LOUDNESS_STEPS_ON_EACH_SIDE = 8
+_LEAST_GAIN_SPREAD = 0.33
 
 # From 2 to 16 Hz no usual filter acts, so these bands show the gain.
 _MIDDLE = slice(3, 17)
@@ -39,22 +53,47 @@ def background(spectra: Tensor, weights: Tensor) -> Tensor:
     return level
 
 
-def running_background(spectra: Tensor, weights: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
-    """Each epoch's background from itself and those before, and the sums to go on from.
-
-    Args:
-        sums: [2 * DEPTH, channel, band], zero at the start of a night.
-    """
+def fading_background(
+    spectra: Tensor, weights: Tensor, memory: float, causal: bool, carried: Carried | None = None
+) -> Tensor:
+    """Return each epoch's own background, in which an epoch counts less the further off it is."""
     level = None
-    totals = []
-    for depth in range(DEPTH):
+    for _ in range(DEPTH):
         counted = _counted(spectra, weights, level)
-        total = (counted * spectra).cumsum(1) + sums[2 * depth]
-        count = counted.cumsum(1) + sums[2 * depth + 1]
-        level = _mean(total, count)
-        totals += [total[0, -1:], count[0, -1:].expand_as(total[0, -1:])]
+        level = fading_mean(spectra, counted, weights / memory, causal, carried)
     assert level is not None
-    return level, torch.cat(totals)
+    return level
+
+
+def live_gain(spectra: Tensor, weights: Tensor, carried: Carried | None = None) -> Tensor:
+    """Return the log gain [sequence, epoch, channel, 1], as the mean loudness of late."""
+    ageing = weights / _LIVE_GAIN_MEMORY_EPOCHS
+    return fading_mean(_loudness(spectra), weights, ageing, True, carried)
+
+
+def gain_changes(spectra: Tensor, weights: Tensor) -> Tensor:
+    """Return how the log gain changes over a whole night, or zero if it seems not to.
+
+    An epoch's gain is the mean loudness of the epochs that are near it both in time and in their
+    local loudness. So the two sides of a step do not mix. Stages move that a little too, and to
+    take their part out costs accuracy. That is why a night with a small spread is left alone.
+    """
+
+    def night_mean(values: Tensor) -> Tensor:
+        return _mean((weights * values).sum(1, keepdim=True), weights.sum(1, keepdim=True))
+
+    loudness = _loudness(spectra)
+    loudness = loudness - night_mean(loudness)
+    reach = _LOUDNESS_STEPS_ON_EACH_SIDE
+    steps = local_mean(loudness, weights, _LOUDNESS_EPOCHS, causal=False) / _LOUDNESS_STEP
+    apart = steps.clamp(-reach, reach) - torch.arange(-reach, reach + 1, device=steps.device)
+    shares = weights * torch.exp(-apart * apart / 2)
+    ageing = weights / _GAIN_MEMORY_EPOCHS
+    totals = (shares * nearby_sums(shares * loudness, ageing)).sum(-1, keepdim=True)
+    counts = (shares * nearby_sums(shares, ageing)).sum(-1, keepdim=True)
+    gain = _mean(totals, counts)
+    spread = night_mean(gain * gain).sqrt()
+    return gain * torch.sigmoid(25 * (spread - _LEAST_GAIN_SPREAD))
 
 
 def against_background(
@@ -77,6 +116,10 @@ def against_background(
         below = below + is_there[..., band : band + 1] * (own - below)
         bands.append(below)
     return torch.cat(bands, -1), _LARGEST_SHAPE * torch.tanh(shape / _LARGEST_SHAPE)
+
+
+def _loudness(spectra: Tensor) -> Tensor:
+    return spectra @ torch.tensor(_GAIN_WEIGHTS, device=spectra.device).unsqueeze(1)
 
 
 def _counted(spectra: Tensor, weights: Tensor, level: Tensor | None) -> Tensor:

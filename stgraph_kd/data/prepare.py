@@ -27,7 +27,7 @@ from stgraph_kd.io.outside.tables import as_shares
 from stgraph_kd.io.profile import Profile
 from stgraph_kd.sleep import UNSCORED, most_likely
 
-#: Among a night's arrays, if it has signals: the scores of `SignalQuality`.
+#: Among a night's arrays, for a network of format 3: the scores of `SignalQuality`.
 QUALITY = "quality"
 _EVIDENCE = "evidence for the labels"
 _NEARLY_ALL = 0.75
@@ -148,14 +148,14 @@ def _preprocess(
 
 
 def _prepare(
-    night: CohortNight, cohort: Cohort, preprocessings: Sequence[Preprocessing]
+    night: CohortNight, cohort: Cohort, preprocessings: Sequence[Preprocessing], screens: bool
 ) -> PreparedNight:
     opened = night.opened
     picks = opened.pick(cohort.channels[night.source.cohort])
     digests = night.digests()
     key = digests, picks, opened.start, len(opened.stages), opened.recording.gaps
     arrays = {each.name: cache.entry(key, each.name, suffix=".npy") for each in preprocessings}
-    if not opened.features:
+    if screens:
         arrays[QUALITY] = cache.entry(key, QUALITY, suffix=".npy")
     arrays[_EVIDENCE] = cache.entry(key, _EVIDENCE, opened.feature_names, suffix=".npy")
     facts_path = cache.entry(key, suffix=".json")
@@ -196,9 +196,14 @@ def _prepare(
     )
 
 
-def prepare(cohort: Cohort, preprocessings: Sequence[Preprocessing]) -> list[PreparedNight]:
-    """Prepare a cohort whose channels have been chosen."""
-    nights = cohort.each(lambda night: _prepare(night, cohort, preprocessings), "preparing")
+def prepare(
+    cohort: Cohort, preprocessings: Sequence[Preprocessing], *, screens: bool = False
+) -> list[PreparedNight]:
+    """Prepare a cohort whose channels have been chosen. With `screens`, `QUALITY` is added."""
+    prepare_one = functools.partial(
+        _prepare, cohort=cohort, preprocessings=preprocessings, screens=screens
+    )
+    nights = cohort.each(prepare_one, "preparing")
     cohort.doubt_gains([{name: p.amplitude for name, p in n.profiles.items()} for n in nights])
     cohort.report_problems()
     return nights

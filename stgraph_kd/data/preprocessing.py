@@ -12,7 +12,14 @@ from torch import Tensor, nn
 
 from stgraph_kd.data.spectrum import BandPower
 from stgraph_kd.errors import choose
-from stgraph_kd.sleep import EPOCH_SECONDS, FLAT_MICROVOLTS, FRAME_SAMPLES, FRAMES, SFREQ
+from stgraph_kd.sleep import (
+    ABSURD_MICROVOLTS,
+    EPOCH_SECONDS,
+    FLAT_MICROVOLTS,
+    FRAME_SAMPLES,
+    FRAMES,
+    SFREQ,
+)
 
 SECOND = round(SFREQ)
 EPOCH_SAMPLES = EPOCH_SECONDS * SECOND
@@ -43,7 +50,10 @@ class Signals(Preprocessing):
     def present(self, x: Tensor) -> Tensor:
         # Exported, a slice of the signals themselves would be a copy of the night.
         seconds = x.reshape(*x.shape[:-1], EPOCH_SAMPLES // SECOND, SECOND)
-        return self.spans_enough(seconds.amax(-1), seconds.amin(-1))
+        highest = seconds.amax(-1)
+        lowest = seconds.amin(-1)
+        is_signal = highest.amax(-1) - lowest.amin(-1) < ABSURD_MICROVOLTS
+        return self.spans_enough(highest, lowest) & is_signal
 
     @staticmethod
     def spans_enough(highest: Tensor, lowest: Tensor) -> Tensor:

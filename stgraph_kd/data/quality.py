@@ -1,7 +1,6 @@
-"""How much each epoch of each channel looks like EEG.
+"""The five fixed tests by which networks of format 3 tell whether an epoch is EEG.
 
-No score depends on the gain. One under 1 fails its test: `docs/method.md` says what each finds,
-and `benchmarks/amplifiers.py` how often.
+Their stored weights need these to give the stages that they gave. A score under 1 fails its test.
 """
 
 import torch
@@ -43,9 +42,9 @@ class SignalQuality(nn.Module):
     groups: Tensor
     group_weights: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, spectrogram: Spectrogram | None = None) -> None:
         super().__init__()
-        self.spectrogram = Spectrogram()
+        self.spectrogram = spectrogram or Spectrogram()
         edges = torch.tensor(Spectrogram.EDGES)
         bands = list(zip(edges[:-1][_JUDGED], edges[1:][_JUDGED], strict=True))
         hertz = [torch.arange(low, high, 0.5) for low, high in bands]

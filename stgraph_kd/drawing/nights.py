@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from stgraph_kd.drawing import ACCENT, INK, PAGE_WIDTH, STAGE_COLOURS, panels, styled
@@ -11,6 +12,10 @@ from stgraph_kd.metrics.scores import Array
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGES, stage_names
 
 HIGHEST_HERTZ = 30
+_MOST_NAMED_CHANNELS = 16
+_QUALITY_COLOURS = LinearSegmentedColormap.from_list(
+    "quality", [(0, ACCENT), (0.49, "#EFA871"), (0.5, "#F6E8C8"), (1, "#DDECF5")]
+)
 # Clinicians draw REM between wake and N1. The last entry is for unscored epochs.
 _HEIGHTS = {5: np.array([4, 2, 1, 0, 3, np.nan]), 4: np.array([3, 1, 0, 2, np.nan])}
 _COLOURS = {5: STAGE_COLOURS, 4: (STAGE_COLOURS[0], *STAGE_COLOURS[2:])}
@@ -28,12 +33,47 @@ def _hypnogram(axis: Any, stages: Array, colour: str, classes: int = len(STAGES)
     axis.set(xlim=(0, hours[-1]), ylim=(-0.5, classes - 0.1))
 
 
+def _height_of(quality: Mapping[str, Array]) -> float:
+    return 0.3 + 0.14 * min(len(quality), _MOST_NAMED_CHANNELS)
+
+
+def _quality(axis: Any, quality: Mapping[str, Array]) -> None:
+    """A strip for each channel, which is orange where the channel is left out."""
+    rows = np.array(list(quality.values()))
+    extent = (0, _hours(rows.shape[1])[-1], len(rows) - 0.5, -0.5)
+    image = axis.imshow(rows, _QUALITY_COLOURS, vmin=0, vmax=1, aspect="auto", extent=extent)
+    named = slice(None, None, 1 + (len(rows) - 1) // _MOST_NAMED_CHANNELS)
+    axis.set_yticks(np.arange(len(rows))[named], list(quality)[named])
+    axis.figure.colorbar(image, axis.inset_axes((1.01, 0, 0.012, 1)), ticks=[0, 1], label="usable")
+
+
+@styled
+def channel_quality(nights: Mapping[str, Mapping[str, Array]]) -> Figure:
+    """For each titled night, each channel's quality [epoch]."""
+    height = 0.4 + max(map(_height_of, nights.values()))
+    figure, axes = panels(len(nights), (PAGE_WIDTH, height), columns=1)
+    for axis, (title, quality) in zip(axes, nights.items(), strict=True):
+        _quality(axis, quality)
+        axis.set_title(title, loc="left")
+    axes[-1].set_xlabel("hours")
+    return figure
+
+
 @styled
 def staged_night(
-    stages: Array, probabilities: Array, review: Sequence[tuple[int, int]] = ()
+    stages: Array,
+    probabilities: Array,
+    review: Sequence[tuple[int, int]] = (),
+    quality: Mapping[str, Array] | None = None,
 ) -> Figure:
     """`review` has the first and the end epoch of each stretch, the worthiest first."""
-    figure, (above, below) = panels(2, (PAGE_WIDTH, 1.5), columns=1, sharex=True)
+    heights = [1.4, 1.4, _height_of(quality)] if quality else [1.5, 1.5]
+    size = PAGE_WIDTH, np.mean(heights)
+    figure, axes = panels(len(heights), size, columns=1, sharex=True, height_ratios=heights)
+    above, below = axes[:2]
+    if quality:
+        _quality(axes[2], quality)
+    axes[-1].set_xlabel("hours from the start")
     classes = probabilities.shape[1]
     hours = _hours(len(stages))
     _hypnogram(above, stages, INK, classes)
@@ -50,7 +90,7 @@ def staged_night(
         above.text(
             (hours[start] + hours[stop]) / 2, height, rank, ha="center", size=6, color=ACCENT
         )
-    below.set(ylim=(0, 1), xlabel="hours from the start", ylabel="probability")
+    below.set(ylim=(0, 1), ylabel="probability")
     figure.legend(loc="outside lower center", ncols=classes + 2)
     return figure
 

@@ -17,6 +17,7 @@ from stgraph_kd.io.night import describe_kind
 from stgraph_kd.models import Adapter, Network, Spec, build_network
 from stgraph_kd.models.catalogue import ADAPTED, DEFAULT_MODEL, network_class, read_spec
 from stgraph_kd.models.sleep_stgcn import SleepSTGCN
+from stgraph_kd.runs import FORMAT
 
 Role = Literal["teacher", "student"]
 ROLES: tuple[Role, Role] = ("teacher", "student")
@@ -81,9 +82,12 @@ class Start:
     weights: dict[Role, Path]
     #: Whether the teacher's are used as they are.
     teacher_is_trained: bool = False
-    #: False in a folder from before format 3, whose networks neither screen their input nor read
-    #: it against its background.
-    has_current_defaults: bool = True
+    #: The format in which the run was begun. Its networks go on as they were designed then.
+    first_format: int = FORMAT
+
+    @property
+    def has_current_defaults(self) -> bool:
+        return self.first_format >= 3
 
     def spec(self, role: Role) -> Spec | None:
         return read_spec(self.weights[role]) if role in self.weights else None
@@ -116,9 +120,7 @@ def design_networks(
     def design(role: Role, channels: tuple[str, ...]) -> Design:
         if role in start.weights:
             return _inherited_design(role, settings, start, channels, features)
-        return new_design(
-            role, settings, channels, features, has_current_defaults=start.has_current_defaults
-        )
+        return new_design(role, settings, channels, features, first_format=start.first_format)
 
     teacher = design("teacher", channels)
     own = student_channels(settings.student_channels, channels) or _earlier_part(start, channels)
@@ -136,7 +138,7 @@ def new_design(
     channels: tuple[str, ...],
     features: int | None,
     *,
-    has_current_defaults: bool = True,
+    first_format: int = FORMAT,
 ) -> Design:
     adapter = _adapter(role, settings)
     model = ADAPTED if adapter else settings.model or DEFAULT_MODEL
@@ -161,19 +163,34 @@ def new_design(
         paper=settings.paper,
         restarts=True,
         centred=preprocessing == "signals",
-        relative=has_current_defaults
+        relative=first_format >= 3
         and kind is SleepSTGCN
         and not features
         and encoder in (None, "spectrogram"),
-        screens=has_current_defaults and not features,
     )
-    design = Design(spec, adapter)
+    design = _with_safeguards(Design(spec, adapter), first_format)
     budget = settings.max_parameters
     if budget is None and preprocessing != "signals":
         budget = kind.STUDENT_BUDGET
     if role == "student" and budget and not (adapter or settings.student_width):
         return widest_within(budget, design)
     return design
+
+
+def _with_safeguards(design: Design, first_format: int) -> Design:
+    """Give a network that is about to be trained its defences against bad signal."""
+    spec = design.spec
+    reads_signals = spec.front != "features"
+    if first_format < 4:
+        return design.with_spec(screens=first_format == 3 and reads_signals)
+    return design.with_spec(
+        screens=False,
+        # Nothing is fitted for a user's pretrained teacher.
+        detects_artefacts=reads_signals and not design.is_frozen,
+        recovers=spec.relative,
+        measures_edges=spec.relative and len(spec.channels) > 1,
+        needs_all_channels=design.kind.FIXED_MONTAGE and not design.is_frozen,
+    )
 
 
 def _adapter(role: Role, settings: ModelSettings) -> Adapter | None:
@@ -237,20 +254,19 @@ def _inherited_design(
     if role == "student" and settings.causal and not spec.causal:
         raise InputError(f"{weights} is not causal, so a causal student cannot start from it.")
     design = Design(spec, adapter, weights, is_trained)
-    if not is_trained:
-        design = design.with_spec(
-            restarts=True,
-            sequence=settings.sequence or spec.sequence,
-            paper=settings.paper,
-            screens=start.has_current_defaults and not features,
-            temperature=1.0,
-        )
-    if set(spec.channels) == set(channels) and (is_trained or design.kind.FIXED_MONTAGE):
-        return design
     if is_trained or design.kind.FIXED_MONTAGE:
-        raise InputError(f"{weights} reads {listing(spec.channels)}, and not {listing(channels)}.")
-    return (
-        design
-        if channels == spec.channels
-        else design.with_spec(channels=channels, neighbours=None)
+        if set(spec.channels) != set(channels):
+            raise InputError(
+                f"{weights} reads {listing(spec.channels)}, and not {listing(channels)}."
+            )
+    elif channels != spec.channels:
+        design = design.with_spec(channels=channels, neighbours=None)
+    if is_trained:
+        return design
+    design = design.with_spec(
+        restarts=True,
+        sequence=settings.sequence or spec.sequence,
+        paper=settings.paper,
+        temperature=1.0,
     )
+    return _with_safeguards(design, start.first_format)

@@ -89,7 +89,10 @@ def training_batches(
         teacher_input = network_input("teacher", teacher_builder, augmented and not is_undisturbed)
     amplifiers = None
     if design.spec.relative and not settings.paper:
-        amplifiers = Amplifiers(moments[job.role].mean.to(experiment.device))
+        usual_level = moments[job.role].mean.to(experiment.device)
+        amplifiers = Amplifiers(
+            usual_level, changes_gain=design.spec.causal and design.spec.recovers
+        )
     return TrainingBatches(
         labelled=labelled,
         unlabelled=[night for night in unlabelled if teacher or _has_labels(night)],

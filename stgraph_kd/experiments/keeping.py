@@ -10,7 +10,7 @@ from stgraph_kd.experiments.design import Role, teacher_name
 from stgraph_kd.experiments.experiment import Experiment
 from stgraph_kd.experiments.jobs import BASELINE, Job, refit_job
 from stgraph_kd.experiments.opening import config_text
-from stgraph_kd.experiments.results import experiment_card, write_results
+from stgraph_kd.experiments.results import experiment_card, student_failures, write_results
 from stgraph_kd.experiments.store import JobStore
 from stgraph_kd.exporting.costs import measure_cost
 from stgraph_kd.exporting.onnx_file import to_onnx
@@ -20,7 +20,7 @@ from stgraph_kd.models import Network, save_network
 from stgraph_kd.runs import Results, save_history
 from stgraph_kd.runs.folder import BEFORE_REFIT, front_folder
 from stgraph_kd.runs.predictions import ALL_TEACHERS
-from stgraph_kd.training.prediction import calibrate, predict_together, sum_confusions
+from stgraph_kd.training.prediction import calibrate, predict, predict_together, sum_confusions
 
 
 def keep_student(
@@ -56,9 +56,20 @@ def keep_student(
         tested = _networks(store, students)
         for network in tested.values():
             calibrate(network, experiment.nights_of(job.validation))
+        nights = experiment.nights_of(split.test)
+        teachers = [network for name, network in tested.items() if name.startswith("teacher")]
+        rows = {"teacher": teachers[:1], ALL_TEACHERS: teachers if teachers[1:] else []}
+        rows |= {each.method: [tested[each.method]] for each in sorted(students, key=_is_alone)}
+        answers = {
+            name: [[predict_together(networks, night) for night in nights]]
+            for name, networks in rows.items()
+            if networks
+        }
+        failures = student_failures(experiment, nights, answers, job.method)
+
         kept, kept_job = tested, job
         if refit:
-            _save(experiment, job, tested, BEFORE_REFIT)
+            _save(experiment, job, tested, BEFORE_REFIT, failures)
             kept_job = refit_job(experiment, job)
             kept = _networks(store, [refit_job(experiment, each) for each in students])
             # Nobody is left to calibrate these on, and they were trained in the same way.
@@ -69,7 +80,7 @@ def keep_student(
                 "note": "The scores are those of the earlier model, in before_refit/. The "
                 "refitted model has seen every subject, and has no test score.",
             }
-        _save(experiment, kept_job, kept, "")
+        _save(experiment, kept_job, kept, "", failures)
         if "teacher" in kept:
             card = experiment_card(experiment, kept_job, kept["teacher"])
             details["teacher_card"] = asdict(replace(card, any_montage=False))
@@ -78,15 +89,6 @@ def keep_student(
         if front:
             details["front"] = [_keep_on_front(experiment, *each) for each in front.items()]
 
-        nights = experiment.nights_of(split.test)
-        teachers = [network for name, network in tested.items() if name.startswith("teacher")]
-        rows = {"teacher": teachers[:1], ALL_TEACHERS: teachers if teachers[1:] else []}
-        rows |= {each.method: [tested[each.method]] for each in sorted(students, key=_is_alone)}
-        answers = {
-            name: [[predict_together(networks, night) for night in nights]]
-            for name, networks in rows.items()
-            if networks
-        }
         shown: dict[Role, Network] = {"teacher": teachers[0]} if teachers else {}
         shown["student"] = tested[job.method]
         taught = next((each for each in students if each.teachers), None)
@@ -116,14 +118,20 @@ def _networks(store: JobStore, students: Sequence[Job]) -> dict[str, Network]:
     return networks
 
 
-def _save(experiment: Experiment, job: Job, networks: Mapping[str, Network], folder: str) -> None:
+def _save(
+    experiment: Experiment,
+    job: Job,
+    networks: Mapping[str, Network],
+    folder: str,
+    failures: list[str],
+) -> None:
     path = experiment.run.path / folder
     for name, network in networks.items():
         if name == BASELINE != job.method or name.startswith("teacher"):
             save_network(network, path / f"{name}.safetensors")
     if _is_alone(job):  # It may be left from before the study was extended.
         (path / f"{BASELINE}.safetensors").unlink(missing_ok=True)
-    _save_student(experiment, job, networks[job.method], path)
+    _save_student(experiment, job, networks[job.method], path, failures)
 
     parts = experiment.splits[0].parts
     unlabelled = [night.subject for night in experiment.unlabelled_beside(job.train)]
@@ -132,9 +140,11 @@ def _save(experiment: Experiment, job: Job, networks: Mapping[str, Network], fol
     save_history(experiment.run, experiment.history.after(parts), folder)
 
 
-def _save_student(experiment: Experiment, job: Job, student: Network, folder: Path) -> None:
+def _save_student(
+    experiment: Experiment, job: Job, student: Network, folder: Path, failures: list[str]
+) -> None:
     save_network(student, folder / "student.safetensors")
-    card = experiment_card(experiment, job, student)
+    card = replace(experiment_card(experiment, job, student), failures=failures)
     try:
         write_file(folder / "student.onnx", to_onnx(student, card))
     except TrainingError as error:
@@ -146,7 +156,10 @@ def _save_student(experiment: Experiment, job: Job, student: Network, folder: Pa
 def _keep_on_front(experiment: Experiment, trial: int, job: Job) -> Results:
     student = JobStore(experiment).network(job)
     calibrate(student, experiment.nights_of(job.validation))
-    _save_student(experiment, job, student, experiment.run.path / front_folder(trial))
-    confusion = sum_confusions(student, experiment.nights_of(experiment.splits[0].test))
+    nights = experiment.nights_of(experiment.splits[0].test)
+    answers = {job.method: [[predict(student, night) for night in nights]]}
+    failures = student_failures(experiment, nights, answers, job.method)
+    _save_student(experiment, job, student, experiment.run.path / front_folder(trial), failures)
+    confusion = sum_confusions(student, nights)
     test = {"macro_f1": number(macro_f1(confusion))}
     return {"trial": trial, "width": student.spec.width, **measure_cost(student).sizes, **test}

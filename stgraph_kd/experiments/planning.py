@@ -1,6 +1,6 @@
 """From a call to an `Experiment`. Everything is read and checked before anything is written."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import partial
@@ -30,7 +30,7 @@ from stgraph_kd.config.parsing import (
     read_config,
 )
 from stgraph_kd.data.prepare import PreparedNight, prepare
-from stgraph_kd.data.preprocessing import Preprocessing, make_preprocessing
+from stgraph_kd.data.preprocessing import Spectrogram, make_preprocessing
 from stgraph_kd.data.splits import NobodyUnseenError, Split, split_subjects
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.experiments.design import Design, Role, Start, design_networks, needs_one_montage
@@ -53,6 +53,7 @@ from stgraph_kd.runs.origins import trace_tables
 from stgraph_kd.training.torch_state import choose_device, training_state
 
 S = TypeVar("S", bound=Settings)
+Preparation = Callable[[Cohort], list[PreparedNight]]
 _OBJECTS = {
     "teacher_adapter": Adapter.of,
     "student_adapter": Adapter.of,
@@ -174,7 +175,7 @@ def _plan(
     run.check(describe_work(command, settings, run))
     inheritance = settings if isinstance(settings, Inheritance) else Inheritance()
     start, earlier = _inherit(inheritance, before_refit)
-    start = replace(start, has_current_defaults=run.first_format >= 3)
+    start = replace(start, first_format=run.first_format)
     one_montage = needs_one_montage(settings, start)
     has_trained_model = bool(settings.teacher_adapter and settings.teacher_adapter.pretrained)
     cohort, unscored, history, inherited, outside_name = open_inputs(
@@ -191,13 +192,12 @@ def _plan(
         settings, start, cohort.all_channels, cohort.features, cohort.companion_channels
     )
 
-    names = dict.fromkeys((teacher.spec.front, student.spec.front))
-    preprocessings = [make_preprocessing(name) for name in names]
-    nights = prepare(cohort, preprocessings)
+    prepare_for_both = _preparation(teacher, student)
+    nights = prepare_for_both(cohort)
     # The order of files must not change a result.
     nights.sort(key=lambda night: (night.subject, night.source.recording.name, night.content))
     _check_student_sees_all(student, nights)
-    unlabelled = _prepare_unlabelled(unscored, cohort, preprocessings, one_montage)
+    unlabelled = _prepare_unlabelled(unscored, cohort, prepare_for_both, one_montage)
     if any(night.is_scored for night in nights):
         unlabelled = [night for night in nights if not night.is_scored] + unlabelled
         nights = [night for night in nights if night.is_scored]
@@ -310,8 +310,19 @@ def _choose_channels(cohort: Cohort, settings: Settings, start: Start, one_monta
     cohort.choose_channels(requests, one_montage=one_montage)
 
 
+def _preparation(*designs: Design) -> Preparation:
+    specs = [design.spec for design in designs]
+    names = [spec.front for spec in specs]
+    names += [Spectrogram.name for spec in specs if spec.detects_artefacts]
+    return partial(
+        prepare,
+        preprocessings=[make_preprocessing(name) for name in dict.fromkeys(names)],
+        screens=any(spec.screens for spec in specs),
+    )
+
+
 def _prepare_unlabelled(
-    cohort: Cohort, labelled: Cohort, preprocessings: Sequence[Preprocessing], one_montage: bool
+    cohort: Cohort, labelled: Cohort, prepare_nights: Preparation, one_montage: bool
 ) -> list[PreparedNight]:
     if cohort.nights and cohort.features != labelled.features:
         raise InputError(
@@ -319,7 +330,7 @@ def _prepare_unlabelled(
         )
     requests = list(labelled.requests.values())
     cohort.choose_channels(requests, one_montage=one_montage, some=len(labelled.channels) > 1)
-    return prepare(cohort, preprocessings)
+    return prepare_nights(cohort)
 
 
 def _check_student_sees_all(student: Design, nights: Sequence[PreparedNight]) -> None:

@@ -14,7 +14,7 @@ from stgraph_kd.experiments.store import JobStore
 from stgraph_kd.experiments.trainers import uses_graph_head
 from stgraph_kd.exporting.costs import measure_cost
 from stgraph_kd.exporting.description import describe
-from stgraph_kd.metrics import graph_liveliness
+from stgraph_kd.metrics import graph_liveliness, summarise
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
 from stgraph_kd.report.failures import find_failures
@@ -24,7 +24,7 @@ from stgraph_kd.runs.curves import CURVES, History, as_curves
 from stgraph_kd.runs.predictions import ALL_TEACHERS
 from stgraph_kd.sleep import STAGES
 from stgraph_kd.staging.card import Card
-from stgraph_kd.staging.doubts import find_doubts, of_unusable_epochs
+from stgraph_kd.staging.doubts import find_doubts, of_quality
 
 #: [method][seed][night]: probabilities [epoch, stage].
 Answers = Mapping[str, Sequence[Sequence[Array]]]
@@ -68,9 +68,8 @@ def write_results(
         if name == ALL_TEACHERS:
             sizes = {key: details["teachers"] * size for key, size in sizes.items()}
         row |= dict.fromkeys(sizes) if name in outside else sizes
-    unseen = _unseen_stages(experiment)
     results: Results = {
-        "failures": find_failures(rows[method], unseen, experiment.reference),
+        "failures": student_failures(experiment, nights, answers, method),
         "teacher": None,
         **details,
     }
@@ -86,7 +85,7 @@ def write_results(
         "reference": experiment.reference,
         "outside": next(iter(outside), None),
         "graph_head": uses_graph_head(experiment, job),
-        "unseen_stages": unseen,
+        "unseen_stages": _unseen_stages(experiment),
         "doubts": _doubts(experiment, job, networks["student"]),
         "fine_tuned": experiment.student.weights is not None,
         "inherited_teacher": experiment.teacher.weights is not None,
@@ -104,6 +103,15 @@ def write_results(
         "preprocessing": {role: cost.preprocessing for role, cost in costs.items()},
     }
     return finish(experiment.run, experiment.command, predictions, results)
+
+
+def student_failures(
+    experiment: Experiment, nights: Sequence[PreparedNight], answers: Answers, method: str
+) -> list[str]:
+    """Return what the test shows to be wrong with one row's student."""
+    predictions = Predictions.gather(nights, answers, method)
+    scores = summarise(predictions.confusions(method).mean(0).sum(0))
+    return find_failures(scores, _unseen_stages(experiment), experiment.reference)
 
 
 def _outside_row(experiment: Experiment, nights: Sequence[PreparedNight], ours: Answers) -> Answers:
@@ -155,11 +163,8 @@ def _doubts(experiment: Experiment, job: Job, student: Network) -> list[str]:
     nights = experiment.nights + experiment.unlabelled
     for night in nights:
         own = {name: each for name, each in night.profiles.items() if name in card.channels}
-        unusable = (night.present & ~student.screened(night).present).sum(0).tolist()
-        found = find_doubts(card, own)
-        found += of_unusable_epochs(
-            card, dict(zip(night.channels, unusable, strict=True)), len(night)
-        )
+        quality = student.judge(night).quality.numpy()
+        found = find_doubts(card, own) + of_quality(card, night.channels, quality)
         doubts += [*night.doubts, *(f"{night.source.recording}: {doubt}" for doubt in found)]
     return without_folders(doubts, [night.source.recording for night in nights])
 

@@ -19,7 +19,9 @@ from stgraph_kd.experiments.jobs import Job
 from stgraph_kd.experiments.probing import epoch_width
 from stgraph_kd.io import channel_distances
 from stgraph_kd.models import Network
+from stgraph_kd.models.catalogue import read_spec
 from stgraph_kd.models.cnn import use_mixed_precision
+from stgraph_kd.training.detector_fitting import fit_detector
 from stgraph_kd.training.optimisers import GENTLE_RATE, Learner, Optimisers
 from stgraph_kd.training.prediction import STAGE_WEIGHTS
 from stgraph_kd.training.sleep_task import SleepTask
@@ -83,13 +85,18 @@ def _new_network(experiment: Experiment, job: Job, role: Role, moments: MomentsO
     network = design.build()
     if design.weights:
         weights = load_file(design.weights_of(job.member) or design.weights)
-        fitted = ("scaler.", "screen.")
+        fitted = ("scaler.", "screen.", "detector.")
         learned = {name: value for name, value in weights.items() if not name.startswith(fitted)}
-        network.load_state_dict(network.state_dict() | learned)
+        # With another number of channels, the layers for measured edges may come or go.
+        has_same_edges = read_spec(design.weights).measures_edges == design.spec.measures_edges
+        network.load_state_dict(network.state_dict() | learned, strict=has_same_edges)
     montage = network.channel_graph.montage
     network.scaler.fit(montage, moments[role])
     if network.screen is not None:
         network.screen.fit(design.spec.channels, montage, experiment.nights_of(job.train))
+    if network.detector is not None:
+        nights = experiment.nights_of(job.train) + experiment.unlabelled_beside(job.train)
+        fit_detector(network.detector, design.spec.channels, nights, experiment.settings.seed)
     return network
 
 

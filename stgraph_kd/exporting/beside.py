@@ -34,9 +34,9 @@ def _convert(run: Run, weights: Path, name: str) -> bytes:
     network = load_network(weights)
     student = Stager(run.file("student.onnx"), threads=1).card
     if name != "teacher":
-        return to_onnx(network, replace(student, format=Card.format))
+        return to_onnx(network, replace(student, format=Card.format, failures=[]))
     if stored := run.results.get("teacher_card"):
-        return to_onnx(network, Card(**stored))
+        return to_onnx(network, Card(**stored | {"format": Card.format}))
     # Before format 3, a run noted only what its student's channels were like.
     requests = dict(zip(student.channels, student.requests, strict=True))
     card = describe(network, requests, [], any_montage=False)

@@ -9,7 +9,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from stgraph_kd.data.preprocessing import EPOCH_SAMPLES
-from stgraph_kd.exporting.deployed import Summariser, as_sequence, conclude
+from stgraph_kd.exporting.deployed import Summariser, conclude
 from stgraph_kd.models import Network
 
 _EPOCHS = 120
@@ -33,11 +33,10 @@ def measure_cost(network: Network) -> Cost:
     epochs = min(_EPOCHS, _MOST_NODES // len(spec.channels))
     size = spec.features if spec.front == "features" else EPOCH_SAMPLES
     signals = 20 * torch.randn(epochs, len(spec.channels), size)
-    x, _, live = summariser.preprocess(signals, montage)
+    x, rest = summariser.preprocess(signals, montage)
 
     def run_network() -> None:
-        summaries = summariser.summarise(x, live, live, montage)[..., :-1]
-        conclude(summariser.network, as_sequence(summaries, live, montage), None)
+        conclude(summariser.network, summariser.summarise(x, rest, montage), montage, None)
 
     before = _per_epoch(lambda: summariser.preprocess(signals, montage), epochs)
     own = _per_epoch(run_network, epochs)

@@ -46,4 +46,6 @@ def describe(
         relative=spec.relative,
         levels=[] if of_features else levels,
         parameters=network.parameter_count,
+        needs_all_channels=spec.needs_all_channels,
+        calibrated=spec.temperature != 1,
     )

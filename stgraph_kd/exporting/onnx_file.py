@@ -24,12 +24,13 @@ from stgraph_kd.staging.card import (
     MONTAGE,
     NEXT_STATE,
     OUTPUT,
+    QUALITY,
     STATE,
     SUMMARIES,
     SUMMARISER_KEY,
     Card,
 )
-from stgraph_kd.staging.stager import open_session
+from stgraph_kd.staging.stager import open_session, with_quality_output
 
 OPSET = 17
 # The softmax over an edge list scatters a maximum, which came with this one.
@@ -88,6 +89,9 @@ def _trace_halves(network: Network, card: Card) -> tuple[onnx.ModelProto, onnx.M
         )
         _merge_constants(model.graph)
         _shorten_names(model.graph)
+        # Programs unpack the outputs that the manual lists, so this one is there on request only.
+        for output in [each for each in model.graph.output if each.name == QUALITY]:
+            model.graph.output.remove(output)
         return model
 
     first_half = None
@@ -98,7 +102,7 @@ def _trace_halves(network: Network, card: Card) -> tuple[onnx.ModelProto, onnx.M
     if isinstance(network, SleepSTGCN) and card.causal:
         defaults[STATE] = network.initial_state()
         axes[STATE] = {0: "row"}
-    outputs = [OUTPUT, NEXT_STATE] if card.causal else [OUTPUT]
+    outputs = [OUTPUT, QUALITY, NEXT_STATE] if card.causal else [OUTPUT, QUALITY]
     return with_defaults(Deployed(network, list(defaults)), outputs), first_half
 
 
@@ -134,8 +138,10 @@ def _shorten_names(graph: onnx.GraphProto) -> None:
     short: dict[str, str] = {}
     if _has_subgraphs(graph):
         return
-    for node in graph.node:
-        node.name = node.doc_string = ""
+    for number, node in enumerate(graph.node):
+        # ONNX Runtime before 1.22 names what it fuses after these, and needs them to differ.
+        node.name = f"{number:x}"
+        node.doc_string = ""
         for names in (node.input, node.output):
             names[:] = [
                 name if name in kept else short.setdefault(name, f"t{len(short)}") for name in names
@@ -155,18 +161,18 @@ def to_onnx(network: Network, card: Card, *, int8: bool = False) -> bytes:
         model, first_half = _trace_halves(network, card)
         for half in filter(None, (model, first_half) if int8 else ()):
             pack(half.graph)
-        session = open_session(model.SerializeToString(), threads=1)
+        session = open_session(with_quality_output(model.SerializeToString()), threads=1)
         summariser = first_half and open_session(first_half.SerializeToString(), threads=1)
         for epochs in _CHECKED_EPOCHS:
             signals = card.reference_input(epochs)
             signals[5:9, 0] = signals[12:14] = 0
-            expected = reference(torch.from_numpy(signals))[0].numpy()
+            expected = np.hstack(reference(torch.from_numpy(signals)))
             feeds = [{INPUT: signals}]
             if summariser:
                 (summaries,) = summariser.run(None, feeds[0])
                 feeds.append({INPUT: signals[-1:], EARLIER: summaries[:-1].ravel()})
             for feed in feeds:
-                answer = session.run([OUTPUT], feed)[0]
+                answer = np.hstack(session.run([OUTPUT, QUALITY], feed))
                 np.testing.assert_allclose(answer, expected, atol=1e-3, err_msg=f"{epochs} epochs")
     except Exception as error:
         raise TrainingError(

@@ -47,6 +47,8 @@ class Pick:
     terms: tuple[tuple[int, int], ...]
     #: The stored label, if it stands in for a derivation that cannot be had.
     substitute: str = ""
+    #: Whether its file marks one of these signals as bad. It is then read as a dead channel.
+    is_marked_bad: bool = False
 
 
 @dataclass(frozen=True)

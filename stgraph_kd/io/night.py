@@ -93,12 +93,13 @@ class OpenNight:
 
     def pick(self, channels: Sequence[str] | None) -> list[Pick]:
         picks = self.montage.pick(channels or shared_channels([self.montage])[0])
-        for pick in picks:
+        for column, pick in enumerate(picks):
             if pick.substitute:
                 self.recording.note(f"{pick.substitute} is used as a substitute for {pick.name}.")
             for index, _ in () if self.features else pick.terms:
                 if (signal := self.recording.signals[index]).is_marked_bad:
-                    self.recording.note(f"{signal.label} is marked as bad, and is used.")
+                    self.recording.note(f"{signal.label} is marked as bad, and counts as dead.")
+                    picks[column] = replace(pick, is_marked_bad=True)
         return picks
 
     def read_in_parts(self, picks: Sequence[Pick]) -> Iterator[tuple[slice, Night]]:

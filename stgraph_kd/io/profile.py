@@ -13,8 +13,7 @@ from stgraph_kd.sleep import FLAT_MICROVOLTS, FRAME_SAMPLES, FRAMES, SFREQ
 BANDS = tuple(pairwise((0.5, 1.5, 4, 8, 16, 23, 30, 40)))
 _EPOCH_STRIDE = 6
 _FRAME_STRIDE = 5
-_FEWEST_FOR_LEVELS = 10
-_FEWEST_FOR_STEADINESS = 40
+_FEWEST_SPECTRA = 10
 # Steady noise strays by 1 of the deviations that chance gives it, and sleep by 4 or more.
 _MOST_STRAY_IF_STEADY = 1.6
 _HERTZ = np.fft.rfftfreq(FRAME_SAMPLES, 1 / SFREQ)
@@ -61,8 +60,8 @@ class Profiler:
         profiles = []
         for column, amplitude in enumerate(typical_spans(spans).tolist()):
             live = spectra[spans[::_EPOCH_STRIDE, column] >= FLAT_MICROVOLTS, column]
-            levels = np.quantile(live, 0.25, 0).tolist() if len(live) >= _FEWEST_FOR_LEVELS else []
-            is_steady = len(live) >= _FEWEST_FOR_STEADINESS and bool(
+            levels = np.quantile(live, 0.25, 0).tolist() if len(live) >= _FEWEST_SPECTRA else []
+            is_steady = len(live) >= _FEWEST_SPECTRA and bool(
                 (live.std(0) / _CHANCE < _MOST_STRAY_IF_STEADY).all()
             )
             rate = self._rates[column]

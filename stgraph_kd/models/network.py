@@ -11,12 +11,14 @@ from stgraph_kd.data import Sequences, to_dense
 from stgraph_kd.data.builder import GraphBuilder
 from stgraph_kd.data.graph import ChannelGraph, repeat_edges
 from stgraph_kd.data.prepare import QUALITY, PreparedNight
-from stgraph_kd.data.preprocessing import make_preprocessing
+from stgraph_kd.data.preprocessing import Spectrogram, make_preprocessing
 from stgraph_kd.distill import Output
 from stgraph_kd.io.positions import IDENTITY
+from stgraph_kd.models.detector import ArtefactDetector, Verdict
 from stgraph_kd.models.scaler import Scaler
 from stgraph_kd.models.screen import Screen
 from stgraph_kd.models.spec import Spec
+from stgraph_kd.sleep import LEAST_QUALITY, STAGES
 
 # A step's memory grows with both. Up to 32 channels, neither binds.
 _MOST_NODES_IN_A_STEP = 2**16
@@ -56,6 +58,9 @@ class Network(nn.Module):
             self.front = make_preprocessing(spec.front)
         features = spec.features if self.front.has_features else 1
         self.scaler = Scaler(len(spec.channels), features, centred=spec.centred)
+        self.detector = None
+        if spec.detects_artefacts:
+            self.detector = ArtefactDetector(len(spec.channels), causal=spec.causal)
         self.screen = Screen(len(spec.channels)) if spec.screens else None
         self.channel_graph = ChannelGraph(spec.channels, spec.neighbours)
         self.builder = GraphBuilder(spec.front, self.channel_graph)
@@ -87,26 +92,51 @@ class Network(nn.Module):
             )
         return output._replace(scores=self.score_edges(encoded, student_batch))
 
-    def probabilities(self, logits: Tensor, mask: Tensor) -> Tensor:
-        """Calibrated, and all zero for an epoch in which `mask` has no channel."""
-        return (logits / self.spec.temperature).softmax(-1) * mask.float().amax(-1, keepdim=True)
+    def probabilities(self, logits: Tensor, trust: Tensor) -> Tensor:
+        """Return them calibrated, and all zero for an epoch with too few usable channels.
 
-    def usable(self, quality: Tensor, present: Tensor, montage: Tensor) -> Tensor:
-        """[epoch, channel]: neither flat nor failed by its `SignalQuality`."""
+        Args:
+            trust: [..., channel], as in a `Verdict`. Where it is under 1, all stages move towards
+                one another, since the network is as sure of an artefact's stage as of any other.
+        """
+        trust = trust.float()
+        trust = (trust.amin(-1) if self.spec.needs_all_channels else trust.amax(-1)).unsqueeze(-1)
+        own = (logits / self.spec.temperature).softmax(-1)
+        probabilities = trust * own + (1 - trust) / len(STAGES)
+        # NaN fails every comparison, and must never become a stage.
+        return torch.where(trust * own > 0, probabilities, 0.0)
+
+    def passes_screen(self, scores: Tensor, present: Tensor, montage: Tensor) -> Tensor:
+        """Return [epoch, channel]: neither flat nor failed by its `SignalQuality`."""
         assert self.screen is not None
-        return self.screen(quality, present, self.scaler.rows(montage), montage)
+        return self.screen(scores, present, self.scaler.rows(montage), montage)
+
+    @torch.no_grad()
+    def judge(self, night: PreparedNight) -> Verdict:
+        """Judge all [epoch, channel] of a night. A live one that this network does not read passes."""
+        live = torch.from_numpy(night.present).float()
+        verdict = Verdict(live, live.clone())
+        columns = [index for index, name in enumerate(night.channels) if name in self.spec.channels]
+        if not (columns and (self.detector or self.screen)):
+            return verdict
+        montage = ChannelGraph(tuple(night.channels[i] for i in columns)).montage.to(self.device)
+        values = night.values(Spectrogram.name if self.detector else QUALITY)[:, columns]
+        given = torch.from_numpy(values).to(self.device)
+        present = live[:, columns].to(self.device) > 0
+        if self.detector:
+            own = self.detector(
+                self.detector.describe(given, montage)[None], present[None], montage
+            )
+        else:
+            passed = self.passes_screen(given, present, montage)[None].float()
+            own = Verdict(passed.maximum(LEAST_QUALITY * present), passed)
+        for whole, part in zip(verdict, own, strict=True):
+            whole[:, columns] = part[0].cpu()
+        return verdict
 
     def screened(self, night: PreparedNight) -> PreparedNight:
-        """The night, with this network's channels absent wherever they are not usable."""
-        columns = [index for index, name in enumerate(night.channels) if name in self.spec.channels]
-        if self.screen is None or not columns:
-            return night
-        montage = ChannelGraph(tuple(night.channels[index] for index in columns)).montage
-        quality = torch.from_numpy(night.values(QUALITY)[:, columns])
-        given = quality, torch.from_numpy(night.present[:, columns]), montage
-        present = night.present.copy()
-        present[:, columns] = self.usable(*(each.to(self.device) for each in given)).cpu().numpy()
-        return replace(night, present=present)
+        """Return the night, with this network's channels absent wherever they are not usable."""
+        return replace(night, present=self.judge(night).trust.numpy() > 0)
 
     def summarise(self, batch: Sequences) -> Tensor:
         """[sequence, epoch, channel, feature]: all that it needs of each epoch and channel."""

@@ -1,5 +1,6 @@
 """The default sleep model. No weight depends on the montage or on the length of the night."""
 
+import math
 from typing import Any, ClassVar
 
 import torch
@@ -7,8 +8,18 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from stgraph_kd.data import Sequences
-from stgraph_kd.data.background import DEPTH, against_background, background, running_background
+from stgraph_kd.data.background import (
+    DEPTH,
+    LIVE_MEMORY_EPOCHS,
+    MEMORY_EPOCHS,
+    against_background,
+    background,
+    fading_background,
+    gain_changes,
+    live_gain,
+)
 from stgraph_kd.data.preprocessing import Spectrogram
+from stgraph_kd.data.running import Carried
 from stgraph_kd.distill import Output
 from stgraph_kd.io.positions import ACTIVE
 from stgraph_kd.models.cnn import CnnEncoder
@@ -16,6 +27,7 @@ from stgraph_kd.models.network import Network
 from stgraph_kd.models.scaler import BOUND, one_hot_kind
 from stgraph_kd.models.spec import Spec
 from stgraph_kd.models.stgcn import STATE_ROWS, STGCN, Mixed
+from stgraph_kd.nn import MeasuredEdges
 from stgraph_kd.sleep import STAGES
 
 # Formats 1 to 3 stored the body's layers beside the encoder.
@@ -114,7 +126,11 @@ class SleepSTGCN(Network):
         self.embedding = nn.Linear(9, hidden, bias=False)
         self.narrow = nn.Linear(hidden, width)
         dropout = 0.1 if width >= 24 else 0.0
-        self.body = STGCN(None, width, len(STAGES), causal=spec.causal, dropout=dropout)
+        self.edges = MeasuredEdges() if spec.measures_edges else None
+        edge_dim = self.edges.edge_dim if self.edges else None
+        self.body = STGCN(
+            None, width, len(STAGES), edge_dim=edge_dim, causal=spec.causal, dropout=dropout
+        )
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         for name in [name for name in state if name.removeprefix(prefix).startswith(_BODY_LAYERS)]:
@@ -138,10 +154,29 @@ class SleepSTGCN(Network):
     def encode(self, x: Tensor, batch: Sequences) -> Tensor:
         return self._with_identity(self.encoder(x, batch.mask), batch)
 
-    def as_nodes(self, summaries: Tensor, batch: Sequences) -> Tensor:
+    def as_nodes(
+        self, summaries: Tensor, batch: Sequences, carried: Carried | None = None
+    ) -> Tensor:
+        """Where edges are measured, each node's amplitudes in all bands follow its features."""
         if not self.spec.relative:
             return summaries
+        usual_level, deviation = (
+            each.unsqueeze(1) for each in self.scaler.statistics(batch.montage)
+        )
         spectra = summaries[..., : self.spec.features].detach()
+        level = self._background(spectra, batch, carried)
+        excess, shape = against_background(spectra, level, usual_level, deviation)
+        encoded = self.encoder(excess, summaries[..., self.spec.features :], shape)
+        nodes = self._with_identity(encoded, batch)
+        if self.edges is None:
+            return nodes
+        # Beside a zero, an excess that is alike in all bands has a size too, and is no flat line.
+        zero = torch.zeros_like(excess[..., :1])
+        return torch.cat([nodes, zero, torch.exp(excess.clamp(-BOUND, BOUND) / 2)], -1)
+
+    def _background(self, spectra: Tensor, batch: Sequences, carried: Carried | None) -> Tensor:
+        spec = self.spec
+        epochs = spectra.size(1)
         weights = batch.mask.to(spectra.dtype)
         side = 0
         if batch.surroundings is not None:
@@ -150,22 +185,20 @@ class SleepSTGCN(Network):
                 torch.cat([around[:, :side], own, around[:, side:]], 1)
                 for around, own in zip(batch.surroundings, (spectra, weights), strict=True)
             )
-        if self.spec.causal:
-            sums = spectra.new_zeros(2 * DEPTH, 1, 1)
-            level, _ = running_background(spectra, weights.unsqueeze(-1), sums)
-            level = level[:, side : side + summaries.size(1)]
+        weights = weights.unsqueeze(-1)
+        # A sample of the night around a training sequence is too sparse to follow a gain by.
+        if not spec.causal and (side or not spec.recovers):
+            return background(spectra, weights)
+        if not spec.recovers:
+            level = fading_background(spectra, weights, math.inf, True, carried)
+        elif spec.causal:
+            gain = live_gain(spectra, weights, carried)
+            level = fading_background(spectra - gain, weights, LIVE_MEMORY_EPOCHS, True, carried)
+            level = level + gain
         else:
-            level = background(spectra, weights.unsqueeze(-1))
-        return self._against(level, summaries, batch)
-
-    def _against(self, level: Tensor, summaries: Tensor, batch: Sequences) -> Tensor:
-        usual_level, deviation = (
-            each.unsqueeze(1) for each in self.scaler.statistics(batch.montage)
-        )
-        spectra = summaries[..., : self.spec.features].detach()
-        excess, shape = against_background(spectra, level, usual_level, deviation)
-        encoded = self.encoder(excess, summaries[..., self.spec.features :], shape)
-        return self._with_identity(encoded, batch)
+            gain = gain_changes(spectra, weights)
+            level = fading_background(spectra - gain, weights, MEMORY_EPOCHS, False) + gain
+        return level[:, side : side + epochs] if side else level
 
     def _with_identity(self, encoded: Tensor, batch: Sequences) -> Tensor:
         kinds = one_hot_kind(batch.montage)[..., :3]
@@ -173,14 +206,32 @@ class SleepSTGCN(Network):
         identity = self.embedding(torch.cat([kinds, electrodes], -1)).unsqueeze(1)
         return self.narrow(silu(encoded + identity))
 
-    def score_edges(self, nodes: Tensor, batch: Sequences) -> Tensor:
+    def _with_edges(self, nodes: Tensor, batch: Sequences) -> tuple[Tensor, Tensor | None]:
+        """Part what `as_nodes` gives into the nodes' features and those of the edges."""
+        if self.edges is None:
+            return nodes, None
+        features = nodes[..., : self.spec.width]
+        amplitudes = nodes[..., self.spec.width :].detach()
         if batch.edge_index is None:
-            return self.body.dense_scores(nodes)
-        return self.body.adjacency.scores(nodes.flatten(0, 2), batch.edge_index)
+            return features, self.edges.dense(amplitudes, None, batch.mask, self.edge_mask(batch))
+        return features, self.edges(
+            amplitudes.flatten(0, 2),
+            batch.edge_index,
+            None,
+            batch.epoch_index,
+            batch.mask.flatten(),
+        )
+
+    def score_edges(self, nodes: Tensor, batch: Sequences) -> Tensor:
+        nodes, edge_attr = self._with_edges(nodes, batch)
+        if batch.edge_index is None:
+            return self.body.dense_scores(nodes, edge_attr)
+        return self.body.adjacency.scores(nodes.flatten(0, 2), batch.edge_index, edge_attr)
 
     def _mix_channels(self, nodes: Tensor, batch: Sequences) -> Mixed:
+        nodes, edge_attr = self._with_edges(nodes, batch)
         if batch.edge_index is None:
-            return self.body.mix_channels_dense(nodes, batch.mask, self.edge_mask(batch))
+            return self.body.mix_channels_dense(nodes, batch.mask, self.edge_mask(batch), edge_attr)
         sequences, epochs, _ = batch.mask.shape
         flat = self.body.mix_channels(
             nodes.flatten(0, 2),
@@ -188,6 +239,7 @@ class SleepSTGCN(Network):
             batch.epoch_index,
             sequences * epochs,
             batch.mask.flatten(),
+            edge_attr,
         )
         pooled = flat.epochs.reshape(sequences, epochs, self.spec.width)
         return Mixed(pooled, flat.nodes.reshape(nodes.shape), flat.scores)
@@ -197,30 +249,40 @@ class SleepSTGCN(Network):
         epochs = self.body.mix_epochs(mixed.epochs, batch.lengths)
         return Output(self.body.head(epochs), epochs, mixed.nodes, mixed.scores)
 
-    def initial_state(self) -> Tensor:
-        """The body's state, and then the sums for the background, if the network reads one."""
-        sums = 2 * DEPTH * len(self.spec.channels) * self.spec.features if self.spec.relative else 0
-        columns = self.spec.width + 1
-        return torch.zeros(STATE_ROWS + sums // columns + bool(sums), columns)
-
-    def resume(self, summaries: Tensor, batch: Sequences, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of a causal network for one sequence that goes on from `state`."""
-        nodes = summaries
-        further_rows = []
+    @property
+    def _carried_size(self) -> int:
+        """The values for each channel that the detector and the background carry on."""
+        size = self.detector.carried_size if self.detector else 0
         if self.spec.relative:
-            spectra = summaries[..., : self.spec.features]
-            sums = _fitted(state[STATE_ROWS:], 2 * DEPTH * spectra.size(2) * self.spec.features)
-            sums = sums.reshape(2 * DEPTH, -1, self.spec.features)
-            level, sums = running_background(spectra, batch.mask.unsqueeze(-1).float(), sums)
-            nodes = self._against(level, summaries, batch)
-            columns = self.spec.width + 1
-            size = (2 * DEPTH * spectra.size(2) * self.spec.features // columns + 1) * columns
-            further_rows.append(_fitted(sums, size).reshape(-1, columns))
+            # Each mean has sums and counts. The first counts are the same in all bands.
+            size += (2 * DEPTH - 1) * self.spec.features + 1 + 2 * self.spec.recovers
+        return size
 
-        logits, own_rows = self.body.resume(self._mix_channels(nodes, batch).epochs[0], state)
-        return logits, torch.cat([own_rows, *further_rows])
+    def initial_state(self) -> Tensor:
+        """Return the body's rows, and then those that hold what is `Carried`."""
+        columns = self.spec.width + 1
+        carried = self._carried_size * len(self.spec.channels)
+        return torch.zeros(STATE_ROWS + carried // columns + bool(carried), columns)
+
+    def carried(self, state: Tensor, channels: int) -> Carried | None:
+        if not self._carried_size:
+            return None
+        values = _fitted(state[STATE_ROWS:], channels * self._carried_size)
+        return Carried(values.reshape(-1, self._carried_size))
+
+    def resume(
+        self, summaries: Tensor, batch: Sequences, state: Tensor, carried: Carried | None
+    ) -> tuple[Tensor, Tensor]:
+        """Return a causal network's logits for the epochs that follow `state`, and the next."""
+        nodes = self.as_nodes(summaries, batch, carried)
+        logits, rows = self.body.resume(self._mix_channels(nodes, batch).epochs[0], state)
+        if carried is None:
+            return logits, rows
+        columns = self.spec.width + 1
+        size = (summaries.size(2) * self._carried_size // columns + 1) * columns
+        return logits, torch.cat([rows, _fitted(carried.next_values(), size).reshape(-1, columns)])
 
 
 def _fitted(values: Tensor, size: int) -> Tensor:
     """Flat, and cut or filled with zeros to `size`. So a first state of any size will do."""
-    return torch.cat([values.flatten(), values.new_zeros(size)])[:size]
+    return nn.functional.pad(values.flatten(), (0, size))[:size]

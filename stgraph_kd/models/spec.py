@@ -30,7 +30,15 @@ class Spec:
     centred: bool = False
     #: Whether `stgcn` reads a spectrogram against the night's background.
     relative: bool = False
-    #: Whether it leaves out the epochs of a channel that are not EEG, beside those that are flat.
+    #: Whether that background follows changes of gain, and forgets.
+    recovers: bool = False
+    #: Whether `stgcn` scores its edges by what it measures between the channels, too.
+    measures_edges: bool = False
+    #: Whether it has an `ArtefactDetector`, which leaves channels out beside those that are flat.
+    detects_artefacts: bool = False
+    #: Whether the fixed tests of format 3 do that.
     screens: bool = False
+    #: Whether it gives no stage for an epoch in which any channel is unusable.
+    needs_all_channels: bool = False
     #: Its logits are divided by this, which was fitted on the validation subjects.
     temperature: float = 1.0

@@ -10,12 +10,17 @@ from stgraph_kd.errors import InputError, reading
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.sleep import EPOCH_SECONDS, SFREQ, STAGES
 
-FORMAT = 2
+FORMAT = 3
 KEY = "stgraph_kd"
 #: Of a second model in the metadata, in Base64: the first half of this one, up to `SUMMARIES`.
 SUMMARISER_KEY = "stgraph_kd summariser"
 INPUT = "signals"
 OUTPUT = "probabilities"
+#: [epoch, channel]: the chance that a channel is usable, and zero where it is flat. Since format 3
+#: the graph has this tensor, but does not list it among its outputs.
+QUALITY = "quality"
+#: A key of the metadata, by which a file that has `QUALITY` is known before it is loaded.
+QUALITY_KEY = "stgraph_kd quality"
 MONTAGE = "montage"
 #: [epoch, channel, feature]. The last is 1 where usable, 0 where flat, and -1 where not EEG.
 SUMMARIES = "summaries"
@@ -24,6 +29,8 @@ EARLIER = "earlier"
 STATE = "state"
 NEXT_STATE = "next_state"
 CHECK_EPOCHS = 3
+#: A student has found the background once it has staged this many epochs.
+SETTLING_EPOCHS = 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +63,15 @@ class Card:
     levels: list[list[float]] = field(default_factory=list)
     #: None in format 1.
     parameters: int | None = None
+    #: Whether it gives no stage where any of its channels is unusable.
+    needs_all_channels: bool = False
+    #: What its test showed to be wrong with it.
+    failures: list[str] = field(default_factory=list)
+    #: Whether its confidence was fitted to a scorer's labels. None before format 3.
+    calibrated: bool | None = None
 
     def as_metadata(self) -> dict[str, str]:
-        return {KEY: json.dumps(asdict(self))}
+        return {KEY: json.dumps(asdict(self)), QUALITY_KEY: QUALITY}
 
     @classmethod
     def from_metadata(cls, name: object, metadata: Mapping[str, str]) -> "Card":

@@ -1,13 +1,15 @@
 """How a night differs from a student's training data, where the student cannot absorb that."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from stgraph_kd.io.channels import parse_channel
 from stgraph_kd.io.profile import BANDS, Profile
-from stgraph_kd.staging.card import Card
+from stgraph_kd.io.recordings.recording import Samples
+from stgraph_kd.sleep import EPOCH_SECONDS, USABLE_QUALITY
+from stgraph_kd.staging.card import SETTLING_EPOCHS, Card
 
 _FEATURE_DEVIATIONS = 3.0
 _USUAL_SHARE_UNUSABLE = 0.04
@@ -42,17 +44,30 @@ def find_doubts(card: Card, profiles: Mapping[str, Profile]) -> list[str]:
     return doubts
 
 
-def of_unusable_epochs(card: Card, counts: Mapping[str, int], epochs: int) -> list[str]:
-    """Takes, for each channel, the epochs that are not flat and fail a test of their quality."""
+def of_quality(card: Card, names: Sequence[str], quality: Samples) -> list[str]:
+    """Take the quality [epoch, channel] of these channels."""
+    counts = ((quality > 0) & (quality < USABLE_QUALITY)).sum(0).tolist()
     return [
-        f"{name} is not EEG in {count} of {epochs} epochs, and {_effect_of_a_gap(card)} there. "
-        "Look for a loose lead, hum, saturation or a heartbeat."
-        for name, count in counts.items()
-        if count > max(_USUAL_SHARE_UNUSABLE * epochs, 2)
+        f"{name} is not EEG in {count} of {len(quality)} epochs, and {_effect_of_a_gap(card)} "
+        "there. Look for a loose lead, hum, saturation, a heartbeat, or spikes and waves."
+        for name, count in zip(names, counts, strict=True)
+        if count > max(_USUAL_SHARE_UNUSABLE * len(quality), 2)
+    ]
+
+
+def of_length(card: Card, probabilities: Samples) -> list[str]:
+    staged = int(probabilities.any(1).sum())
+    if not card.relative or staged >= SETTLING_EPOCHS:
+        return []
+    return [
+        f"only {staged * EPOCH_SECONDS / 60:g} minutes can be staged, which is too short to be "
+        "judged: this student needs half an hour to find the background."
     ]
 
 
 def _effect_of_a_gap(card: Card) -> str:
+    if card.needs_all_channels:
+        return "this kind of model gives no stage"
     return "is left out" if card.masks_channels else "misleads this kind of model"
 
 
@@ -75,7 +90,10 @@ def _of_signals(card: Card, name: str, profile: Profile) -> Iterator[str]:
             "stages are doubtful. Check its unit and gain."
         )
     if profile.is_steady and is_eeg:
-        yield f"the spectrum of {name} is the same all night, as noise is and sleep is not."
+        yield (
+            f"the spectrum of {name} is the same all night, and that of sleep is not. Look for "
+            "noise, a heartbeat, or spikes and waves."
+        )
 
     is_slow = profile.sfreq < 2 * BANDS[-1][1]
     if card.levels and card.levels[row] and profile.levels:

@@ -43,6 +43,8 @@ class Staged:
     statistics: dict[Path, dict[str, float | None]] = field(default_factory=dict)
     #: The stretches of each that are most worth a scorer's look.
     review: dict[Path, list[Stretch]] = field(default_factory=dict)
+    #: False if the student's confidence was not fitted to a scorer's labels.
+    is_calibrated: bool = True
 
     def describe(self, recording: Path) -> str:
         night = self.statistics[recording]
@@ -50,7 +52,8 @@ class Staged:
         if night["minutes_unscored"]:
             parts.append(f"{night['minutes_unscored']:g} unscored")
         if night["confidence"] is not None:
-            parts.append(f"confidence {night['confidence']:.0f} %")
+            remark = "" if self.is_calibrated else " (not calibrated)"
+            parts.append(f"confidence {night['confidence']:.0f} %{remark}")
         if worthiest := self.review[recording][:_STRETCHES_SHOWN]:
             parts.append(f"review epochs {listing(f'{a}-{b - 1}' for a, b, _ in worthiest)} first")
         return f"{self.written[recording]}: {'; '.join(parts)}"
@@ -97,7 +100,8 @@ def stage(
         except InputError as error:
             return error
 
-    staged = Staged()
+    warn(*stager.warnings)
+    staged = Staged(is_calibrated=stager.card.calibrated is not False)
     try:
         with bar(len(recordings), "staging", "night", shown=len(recordings) > 1) as progress:
             for path, staging in zip(recordings, _a_few_ahead(attempt, recordings), strict=True):
@@ -238,4 +242,12 @@ def _row(name: str, recording: Path, staging: Staging) -> dict[str, object]:
     figures = {key: value and round(value, 2) for key, value in staging.statistics.items()}
     # Folders are often named after patients, and the table is passed around.
     doubts = " ".join(staging.doubts).replace(printable(str(recording)), printable(recording.name))
-    return {"night": name, **figures, **lights_columns(staging.in_bed), "doubts": doubts}
+    fragile = {key: "none" if v is None else v for key, v in staging.fragile_statistics.items()}
+    return {
+        "night": name,
+        **figures,
+        **lights_columns(staging.in_bed),
+        "doubts": doubts,
+        "unsure": "; ".join(f"{key} may be {value}" for key, value in fragile.items()),
+        "calibrated": "yes" if staging.is_calibrated else "no",
+    }

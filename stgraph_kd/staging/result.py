@@ -1,6 +1,6 @@
 """A staged night, and the forms that other tools take it in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -12,10 +12,12 @@ from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.metrics import sleep_statistics
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES, UNSCORED, stage_names
-from stgraph_kd.staging.review import Stretch, stretches_to_review
+from stgraph_kd.staging.review import Stretch, fragile_latencies, stretches_to_review
 
 if TYPE_CHECKING:
     import mne
+
+_EARLY_REM_MINUTES = 30
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Staging:
     doubts: tuple[str, ...] = ()
     #: Tells the signals that were staged from those of any other night.
     fingerprint: str = ""
+    #: [epoch, channel]: the chance that the channel is usable. It is left out under 0.5.
+    quality: Samples = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    #: False if the student's confidence was not fitted to a scorer's labels.
+    is_calibrated: bool = True
 
     @property
     def stage_names(self) -> tuple[str, ...]:
@@ -60,6 +66,25 @@ class Staging:
         staged = self.confidence[self.in_bed][stages != UNSCORED]
         confidence = 100 * float(staged.mean()) if len(staged) else None
         return sleep_statistics(stages, self.stage_names) | {"confidence": confidence}
+
+    @property
+    def fragile_statistics(self) -> dict[str, float | None]:
+        """The latencies that rest on a few unsure epochs, each with its value without those."""
+        return fragile_latencies(
+            self.stages[self.in_bed], self.confidence[self.in_bed], self.stage_names
+        )
+
+    def doubts_on_statistics(self) -> list[str]:
+        """An early REM latency is a marker of narcolepsy, and also a common error of stagers."""
+        latency = self.statistics["rem_latency"]
+        if latency is None or latency > _EARLY_REM_MINUTES:
+            return []
+        doubt = f"its REM latency of {latency:g} minutes is early, and a scorer should check it."
+        if "rem_latency" in (fragile := self.fragile_statistics):
+            later = fragile["rem_latency"]
+            outcome = "there is no REM" if later is None else f"it is {later:g} minutes"
+            doubt += f" It rests on a few unsure epochs, without which {outcome}."
+        return [doubt]
 
     def _bouts(self) -> list[tuple[int, int, str]]:
         bouts = []
@@ -112,10 +137,10 @@ class Staging:
         ).to_bytes()
 
     def as_png(self) -> bytes:
-        """The hypnogram, with the stretches to review, above the probabilities."""
+        """The hypnogram, with the stretches to review, above the probabilities and quality."""
         from stgraph_kd.drawing import as_png
         from stgraph_kd.drawing.nights import staged_night
 
-        return as_png(
-            staged_night(self.stages, self.probabilities, [each[:2] for each in self.review])
-        )
+        review = [each[:2] for each in self.review]
+        quality = dict(zip(self.channels, self.quality.T, strict=False))
+        return as_png(staged_night(self.stages, self.probabilities, review, quality))

@@ -1,17 +1,23 @@
-"""The stretches of a staged night that a scorer's time is best spent on."""
+"""What a scorer's time is best spent on: unsure stretches, and figures that rest on them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.recordings.recording import Samples
-from stgraph_kd.sleep import EPOCH_SECONDS
+from stgraph_kd.metrics import sleep_statistics
+from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
 
 _DOUBTFUL = 0.6
 # A scorer reads on through a short confident gap.
 _LONGEST_GAP = 2
 _MOST_IN_EIGHT_HOURS = 10
 _FEWEST_EXPECTED_ERRORS = 1.0
+# A bout is sure once a scorer can be expected to share this many of its epochs.
+_FEWEST_SURE_EPOCHS = 3.0
+_LATENCY_TOLERANCE_MINUTES = 10
 
 
 class Stretch(NamedTuple):
@@ -35,3 +41,26 @@ def stretches_to_review(confidence: Samples) -> list[Stretch]:
     worthy = [each for each in stretches if each.expected_errors >= _FEWEST_EXPECTED_ERRORS]
     nights = max(1, round(len(confidence) * EPOCH_SECONDS / (8 * 3600)))
     return sorted(worthy, key=lambda each: -each.expected_errors)[: _MOST_IN_EIGHT_HOURS * nights]
+
+
+def fragile_latencies(
+    stages: Stages, confidence: Samples, names: Sequence[str]
+) -> dict[str, float | None]:
+    """Return the latencies that change much without the short unsure bouts, as they are then.
+
+    >>> stages = np.array([2] * 10 + [4] + [2] * 99 + [4] * 10)
+    >>> fragile_latencies(stages, np.full(120, 0.8), ("W", "N1", "N2", "N3", "REM"))
+    {'rem_latency': 55.0, 'latency_REM': 55.0}
+    """
+    bouts = np.cumsum(np.diff(stages, prepend=stages[:1]) != 0)
+    is_sure = np.bincount(bouts, np.nan_to_num(confidence))[bouts] >= _FEWEST_SURE_EPOCHS
+    given = sleep_statistics(stages, names)
+    sure = sleep_statistics(np.where(is_sure, stages, UNSCORED), names)
+    # N1 comes in short bouts by nature.
+    latencies = [name for name in given if "latency" in name and name != "latency_N1"]
+    return {
+        name: sure[name]
+        for name in latencies
+        if (value := given[name]) is not None
+        and ((other := sure[name]) is None or abs(other - value) > _LATENCY_TOLERANCE_MINUTES)
+    }

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -19,20 +19,30 @@ from stgraph_kd.io.positions import describe_montage
 from stgraph_kd.io.profile import Profile, Profiler
 from stgraph_kd.io.recordings.formats import PathOrName, Readable
 from stgraph_kd.io.recordings.recording import Samples
+from stgraph_kd.io.recordings.signals import epoch_spans
 from stgraph_kd.memory import keep_freed_memory
 from stgraph_kd.ownership import digest
-from stgraph_kd.runs import open_run
-from stgraph_kd.sleep import in_four_stages, most_likely
+from stgraph_kd.runs import Run, open_run
+from stgraph_kd.sleep import (
+    FLAT_MICROVOLTS,
+    LEAST_QUALITY,
+    in_four_stages,
+    most_likely,
+    without_absurd_epochs,
+)
 from stgraph_kd.staging.card import (
     CHECK_EPOCHS,
     EARLIER,
     INPUT,
     MONTAGE,
     OUTPUT,
+    QUALITY,
+    QUALITY_KEY,
+    STATE,
     SUMMARISER_KEY,
     Card,
 )
-from stgraph_kd.staging.doubts import find_doubts, of_unusable_epochs
+from stgraph_kd.staging.doubts import find_doubts, of_length, of_quality
 from stgraph_kd.staging.lights import Moment, time_in_bed
 from stgraph_kd.staging.result import Staging
 from stgraph_kd.staging.stream import Stream
@@ -42,6 +52,8 @@ _SAMPLING_STRIDE = 499
 _SAMPLES_AT_ONCE = 2**20
 # Reading costs some Python for each channel, however little of it is read.
 _FEWEST_EPOCHS_READ = 16
+# From the inside out: ValueInfoProto.name, GraphProto.output and ModelProto.graph.
+_KEYS_OF_AN_OUTPUT = tuple(field << 3 | 2 for field in (1, 12, 7))
 
 
 def open_session(model: bytes, threads: int = 0) -> Any:
@@ -53,6 +65,21 @@ def open_session(model: bytes, threads: int = 0) -> Any:
     # A plan of buffers for each length of night would pile up over a folder.
     options.enable_mem_pattern = False
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def with_quality_output(model: bytes) -> bytes:
+    """List `QUALITY` among a model's outputs. Protocol buffers merge what is appended to them."""
+    message = QUALITY.encode()
+    for key in _KEYS_OF_AN_OUTPUT:
+        message = bytes([key, len(message)]) + message
+    return model + message
+
+
+class Answer(NamedTuple):
+    #: [epoch, stage], all zero where there is no stage.
+    probabilities: Samples
+    #: [epoch, channel]: the chance that the channel is usable, and zero where it is flat.
+    quality: Samples
 
 
 class Stager:
@@ -72,7 +99,11 @@ class Stager:
         self._threads = threads
         self.path = open_run(model).file("student.onnx") if Path(model).is_dir() else Path(model)
         with reading(self.path, "an ONNX model; it is damaged, or something else"):
-            self._session = open_session(self.path.read_bytes(), threads)
+            content = self.path.read_bytes()
+            self._has_quality = QUALITY_KEY.encode() in content
+            if self._has_quality:
+                content = with_quality_output(content)
+            self._session = open_session(content, threads)
             metadata = self._session.get_modelmeta().custom_metadata_map
             self.card = Card.from_metadata(self.path, metadata)
             self._summariser = None
@@ -83,6 +114,8 @@ class Stager:
                 raise InputError(
                     f"{self.path} is damaged: it fails its own check. Export it again."
                 )
+        if Path(model).is_dir() and self.card.calibrated is None:
+            self.card = _with_results(self.card, open_run(model))
         self._given = {split_request(request)[0]: request for request in expand_channels(channels)}
         if not self.card.any_montage and (foreign := self._given.keys() - set(self.card.channels)):
             raise InputError(
@@ -90,8 +123,17 @@ class Stager:
                 "For a student that takes other channels, train with --channel-dropout 0.5."
             )
 
+    @property
+    def warnings(self) -> list[str]:
+        """What its training found to be wrong with the student."""
+        return [f"{self.path} failed a check in training. {each}" for each in self.card.failures]
+
     def probabilities(self, signals: Samples, channels: Sequence[str] = ()) -> Samples:
-        """[epoch, channel, sample] to [epoch, stage], all zero where no channel is usable.
+        """[epoch, channel, sample] to [epoch, stage], all zero where no channel is usable."""
+        return self.run(signals, channels).probabilities
+
+    def run(self, signals: Samples, channels: Sequence[str] = ()) -> Answer:
+        """Return the probabilities and each channel's quality, for [epoch, channel, sample].
 
         The ONNX graph holds the preprocessing and the network: see `exporting.deployed`.
         """
@@ -106,7 +148,9 @@ class Stager:
                 f"Epoch {is_finite.argmin()} holds NaN or infinite samples. Set them to zero, "
                 "which marks missing data."
             )
-        return self._run(self._pieces(signals), channels)[0]
+        if self.card.sfreq:
+            signals = without_absurd_epochs(signals)
+        return self._run(self._pieces(signals), channels)
 
     def _pieces(self, signals: Samples) -> list[Samples]:
         size = self._epochs_at_once(signals.shape[1])
@@ -118,22 +162,32 @@ class Stager:
             return sys.maxsize
         return max(1, _SAMPLES_AT_ONCE // (channels * self.card.size))
 
-    def _run(self, pieces: Iterable[Samples], channels: Sequence[str]) -> tuple[Samples, list[int]]:
-        """The probabilities, and for each channel the number of epochs that are not EEG."""
+    def _run(self, pieces: Iterable[Samples], channels: Sequence[str]) -> Answer:
         feed = {}
         if channels and list(channels) != self.card.channels:
             feed[MONTAGE] = describe_montage(channels)
         parts = []
         for piece in pieces:
             feed[INPUT] = np.ascontiguousarray(piece, np.float32)
-            if self._summariser:
-                parts += self._summariser.run(None, feed)
-        unusable = [0] * feed[INPUT].shape[1]
+            parts += self._summarise(feed)
         if parts:
-            summaries = np.concatenate(parts)
-            unusable = (summaries[..., -1] < 0).sum(0).tolist()
-            feed |= {INPUT: feed[INPUT][-1:], EARLIER: summaries[:-1].ravel()}
-        return self._session.run([OUTPUT], feed)[0], unusable
+            earlier = np.concatenate(parts)[:-1].ravel()
+            feed |= {INPUT: feed[INPUT][-1:], EARLIER: earlier}
+        if self._has_quality:
+            return Answer(*self._session.run([OUTPUT, QUALITY], feed))
+        (probabilities,) = self._session.run([OUTPUT], feed)
+        return Answer(np.nan_to_num(probabilities), self._earlier_quality(feed[INPUT], parts))
+
+    def _summarise(self, feed: dict[str, Samples]) -> list[Samples]:
+        return self._summariser.run(None, feed) if self._summariser else []
+
+    def _earlier_quality(self, signals: Samples, summaries: list[Samples]) -> Samples:
+        """Before format 3, a channel was simply used or not."""
+        if summaries:
+            flags = np.concatenate([part[..., -1] for part in summaries])
+            return np.maximum(flags, -LEAST_QUALITY * flags)
+        is_live = epoch_spans(signals) >= FLAT_MICROVOLTS if self.card.sfreq else signals.any(-1)
+        return is_live.astype(np.float32)
 
     def _requests(self, montage: Montage, notes: list[str]) -> list[str]:
         card = self.card
@@ -176,7 +230,7 @@ class Stager:
         `four_stages`, N1 and N2 are light sleep and N3 is deep sleep.
         """
         staging = self.stage_quietly(recording, lights_off, lights_on, four_stages)
-        warn(*staging.doubts)
+        warn(*self.warnings, *staging.doubts)
         return staging
 
     def stage_quietly(
@@ -188,35 +242,40 @@ class Stager:
         picks = self.pick(opened)
         if opened.features:
             night = opened.read(picks)
-            probabilities = self.answer(opened, picks, night)
+            answer = self.answer(opened, picks, night)
             some_samples = night.signals[..., ::_SAMPLING_STRIDE]
         else:
-            probabilities, some_samples = self._answer_in_pieces(opened, picks)
+            answer, some_samples = self._answer_in_pieces(opened, picks)
+        probabilities, quality = answer
+        for doubt in of_length(self.card, probabilities):
+            opened.recording.note(doubt)
         if four_stages:
             probabilities = in_four_stages(probabilities)
-        return Staging(
+        staging = Staging(
             stages=most_likely(probabilities),
             probabilities=probabilities,
             channels=tuple(pick.name for pick in picks),
             clock=opened.recording.clock,
             in_bed=in_bed,
-            doubts=tuple(opened.recording.notes),
             fingerprint=digest(some_samples.tobytes()),
+            quality=quality,
+            is_calibrated=self.card.calibrated is not False,
         )
+        for doubt in staging.doubts_on_statistics():
+            opened.recording.note(doubt)
+        return replace(staging, doubts=tuple(opened.recording.notes))
 
     def answer(
         self, opened: OpenNight, picks: Sequence[Pick], night: Night, kept: slice = slice(None)
-    ) -> Samples:
-        """The probabilities of a night that has been read. Doubts go to the recording's notes."""
+    ) -> Answer:
+        """Stage a night that has been read. Doubts go to the recording's notes."""
         signals = night.signals[kept]
-        probabilities, unusable = self._run(self._pieces(signals), night.channels)
+        answer = self._run(self._pieces(signals), night.channels)
         profiles = opened.profile(picks, replace(night, signals=signals))
-        self._doubt(opened, picks, profiles, unusable, len(signals))
-        return probabilities
+        self._doubt(opened, picks, profiles, answer.quality)
+        return answer
 
-    def _answer_in_pieces(
-        self, opened: OpenNight, picks: Sequence[Pick]
-    ) -> tuple[Samples, Samples]:
+    def _answer_in_pieces(self, opened: OpenNight, picks: Sequence[Pick]) -> tuple[Answer, Samples]:
         profiler = Profiler(opened.stored_rates(picks))
         some_samples = []
 
@@ -228,22 +287,20 @@ class Stager:
                 some_samples.append(signals[..., ::_SAMPLING_STRIDE].copy())
                 yield from self._pieces(signals)
 
-        probabilities, unusable = self._run(pieces(), [pick.name for pick in picks])
-        self._doubt(opened, picks, profiler.profiles(), unusable, opened.epoch_count)
-        return probabilities, np.concatenate(some_samples)
+        answer = self._run(pieces(), [pick.name for pick in picks])
+        self._doubt(opened, picks, profiler.profiles(), answer.quality)
+        return answer, np.concatenate(some_samples)
 
     def _doubt(
         self,
         opened: OpenNight,
         picks: Sequence[Pick],
         profiles: Sequence[Profile],
-        unusable: Sequence[int],
-        epochs: int,
+        quality: Samples,
     ) -> None:
         names = [pick.name for pick in picks]
         doubts = find_doubts(self.card, dict(zip(names, profiles, strict=True)))
-        counts = dict(zip(names, unusable, strict=True))
-        for doubt in doubts + of_unusable_epochs(self.card, counts, epochs):
+        for doubt in doubts + of_quality(self.card, names, quality):
             opened.recording.note(doubt)
 
     def stream(self, rate: float | None = None) -> Stream:
@@ -252,11 +309,34 @@ class Stager:
         Args:
             rate: The device's samples in a second. By default, the student's own 100.
         """
+        stream = self.stream_quietly(rate)
+        warn(*self.warnings)
+        return stream
+
+    def stream_quietly(self, rate: float | None) -> Stream:
+        """`stream`, without the student's `warnings`."""
         if not self.card.causal:
             raise InputError(
                 f"{self.path} looks ahead, so it cannot stage live. Train with --causal."
             )
-        return Stream(self._session, self.card, rate)
+        return Stream(self._resume, self.card, rate)
+
+    def _resume(self, epoch: Samples, state: Samples | None) -> tuple[Answer, Samples]:
+        signals = without_absurd_epochs(epoch[None]) if self.card.sfreq else epoch[None]
+        feed = {INPUT: np.ascontiguousarray(signals)} | ({} if state is None else {STATE: state})
+        probabilities, state, *quality = self._session.run(None, feed)
+        if not quality:
+            quality.append(
+                self._earlier_quality(feed[INPUT], self._summarise({INPUT: feed[INPUT]}))
+            )
+        return Answer(probabilities, *quality), state
+
+
+def _with_results(card: Card, run: Run) -> Card:
+    """Before format 3, a file did not hold its training's verdict. Its run folder does."""
+    results = run.results if run.finished else {}
+    is_calibrated = results.get("format", 0) >= 3 and not results.get("reference")
+    return replace(card, failures=results.get("failures", []), calibrated=is_calibrated)
 
 
 def _request_for(name: str, as_in_training: str, montage: Montage) -> str:

@@ -1,37 +1,54 @@
 """A night that is staged while it is recorded."""
 
-from typing import Any
+from collections.abc import Callable
+from itertools import compress
 
 import numpy as np
-import soxr
 from numpy.typing import ArrayLike
 
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.limits import MAX_SFREQ, MIN_SFREQ
 from stgraph_kd.io.recordings.recording import Samples
-from stgraph_kd.sleep import STAGE_NAMES, most_likely
-from stgraph_kd.staging.card import INPUT, STATE, Card
+from stgraph_kd.io.recordings.resampling import Resampler
+from stgraph_kd.sleep import STAGE_NAMES, UNSCORED, USABLE_QUALITY, most_likely
+from stgraph_kd.staging.card import SETTLING_EPOCHS, Card
 
 #: An epoch's stage and its probabilities.
 Staged = tuple[str, Samples]
+#: From an epoch and the state, if there is one, to its probabilities and quality, and the next.
+Resume = Callable[[Samples, Samples | None], tuple[tuple[Samples, Samples], Samples]]
 
 
 class Stream:
-    """Live staging in constant memory. It gives what staging the whole night gives."""
+    """Live staging in constant memory. It gives what staging the whole night gives.
 
-    def __init__(self, session: Any, card: Card, rate: float | None) -> None:
+    Attributes:
+        quality: For each channel, the chance that it was usable in the last epoch.
+        channels_used: The names of those that the last epoch was staged from.
+    """
+
+    def __init__(self, resume: Resume, card: Card, rate: float | None) -> None:
         if rate is not None and card.sfreq is None:
             raise InputError("This student reads features, which have no rate. Leave it out.")
         if rate is not None and not MIN_SFREQ <= rate <= MAX_SFREQ:
             raise InputError(f"rate must be from {MIN_SFREQ:g} to {MAX_SFREQ:g} Hz, not {rate}.")
-        self._session = session
+        self.quality: Samples = np.zeros(len(card.channels), np.float32)
+        self.channels_used: list[str] = []
+        self._card = card
+        self._resume = resume
+        self._staged = self._gap = 0
         self._shape = len(card.channels), card.size
-        self._state: dict[str, Samples] = {}
+        self._state: Samples | None = None
         self._waiting = np.empty((len(card.channels), 0), np.float32)
         self._is_closed = False
         self._resampler = None
         if rate not in (None, card.sfreq):
-            self._resampler = soxr.ResampleStream(rate, card.sfreq, len(card.channels))
+            self._resampler = Resampler(rate, card.sfreq, len(card.channels))
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it has had half an hour of usable signal. As long a gap unsettles it again."""
+        return not self._card.relative or self._staged >= SETTLING_EPOCHS
 
     def feed(self, samples: ArrayLike) -> list[Staged]:
         """The epochs that these samples complete. Takes [channel, any length], in microvolts."""
@@ -67,14 +84,17 @@ class Stream:
 
     def _take(self, chunk: Samples, *, last: bool = False) -> list[Staged]:
         if self._resampler is not None:
-            chunk = self._resampler.resample_chunk(np.ascontiguousarray(chunk.T), last=last).T
+            chunk = self._resampler.resample(np.ascontiguousarray(chunk.T), last=last).T
         samples = np.concatenate([self._waiting, chunk], 1)
         size = self._shape[1]
         *epochs, self._waiting = np.split(samples, range(size, samples.shape[1] + 1, size), 1)
         return [self._stage(epoch) for epoch in epochs]
 
     def _stage(self, epoch: Samples) -> Staged:
-        feed = {INPUT: np.ascontiguousarray(epoch[None]), **self._state}
-        (probabilities,), state = self._session.run(None, feed)
-        self._state = {STATE: state}
-        return STAGE_NAMES[int(most_likely(probabilities))], probabilities
+        ((probabilities,), (self.quality,)), self._state = self._resume(epoch, self._state)
+        stage = int(most_likely(probabilities))
+        is_used = (self.quality >= USABLE_QUALITY) & (stage != UNSCORED)
+        self.channels_used = list(compress(self._card.channels, is_used))
+        self._gap = self._gap + 1 if stage == UNSCORED else 0
+        self._staged = 0 if self._gap >= SETTLING_EPOCHS else self._staged + (stage != UNSCORED)
+        return STAGE_NAMES[stage], probabilities

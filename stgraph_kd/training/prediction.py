@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from stgraph_kd.data import Sequences, to_dense
+from stgraph_kd.data.builder import shared_columns
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.data.windows import Window
 from stgraph_kd.distill import Output, channel_graphs
@@ -38,7 +39,7 @@ class NightOutputs(NamedTuple):
 
 def predict(network: Network, night: PreparedNight) -> Array:
     """Probabilities [epoch, stage], all zero where the network has no live channel."""
-    return _probabilities(network, *_run(network, night))
+    return _run(network, night)[0]
 
 
 def predict_together(networks: Sequence[Network], night: PreparedNight) -> Array:
@@ -46,7 +47,7 @@ def predict_together(networks: Sequence[Network], night: PreparedNight) -> Array
 
 
 def night_outputs(network: Network, night: PreparedNight) -> NightOutputs:
-    output, batch = _run(network, night)
+    probabilities, output, batch = _run(network, night)
     epochs = np.unique(np.linspace(0, len(night) - 1, _PICTURED_EPOCHS).astype(int))
     features = output.logits if output.epochs is None else output.epochs
     # Of several cohorts' channels, only this night's are shown.
@@ -58,7 +59,7 @@ def night_outputs(network: Network, night: PreparedNight) -> NightOutputs:
             graphs = graphs[:, shown][:, :, shown]
         adjacency = graphs.cpu().numpy()
     return NightOutputs(
-        probabilities=_probabilities(network, output, batch),
+        probabilities=probabilities,
         channels=tuple(network.spec.channels[index] for index in shown),
         adjacency=adjacency,
         distances=relative_distances(features[0, epochs]).cpu().numpy(),
@@ -102,11 +103,13 @@ def validate(network: Network, nights: Sequence[PreparedNight]) -> Validation:
 
 
 @torch.no_grad()
-def _run(network: Network, night: PreparedNight) -> tuple[Output, Sequences]:
-    graph = network.builder.graph(Window.whole(network.screened(night)))
+def _run(network: Network, night: PreparedNight) -> tuple[Array, Output, Sequences]:
+    """Return the probabilities, and what they came from."""
+    trust = network.judge(night).trust
+    graph = network.builder.graph(Window.whole(replace(night, present=trust.numpy() > 0)))
     batch = to_dense(graph).to(network.device)
-    return network.eval()(batch), batch
-
-
-def _probabilities(network: Network, output: Output, batch: Sequences) -> Array:
-    return network.probabilities(output.logits, batch.mask)[0].cpu().numpy()
+    output = network.eval()(batch)
+    own, of_night = shared_columns(network.spec.channels, night.channels)
+    own_trust = torch.zeros(len(night), len(network.spec.channels))
+    own_trust[:, own] = trust[:, of_night]
+    return network.probabilities(output.logits[0].cpu(), own_trust).numpy(), output, batch

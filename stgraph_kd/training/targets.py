@@ -16,7 +16,7 @@ from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
 from stgraph_kd.sleep import N2, STAGES, most_likely, one_hot
 from stgraph_kd.training.corrections import Labelled, corrected, with_implied_checks
-from stgraph_kd.training.prediction import predict_together
+from stgraph_kd.training.prediction import STAGE_WEIGHTS, predict_together
 from stgraph_kd.training.refinement import recorder_shift, refine
 
 _LEAST_SHARE_PRESENT = 0.9
@@ -57,6 +57,8 @@ def with_outside_targets(
     for (night, own), rows in zip(labelled.items(), corrected([*labelled.values()]), strict=True):
         if night.is_taught:
             rows = _refined(builder, night, rows, _SAY_BESIDE_OUTSIDE, own.scorers)
+            # The loss weighs the rare stages, as the stager's own has. Twice is too much.
+            rows = as_shares(rows / np.array(STAGE_WEIGHTS, np.float32))
             targets[night] = as_shares(own.scorers + own.unseen * rows)
     return [replace(night, outside=targets.get(night, night.outside)) for night in nights]
 

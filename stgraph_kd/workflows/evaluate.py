@@ -66,7 +66,7 @@ def evaluate(
     beside, notes = _stagers_beside(trained, cohort, reading) if Path(run).is_dir() else ({}, [])
 
     def answer(by: Stager, night: CohortNight, values: Night, picks: list[Pick]) -> Array:
-        probabilities = by.answer(night.opened, picks, values, night.kept)
+        probabilities = by.answer(night.opened, picks, values, night.kept).probabilities
         return in_four_stages(probabilities) if four_stages else probabilities
 
     def score(night: CohortNight) -> dict[str, Array]:

@@ -48,7 +48,7 @@ def export(
     out = Path(out)
     trained = open_run(run)
     source = _folder_of(trained, trial)
-    stager = Stager(source.file("student.onnx"), threads=1)
+    stager = Stager(source.file("student.onnx") if trial is not None else trained.path, threads=1)
     if out.is_dir() or out.suffix.lower() not in (".onnx", ".c"):
         raise InputError(f"--out must name a file that ends in .onnx or .c, not {out}.")
     is_c = out.suffix.lower() == ".c"
@@ -57,6 +57,7 @@ def export(
     elif rate is not None:
         raise InputError("An ONNX file takes 100 Hz. Leave --rate out, or give --out a .c file.")
 
+    warn(*stager.warnings)
     model = stager.path.read_bytes()
     with _torch_state(is_needed=int8 or is_c):
         if int8:

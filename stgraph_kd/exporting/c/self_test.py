@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stgraph_kd.data.preprocessing import Spectrogram
 from stgraph_kd.io.recordings.recording import Samples
-from stgraph_kd.sleep import EPOCH_SECONDS, N1, N2, N3, REM, SFREQ, W, most_likely
+from stgraph_kd.sleep import EPOCH_SECONDS, FRAMES, N1, N2, N3, REM, SFREQ, W, most_likely
 from stgraph_kd.staging import Stager, Stream
 
 _ORDER = (W, N2, N3, REM, N1)
@@ -24,6 +24,10 @@ _SURE_ENOUGH = 0.8
 #: A loudness is stored as one byte: this many steps make a factor of e, and 0 is silence.
 STEPS_IN_A_NAT = 16
 _USUAL_STEP = 128
+#: Steady tones are no EEG. So in each frame a tone takes another of these factors.
+SWINGS = np.exp(np.linspace(-0.65, 0.45, 11))
+FRAME_STRIDE = 5
+TONE_STRIDE = 3
 _KNOTS_HERTZ = (0.5, 2, 6, 10, 13, 20, 40)
 # In nats of amplitude at those frequencies: roughly what each stage does to a spectrum.
 _LOOKS = {
@@ -48,7 +52,7 @@ class SelfTest(NamedTuple):
 
     @property
     def stages(self) -> list[int]:
-        """Those that it reaches, with -1 for an epoch that is not EEG."""
+        """Those that it reaches, with -1 for a silent epoch."""
         return sorted(set(most_likely(self.probabilities).tolist()))
 
 
@@ -65,7 +69,10 @@ class _Composer:
 
     def tones(self, rate: float) -> NDArray[np.float64]:
         times = np.arange(round(EPOCH_SECONDS * rate)) / rate
-        return np.sin(2 * np.pi * np.outer(self.hertz, times) + self.phases[:, None])
+        frames = (times * FRAMES / EPOCH_SECONDS + 1e-9).astype(int)
+        places = FRAME_STRIDE * frames + TONE_STRIDE * np.arange(len(self.hertz))[:, None]
+        waves = np.sin(2 * np.pi * np.outer(self.hertz, times) + self.phases[:, None])
+        return waves * SWINGS[places % len(SWINGS)]
 
     def epoch(self, loudness: NDArray[np.int64], tones: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.outer(self.gains, (np.exp(loudness / STEPS_IN_A_NAT) * (loudness > 0)) @ tones)
@@ -101,7 +108,7 @@ class _Composer:
 
 def compose_self_test(stager: Stager, rate: int) -> SelfTest:
     composer = _Composer(stager)
-    stream = stager.stream()
+    stream = stager.stream_quietly(None)
     rows: list[NDArray[np.int64]] = []
     found: dict[int, NDArray[np.int64]] = {}
     for before in _LEAD_INS:
@@ -113,11 +120,10 @@ def compose_self_test(stager: Stager, rate: int) -> SelfTest:
                 stream = after
             if probability > 0.5:
                 found[stage] = loudness
-    hum = np.where(np.arange(len(composer.hertz)) == 10, _USUAL_STEP + 2 * STEPS_IN_A_NAT, 0)
-    rows += [hum, rows[0]]
+    rows += [np.zeros_like(rows[0]), rows[0]]
 
     tones = composer.tones(rate)
-    whole = stager.stream(rate)
+    whole = stager.stream_quietly(rate)
     answers = [each for row in rows for each in whole.feed(composer.epoch(row, tones))]
     probabilities = np.array([each for _, each in answers + whole.close()])
     return SelfTest(composer.hertz, composer.phases, np.array(rows), composer.gains, probabilities)

@@ -10,18 +10,19 @@ import numpy as np
 import torch
 
 from stgraph_kd.data.preprocessing import SECOND, Spectrogram
+from stgraph_kd.exporting.c import self_test
 from stgraph_kd.exporting.c.functions import Function, generate
 from stgraph_kd.exporting.c.resampler import design_resampler
-from stgraph_kd.exporting.c.self_test import STEPS_IN_A_NAT, compose_self_test
 from stgraph_kd.exporting.c.steps import ChannelStep, EpochStep, FrameStep
 from stgraph_kd.exporting.onnx_file import trace
 from stgraph_kd.models.sleep_stgcn import SleepSTGCN
 from stgraph_kd.sleep import EPOCH_SECONDS, FRAME_SAMPLES, FRAMES, STAGES
 from stgraph_kd.staging import Stager
+from stgraph_kd.staging.card import NEXT_STATE, OUTPUT, QUALITY, SETTLING_EPOCHS
 
 # Fitted to GCC 12 at -O2 for a Cortex-M4, with what is used of newlib's libm.
 _CODE_BYTES = 3400
-_CODE_BYTES_OF_AN_OPERATION = 36
+_CODE_BYTES_OF_AN_OPERATION = 32
 _STACK_BYTES_BESIDE_TENSORS = 400
 
 
@@ -45,13 +46,14 @@ def to_c(
     network = copy.deepcopy(network).cpu().eval()
     functions, sizes = _generate_steps(network, int8)
     resampler = design_resampler(rate)
-    test = compose_self_test(stager, rate)
+    test = self_test.compose_self_test(stager, rate)
     angles = 2 * np.pi * test.hertz / rate
     channels = len(network.spec.channels)
     # An epoch's end is filled with copies, beyond the samples that the filter still needs.
     ring = 1 << (3 * resampler.reach).bit_length()
-    for_each_channel = ring + FRAME_SAMPLES + FRAMES * (sizes["bands"] + 2) + 2 * EPOCH_SECONDS
-    state_bytes = 4 * (channels * for_each_channel + sizes["rows"] * sizes["columns"] + 3)
+    of_a_frame = sizes["bands"] + (2 if sizes["tests"] else 0)
+    for_each_channel = ring + FRAME_SAMPLES + FRAMES * of_a_frame + 2 * EPOCH_SECONDS + 1
+    state_bytes = 4 * (channels * for_each_channel + sizes["rows"] * sizes["columns"] + 6)
 
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("stgraph_kd.exporting.c", "."),
@@ -64,6 +66,9 @@ def to_c(
         "channels": [
             re.sub(r"[^\w .:+-]", "_", name, flags=re.ASCII) for name in network.spec.channels
         ],
+        "failures": [re.sub(r"[^ -~]|[*/]", "_", each) for each in stager.card.failures],
+        "calibrated": stager.card.calibrated is not False,
+        "settling_epochs": SETTLING_EPOCHS if network.spec.relative else 0,
         "rate": rate,
         "ring": ring,
         "header_name": header_name,
@@ -73,16 +78,14 @@ def to_c(
         "helpers": _once(helper for each in functions for helper in each.helpers),
         "functions": functions,
         "test": test,
-        "steps_in_a_nat": STEPS_IN_A_NAT,
+        "tones": self_test,
         "oscillators": np.column_stack(
             [np.cos(angles), np.sin(angles), np.cos(test.phases), np.sin(test.phases)]
         ),
     }
     constants = sum(each.constant_bytes for each in functions) + 4 * len(resampler.taps)
     code = _CODE_BYTES + _CODE_BYTES_OF_AN_OPERATION * sum(each.operations for each in functions)
-    handed_on = (
-        channels * (sizes["summary"] + sizes["tests"] + 1) + sizes["rows"] * sizes["columns"]
-    )
+    handed_on = channels * (sizes["summary"] + sizes["tests"]) + sizes["rows"] * sizes["columns"]
     stack = max(each.stack_bytes for each in functions) + 4 * handed_on
     return Firmware(
         header=templates.get_template("student.h.jinja").render(values),
@@ -99,34 +102,33 @@ def _generate_steps(network: SleepSTGCN, int8: bool) -> tuple[list[Function], di
     assert isinstance(network.front, Spectrogram)
     channels = len(network.spec.channels)
     frame = {"frame": torch.rand(1, FRAME_SAMPLES)}
-    channel = {
+    extremes = torch.rand(2, 1, FRAMES * FRAME_SAMPLES // SECOND)
+    montage = {"montage": network.channel_graph.montage[:1].clone()} if channels > 1 else {}
+    of_frame = {
         "power": torch.rand(FRAMES, network.spec.features),
-        "shapes": torch.rand(FRAMES, 2),
-        "highest": torch.rand(1, FRAMES * FRAME_SAMPLES // SECOND),
-        "lowest": torch.rand(1, FRAMES * FRAME_SAMPLES // SECOND),
-        "montage": network.channel_graph.montage[:1].clone(),
+        "highest": extremes[0],
+        "lowest": extremes[1],
     }
-    summary, scores, _ = ChannelStep(network)(*channel.values())
-    epoch = {
-        "summaries": torch.rand(1, channels, len(summary)),
-        "scores": torch.rand(1, channels, len(scores)),
-        "present": torch.ones(1, channels),
-        "state": network.initial_state(),
-    }
-    if not network.screen:
-        del epoch["scores"]
+    screens = bool(network.screen)
+    if screens:
+        of_frame["shapes"] = torch.rand(FRAMES, 2)
+    channel = montage | of_frame
+    summary, *scores = ChannelStep(network)(*channel.values())
+    epoch = {"summaries": torch.rand(1, channels, len(summary)), "state": network.initial_state()}
+    if screens:
+        epoch["scores"] = torch.rand(1, channels, len(scores[0]))
     steps = (
-        ("of_frame", FrameStep(network.front), frame, ["power", "shapes", "highest", "lowest"]),
-        ("of_channel", ChannelStep(network), channel, ["summary", "scores", "present"]),
-        ("of_epoch", EpochStep(network, list(epoch)), epoch, ["probabilities", "next_state"]),
+        ("of_frame", FrameStep(network.front, screens), frame, list(of_frame)),
+        ("of_channel", ChannelStep(network), channel, ["summary", "scores"][: 1 + screens]),
+        ("of_epoch", EpochStep(network), epoch, [OUTPUT, QUALITY, NEXT_STATE]),
     )
     functions = [
         generate(trace(step, inputs, outputs, {}), name, int8=int8)
         for name, step, inputs, outputs in steps
     ]
     rows, columns = epoch["state"].shape
-    sizes = {"bands": network.spec.features, "summary": len(summary), "tests": len(scores)}
-    return functions, sizes | {"rows": rows, "columns": columns, "screens": bool(network.screen)}
+    sizes = {"bands": network.spec.features, "summary": len(summary), "rows": rows}
+    return functions, sizes | {"columns": columns, "tests": sum(map(len, scores))}
 
 
 def _floats(values: Iterable[float]) -> str:

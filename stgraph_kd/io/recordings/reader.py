@@ -4,7 +4,6 @@ from functools import cached_property
 from itertools import count, takewhile
 
 import numpy as np
-import soxr
 
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.recordings.recording import (
@@ -14,6 +13,7 @@ from stgraph_kd.io.recordings.recording import (
     guess_microvolts,
     microvolts_in,
 )
+from stgraph_kd.io.recordings.resampling import Resampler
 
 _COARSEST_MICROVOLTS = 4.0
 _FEWEST_LEVELS = 32
@@ -32,9 +32,7 @@ class SignalReader:
         self._has_ended = False
         self._ready: Samples = np.empty(0, np.float32)
         self._some_samples: list[Samples] = []
-        self._resampler = None
-        if signal.sfreq != sfreq:
-            self._resampler = soxr.ResampleStream(signal.sfreq, sfreq, 1)
+        self._sfreq = sfreq
 
     def fill(self, epochs: Samples, sign: int, *, add: bool) -> None:
         """Put the next samples into [epoch, sample], or add them. After the end they are zero."""
@@ -75,9 +73,13 @@ class SignalReader:
         self._position += len(samples)
         self._has_ended = len(samples) != _SAMPLES_AT_ONCE
         self._some_samples.append(samples[::_STRIDE].copy())
-        if self._resampler is None:
+        if self._signal.sfreq == self._sfreq:
             return samples
-        return self._resampler.resample_chunk(samples, last=self._has_ended)
+        return self._resampler.resample(samples, last=self._has_ended)
+
+    @cached_property
+    def _resampler(self) -> Resampler:
+        return Resampler(self._signal.sfreq, self._sfreq, 1, self._scale)
 
     def _load(self, first: int) -> Samples:
         with np.errstate(over="ignore", invalid="ignore"):

@@ -16,7 +16,12 @@ from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Pick
 from stgraph_kd.io.recordings.reader import SignalReader
 from stgraph_kd.io.recordings.recording import Recording, Samples
-from stgraph_kd.sleep import EPOCH_SECONDS, FLAT_MICROVOLTS
+from stgraph_kd.sleep import (
+    ABSURD_MICROVOLTS,
+    EPOCH_SECONDS,
+    FLAT_MICROVOLTS,
+    without_absurd_epochs,
+)
 
 # The span of a typical epoch, beyond which no EEG, EOG or chin channel is in microvolts.
 PLAUSIBLE_MICROVOLTS = (1.0, 10_000.0)
@@ -93,14 +98,21 @@ def read_pieces(
     check_size(recording.name, len(picks), len(picks) * min(epochs, epochs_at_once) * length)
     in_gap = gap_epochs(recording, start, epochs)
     spans = np.empty((epochs, len(picks)), np.float32)
+    is_marked_bad = np.array([pick.is_marked_bad for pick in picks])
     readers = [
         [SignalReader(recording, recording.signals[index], start, sfreq) for index, _ in pick.terms]
         for pick in picks
     ]
 
     def fill(signals: Samples, rows: slice, column: int) -> None:
+        if is_marked_bad[column]:
+            signals[:, column] = spans[rows, column] = 0
+            return
+        stored = [recording.signals[index] for index, _ in picks[column].terms]
         for term, (_, sign) in enumerate(picks[column].terms):
             readers[column][term].fill(signals[:, column], sign, add=term > 0)
+        if not all(signal.rails and np.ptp(signal.rails) < ABSURD_MICROVOLTS for signal in stored):
+            signals[:, column] = without_absurd_epochs(signals[:, column])
         signals[in_gap[rows], column] = 0
         spans[rows, column] = epoch_spans(signals[:, column])
 
@@ -123,7 +135,8 @@ def read_pieces(
     for reader in chain.from_iterable(readers):
         reader.note_doubts()
     if not in_gap.all():
-        _check_amplitudes(recording, [pick.name for pick in picks], spans[~in_gap])
+        names = [pick.name for pick in picks if not pick.is_marked_bad]
+        _check_amplitudes(recording, names, spans[~in_gap][:, ~is_marked_bad])
 
 
 def thread_count() -> int:
