@@ -40,7 +40,6 @@ from stgraph_kd.staging import Stager
 
 app = App()
 warnings.simplefilter("ignore", InputWarning)
-RELEASE = "b8804da"
 HALF_AN_HOUR = 60
 development = waveforms("sleep-edf-excerpts", DEVELOPMENT)
 aside = waveforms("sleep-edf-excerpts", ASIDE)
@@ -67,8 +66,8 @@ def score(confusions: Array) -> float:
     return 100 * float(f1[: len(STAGES)].mean())
 
 
-def students(name: str, *flags: object, commit: str | None = None) -> list[Path]:
-    return trained(f"excerpts {name}", development, "--refit", *flags, commit=commit)
+def students(name: str, *flags: object) -> list[Path]:
+    return trained(f"excerpts {name}", development, "--refit", *flags)
 
 
 def as_edf(path: Path, samples: Array, rate: int) -> Path:
@@ -92,29 +91,27 @@ def through(amplifier: str) -> Iterator[tuple[Path, Night]]:
 def tolerance() -> None:
     """Macro-F1 at home, what each amplifier adds to it, and the nights that are doubted."""
     arms = {
-        "now": students("default"),
-        RELEASE: students(RELEASE, commit=RELEASE),
+        "default": students("default"),
         "causal, after half an hour": students("causal", "--causal"),
     }
     for name, runs in arms.items():
         first = HALF_AN_HOUR if "causal" in name else 0
-        for folder in ("before_refit", ""):
-            print(f"\n{name}, {folder or 'refitted'}")
-            stagers = [Stager(run / folder / "student.onnx", threads=1) for run in runs]
-            at_home = None
-            for amplifier in AMPLIFIERS:
-                staged = [[(n.stages, s.stage(p)) for p, n in through(amplifier)] for s in stagers]
-                confusions = [
-                    sum(confusion(y[first:], each.probabilities[first:]) for y, each in seed)
-                    for seed in staged
-                ]
-                scores = np.array([score(each) for each in confusions])
-                doubted = np.mean([bool(each.doubts) for seed in staged for _, each in seed])
-                title = f"  {amplifier} ({doubted:.0%} of nights doubted)"
-                show(title, scores if at_home is None else scores - at_home, 1)
-                if at_home is None:
-                    at_home = scores
-                    show("  calibration error", [_calibration_error(seed) for seed in staged], 3)
+        print(name)
+        stagers = [Stager(run, threads=1) for run in runs]
+        at_home = None
+        for amplifier in AMPLIFIERS:
+            staged = [[(n.stages, s.stage(p)) for p, n in through(amplifier)] for s in stagers]
+            confusions = [
+                sum(confusion(y[first:], each.probabilities[first:]) for y, each in seed)
+                for seed in staged
+            ]
+            scores = np.array([score(each) for each in confusions])
+            doubted = np.mean([bool(each.doubts) for seed in staged for _, each in seed])
+            title = f"  {amplifier} ({doubted:.0%} of nights doubted)"
+            show(title, scores if at_home is None else scores - at_home, 1)
+            if at_home is None:
+                at_home = scores
+                show("  calibration error", [_calibration_error(seed) for seed in staged], 3)
 
 
 def _calibration_error(staged: list) -> float:
@@ -270,17 +267,14 @@ def dead_channel() -> None:
         return found
 
     runs = trained("bands default", data, "--refit")
-    before = trained(f"bands refitted {RELEASE}", data, "--refit", commit=RELEASE)
     show("all alive", scores(runs))
-    show(f"all alive, {RELEASE}", scores(before))
     # The students without a channel are not refitted either.
-    runs, before = ([run / "before_refit/student.onnx" for run in each] for each in (runs, before))
+    runs = [run / "before_refit/student.onnx" for run in runs]
     show("before the refit, all alive", scores(runs))
     for dead in channels:
         others = [name for name in channels if name != dead]
         flags = "--teacher", WORK / "bands-default-SEED", "--student-channels", *others
         show(f"{dead} dead", scores(runs, dead))
-        show(f"{dead} dead, {RELEASE}", scores(before, dead))
         without = trained(f"bands without {dead}", data, *flags, "--freeze-teacher")
         show(f"trained without {dead}", scores(without))
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from stgraph_kd.data.faults import fault_powers
+from stgraph_kd.data.faults import with_faults
 from stgraph_kd.data.moments import Moments
 from stgraph_kd.data.preprocessing import EPOCH_SAMPLES, SECOND
 
@@ -54,9 +54,9 @@ def _spoil_one_channel(x: Tensor, usual_level: Tensor) -> None:
         channel = int(torch.randint(channels, ()))
         start, stop = sorted(torch.randint(epochs + 1, (2,)).tolist())
         kinds = torch.randint(2**30, (3,))[torch.randint(3, (stop - start,))]
-        power = fault_powers(usual_level[channel], kinds) * torch.empty(()).uniform_(0, 5).exp()
-        added = torch.cat([power.mean(1, keepdim=True), power], 1).log().to(x)
-        x[sequence, start:stop, channel] = x[sequence, start:stop, channel].logaddexp(added)
+        size = usual_level[channel] + torch.empty(()).uniform_(0, 5)
+        stretch = sequence, slice(start, stop), channel
+        x[stretch] = with_faults(x[stretch], size, kinds)
 
 
 def drop_channels(mask: Tensor, share: float) -> Tensor:

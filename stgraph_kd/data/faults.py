@@ -32,6 +32,13 @@ def fault_powers(usual_level: Tensor, chosen: Tensor) -> Tensor:
     return _powers()[chosen % _FAULTS] * usual_level[_MIDDLE].mean().exp()
 
 
+def with_faults(spectrograms: Tensor, log_size: Tensor, chosen: Tensor) -> Tensor:
+    """Add a fault to each of [epoch, frame, band]. The other arguments are `fault_powers`'."""
+    power = fault_powers(log_size, chosen)
+    added = torch.cat([power.mean(1, keepdim=True), power], 1).log()
+    return spectrograms.logaddexp(added.to(spectrograms))
+
+
 @cache
 def _powers() -> Tensor:
     # At this size the spectrogram's floor does not show.

@@ -27,8 +27,10 @@ _SHARE_OF_NO_EEG = 0.02
 _HARMLESS = 0.4
 _UNUSABLE = 1.0
 _DROWNED = 3.0
+_MOST_MUSCLE = 2.5
 _EDGES = torch.tensor(Spectrogram.EDGES)
 _WIDTHS = _EDGES.diff()
+_HIGH = Spectrogram.EDGES.index(23)
 
 
 class SpoiltChannel(NamedTuple):
@@ -90,12 +92,18 @@ class Spoiler:
         # Frames of neighbouring epochs make the spectrum smoother than any in training.
         near = self._epochs_at(self._places[:, None] + rng.integers(-2, 3, (EPOCHS, FRAMES)))
         power = (torch.from_numpy(values[near, np.arange(FRAMES)]) + 0.7 * _curve()).exp()
+        if rng.random() < 0.5:  # Fewer filters than in training, and a spectrum without its peaks.
+            power = torch.lerp(power, _extended_and_smoothed(power), rng.uniform(0.5, 1))
+        if rng.random() < 0.5:  # Rhythms that wax and wane more.
+            knots = torch.randn(EPOCHS, FRAMES, 5)
+            curves = interpolate(knots, len(_WIDTHS), mode="linear", align_corners=True)
+            power *= (rng.uniform(0, 0.9) * curves).exp()
         if rng.random() < 0.6:  # The slow drift of dry electrodes.
             slope = (_EDGES[:-1] / _EDGES[0]) ** -rng.uniform(1.3, 2.7) * 2 * _WIDTHS
             power += slope * (usual_level[0] + rng.uniform(0, 4) + 0.8 * _swings()).exp()
         if rng.random() < 0.5:  # Muscle in wake, which is nearly white.
             white = usual_level[-4].exp() * _WIDTHS / _WIDTHS[-4]
-            sizes = rng.uniform(0, 3.5) + 0.5 * _swings() + 0.3 * _curve()
+            sizes = rng.uniform(0, _MOST_MUSCLE) + 0.5 * _swings() + 0.5 * _curve()
             power += self._is_awake[:, None, None] * white * sizes.exp()
         if rng.random() < 0.5:  # A fault that is too weak to matter.
             sizes = rng.uniform(-1, 0.5) + 0.3 * torch.randn(EPOCHS, 1, 1)
@@ -154,6 +162,17 @@ class Spoiler:
             start = rng.integers(EPOCHS)
             gains[start : rng.choice([EPOCHS, rng.integers(start, EPOCHS)])] += rng.uniform(-3, 3)
         return gains
+
+
+def _extended_and_smoothed(power: Tensor) -> Tensor:
+    """Fill the highest bands from those below them, and average each band with its neighbours."""
+    density = power / _WIDTHS
+    slope = (_EDGES[_HIGH:-1] / _EDGES[_HIGH - 1]) ** -(3 * torch.rand(()))
+    density[..., _HIGH:] = density[..., _HIGH:].maximum(density[..., _HIGH - 1, None] * slope)
+    means = density.mean(1, keepdim=True).log()
+    smooth = means.clone()
+    smooth[..., 1:-1] = (means[..., :-2] + means[..., 1:-1] + means[..., 2:]) / 3
+    return density * (smooth - means).exp() * _WIDTHS
 
 
 def _any(count: int) -> Tensor:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from stgraph_kd.drawing import FAINT, INK, PAGE_WIDTH, STAGE_COLOURS, panels, styled
+from stgraph_kd.drawing import ACCENT, FAINT, INK, PAGE_WIDTH, STAGE_COLOURS, panels, styled
 from stgraph_kd.drawing.matrices import EVEN_SHARES
 from stgraph_kd.metrics.graphs import pair_correlation
 from stgraph_kd.metrics.scores import Array
@@ -34,6 +34,24 @@ def movement(histories: Mapping[str, tuple[Sequence[str], Array, Array]]) -> Fig
         axis.set(title=role, xlabel="pass", ylabel=EVEN_SHARES)
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
         axis.legend(fontsize=6.5, loc="upper center", bbox_to_anchor=(0.5, -0.22), ncols=2)
+    return figure
+
+
+@styled
+def outvoting(networks: Mapping[str, tuple[str, Array]], columns: int = 2) -> Figure:
+    """For each network its spoilt channel, and what `weight_of_a_spoilt_channel` returns."""
+    figure, axes = panels(len(networks), (PAGE_WIDTH / 2, 2.2), columns, sharey=True)
+    for axis, (role, (channel, (of_edges, with_detector))) in zip(
+        axes, networks.items(), strict=True
+    ):
+        epochs = len(of_edges)
+        axis.axvspan(epochs // 3, 2 * epochs // 3, color=ACCENT, alpha=0.15, linewidth=0)
+        axis.axhline(1, color=FAINT, linewidth=0.6)
+        axis.plot(of_edges, color=FAINT, label="measured edges alone")
+        axis.plot(with_detector, color=INK, label="with the detector")
+        axis.set(title=f"{role}: {channel} is spoilt in the shade", xlabel="epoch")
+    axes[0].set_ylabel(f"its {EVEN_SHARES}")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
 
 

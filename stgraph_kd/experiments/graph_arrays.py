@@ -13,6 +13,7 @@ from stgraph_kd.metrics.graphs import power_coupling, sums_by_class
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
 from stgraph_kd.sleep import STAGES
+from stgraph_kd.training.fault_probe import weight_of_a_spoilt_channel
 from stgraph_kd.training.prediction import night_outputs
 
 # Enough to steady a stage's mean graph, which wide montages pay for with each night.
@@ -49,6 +50,9 @@ def graph_arrays(
             assert graphs is not None
             by_stage += sums_by_class(graphs, night.stages, len(STAGES))
         arrays[f"{role}_by_stage"] = by_stage
+        if (weights := weight_of_a_spoilt_channel(network, first)) is not None:
+            arrays[f"{role}_spoilt"] = weights
+            arrays[f"{role}_spoilt_channel"] = network.spec.channels[0]
         if by_pass := movements.get(role):
             arrays[f"{role}_history"] = list(by_pass.values())
             arrays[f"{role}_history_passes"] = list(by_pass)

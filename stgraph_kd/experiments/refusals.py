@@ -11,6 +11,7 @@ from stgraph_kd.distill import METHODS, Distiller
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.experiments.design import ROLES
 from stgraph_kd.experiments.experiment import Experiment
+from stgraph_kd.models import Spec
 from stgraph_kd.sleep import STAGES
 from stgraph_kd.training.hyperparameters import Hyperparameters, fixed_knobs
 
@@ -52,22 +53,24 @@ def check_experiment(experiment: Experiment) -> None:
     _check_labels(experiment, [name for split in experiment.splits for name in split.test], "test")
 
 
-def stages_among(nights: Sequence[PreparedNight], channels: Sequence[str]) -> list[str]:
-    """The stages that are scored in an epoch in which one of these channels is alive."""
+def stages_among(nights: Sequence[PreparedNight], spec: Spec) -> list[str]:
+    """Return the stages that are scored in an epoch with enough live channels for a network."""
     found = set()
     for night in nights:
-        alive = night.present[:, np.isin(night.channels, channels)].any(1)
+        present = night.present[:, np.isin(night.channels, spec.channels)]
+        alive = present.all(1) if spec.needs_all_channels else present.any(1)
         found |= set(np.unique(night.stages[alive]).tolist())
     return [name for stage, name in enumerate(STAGES) if stage in found]
 
 
 def _check_labels(experiment: Experiment, subjects: Sequence[str], part: str) -> None:
-    channels = experiment.student.spec.channels
-    stages = stages_among(experiment.nights_of(subjects), channels)
+    spec = experiment.student.spec
+    stages = stages_among(experiment.nights_of(subjects), spec)
     if not stages:
         raise InputError(
             f"The {part} subjects ({listing(subjects, 5)}) have no scored epoch in which "
-            f"{listing(channels, 4)} is alive. Leave them out, or choose other channels."
+            f"{'each of ' * spec.needs_all_channels}{listing(spec.channels, 4)} is alive. "
+            "Leave them out, or choose other channels."
         )
     if part == "training" and len(stages) < 2:
         raise InputError(

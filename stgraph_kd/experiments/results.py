@@ -1,7 +1,10 @@
 """The test of trained networks, and the results that it leaves."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.experiments.design import ROLES, Role
@@ -22,6 +25,7 @@ from stgraph_kd.report.finishing import describe_data, finish, without_folders
 from stgraph_kd.runs import Predictions, Results
 from stgraph_kd.runs.curves import CURVES, History, as_curves
 from stgraph_kd.runs.predictions import ALL_TEACHERS
+from stgraph_kd.runs.quality import save_quality
 from stgraph_kd.sleep import STAGES
 from stgraph_kd.staging.card import Card
 from stgraph_kd.staging.doubts import find_doubts, of_quality
@@ -60,6 +64,8 @@ def write_results(
     movements = _movements(job, histories[method], histories.get("teacher", ()))
     graphs = graph_arrays(networks, tested, movements)
     experiment.run.write_arrays("graphs.npz", graphs)
+    if (student := networks["student"]).detector:
+        save_quality(experiment.run, (_own_quality(student, night) for night in tested))
 
     costs = {role: measure_cost(network) for role, network in networks.items()}
     rows = predictions.scores(baseline)
@@ -103,6 +109,12 @@ def write_results(
         "preprocessing": {role: cost.preprocessing for role, cost in costs.items()},
     }
     return finish(experiment.run, experiment.command, predictions, results)
+
+
+def _own_quality(network: Network, night: PreparedNight) -> tuple[str, list[str], Array]:
+    is_read = np.isin(night.channels, network.spec.channels)
+    quality = network.judge(night).quality.numpy()[:, is_read]
+    return night.source.name, list(compress(night.channels, is_read)), quality
 
 
 def student_failures(
@@ -171,10 +183,8 @@ def _doubts(experiment: Experiment, job: Job, student: Network) -> list[str]:
 
 def _unseen_stages(experiment: Experiment) -> list[str]:
     """Those that the training set of any fold lacks."""
-    channels = experiment.student.spec.channels
-    seen = [
-        stages_among(experiment.nights_of(split.train), channels) for split in experiment.splits
-    ]
+    spec = experiment.student.spec
+    seen = [stages_among(experiment.nights_of(split.train), spec) for split in experiment.splits]
     return [stage for stage in STAGES if not all(stage in stages for stages in seen)]
 
 

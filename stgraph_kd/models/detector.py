@@ -21,18 +21,18 @@ _BANDS = len(Spectrogram.EDGES) - 1
 _GROUP_EDGES = (0, 3, 9, 16, 20, 24)
 # From 2 to 23 Hz, which few amplifiers' filters reach into.
 _MIDDLE = slice(3, 20)
-_HIDDEN = 8
+_HIDDEN = 10
 _LOCAL_EPOCHS = 8
 # In epochs that look like EEG. A fault of any length does not wear the reference out.
 _MEMORY_EPOCHS = 200
-_LIVE_MEMORY_EPOCHS = 60
+_LIVE_MEMORY_EPOCHS = 100
 _SURE_QUALITY = 0.95
 _LEAST_MARGIN = 0.2
 _MUSCLE = KINDS.index("emg")
 
 #: "Loud" and "novel" are against the night's own reference, and "local" means within minutes.
 EVIDENCE = (
-    "loud", "locally loud", "locally novel", "bursty", "noise", "local noise",
+    "loud", "novel", "locally loud", "locally novel", "bursty", "noise", "local noise",
     "louder than others", "more novel than others",
 )  # fmt: skip
 #: A channel is unusable if any rule holds. Each weighs a few kinds of evidence, with fixed signs.
@@ -40,8 +40,8 @@ EVIDENCE = (
 RULES = {
     "long and loud": {"loud": 1, "locally loud": 1, "locally novel": 1},
     "long and quiet": {"loud": -1, "locally loud": -1, "locally novel": 1},
-    "brief and loud": {"loud": 1, "bursty": -1, "noise": 1},
-    "brief and quiet": {"loud": -1, "noise": 1},
+    "brief and loud": {"loud": 1, "novel": 1, "bursty": -1, "noise": 1},
+    "brief and quiet": {"loud": -1, "novel": 1, "noise": 1},
     "no EEG at all": {"bursty": -1, "noise": 1, "local noise": 1},
     "outvoted": {"louder than others": 1, "more novel than others": 1},
 }
@@ -130,7 +130,7 @@ class ArtefactDetector(nn.Module):
         present: Tensor,
         montage: Tensor,
         carried: Carried | None = None,
-        most_memory: float = _MEMORY_EPOCHS,
+        memory: float | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Return `EVIDENCE` and the local level, for [sequence, epoch, channel]."""
         weights = present.unsqueeze(-1).to(descriptions.dtype)
@@ -143,18 +143,12 @@ class ArtefactDetector(nn.Module):
         # The reference is what looks like the training set, or on another device all but noise.
         is_familiar = torch.sigmoid(-2.1 * local[..., 1:2] - 0.9 * logits[..., :1] - 3)
         trust = weights * (is_familiar + 0.03 * torch.sigmoid(-2 * local_noise) + 1e-4)
-        memory = min(_LIVE_MEMORY_EPOCHS, most_memory) if self.causal else most_memory
+        memory = memory or (_LIVE_MEMORY_EPOCHS if self.causal else _MEMORY_EPOCHS)
         reference = fading_mean(own[..., :2], trust, trust / memory, self.causal, carried)
         changes = 3 * torch.tanh((own[..., :2] - reference) / 3)
         local_changes = local_mean(changes, weights, _LOCAL_EPOCHS, self.causal, carried)
 
-        evidence = [
-            changes[..., :1],
-            local_changes,
-            descriptions[..., 1:2],
-            logits[..., 1:],
-            local_noise,
-        ]
+        evidence = [changes, local_changes, descriptions[..., 1:2], logits[..., 1:], local_noise]
         evidence.append(_against_other_channels(local[..., :2], present, montage))
         return torch.cat(evidence, -1), local[..., :1]
 

@@ -113,7 +113,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def judge(self, night: PreparedNight) -> Verdict:
-        """Judge all [epoch, channel] of a night. A live one that this network does not read passes."""
+        """Judge a night [epoch, channel]. A live channel that this network does not read passes."""
         live = torch.from_numpy(night.present).float()
         verdict = Verdict(live, live.clone())
         columns = [index for index, name in enumerate(night.channels) if name in self.spec.channels]

@@ -190,6 +190,11 @@ class STGCN(nn.Module):
         edge_attr: Tensor | None = None,
     ) -> Mixed:
         """Do the same for nodes [sequence, epoch, N, hidden]."""
+        if int(x.size(2)) == 1:
+            # A lone channel hears nobody. The result is the same, in far fewer operations.
+            own = nn.functional.linear(x, self.spatial.lins[0].weight, self.spatial.bias)
+            x = zero_masked(x + silu(own), mask)
+            return Mixed(x[:, :, 0], x, torch.zeros_like(x[..., :1]))
         scores = self.dense_scores(x, edge_attr)
         x = x + silu(self.spatial.dense(x, normalize_dense(scores, mask, edge_mask)))
         return Mixed(self.pooling.dense(x, mask), x, scores)

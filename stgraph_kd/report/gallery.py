@@ -15,6 +15,7 @@ from stgraph_kd.report.study import has_log_loss
 from stgraph_kd.report.tables import measure
 from stgraph_kd.runs import Predictions, Run
 from stgraph_kd.runs.curves import load_curves
+from stgraph_kd.runs.quality import load_quality
 from stgraph_kd.sleep import UNSCORED
 
 _STATISTICS = {
@@ -133,6 +134,12 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
 def gallery(run: Run, results: Mapping[str, Any]) -> Iterator[Exhibit]:
     """Each figure's name, its caption, and the figure."""
     yield from _of_scores(Predictions.of(run), results)
+    if quality := load_quality(run):
+        caption = (
+            "Signal quality: the student's estimate of the chance that each channel is usable, in "
+            "the test nights with the most artefacts. Where it is orange, the channel is left out."
+        )
+        yield "quality", caption, nights.channel_quality(quality)
     if curves := load_curves(run, results):
         caption = (
             "Learning curves"

@@ -25,6 +25,8 @@ def graph_exhibits(arrays: Arrays, scorer: str) -> Iterator[Exhibit]:
         yield _strongest(arrays, roles)
         yield _stages(arrays, roles, scorer)
         yield from _movement(arrays, roles)
+    if probed := [role for role in roles if f"{role}_spoilt" in arrays]:
+        yield _outvoting(arrays, probed)
     if wider := [role for role in roles if arrays[role].shape[-1] > 3]:
         yield _distance(arrays, wider)
     distances = {r: arrays[f"{r}_similarity"] for r in _ROLES if f"{r}_similarity" in arrays}
@@ -148,6 +150,16 @@ def _movement(arrays: Arrays, roles: list[str]) -> Iterator[Exhibit]:
             "that moved most are named. Lines that stay at 1 mean that no graph was learned."
         )
         yield "movement", caption, graphs.movement(histories)
+
+
+def _outvoting(arrays: Arrays, roles: list[str]) -> Exhibit:
+    caption = (
+        f"Whom the graph trusts. We added made-up faults to one channel of {arrays['night']}. The "
+        "lines show the weight that the other channels give it. Where a line falls to zero, that "
+        "channel is outvoted and has no part in the stage."
+    )
+    networks = {r: (str(arrays[f"{r}_spoilt_channel"]), arrays[f"{r}_spoilt"]) for r in roles}
+    return "outvoting", caption, graphs.outvoting(networks)
 
 
 def _distance(arrays: Arrays, roles: list[str]) -> Exhibit:

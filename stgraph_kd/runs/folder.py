@@ -28,7 +28,7 @@ REPORT_FILES = ("report.html", "tables/*.csv", "tables/*.tex", "figures/*")
 _REWRITTEN = (
     "config.toml", "results.json", "curves.json", "seen.json", "graphs.npz", "predictions.npz",
     "student.onnx", "student.safetensors", "teacher.safetensors", "scratch.safetensors",
-    "teacher-*.safetensors", "before_refit/*", "front/*/*", *REPORT_FILES,
+    "quality.npz", "teacher-*.safetensors", "before_refit/*", "front/*/*", *REPORT_FILES,
 )  # fmt: skip
 
 

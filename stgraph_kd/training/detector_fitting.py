@@ -20,7 +20,7 @@ from stgraph_kd.models.detector import EVIDENCE, RULES, ArtefactDetector
 
 _CHANNELS_OF_ALL_EXAMPLES = 300
 _MOST_CHANNELS_OF_ONE = 3
-_SHARE_FOREIGN = 0.3
+_SHARE_FOREIGN = 0.4
 _SHARE_WITH_A_BAD_CHANNEL = 0.2
 # Examples are shorter than nights, so their reference forgets sooner.
 _MEMORY_EPOCHS = 100
@@ -28,12 +28,12 @@ _MOST_BRIEF_EPOCHS = 10
 _LEAST_CHANGE = 0.3
 _STEPS = 600
 _BATCH = 1024
-_RATE = 0.03
+_RATE = 0.05
 # Calling EEG noise costs a whole night, so that error weighs more than the other.
 _WEIGHT_OF_NOISE = 0.15
 _WEIGHT_OF_FOREIGN_EEG = 6.0
 # Real devices are stranger than made-up ones. The rules learn with their logits raised so far.
-_STRANGENESS = (2.0, 1.0)
+_STRANGENESS = (2.0, 2.0)
 
 
 class _Example(NamedTuple):
@@ -133,7 +133,7 @@ def _fit_rules(detector: ArtefactDetector, examples: Sequence[_Example]) -> None
         logits += example.is_foreign * torch.rand(()) * torch.tensor(_STRANGENESS)
         descriptions = torch.cat([example.measures, logits], -1)
         return detector.evidence(
-            descriptions[None], example.present[None], example.montage, most_memory=_MEMORY_EPOCHS
+            descriptions[None], example.present[None], example.montage, memory=_MEMORY_EPOCHS
         )[0][0]
 
     evidence = _rows(examples, map(evidence_of, examples))
@@ -147,7 +147,7 @@ def _fit_rules(detector: ArtefactDetector, examples: Sequence[_Example]) -> None
     weights = of_faults + of_eeg.unsqueeze(1)
     parameters = [detector.rule_weights, detector.rule_biases]
     targets = of_faults / weights.clamp_min(1e-9)
-    _minimise(parameters, detector.rules, evidence, targets, weights, rate=5 * _RATE)
+    _minimise(parameters, detector.rules, evidence, targets, weights, rate=3 * _RATE)
 
 
 def _own_faults(evidence: Tensor, length: Tensor) -> Tensor:
@@ -159,7 +159,7 @@ def _own_faults(evidence: Tensor, length: Tensor) -> Tensor:
         "long and loud": is_long & (found["locally loud"] > _LEAST_CHANGE),
         "long and quiet": is_long & (found["locally loud"] < -_LEAST_CHANGE),
         "brief and loud": is_brief & (found["loud"] > 0),
-        "brief and quiet": is_brief & (found["loud"] < 0),
+        "brief and quiet": is_brief & (found["loud"] < 1),
         "no EEG at all": (length == EPOCHS) & (found["local noise"] > -1),
         "outvoted": ~is_brief & (found["louder than others"] > _LEAST_CHANGE),
     }

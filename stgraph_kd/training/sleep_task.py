@@ -16,6 +16,7 @@ from stgraph_kd.distill.methods import Mutual
 from stgraph_kd.models import Network
 from stgraph_kd.sleep import STAGES
 from stgraph_kd.training.batches import BatchPair, TrainingBatches
+from stgraph_kd.training.fault_probe import weight_of_a_spoilt_channel
 from stgraph_kd.training.prediction import night_outputs, sum_confusions, validate
 from stgraph_kd.training.task import Validation
 
@@ -112,6 +113,9 @@ class SleepTask:
         distances = {name: each.distances for name, each in outputs.items()}
         stages = night.stages[outputs[role].epochs]
         figures = {"epoch similarities": graphs.similarities(distances, stages, columns=1)}
+        if (weights := weight_of_a_spoilt_channel(self.student, night)) is not None:
+            spoilt = {role: (self.student.spec.channels[0], weights)}
+            figures["a spoilt channel"] = graphs.outvoting(spoilt, columns=1)
         if self.validation:
             confusion = sum_confusions(self.student, self.validation)
             figures["confusion matrix"] = matrices.confusions({role: confusion}, STAGES)

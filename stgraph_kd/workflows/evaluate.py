@@ -16,8 +16,6 @@ from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.discovery import Data, as_paths
 from stgraph_kd.io.cohorts.opening import open_inputs
 from stgraph_kd.io.label_check import NO_FIT, gather_evidence
-from stgraph_kd.io.montage import Pick
-from stgraph_kd.io.night import Night
 from stgraph_kd.metrics.scorers import compare_with_scorers
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.ownership import digest
@@ -27,6 +25,7 @@ from stgraph_kd.report.finishing import describe_data, finish, without_folders
 from stgraph_kd.runs import Predictions, Results, Run, load_history, open_run
 from stgraph_kd.runs.folder import BEFORE_REFIT, describe_nights
 from stgraph_kd.runs.origins import find_origin
+from stgraph_kd.runs.quality import save_quality
 from stgraph_kd.sleep import UNSCORED, as_four_stages, in_four_stages
 from stgraph_kd.staging import Stager
 from stgraph_kd.staging.card import Card
@@ -65,9 +64,7 @@ def evaluate(
 
     beside, notes = _stagers_beside(trained, cohort, reading) if Path(run).is_dir() else ({}, [])
 
-    def answer(by: Stager, night: CohortNight, values: Night, picks: list[Pick]) -> Array:
-        probabilities = by.answer(night.opened, picks, values, night.kept).probabilities
-        return in_four_stages(probabilities) if four_stages else probabilities
+    qualities = []
 
     def score(night: CohortNight) -> dict[str, Array]:
         opened = night.opened
@@ -82,7 +79,10 @@ def evaluate(
         answers = {}
         for name, by in {**beside, "student": stager}.items():
             own = by.pick(opened)
-            answers[name] = answer(by, night, values if own == picks else opened.read(own), own)
+            read = values if own == picks else opened.read(own)
+            probabilities, quality = by.answer(opened, own, read, night.kept)
+            answers[name] = in_four_stages(probabilities) if four_stages else probabilities
+        qualities.append((night.source.name, values.channels, quality))
         return answers
 
     by_night = cohort.each(score, "staging")
@@ -131,6 +131,8 @@ def evaluate(
     folder = Run(Path(out) if out else trained.path / "evaluations" / name)
     folder.claim(work)
     with folder.rewriting():
+        if stager.card.sfreq:
+            save_quality(folder, qualities)
         return finish(folder, "evaluate", predictions, results) | {"folder": str(folder.path)}
 
 
