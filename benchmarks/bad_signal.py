@@ -261,7 +261,7 @@ def ablation() -> None:
 
 @app.command
 def latency() -> None:
-    """REM latencies of under 30 minutes that the scorer does not give, and how many are marked."""
+    """REM latencies of up to 15 minutes that the scorer does not give, and how many are marked."""
     for stager in stagers(students("default")):
         false = marked = 0
         for path, night in nights_in(aside).items():
@@ -270,7 +270,7 @@ def latency() -> None:
                 staged.statistics["rem_latency"],
                 sleep_statistics(night.stages)["rem_latency"],
             )
-            if ours is not None and ours < 30 <= true:
+            if ours is not None and ours <= 15 < true:
                 false += 1
                 marked += "rem_latency" in staged.fragile_statistics
         print(f"{false} of {len(nights_in(aside))} nights; {marked} of them rest on unsure epochs")

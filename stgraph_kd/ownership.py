@@ -76,7 +76,7 @@ def open_ledger(folder: Path) -> Iterator[Ledger]:
     """No other command writes into the folder until the block ends."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with closing(sqlite3.connect(folder / LEDGER, _PATIENCE_SECONDS)) as connection:
+        with closing(sqlite3.connect(folder / LEDGER, timeout=_PATIENCE_SECONDS)) as connection:
             connection.execute("PRAGMA synchronous = OFF")
             connection.execute("BEGIN EXCLUSIVE")
             connection.execute(

@@ -224,6 +224,7 @@ def test_a_graphs_logits_do_not_depend_on_its_batch_mates(graphs):
 @pytest.mark.parametrize("gnn", [GCN(-1, 8, 2), GAT(-1, 8, 2, edge_dim=1)], ids=repr)
 def test_a_stock_model_reads_connectivity_under_its_own_name_for_it(gnn):
     graph = epochs_to_graphs(eyes_closed_or_open(), features="signals")[0]
+    graph.x = graph.x / graph.x.std()  # In microvolts, attention would be all or nothing.
     model = GraphClassifier(gnn, 2).eval()
     measured = Connectivity("coh", 100, [(8, 13)])(graph)
     as_weights = changed([graph], edge_weight=measured.edge_attr[:, 0])[0]

@@ -216,6 +216,8 @@ def test_a_thinned_teacher_scores_the_edges_of_a_student_with_fewer_channels(coh
     window = Window.whole(shortened(task.training.labelled[0]))
     complete = GraphBuilder(task.teacher.spec.front, ChannelGraph(CHANNELS)).graph(window)
     own = [2, 0, 3]
+    if model == "stgcn":  # It measures its edges among the student's channels alone.
+        complete.present = complete.channel != 1
     theirs = task.teacher(complete).scores[..., own, :][..., own]
     expected = spatial_loss(theirs, run(task.student, window).scores, standardize=False)
     close(terms_of(task, window)["spatial"], 5 * expected)

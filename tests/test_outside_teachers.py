@@ -24,6 +24,7 @@ from stgraph_kd.sleep import STAGES
 from stgraph_kd.staging import Staging
 from stgraph_kd.training.checkpoint import Checkpoint
 from stgraph_kd.training.refinement import recorder_shift, refine
+from stgraph_kd.training.prediction import STAGE_WEIGHTS
 from tests.conftest import CHANNELS, write_features
 from tests.io.files import write_edf
 
@@ -232,7 +233,8 @@ def test_folders_are_averaged_and_changed_ones_are_other_work(features, tmp_path
     assert (
         train(features, tmp_path / "run", teacher_outputs=folders, passes=1)["reference"] == "a + b"
     )
-    assert trainers["student"][0].labelled[0].outside.max() == pytest.approx(0.8)
+    weighed = trainers["student"][0].labelled[0].outside * STAGE_WEIGHTS
+    assert (weighed.max(1) / weighed.sum(1)).max() == pytest.approx(0.8)
     np.save(folders[1] / "s0_PRED.npy", np.load(folders[0] / "s0_PRED.npy"))
     with pytest.raises(InputError, match="the teacher's outputs was"):
         train(features, tmp_path / "run", teacher_outputs=folders, passes=1)

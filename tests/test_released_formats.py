@@ -59,7 +59,7 @@ def test_weights_and_exports_still_give_the_released_answers(folder, tmp_path):
     )
     for role in ("teacher", "student"):
         with torch.no_grad():
-            (now,) = Deployed(load_network(folder / f"{role}.safetensors"))(
+            now, _ = Deployed(load_network(folder / f"{role}.safetensors"))(
                 torch.from_numpy(signals)
             )
         # Those releases rounded their Fourier basis more coarsely.
@@ -88,7 +88,10 @@ def test_it_remembers_whom_it_has_seen(stored, cohort):
 @pytest.mark.parametrize("option", ["teacher", "init"])
 def test_a_new_run_starts_from_it(stored, cohort, tmp_path, option):
     results = stgraph_kd.train(cohort, tmp_path / "new", passes=1, **{option: stored})
-    assert results["teacher"]["parameters"] == 1175
+    weights = load_network(tmp_path / "new/teacher.safetensors")
+    assert weights.spec.width == load_network(stored / "teacher.safetensors").spec.width
+    # A network that is trained on gets today's artefact detector.
+    assert (results["teacher"]["parameters"] == 1175) == (option == "teacher")
 
 
 def test_its_settings_still_mean_the_same_work(stored, cohort):

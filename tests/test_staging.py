@@ -73,7 +73,7 @@ def test_flat_epochs_are_unscored_and_a_dead_electrode_is_left_out(run, raw):
     raw._data[0] = 3e-4
     with pytest.warns(InputWarning, match="flat|dead"):
         staged = Stager(run).stage(raw)
-    assert "F3-M2 is dead, and is left out" in staged.doubts[-1]
+    assert "F3-M2 is dead, and is left out" in " ".join(staged.doubts)
     assert np.flatnonzero(staged.stages < 0).tolist() == [10, 11]
     assert np.mean(staged.stages == whole) > 0.75
 
@@ -166,7 +166,7 @@ def test_damaged_foreign_and_newer_models_are_told_apart(run, tmp_path):
     head = next(each for each in model.graph.initializer if each.name.endswith("head.bias"))
     head.raw_data = np.arange(5, dtype=np.float32).tobytes()
     refused(model.SerializeToString(), "fails its own check")
-    model.metadata_props[0].value = json.dumps({"format": 3})
+    model.metadata_props[0].value = json.dumps({"format": 99})
     refused(model.SerializeToString(), "Upgrade")
     del model.metadata_props[:]
     refused(model.SerializeToString(), "not one that stgraph_kd exported")

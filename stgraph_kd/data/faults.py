@@ -15,7 +15,7 @@ Waves = NDArray[np.float32]
 
 _SECONDS = np.arange(EPOCH_SAMPLES, dtype=np.float32) / np.float32(SFREQ)
 _HERTZ = fft.rfftfreq(EPOCH_SAMPLES, 1 / SFREQ).clip(0.1).astype(np.float32)
-_SHARE_OF_EACH_PART = 0.3
+_SHARE_OF_EACH_PART = 0.22
 _SHARE_CLIPPED = 0.1
 _FAULTS = 1500
 # From 2 to 23 Hz. A fault's size is given in these bands.
@@ -72,8 +72,8 @@ def _filtered(waves: Waves, response: Waves) -> Waves:
 
 
 def _noise(count: int, rng: np.random.Generator) -> Waves:
-    """From white to steeper than a random walk."""
-    exponent = rng.uniform(-0.4, 3, (count, 1)).clip(0).astype(np.float32)
+    """A third is white, as an amplifier's own is. The rest is up to steeper than a random walk."""
+    exponent = rng.uniform(-1.5, 3, (count, 1)).clip(0).astype(np.float32)
     white = rng.standard_normal((count, EPOCH_SAMPLES), np.float32)
     return _unit(_filtered(white, _HERTZ ** (-exponent / 2)))
 

@@ -54,6 +54,11 @@ class Adapted(Network):
             ) from error
         self.train()
 
+    @property
+    def parameter_count(self) -> int:
+        """Return those of the user's model, without our detector's."""
+        return sum(parameter.numel() for parameter in self.module.parameters())
+
     def scale(self, batch: Sequences) -> Tensor:
         if self.adapter.scale is None:
             return super().scale(batch).flatten(3)

@@ -26,6 +26,7 @@ _LOCAL_EPOCHS = 8
 # In epochs that look like EEG. A fault of any length does not wear the reference out.
 _MEMORY_EPOCHS = 200
 _LIVE_MEMORY_EPOCHS = 100
+_EDGE_NATS = 0.5
 _SURE_QUALITY = 0.95
 _LEAST_MARGIN = 0.2
 _MUSCLE = KINDS.index("emg")
@@ -42,6 +43,7 @@ RULES = {
     "long and quiet": {"loud": -1, "locally loud": -1, "locally novel": 1},
     "brief and loud": {"loud": 1, "novel": 1, "bursty": -1, "noise": 1},
     "brief and quiet": {"loud": -1, "novel": 1, "noise": 1},
+    "brief noise": {"novel": 1, "noise": 1},
     "no EEG at all": {"bursty": -1, "noise": 1, "local noise": 1},
     "outvoted": {"louder than others": 1, "more novel than others": 1},
 }
@@ -148,7 +150,19 @@ class ArtefactDetector(nn.Module):
         changes = 3 * torch.tanh((own[..., :2] - reference) / 3)
         local_changes = local_mean(changes, weights, _LOCAL_EPOCHS, self.causal, carried)
 
-        evidence = [changes, local_changes, descriptions[..., 1:2], logits[..., 1:], local_noise]
+        # An epoch beside a fault is not at fault itself.
+        least = (changes[..., :1] - _EDGE_NATS).clamp_max(0)
+        most = (changes[..., :1] + _EDGE_NATS).clamp_min(0)
+        locally_loud = local_changes[..., :1].maximum(least).minimum(most)
+
+        evidence = [
+            changes,
+            locally_loud,
+            local_changes[..., 1:],
+            descriptions[..., 1:2],
+            logits[..., 1:],
+            local_noise,
+        ]
         evidence.append(_against_other_channels(local[..., :2], present, montage))
         return torch.cat(evidence, -1), local[..., :1]
 

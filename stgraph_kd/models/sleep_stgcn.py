@@ -220,6 +220,7 @@ class SleepSTGCN(Network):
             None,
             batch.epoch_index,
             batch.mask.flatten(),
+            batch.mask.size(0) * batch.mask.size(1),
         )
 
     def score_edges(self, nodes: Tensor, batch: Sequences) -> Tensor:

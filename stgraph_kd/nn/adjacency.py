@@ -111,7 +111,7 @@ class _EdgeScorer(nn.Module):
             edge_dim: int = self.edge_mlp[0].in_channels  # type: ignore[assignment]
             width = edge_dim if edge_dim > 0 else edge_attr.size(-1)
             check_shape("edge_attr", edge_attr, shape + [width])  # noqa: RUF005
-            return self.edge_mlp(edge_attr).squeeze(-1)
+            return self.edge_mlp(edge_attr)[..., 0]
 
     def _check_nodes(self, x: Tensor, axes: str, most_axes: int) -> None:
         check_axes("x", x, axes, 2, most_axes)

@@ -31,7 +31,8 @@ class MeasuredEdges(nn.Module):
 
     Shapes:
         `x` [node, sample], `edge_index` [2, edge], `pos` [node, 3], `batch` [node] and `mask`
-        [node] give [edge, 9]. The method `dense` runs the same layer on dense tensors.
+        [node] give [edge, 9]. An export for any number of graphs needs that number as
+        `batch_size`. The method `dense` runs the same layer on dense tensors.
 
     >>> edge_index = torch.tensor([[1, 0], [0, 0]])
     >>> MeasuredEdges()(torch.randn(2, 100), edge_index).shape
@@ -52,11 +53,12 @@ class MeasuredEdges(nn.Module):
         pos: Tensor | None = None,
         batch: Tensor | None = None,
         mask: Tensor | None = None,
+        batch_size: int | None = None,
     ) -> Tensor:
         check_axes("x", x, "[node, sample]", 2, 2)
         check_edge_index("edge_index", edge_index)
         check_mask("mask", mask, [x.size(0)])
-        layout = lay_out(x, batch)
+        layout = lay_out(x, batch, batch_size)
         correlations, statistics = _measure(to_dense_nodes(zero_masked(x, mask), layout))
         correlation = correlations.flatten().index_select(0, pair_places(edge_index, layout))
         statistics = statistics.flatten(0, 1).index_select(0, layout.places)

@@ -19,7 +19,7 @@ class Layout(NamedTuple):
     places: Tensor
 
 
-def lay_out(x: Tensor, batch: Tensor | None) -> Layout:
+def lay_out(x: Tensor, batch: Tensor | None, graphs: int | None = None) -> Layout:
     """Place the nodes `x` [node, ...], given each node's graph. Without `batch` there is one."""
     nodes = torch.arange(x.size(0), device=x.device)
     if batch is None:
@@ -27,7 +27,7 @@ def lay_out(x: Tensor, batch: Tensor | None) -> Layout:
     check_shape("batch", batch, [x.size(0)])
     if is_eager() and bool((batch[1:] < batch[:-1]).any()):
         raise InputError("batch falls. Sort the nodes by their graph.")
-    counts = scatter(torch.ones_like(batch), batch)
+    counts = scatter(torch.ones_like(batch), batch, dim_size=graphs)
     size = int(counts.max())
     padding_before = (size - counts).cumsum(0) - (size - counts)
     return Layout(counts.size(0), size, nodes + padding_before[batch])

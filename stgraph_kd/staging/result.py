@@ -17,7 +17,8 @@ from stgraph_kd.staging.review import Stretch, fragile_latencies, stretches_to_r
 if TYPE_CHECKING:
     import mne
 
-_EARLY_REM_MINUTES = 30
+# A sleep-onset REM period, as the ICSD defines it.
+_EARLY_REM_MINUTES = 15
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ _STEPS = 600
 _BATCH = 1024
 _RATE = 0.05
 # Calling EEG noise costs a whole night, so that error weighs more than the other.
-_WEIGHT_OF_NOISE = 0.15
+_WEIGHT_OF_NOISE = 0.3
 _WEIGHT_OF_FOREIGN_EEG = 6.0
 # Real devices are stranger than made-up ones. The rules learn with their logits raised so far.
 _STRANGENESS = (2.0, 2.0)
@@ -159,7 +159,8 @@ def _own_faults(evidence: Tensor, length: Tensor) -> Tensor:
         "long and loud": is_long & (found["locally loud"] > _LEAST_CHANGE),
         "long and quiet": is_long & (found["locally loud"] < -_LEAST_CHANGE),
         "brief and loud": is_brief & (found["loud"] > 0),
-        "brief and quiet": is_brief & (found["loud"] < 1),
+        "brief and quiet": is_brief & (found["loud"] < 0),
+        "brief noise": (length < EPOCHS) & (found["noise"] > 0),
         "no EEG at all": (length == EPOCHS) & (found["local noise"] > -1),
         "outvoted": ~is_brief & (found["louder than others"] > _LEAST_CHANGE),
     }
