@@ -69,7 +69,9 @@ def with_options(kind: type[Reading]) -> Callable[[F], F]:
 def _show(results: dict[str, Any], folder: Path) -> None:
     from stgraph_kd.report.summary import summary
 
-    print(f"\n{summary(results)}\n\nReport: {folder / 'report.html'}")
+    page = folder / "report.html"
+    report = page if page.exists() else f"none. To draw it: stgraph-kd report {folder}"
+    print(f"\n{summary(results)}\n\nReport: {report}")
 
 
 def _load(function: str) -> Any:
@@ -123,6 +125,7 @@ def evaluate(
     out: Path | None = None,
     four_stages: bool = False,
     trained_in: Path | None = None,
+    report: Annotated[bool, Parameter(negative="--no-report")] = True,
     **options: Any,
 ) -> None:
     """Score a run's student on people whom it has not seen.
@@ -133,9 +136,16 @@ def evaluate(
         out: Where the report goes. By default, under the run's evaluations/.
         four_stages: Score wake, light sleep, deep sleep and REM.
         trained_in: The run of such a file, if it was exported on another machine.
+        report: Draw the report.
     """
     results = stgraph_kd.evaluate(
-        run, _some(data, run), out, four_stages=four_stages, trained_in=trained_in, **options
+        run,
+        _some(data, run),
+        out,
+        four_stages=four_stages,
+        trained_in=trained_in,
+        report=report,
+        **options,
     )
     _show(results, Path(results["folder"]))
 

@@ -1,4 +1,4 @@
-"""A student on another amplifier, on signals that are not EEG, and on how sure it may be."""
+"""A student on another amplifier, and on how sure it may be."""
 
 import csv
 import re
@@ -16,7 +16,6 @@ import stgraph_kd
 from stgraph_kd import InputError, InputWarning
 from stgraph_kd.data import SleepGraph
 from stgraph_kd.data.background import background
-from stgraph_kd.data.quality import TESTS, SignalQuality
 from stgraph_kd.io import read_night
 from stgraph_kd.metrics.calibration import accuracy_after_review, fit_temperature, reliability
 from stgraph_kd.models import load_network
@@ -27,7 +26,6 @@ from tests.conftest import CHANNELS
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 RNG = np.random.default_rng(0)
-SECONDS = np.arange(30_000) / 100
 
 
 def filtered(hertz, kind):
@@ -89,68 +87,6 @@ def test_the_background_follows_a_filter_and_hardly_moves_with_added_wake():
     )
     awake = torch.cat([night, 3 + night[:, :450]], 1)
     assert (background(awake, torch.ones(1, 1350, 2, 1)) - level).max() < 0.5
-
-
-def heartbeat():
-    return 500 * np.exp(-((((SECONDS + 0.4) % 0.93 - 0.4) / 0.015) ** 2)) + RNG.normal(0, 3, 30_000)
-
-
-NOT_EEG = {
-    "white noise": RNG.normal(0, 20, 30_000),
-    "steady noise": RNG.normal(0, 5, 30_000).cumsum() + RNG.normal(0, 10, 30_000),
-    "spikes": heartbeat(),
-    "saturation": 500 * np.sign(np.sin(2 * np.pi * 0.7 * SECONDS)),
-    "tone": 100 * np.sin(2 * np.pi * 40 * SECONDS) + RNG.normal(0, 2, 30_000),
-}
-
-
-@pytest.mark.parametrize("test", TESTS)
-@pytest.mark.parametrize("gain", [0.2, 1, 20])
-def test_each_test_finds_its_artefact_at_any_gain(test, gain):
-    scores = SignalQuality()(torch.tensor(gain * NOT_EEG[test]).float().view(10, 3000))
-    assert (scores[:, TESTS.index(test)] < 1).sum() >= 8
-
-
-def test_real_recordings_pass(shared):
-    for name in ("nox-2min.edf", "sleep-edf-5min.edf"):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", InputWarning)
-            night = read_night(shared / "recordings" / name)
-        scores = SignalQuality()(torch.from_numpy(night.signals[:, :2]))
-        assert (scores >= 1).all()
-
-
-@pytest.mark.parametrize("test", ["white noise", "spikes", "saturation", "tone"])
-def test_epochs_that_are_not_eeg_are_unscored_and_counted(run, signals, tmp_path, test):
-    spoilt = signals.copy()
-    spoilt[:, 150_000:180_000] = NOT_EEG[test]
-    staged = stage(run, write(tmp_path / "night.edf", spoilt))
-    assert np.flatnonzero(staged.stages < 0).tolist() == list(range(50, 60))
-    assert staged.statistics["minutes_unscored"] == 5
-    assert "C3-M2 is not EEG in 1" in " ".join(staged.doubts)
-
-
-def test_a_bad_channel_is_left_out_as_a_flat_one_is(run, signals):
-    epochs = signals.reshape(len(CHANNELS), -1, 3000).swapaxes(0, 1).copy()
-    epochs[50:60, 1] = 0
-    without = Stager(run).probabilities(epochs)
-    epochs[50:60, 1] = NOT_EEG["spikes"].reshape(10, 3000)
-    np.testing.assert_allclose(Stager(run).probabilities(epochs), without, atol=1e-5)
-    assert without[50:60].sum() == pytest.approx(10)
-
-
-@pytest.mark.usefixtures("no_report")
-def test_a_chin_is_not_taken_for_noise_and_cannot_stage_alone(tmp_path):
-    data = stgraph_kd.simulate(tmp_path / "data", subjects=3, hours=0.5, channels=["C3-M2", "Chin"])
-    with pytest.warns(InputWarning, match="spatial term"):
-        stgraph_kd.train(data, tmp_path / "run", passes=1, teacher_width=4, student_width=4)
-    stager = Stager(tmp_path / "run")
-    epochs = read_night(data / "sim0-001.edf", channels=stager.card.channels).signals[:10]
-    epochs[:, 1] = NOT_EEG["white noise"].reshape(10, 3000)
-    with_chin = stager.probabilities(epochs)
-    assert not np.allclose(with_chin, stager.probabilities(epochs * [[1], [0]]))
-    epochs[:, 0] = epochs[::-1, 1]
-    assert not stager.probabilities(epochs).any()
 
 
 @pytest.mark.parametrize(

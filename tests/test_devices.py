@@ -69,6 +69,23 @@ def test_a_stream_takes_chunks_of_any_length_at_the_devices_rate(causal, signals
     assert np.flatnonzero(~whole.any(1)).tolist() == [60, 61, 62]
 
 
+def test_a_stream_recovers_by_itself_and_says_how_it_is(causal, signals):
+    night = signals.reshape(2, -1, 3000).swapaxes(0, 1)
+    stream = Stager(causal).stream()
+    states = []
+    for epoch in np.concatenate([night, np.zeros((60, 2, 3000))]):
+        stream.push(epoch)
+        states.append((stream.is_settled, stream.channels_used))
+    assert states[20] == (False, list(TWO)) and states[35] == (False, ["C3-M2"])
+    assert states[61] == (False, []) and states[100] == (True, list(TWO))
+    assert states[130] == (True, []) and states[-1] == (False, [])
+
+    two_hours = np.concatenate([night, night])
+    fresh = Stager(causal).probabilities(two_hours).argmax(1)
+    second_night = np.array([stream.push(epoch)[1] for epoch in 4 * two_hours]).argmax(1)
+    assert np.mean(second_night[120:] == fresh[120:]) > 0.9
+
+
 def test_a_stream_refuses_what_it_cannot_place(causal):
     stream = Stager(causal).stream(256)
     with pytest.raises(InputError, match=r"\[2 channels, any length\]"):
@@ -137,6 +154,25 @@ def test_c_stages_as_python_does(causal, signals, tmp_path, rate, int8):
     assert np.median(np.abs(found - expected).max(1)) < 2e-3
     assert np.flatnonzero(~found.any(1)).tolist() == [60, 61, 62]
     assert "F3-M2, C3-M2" in header.read_text()
+
+
+@needs_gcc
+def test_c_takes_nan_on_an_offset_and_says_what_a_stream_says(causal, signals, tmp_path):
+    source, _ = stgraph_kd.export(causal, tmp_path / "student.c", rate=128)
+    samples = at_rate(signals - 300, 128)
+    stage = compile_here(source)
+    usual = stage(samples)
+    on_offset = samples + 300_000
+    on_offset[1, 80 * 30 * 128 + 99] = np.nan
+    assert np.mean(stage(on_offset).argmax(1) == usual.argmax(1)) > 0.98
+    assert stage(on_offset)[80].any()
+
+    status = compile_here(source, firmware=HERE / "firmware/status.c")(samples)
+    stream = Stager(causal).stream()
+    for epoch, row in zip(signals.reshape(2, -1, 3000).swapaxes(0, 1), status, strict=True):
+        stream.push(epoch)
+        assert row[:3].tolist() == [stream.is_settled, *(n in stream.channels_used for n in TWO)]
+        assert row[3:] == pytest.approx(stream.quality, abs=0.1)
 
 
 @needs_gcc

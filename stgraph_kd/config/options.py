@@ -247,6 +247,12 @@ class Settings(
 ):
     """What all commands that train have in common."""
 
+    report: bool = _training(
+        True,
+        "Draw the report and TensorBoard's pictures. Without it, `stgraph-kd report RUN` draws the "
+        "report later.",
+    )
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings(Inheritance, Settings):

@@ -21,7 +21,9 @@ OBJECT_OPTIONS = (
     "teacher_adapter", "student_adapter", "transform", "variants", "space", "sampler", "pruner",
 )  # fmt: skip
 #: These are stored nowhere, and may change when a run resumes. The URL may hold a password.
-UNSTORED_OPTIONS = ("workers", "storage", "device", "threads", "timeout", "sampler", "pruner")
+UNSTORED_OPTIONS = (
+    "workers", "storage", "device", "threads", "timeout", "sampler", "pruner", "report",
+)  # fmt: skip
 #: The table of a finished study's config that makes it one for `train`.
 WINNER = "winner"
 PATH_OPTIONS = ("data", "unlabelled", "teacher_outputs", "teacher", "init")

@@ -108,7 +108,8 @@ def write_results(
         "milliseconds_per_epoch": {role: cost.milliseconds for role, cost in costs.items()},
         "preprocessing": {role: cost.preprocessing for role, cost in costs.items()},
     }
-    return finish(experiment.run, experiment.command, predictions, results)
+    report = experiment.settings.report
+    return finish(experiment.run, experiment.command, predictions, results, report=report)
 
 
 def _own_quality(network: Network, night: PreparedNight) -> tuple[str, list[str], Array]:

@@ -52,7 +52,7 @@ class Worker:
             self.experiment.run.path / "tensorboard" / job.name,
             role=job.role,
             judge=judge,
-            pictures=self.experiment.command != "compare",
+            pictures=self.experiment.settings.report and self.experiment.command != "compare",
             checkpoint=self.store.checkpoint_path(job),
             label=job.name if self.draws_bars else None,
         )

@@ -42,9 +42,9 @@ def without_folders(doubts: Iterable[str], recordings: Iterable[Path]) -> list[s
     return [pattern.sub("", printable(doubt)) for doubt in doubts]
 
 
-def finish(run: Run, command: str, predictions: Predictions, results: Results) -> Results:
-    from stgraph_kd.report.page import write_report
-
+def finish(
+    run: Run, command: str, predictions: Predictions, results: Results, *, report: bool
+) -> Results:
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
     blind = int(((predictions.stages >= 0) & ~predictions.counted).sum())
     calibration = reliability(predictions.probabilities, predictions.stages)
@@ -55,7 +55,12 @@ def finish(run: Run, command: str, predictions: Predictions, results: Results) -
     for failure in results["failures"]:
         log.warning(f"warning: {failure}", extra={"is_in_summary": True})
     predictions.save(run)
-    write_report(run, results)
+    if report:
+        from stgraph_kd.report.page import write_report
+
+        write_report(run, results)
+    else:  # A page from before the study was extended would show other results.
+        (run.path / "report.html").unlink(missing_ok=True)
     # This file marks the run as finished, so it comes last.
     run.write_json("results.json", results)
     return run.results

@@ -40,6 +40,7 @@ def evaluate(
     *,
     four_stages: bool = False,
     trained_in: str | PathLike[str] | None = None,
+    report: bool = True,
     **options: Any,
 ) -> Results:
     """Score a run's student on scored nights, leaving out the subjects that it has seen.
@@ -52,6 +53,7 @@ def evaluate(
         out: Where the results and the report go. By default, under the run's `evaluations/`.
         four_stages: Score wake, light sleep, deep sleep and REM.
         trained_in: The run of such a file, if it was exported on another machine.
+        report: Draw the report.
         **options: Those of `stgraph_kd.config.Reading`. The run's own data is read as it was then.
     """
     trained, model = _run_and_model(Path(run), trained_in)
@@ -133,7 +135,8 @@ def evaluate(
     with folder.rewriting():
         if stager.card.sfreq:
             save_quality(folder, qualities)
-        return finish(folder, "evaluate", predictions, results) | {"folder": str(folder.path)}
+        results = finish(folder, "evaluate", predictions, results, report=report)
+    return results | {"folder": str(folder.path)}
 
 
 def _against_scorers(

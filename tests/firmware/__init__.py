@@ -12,10 +12,10 @@ STRICT = ("-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror")
 CORTEX_M4 = ("-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard", "--specs=nano.specs")
 
 
-def compile_here(source, *flags):
+def compile_here(source, *flags, firmware=EXAMPLE):
     """The example firmware, as a function from [channel, sample] to [epoch, stage]."""
     program = source.with_suffix("")
-    files = EXAMPLE, HERE / "pipes.c", source
+    files = firmware, HERE / "pipes.c", source
     subprocess.run(
         ["gcc", *STRICT, "-O2", *flags, "-I", source.parent, *files, "-lm", "-o", program],
         check=True,
