@@ -36,7 +36,7 @@ def save_array(path: Path, values: NDArray[Any]) -> None:
 def is_whole(path: Path) -> bool:
     try:
         np.load(path, mmap_mode="r")
-    except (OSError, ValueError, EOFError):  # Absent, or cut short by a power failure.
+    except OSError, ValueError, EOFError:  # Absent, or cut short by a power failure.
         return False
     return True
 

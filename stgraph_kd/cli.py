@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -20,7 +20,6 @@ from stgraph_kd import InputError, TrainingError
 from stgraph_kd.config import CompareSettings, Reading, TrainSettings, TuneSettings
 from stgraph_kd.config.parsing import OBJECT_OPTIONS
 
-F = TypeVar("F", bound=Callable[..., Any])
 Names = Annotated[tuple[str, ...], Parameter(consume_multiple=True)]
 
 app = App(
@@ -33,7 +32,7 @@ app = App(
 )
 
 
-def with_options(kind: type[Reading]) -> Callable[[F], F]:
+def with_options[F: Callable[..., Any]](kind: type[Reading]) -> Callable[[F], F]:
     """Give a command's `**options` the fields of `kind`. Only those that are typed are passed."""
 
     def decorate(command: F) -> F:

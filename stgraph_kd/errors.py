@@ -4,9 +4,6 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class InputError(ValueError):
@@ -26,7 +23,7 @@ def warn(*notes: str) -> None:
         warnings.warn(note, InputWarning, stacklevel=3)
 
 
-def choose(table: Mapping[str, T], name: str, what: str) -> T:
+def choose[T](table: Mapping[str, T], name: str, what: str) -> T:
     """Look `name` up, or say which names there are."""
     if name not in table:
         raise InputError(f"There is no {what} {name!r}. Choose from {', '.join(table)}.")

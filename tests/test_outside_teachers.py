@@ -23,8 +23,8 @@ from stgraph_kd.runs import open_run
 from stgraph_kd.sleep import STAGES
 from stgraph_kd.staging import Staging
 from stgraph_kd.training.checkpoint import Checkpoint
-from stgraph_kd.training.refinement import recorder_shift, refine
 from stgraph_kd.training.prediction import STAGE_WEIGHTS
+from stgraph_kd.training.refinement import recorder_shift, refine
 from tests.conftest import CHANNELS, write_features
 from tests.io.files import write_edf
 

@@ -7,11 +7,10 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import MISSING, Field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from stgraph_kd.errors import InputError, reading
 
-S = TypeVar("S")
 #: Options by name, before they are checked.
 Options = dict[str, Any]
 
@@ -57,7 +56,7 @@ def override(options: Mapping[str, Any], changes: Mapping[str, Any]) -> Options:
     return merged
 
 
-def make_settings(kind: type[S], options: Mapping[str, Any]) -> S:
+def make_settings[S](kind: type[S], options: Mapping[str, Any]) -> S:
     """Check options by name, type and range."""
     declared = {each.name: each for each in fields(kind)}  # type: ignore[arg-type]
     values = {}
@@ -112,7 +111,7 @@ def _resolved(value: Any, base: Path) -> Any:
     return value
 
 
-def _checked(option: "Field[Any]", value: Any) -> Any:
+def _checked(option: Field[Any], value: Any) -> Any:
     import msgspec
 
     if option.default == () and isinstance(value, str | os.PathLike):

@@ -66,7 +66,7 @@ class SleepDataset(Dataset):
         builder: GraphBuilder,
         length: int,
         transform: Transform | None = None,
-    ) -> "SleepDataset":
+    ) -> SleepDataset:
         dataset = cls.__new__(cls)
         dataset._hold(nights, builder, length, transform)
         return dataset
@@ -114,7 +114,7 @@ class SleepDataset(Dataset):
 
     def split(
         self, test_share: float = 0.15, validation_share: float = 0.15, seed: int = 0
-    ) -> tuple["SleepDataset", "SleepDataset", "SleepDataset"]:
+    ) -> tuple[SleepDataset, SleepDataset, SleepDataset]:
         """Training, validation and test sets of different people, as `train` draws them.
 
         Args:

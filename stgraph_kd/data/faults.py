@@ -89,7 +89,7 @@ def _phase(count: int, rng: np.random.Generator, low: float, high: float) -> Wav
     """In cycles, of a rhythm that wavers a little."""
     wavering = 0.1 * np.sin(_log_uniform(rng, 0.2, 2, count) * _SECONDS)
     start = rng.random((count, 1), np.float32)
-    return _log_uniform(rng, low, high, count) * _SECONDS + wavering + start
+    return (_log_uniform(rng, low, high, count) * _SECONDS + wavering + start).astype(np.float32)
 
 
 def _breathing(count: int, rng: np.random.Generator) -> Waves:

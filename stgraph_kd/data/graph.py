@@ -46,7 +46,7 @@ class SleepGraph(Data):
         channels: Sequence[str],
         y: Tensor | None = None,
         present: Tensor | None = None,
-    ) -> "SleepGraph":
+    ) -> SleepGraph:
         """Build the complete graph of a sequence.
 
         Args:
@@ -101,7 +101,7 @@ class ChannelGraph:
         """The most edges that lead into one channel from others."""
         return int((self.edge_mask.sum(1) - self.edge_mask.diagonal().long()).max())
 
-    def with_edges(self, edge_index: Tensor) -> "ChannelGraph":
+    def with_edges(self, edge_index: Tensor) -> ChannelGraph:
         """The same channels, joined by the edges [2, edge] of one epoch."""
         source, target = edge_index
         size = len(self.channels)

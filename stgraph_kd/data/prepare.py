@@ -81,7 +81,7 @@ class PreparedNight:
     def values(self, preprocessing: str) -> NDArray[np.float32]:
         return cache.mapped(self.arrays[preprocessing])[self.kept]
 
-    def judged_by_outside(self) -> "PreparedNight":
+    def judged_by_outside(self) -> PreparedNight:
         """With the outside stagers' stages where no scorer's is, if no night is scored."""
         assert self.outside is not None
         stages = np.where(self.by_scorer, self.stages, most_likely(self.outside))
@@ -102,7 +102,7 @@ class _Facts(TypedDict):
 def _cached_facts(path: Path, arrays: dict[str, Path]) -> _Facts | None:
     try:
         return json.loads(path.read_text()) if all(map(cache.is_whole, arrays.values())) else None
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

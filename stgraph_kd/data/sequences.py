@@ -15,7 +15,7 @@ class Surroundings(NamedTuple):
     #: [sequence, epoch, channel]: how many of the night's epochs each stands for.
     weights: Tensor
 
-    def to(self, device: torch.device) -> "Surroundings":
+    def to(self, device: torch.device) -> Surroundings:
         return Surroundings(self.spectra.to(device), self.weights.to(device))
 
 
@@ -60,7 +60,7 @@ class Sequences(NamedTuple):
         epochs = torch.arange(self.mask.size(0) * self.mask.size(1), device=self.mask.device)
         return epochs.unsqueeze(1).expand(-1, self.mask.size(2)).flatten()
 
-    def to(self, device: torch.device) -> "Sequences":
+    def to(self, device: torch.device) -> Sequences:
         return Sequences._make(None if part is None else part.to(device) for part in self)
 
 

@@ -127,10 +127,12 @@ class Spoiler:
         stretches = []
         for _ in range(rng.integers(3)):
             if rng.random() < _SHARE_SCATTERED:
-                scattered = torch.randint(EPOCHS - 4, (12, 1)) + torch.arange(rng.integers(1, 5))
+                scattered = torch.randint(EPOCHS - 4, (12, 1)) + torch.arange(
+                    int(rng.integers(1, 5))
+                )
                 stretches.append((scattered.unique(), rng.random() < 0.7))
                 continue
-            length = rng.integers(15, EPOCHS // 3)
+            length = int(rng.integers(15, EPOCHS // 3))
             start = np.clip(rng.integers(EPOCHS) - length // 2, 0, EPOCHS - length)
             stretches.append((start + torch.arange(length), rng.random() < _SHARE_REPLACED))
         return stretches
@@ -138,7 +140,7 @@ class Spoiler:
     def _fault(self, epochs: int, usual_level: Tensor, eeg: Tensor, replaces: bool) -> Tensor:
         """Power [epoch, frame, band] of one kind of fault, or of several in turn."""
         rng = self._rng
-        kinds = _any(rng.choice([1, 3, 50]))
+        kinds = _any(int(rng.choice([1, 3, 50])))
         power = fault_powers(usual_level, kinds[torch.randint(len(kinds), (epochs,))])
         size = rng.uniform(-6, 8) if replaces else rng.uniform(0.5, 2.5) + rng.exponential(1.5)
         power *= (size + rng.uniform(0, 1.2) * torch.randn(epochs, 1, 1)).exp()

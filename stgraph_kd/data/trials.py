@@ -20,7 +20,7 @@ _FEWEST_SAMPLES = 16
 
 
 def epochs_to_graphs(
-    epochs: "BaseEpochs",
+    epochs: BaseEpochs,
     y: ArrayLike | None = None,
     *,
     features: Literal["bands", "signals"] | Callable[[NDArray[Any]], ArrayLike] = "bands",

@@ -23,7 +23,7 @@ class Window(NamedTuple):
     clip: int | None = None
 
     @classmethod
-    def whole(cls, night: PreparedNight) -> "Window":
+    def whole(cls, night: PreparedNight) -> Window:
         return cls(night, 0, len(night))
 
     @property

@@ -25,5 +25,5 @@ class Output(NamedTuple):
     scores: Tensor | None = None
     penalty: Tensor | None = None
 
-    def detach(self) -> "Output":
+    def detach(self) -> Output:
         return Output._make(None if part is None else part.detach() for part in self)

@@ -19,7 +19,7 @@ def draw_graphs(
     edge_index: Tensor | None = None,
     batch: Tensor | None = None,
     **outputs: Output,
-) -> "Figure":
+) -> Figure:
     """Each network's channel graph, averaged over a batch, as a matrix. White is an even share.
 
     Args:

@@ -21,7 +21,7 @@ _EDGE_VALUES = {"edge_weight", "edge_attr"}
 class _UnsizedBuffer(nn.UninitializedBuffer):
     """Torch's own cannot be copied, and studies copy their models."""
 
-    def __deepcopy__(self, memo: object) -> "_UnsizedBuffer":
+    def __deepcopy__(self, memo: object) -> _UnsizedBuffer:
         return _UnsizedBuffer()
 
 

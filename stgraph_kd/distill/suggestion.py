@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from optuna.trial import BaseTrial
 
 
-def suggest(trial: "BaseTrial", method: str = "mutual", **fixed: Value) -> dict[str, Any]:
+def suggest(trial: BaseTrial, method: str = "mutual", **fixed: Value) -> dict[str, Any]:
     """Keyword arguments for `Distiller`, from the method's own ranges.
 
     The trial's parameters are the very values that are returned.

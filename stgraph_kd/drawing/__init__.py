@@ -3,15 +3,13 @@
 import io
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
-
-P = ParamSpec("P")
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 STAGE_COLOURS = ("#E69F00", "#56B4E9", "#0072B2", "#222F5B", "#CC79A7")
@@ -42,7 +40,7 @@ STYLE: Any = {
 }
 
 
-def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
+def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
     @wraps(draw)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> Figure:
         with matplotlib.rc_context(STYLE):

@@ -71,7 +71,7 @@ class Design:
     def build(self) -> Network:
         return build_network(self.spec, self.adapter)
 
-    def with_spec(self, **changes: Any) -> "Design":
+    def with_spec(self, **changes: Any) -> Design:
         return replace(self, spec=replace(self.spec, **changes))
 
 

@@ -56,7 +56,7 @@ class Experiment:
     def design(self, role: Role) -> Design:
         return self.teacher if role == "teacher" else self.student
 
-    def with_student_width(self, width: int | None) -> "Experiment":
+    def with_student_width(self, width: int | None) -> Experiment:
         return replace(self, student=self.student.with_spec(width=width)) if width else self
 
     @property

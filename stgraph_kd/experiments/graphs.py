@@ -35,12 +35,12 @@ class NamedTransform:
     name: str
 
     @classmethod
-    def of(cls, given: Any) -> "NamedTransform":
+    def of(cls, given: Any) -> NamedTransform:
         """From a callable, or from its name as `"package.module:name"`."""
         if isinstance(given, str):
             try:
                 return cls(pkgutil.resolve_name(given), given)
-            except (ValueError, ImportError, AttributeError):
+            except ValueError, ImportError, AttributeError:
                 raise InputError(
                     f"The transform {given} cannot be imported. Give it in Python, as transform=."
                 ) from None

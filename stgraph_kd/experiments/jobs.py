@@ -25,7 +25,7 @@ class Job:
     hyperparameters: Hyperparameters = field(default_factory=lambda: Hyperparameters.of(BASELINE))
     freeze_teacher: bool = False
     #: The jobs that must be done first, since they train this one's teachers.
-    teachers: tuple["Job", ...] = ()
+    teachers: tuple[Job, ...] = ()
     #: For a teacher, its place among several.
     member: int = 0
     #: None for the experiment's usual number.

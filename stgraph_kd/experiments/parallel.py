@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
 
 import loky
 import torch
@@ -19,7 +18,6 @@ from stgraph_kd.experiments.worker import Worker
 from stgraph_kd.progress import log
 from stgraph_kd.training.torch_state import training_state
 
-T = TypeVar("T")
 _MOST_WORKERS_BY_DEFAULT = 4
 
 
@@ -38,7 +36,7 @@ def thread_count(experiment: Experiment) -> int:
     return 1
 
 
-def on_all_workers(experiment: Experiment, plan: Callable[[Worker], T]) -> T:
+def on_all_workers[T](experiment: Experiment, plan: Callable[[Worker], T]) -> T:
     """Follow `plan` here and in helper processes, and return what it returns here.
 
     A plan ends only when all its jobs are done, so what a failed helper leaves is done here.

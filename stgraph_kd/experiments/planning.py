@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -52,7 +52,6 @@ from stgraph_kd.runs.folder import BEFORE_REFIT
 from stgraph_kd.runs.origins import trace_tables
 from stgraph_kd.training.torch_state import choose_device, training_state
 
-S = TypeVar("S", bound=Settings)
 Preparation = Callable[[Cohort], list[PreparedNight]]
 _OBJECTS = {
     "teacher_adapter": Adapter.of,
@@ -61,7 +60,7 @@ _OBJECTS = {
 }
 
 
-def read_call(
+def read_call[S: Settings](
     kind: type[S],
     data: Data | None,
     config: str | PathLike[str] | None,

@@ -68,7 +68,7 @@ class Energy(NamedTuple):
     coarse: Array
 
     @classmethod
-    def of(cls, channels: Sequence[Samples]) -> "Energy":
+    def of(cls, channels: Sequence[Samples]) -> Energy:
         """From signals at 100 Hz, of one length."""
         energies = np.mean([_log_energies(channel) for channel in channels], 0)
         fine = energies - ndimage.uniform_filter1d(energies, _SLOW_TICKS)

@@ -31,7 +31,7 @@ class Trials(NamedTuple):
     pos: NDArray[np.float32]
 
 
-def read_trials(epochs: "BaseEpochs") -> Trials:
+def read_trials(epochs: BaseEpochs) -> Trials:
     """Read the good EEG channels. This drops rejected trials, so it comes before all else."""
     from mne import BaseEpochs
 
@@ -54,7 +54,7 @@ def read_trials(epochs: "BaseEpochs") -> Trials:
     return Trials(signals, epochs.info["sfreq"], channels, pos)
 
 
-def _eeg_channels(info: "Info") -> tuple[list[int], NDArray[np.float32]]:
+def _eeg_channels(info: Info) -> tuple[list[int], NDArray[np.float32]]:
     """Return the indices of the good EEG channels, and their positions."""
     types = info.get_channel_types()
     # Bad channels still help to show which cap this is.
@@ -99,7 +99,7 @@ def _unit_correction(signals: NDArray[np.float64]) -> float:
 
 
 def read_classes(
-    epochs: "BaseEpochs", y: ArrayLike | None, classes: Sequence[str] | None
+    epochs: BaseEpochs, y: ArrayLike | None, classes: Sequence[str] | None
 ) -> tuple[list[int], list[str]]:
     """Return each trial's class and the name of that class, which is empty if `y` is given."""
     if y is not None:
@@ -135,7 +135,7 @@ def _class_of_event(event: str, classes: Sequence[str]) -> int:
     return fitting[0]
 
 
-def read_subjects(epochs: "BaseEpochs", subject: str | int | None) -> Sequence[str | None]:
+def read_subjects(epochs: BaseEpochs, subject: str | int | None) -> Sequence[str | None]:
     """Return each trial's person, or None where neither the caller nor the metadata names one."""
     if subject is not None:
         return [str(subject)] * len(epochs)

@@ -66,7 +66,7 @@ class Montage:
     files: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, recording: Recording) -> "Montage":
+    def of(cls, recording: Recording) -> Montage:
         signals = recording.signals
         labels = tuple(s.label for s in signals)
         rates = tuple(s.sfreq for s in signals)

@@ -54,7 +54,7 @@ class Adapter:
     pretrained: bool = False
 
     @classmethod
-    def of(cls, given: Any) -> "Adapter":
+    def of(cls, given: Any) -> Adapter:
         """From an adapter, a table of its fields, or a bare model."""
         if isinstance(given, cls):
             adapter = given

@@ -35,7 +35,7 @@ class _Edges(NamedTuple):
     deviation: Tensor
 
     @classmethod
-    def of(cls, raw: Tensor) -> "_Edges":
+    def of(cls, raw: Tensor) -> _Edges:
         presence, mean, deviation = raw.split(_HEADS, -1)
         return cls(
             presence.sigmoid().clamp(_TINY, 1 - _TINY),
@@ -53,7 +53,7 @@ class _Edges(NamedTuple):
         noise = presence.sqrt() * self.deviation * torch.randn_like(spread)
         return (presence * (presence * self.mean + noise)).relu()
 
-    def divergence_from(self, prior: "_Edges") -> Tensor:
+    def divergence_from(self, prior: _Edges) -> Tensor:
         """KL of the presence, and of the Gaussian transform where the edge is present."""
         absence = 1 - self.presence
         binomial = self.presence * (self.presence / prior.presence).log()

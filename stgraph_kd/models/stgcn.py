@@ -192,7 +192,8 @@ class STGCN(nn.Module):
         """Do the same for nodes [sequence, epoch, N, hidden]."""
         if int(x.size(2)) == 1:
             # A lone channel hears nobody. The result is the same, in far fewer operations.
-            own = nn.functional.linear(x, self.spatial.lins[0].weight, self.spatial.bias)
+            weight: Tensor = self.spatial.lins[0].weight  # type: ignore[assignment]
+            own = nn.functional.linear(x, weight, self.spatial.bias)
             x = zero_masked(x + silu(own), mask)
             return Mixed(x[:, :, 0], x, torch.zeros_like(x[..., :1]))
         scores = self.dense_scores(x, edge_attr)

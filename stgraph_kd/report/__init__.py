@@ -23,7 +23,7 @@ def write(run: str | PathLike[str]) -> Path:
     return opened.path / "report.html"
 
 
-def figures(run: str | PathLike[str]) -> dict[str, "Figure"]:
+def figures(run: str | PathLike[str]) -> dict[str, Figure]:
     """The figures of a run's report, by name, for a notebook."""
     from stgraph_kd.report.gallery import gallery
 

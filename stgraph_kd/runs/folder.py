@@ -37,7 +37,7 @@ def front_folder(trial: int) -> str:
     return f"front/trial-{trial:02d}/"
 
 
-def describe_nights(nights: Iterable[tuple["Source", str, object, Any]]) -> dict[str, str]:
+def describe_nights(nights: Iterable[tuple[Source, str, object, Any]]) -> dict[str, str]:
     """Hashes by name, for a run's work. Takes each night's source, mark, facts and stages."""
     import xxhash
 

@@ -60,7 +60,7 @@ def note_table(probabilities: Samples, run: Run) -> None:
             file.write(f"{line}\n")
 
 
-def trace_tables(opinions: Sequence["Opinion"]) -> tuple[History, list[Path]]:
+def trace_tables(opinions: Sequence[Opinion]) -> tuple[History, list[Path]]:
     """Whom the runs that wrote these tables have seen, and the tables whose run is not found."""
     runs: dict[Path, History | None] = {}
     untraced = []

@@ -45,7 +45,7 @@ class Predictions:
         probabilities: Mapping[str, Sequence[Sequence[Array]]],
         student: str,
         outside: Collection[str] = (),
-    ) -> "Predictions":
+    ) -> Predictions:
         """From probabilities [method][seed][night], of which `student`'s are kept."""
         lengths = [len(night.stages) for night in nights]
         epochs = [night.kept.start + np.arange(len(night.stages)) for night in nights]
@@ -72,7 +72,7 @@ class Predictions:
         )
 
     @classmethod
-    def of(cls, run: Run) -> "Predictions":
+    def of(cls, run: Run) -> Predictions:
         arrays = dict(run.read_arrays(_FILE))
         if "by_scorer" not in arrays:  # Before format 4, all of a run's stages had one source.
             arrays["by_scorer"] = (arrays["stages"] >= 0) & (not run.results.get("reference"))

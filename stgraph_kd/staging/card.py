@@ -74,7 +74,7 @@ class Card:
         return {KEY: json.dumps(asdict(self)), QUALITY_KEY: QUALITY}
 
     @classmethod
-    def from_metadata(cls, name: object, metadata: Mapping[str, str]) -> "Card":
+    def from_metadata(cls, name: object, metadata: Mapping[str, str]) -> Card:
         if KEY not in metadata:
             raise InputError(f"{name} is an ONNX model, but not one that stgraph_kd exported.")
         with reading(name, "an exported student"):

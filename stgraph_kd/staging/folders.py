@@ -7,7 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import TypeVar
 
 from stgraph_kd.errors import InputError, listing, printable, warn
 from stgraph_kd.files import as_csv
@@ -29,7 +28,6 @@ from stgraph_kd.staging.result import Staging
 from stgraph_kd.staging.review import Stretch
 from stgraph_kd.staging.stager import Stager
 
-T = TypeVar("T")
 STATISTICS_TABLE = "sleep_statistics.csv"
 _STRETCHES_SHOWN = 3
 
@@ -131,7 +129,7 @@ def _run_of(stager: Stager) -> Run | None:
         return None
 
 
-def _a_few_ahead(work: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[T]:
+def _a_few_ahead[T](work: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[T]:
     """`map` in threads. The pool's own would run ahead without bound, and keep every result."""
     with ThreadPoolExecutor(threads := thread_count()) as pool:
         pending: deque[Future[T]] = deque()

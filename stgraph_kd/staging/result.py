@@ -96,7 +96,7 @@ class Staging:
             onset += duration
         return bouts
 
-    def to_annotations(self) -> "mne.Annotations":
+    def to_annotations(self) -> mne.Annotations:
         """For `raw.set_annotations`: onsets count from the first sample."""
         import mne
 

@@ -42,7 +42,7 @@ class Stream:
         self._waiting = np.empty((len(card.channels), 0), np.float32)
         self._is_closed = False
         self._resampler = None
-        if rate not in (None, card.sfreq):
+        if rate and card.sfreq and rate != card.sfreq:
             self._resampler = Resampler(rate, card.sfreq, len(card.channels))
 
     @property

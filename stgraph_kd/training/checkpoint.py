@@ -73,7 +73,7 @@ class Checkpoint:
         write_file(path, save(copied(tensors), {"history": json.dumps(self.history)}))
 
     @classmethod
-    def load(cls, path: Path) -> "Checkpoint":
+    def load(cls, path: Path) -> Checkpoint:
         with safe_open(path, "pt") as file:
             checkpoint = cls(history=json.loads(file.metadata()["history"]))
             for key in file.offset_keys():

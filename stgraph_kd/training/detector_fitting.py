@@ -82,7 +82,7 @@ def _examples(
     examples: list[_Example] = []
     while sum(len(each.montage) for each in examples) < _CHANNELS_OF_ALL_EXAMPLES:
         night = list(live)[rng.integers(len(live))]
-        names = rng.permutation(live[night])[:_MOST_CHANNELS_OF_ONE]
+        names = rng.permutation(live[night])[:_MOST_CHANNELS_OF_ONE].tolist()
         rows = [graph.channels.index(name) for name in names]
         columns = [night.channels.index(name) for name in names]
         is_foreign = rng.random() < _SHARE_FOREIGN

@@ -24,7 +24,7 @@ class GraphPair(NamedTuple):
     #: [student's node], its index among the teacher's nodes. None where they are the same.
     student_nodes: Tensor | None
 
-    def to(self, device: torch.device) -> "GraphPair":
+    def to(self, device: torch.device) -> GraphPair:
         nodes = None if self.student_nodes is None else self.student_nodes.to(device)
         return GraphPair(self.teacher.to(device), self.student.to(device), nodes)
 
@@ -38,18 +38,18 @@ class GraphSet:
     picked: Sequence[tuple[Data, Tensor]] | None = None
     transform: Transform | None = None
 
-    def with_student_channels(self, pick: PickChannels) -> "GraphSet":
+    def with_student_channels(self, pick: PickChannels) -> GraphSet:
         return replace(self, picked=[(pick(graph), pick.nodes_in(graph)) for graph in self.graphs])
 
-    def for_teacher(self) -> "GraphSet":
+    def for_teacher(self) -> GraphSet:
         return replace(self, picked=None)
 
-    def for_student(self) -> "GraphSet":
+    def for_student(self) -> GraphSet:
         if self.picked is None:
             return self
         return replace(self, graphs=[graph for graph, _ in self.picked], picked=None)
 
-    def labelled(self) -> "GraphSet":
+    def labelled(self) -> GraphSet:
         kept = [index for index, graph in enumerate(self.graphs) if graph.y >= 0]
         picked = self.picked and [self.picked[index] for index in kept]
         return replace(self, graphs=[self.graphs[index] for index in kept], picked=picked)

@@ -77,7 +77,7 @@ class GraphTask:
     def graph_channels(self, network: nn.Module) -> Sequence[str]:
         return shared_channels(self._validation_batches(network)[0]) or ()
 
-    def pictures(self, role: str) -> dict[str, "Figure"]:
+    def pictures(self, role: str) -> dict[str, Figure]:
         from stgraph_kd.drawing.channel_weights import weights_on_head
         from stgraph_kd.drawing.matrices import confusions
 

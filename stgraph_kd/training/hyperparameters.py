@@ -32,14 +32,14 @@ class Hyperparameters:
             raise InputError(f"rate must be finite and above zero, not {self.rate}.")
 
     @classmethod
-    def of(cls, method: str, knobs: Knobs | None = None) -> "Hyperparameters":
+    def of(cls, method: str, knobs: Knobs | None = None) -> Hyperparameters:
         weights = dict(knobs or {})
         rate = float(weights.pop("rate", 1.0))
         width = weights.pop(WIDTH, None)
         return cls(make_method(method, **weights), rate, None if width is None else int(width))
 
     @classmethod
-    def from_settings(cls, settings: LossSettings) -> "Hyperparameters":
+    def from_settings(cls, settings: LossSettings) -> Hyperparameters:
         paper = PAPER if settings.paper and settings.method == "mutual" else {}
         return cls.of(settings.method, paper | fixed_knobs(settings))
 
@@ -56,7 +56,7 @@ class Hyperparameters:
             bool(declared) and not any(self.knobs[weight] for weight in declared)
         )
 
-    def replace(self, changes: Knobs) -> "Hyperparameters":
+    def replace(self, changes: Knobs) -> Hyperparameters:
         return self.of(self.method.name, {**self.knobs, **changes})
 
 

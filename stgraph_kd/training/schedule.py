@@ -30,7 +30,7 @@ class Schedule:
         usual_passes: int,
         sequence: int | None = None,
         passes: int | None = None,
-    ) -> "Schedule":
+    ) -> Schedule:
         """Small cohorts get smaller steps, so that they get enough; large ones, fewer passes.
 
         Args:

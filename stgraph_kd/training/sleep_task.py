@@ -104,7 +104,7 @@ class SleepTask:
     def graph_channels(self, network: Network) -> Sequence[str]:
         return [name for name in network.spec.channels if name in self.validation[0].channels]
 
-    def pictures(self, role: str) -> dict[str, "Figure"]:
+    def pictures(self, role: str) -> dict[str, Figure]:
         from stgraph_kd.drawing import graphs, matrices
 
         night = (self.validation or self.training.labelled)[0]

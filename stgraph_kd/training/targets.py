@@ -58,7 +58,7 @@ def with_outside_targets(
         if night.is_taught:
             rows = _refined(builder, night, rows, _SAY_BESIDE_OUTSIDE, own.scorers)
             # The loss weighs the rare stages, as the stager's own has. Twice is too much.
-            rows = as_shares(rows / np.array(STAGE_WEIGHTS, np.float32))
+            rows = as_shares(np.divide(rows, STAGE_WEIGHTS, dtype=np.float32))
             targets[night] = as_shares(own.scorers + own.unseen * rows)
     return [replace(night, outside=targets.get(night, night.outside)) for night in nights]
 

@@ -50,5 +50,5 @@ class Task(Protocol):
     def graph_channels(self, network: Any) -> Sequence[str]:
         """The names of the rows of its `Validation.adjacency`."""
 
-    def pictures(self, role: str) -> dict[str, "Figure"]:
+    def pictures(self, role: str) -> dict[str, Figure]:
         """Figures of the networks as they are now, with the student titled `role`."""

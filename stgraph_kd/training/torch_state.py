@@ -75,7 +75,7 @@ def _make_cuda_repeatable(stack: ExitStack) -> None:
         (torch.utils.deterministic, "fill_uninitialized_memory", False),
         (torch.backends.cudnn, "benchmark", False),
         (torch.backends.cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
-        (torch.backends.cudnn.rnn, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+        (torch.backends.cudnn.rnn, "fp32_precision", "ieee"),
         (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
     ]
     for owner, name, value in settings:

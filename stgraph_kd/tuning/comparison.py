@@ -72,7 +72,7 @@ class Comparison:
         rows: dict[str, LossSettings],
         settings: CompareSettings,
         url: sqlalchemy.URL | None,
-    ) -> "Comparison":
+    ) -> Comparison:
         grids: dict[str, Grid] = {
             name: [[] for _ in experiment.splits] for name in ("teacher", *rows)
         }

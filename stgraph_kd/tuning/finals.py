@@ -54,7 +54,7 @@ class Finals:
     alone: Job
 
     @classmethod
-    def of(cls, experiment: Experiment, tuning: Study, study: optuna.Study) -> "Finals":
+    def of(cls, experiment: Experiment, tuning: Study, study: optuna.Study) -> Finals:
         trials = ranked(study)
         best = next((t for t in trials if tuning.job_of(t).method != BASELINE), trials[0])
         job = tuning.job_of(best)

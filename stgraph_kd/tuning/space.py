@@ -28,7 +28,7 @@ class Space:
     spans: Spans
 
     @classmethod
-    def around(cls, start: Hyperparameters, fixed: Collection[str], given: Spans) -> "Space":
+    def around(cls, start: Hyperparameters, fixed: Collection[str], given: Spans) -> Space:
         """The method's own ranges and the user's, without what is fixed."""
         fixed = set(fixed)
         if "beta" in fixed and not start.knobs["beta"]:

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import optuna
 import sqlalchemy
@@ -15,7 +15,6 @@ from stgraph_kd.progress import log
 from stgraph_kd.runs import Run
 from stgraph_kd.tuning.search import Search
 
-T = TypeVar("T")
 STORAGE_ERRORS = (DBAPIError, optuna.exceptions.StorageInternalError)
 _PATIENCE_SECONDS = 120
 
@@ -31,7 +30,7 @@ def check_url(url: str) -> sqlalchemy.URL:
     """Refuse a server that cannot be used, without repeating its URL."""
     try:
         parsed = sqlalchemy.make_url(url)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise InputError(
             "--storage is no URL. Write postgresql://user:password@host/database."
         ) from None
@@ -75,7 +74,7 @@ def open_study(run: Run, url: sqlalchemy.URL | None, name: str, search: Search) 
         return study
 
 
-def patiently(action: Callable[[], T], *, remote: bool) -> T:
+def patiently[T](action: Callable[[], T], *, remote: bool) -> T:
     """Repeat an action for as long as a server may take to restart."""
     lost = 0.0
     failed = -float("inf")

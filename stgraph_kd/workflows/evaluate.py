@@ -178,7 +178,7 @@ def _stagers_beside(
                     replace(night.opened, recording=replace(night.opened.recording, notes=[]))
                 )
             stagers[name] = stager
-        except (InputError, TrainingError):
+        except InputError, TrainingError:
             notes.append(
                 f"The row {name} is left out, since that network cannot read these nights here."
             )

@@ -102,7 +102,7 @@ def _reference(stager: Stager) -> bytes:
     return file.getvalue()
 
 
-def _network(run: Run, int8: bool) -> "Network":
+def _network(run: Run, int8: bool) -> Network:
     from stgraph_kd.exporting.int8 import rounded
     from stgraph_kd.models import load_network
 
@@ -139,7 +139,7 @@ def _check_for_c(card: Card, out: Path, rate: int | None) -> None:
 
 
 def _c_files(
-    network: "Network", stager: Stager, out: Path, rate: int, int8: bool
+    network: Network, stager: Stager, out: Path, rate: int, int8: bool
 ) -> dict[Path, bytes]:
     from stgraph_kd.models.sleep_stgcn import SleepSTGCN
 

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import xxhash
@@ -35,7 +34,6 @@ from stgraph_kd.io.recordings.signals import thread_count
 from stgraph_kd.progress import bar, log
 from stgraph_kd.sleep import UNSCORED, most_likely
 
-T = TypeVar("T")
 _MOST_WARNINGS = 8
 # People's EEG differs by less than this factor from their cohort's median.
 _USUAL_GAINS = 4
@@ -256,7 +254,7 @@ class Cohort:
                     "the gain and the unit in its header."
                 )
 
-    def each(self, work: Callable[[CohortNight], T], label: str) -> list[T]:
+    def each[T](self, work: Callable[[CohortNight], T], label: str) -> list[T]:
         """Do something with every night, in parallel. Nights that refuse become faults."""
 
         def attempt(night: CohortNight) -> T | InputError:

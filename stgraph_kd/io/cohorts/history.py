@@ -27,7 +27,7 @@ class History:
         """The subjects who trained the weights or chose among them."""
         return {subject for subject, part in self.parts.items() if part != "test"}
 
-    def plus(self, other: "History") -> "History":
+    def plus(self, other: History) -> History:
         """Two runs' histories. Their namesakes stay apart until `identify` finds them the same."""
         taken = {night.known_as for night in self.identities}
         names = {}
@@ -43,7 +43,7 @@ class History:
             self.stager_files | other.stager_files,
         )
 
-    def with_pattern(self, pattern: str | None) -> "History":
+    def with_pattern(self, pattern: str | None) -> History:
         """A new pattern names the earlier nights too, where it fits their files."""
         if pattern is None or pattern in self.patterns:
             return self
@@ -55,7 +55,7 @@ class History:
             identities.append(night)
         return replace(self, identities=identities, patterns=(*self.patterns, pattern))
 
-    def joined(self, nights: Sequence[NightIdentity], subjects: Sequence[str]) -> "History":
+    def joined(self, nights: Sequence[NightIdentity], subjects: Sequence[str]) -> History:
         """With new nights. `subjects` names those, and then the ones that were here before."""
         identities = [
             replace(night, known_as=subject, path=Path(night.path.name))
@@ -67,7 +67,7 @@ class History:
                 _expose(history.parts, subject, part)
         return history
 
-    def after(self, parts: Mapping[str, Part]) -> "History":
+    def after(self, parts: Mapping[str, Part]) -> History:
         """Once weights have given these subjects these parts. Those without any are forgotten."""
         merged = dict(self.parts)
         for subject, part in parts.items():

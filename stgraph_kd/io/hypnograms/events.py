@@ -41,7 +41,7 @@ class _Events(NamedTuple):
     stages: NDArray[np.int64]
     is_checked: Flags
 
-    def where(self, chosen: Flags) -> "_Events":
+    def where(self, chosen: Flags) -> _Events:
         return _Events._make(field[chosen] for field in self)
 
 

@@ -64,13 +64,13 @@ class Hypnogram:
     account: Account = field(default_factory=Account)
 
     @classmethod
-    def from_list(cls, name: str, stages: Iterable[int]) -> "Hypnogram":
+    def from_list(cls, name: str, stages: Iterable[int]) -> Hypnogram:
         codes = np.fromiter(stages, np.int64)
         pages = np.full(len(codes), float(EPOCH_SECONDS))
         return cls(name, codes, np.arange(len(codes)) * pages, pages, timed=False)
 
     @classmethod
-    def from_labels(cls, name: str, labels: Sequence[str], coding: Coding) -> "Hypnogram | None":
+    def from_labels(cls, name: str, labels: Sequence[str], coding: Coding) -> Hypnogram | None:
         """From a label for each epoch, as a format stores them. None if there are none."""
         stages = {}
         for label in dict.fromkeys(labels):
@@ -83,19 +83,19 @@ class Hypnogram:
     def by_model(self) -> bool:
         return self.author == "model"
 
-    def only_checked(self) -> "Hypnogram":
+    def only_checked(self) -> Hypnogram:
         is_checked = np.isin(np.arange(len(self.stages)), self.checked)
         return replace(self, stages=np.where(is_checked, self.stages, UNSCORED))
 
-    def called(self, dialect: str) -> "Hypnogram":
+    def called(self, dialect: str) -> Hypnogram:
         return replace(self, account=replace(self.account, dialect=dialect))
 
-    def starting_at(self, clock: datetime | None) -> "Hypnogram":
+    def starting_at(self, clock: datetime | None) -> Hypnogram:
         if clock is None:
             return self
         return replace(self, time_of_day=seconds_of_day(clock), dates=(clock.date(),))
 
-    def as_elapsed(self) -> "Hypnogram":
+    def as_elapsed(self) -> Hypnogram:
         """With its clock times taken for the time since the recording's start."""
         onsets = self.onsets + (self.time_of_day or 0)
         return replace(self, onsets=onsets, time_of_day=None, dates=())

@@ -105,7 +105,7 @@ class _Records:
         """One signal's part of the first record."""
         return self.part(0, 1).bytes_of(index).tobytes()
 
-    def part(self, first: int, stop: int) -> "_Records":
+    def part(self, first: int, stop: int) -> _Records:
         return replace(self, offset=self.offset + first * self.bounds[-1], count=stop - first)
 
     def samples_in_each(self, index: int) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from stgraph_kd.errors import InputError, reading
 from stgraph_kd.io.limits import read_small_file
@@ -20,8 +20,8 @@ from stgraph_kd.io.recordings.recording import Recording, stated_kinds
 if TYPE_CHECKING:
     from mne.io import BaseRaw
 
-PathOrName: TypeAlias = str | PathLike[str]
-Readable: TypeAlias = "PathOrName | BaseRaw"
+type PathOrName = str | PathLike[str]
+type Readable = "PathOrName | BaseRaw"
 
 EDF_SUFFIXES = (".edf", ".bdf", ".rec")
 FEATURE_SUFFIX = ".npz"
@@ -154,5 +154,5 @@ def _is_run(folder: Path, names: list[str]) -> bool:
         return False
     try:
         return {"format", "id", "work"} <= json.loads((folder / "run.json").read_bytes()).keys()
-    except (OSError, ValueError, AttributeError):
+    except OSError, ValueError, AttributeError:
         return False

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mne.io import BaseRaw
 
 
-def open_raw(raw: "BaseRaw", name: str = "the Raw object") -> Recording:
+def open_raw(raw: BaseRaw, name: str = "the Raw object") -> Recording:
     from mne.io import BaseRaw
     from mne.io.constants import FIFF
 
