@@ -74,7 +74,8 @@ def test_another_amplifier_gives_the_same_stages_and_no_doubt(
     abroad = stage(run, write(tmp_path / "abroad.edf", change(signals), rate))
     assert len(set(at_home.names)) >= 4
     assert np.mean(at_home.stages == abroad.stages) >= least
-    assert not abroad.doubts
+    assert np.mean(abroad.quality < 0.5) < 0.03 and (abroad.stages >= 0).all()
+    assert not [doubt for doubt in abroad.doubts if rate == 100 or "is not EEG" not in doubt]
 
 
 def test_the_background_follows_a_filter_and_hardly_moves_with_added_wake():

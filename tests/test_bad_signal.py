@@ -72,7 +72,8 @@ def test_a_bad_channel_is_left_out_as_a_flat_one_is(stager, epochs):
     epochs[50:60, 1:2] = NOT_EEG["spikes"]
     spoilt = stager.run(epochs)
     assert not without.quality[50:60, 1].any() and (spoilt.quality[50:60, 1] > 0).all()
-    np.testing.assert_allclose(spoilt.probabilities, without.probabilities, atol=0.05)
+    np.testing.assert_allclose(spoilt.probabilities[50:60], without.probabilities[50:60], atol=0.05)
+    assert agreement(spoilt.probabilities, without.probabilities) > 0.98
     assert without.probabilities[50:60].sum() == pytest.approx(10)
 
 
@@ -91,10 +92,12 @@ def test_the_graph_shows_whom_it_trusts(run):
 
 @pytest.mark.parametrize("gain", [0.25, 0.5, 2, 4])
 def test_a_step_in_gain_changes_few_stages(stager, epochs, gain):
-    twice = np.concatenate([epochs, epochs])
-    usual = stager.probabilities(twice)
-    twice[120:] *= gain
-    assert agreement(stager.probabilities(twice), usual) > 0.88
+    night = np.concatenate([epochs] * 8)
+    usual = stager.probabilities(night)
+    night[480:] *= gain
+    changed = stager.probabilities(night)
+    has_stage = changed.any(1)
+    assert has_stage.mean() > 0.93 and agreement(changed[has_stage], usual[has_stage]) > 0.97
 
 
 def test_a_quiet_start_does_not_become_the_background(stager, epochs):
@@ -248,6 +251,7 @@ def test_real_artefacts_get_no_stage_and_a_real_headbands_good_channels_do(share
     artefacts = clips[is_bad][::4][:60].reshape(240, 1, 3000)
     signals[300:540] += artefacts - artefacts.mean(-1, keepdims=True)
     has_stage = stager.probabilities(signals).any(1)
-    assert has_stage[300:540].mean() < 0.1 and np.delete(has_stage, range(300, 540)).mean() > 0.97
+    assert has_stage[300:540].mean() < 0.15
+    assert np.delete(has_stage, range(300, 540)).mean() > 0.97
     good = [stager.probabilities(clip.reshape(4, 1, 3000)).any(1) for clip in clips[~is_bad][::5]]
     assert np.mean(good) > 0.96

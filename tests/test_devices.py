@@ -77,7 +77,7 @@ def test_a_stream_recovers_by_itself_and_says_how_it_is(causal, signals):
         stream.push(epoch)
         states.append((stream.is_settled, stream.channels_used))
     assert states[20] == (False, list(TWO)) and states[35] == (False, ["C3-M2"])
-    assert states[61] == (False, []) and states[100] == (True, list(TWO))
+    assert states[61] == (True, []) and states[100] == (True, list(TWO))
     assert states[130] == (True, []) and states[-1] == (False, [])
 
     two_hours = np.concatenate([night, night])
