@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from stgraph_kd.exporting.graph_model import export_model
     from stgraph_kd.models import Adapter
     from stgraph_kd.simulation import simulate
-    from stgraph_kd.tuning.graph_models import tune_models
+    from stgraph_kd.tuning.models import tune_models
     from stgraph_kd.workflows.compare import compare
     from stgraph_kd.workflows.evaluate import evaluate
     from stgraph_kd.workflows.export import export
@@ -46,7 +46,7 @@ _HOMES = {
     "statistics": "workflows.statistics",
     "study": "workflows.tune",
     "train": "workflows.train",
-    "tune_models": "tuning.graph_models",
+    "tune_models": "tuning.models",
 }
 
 

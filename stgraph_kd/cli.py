@@ -1,5 +1,6 @@
 """Flags to calls. Each command imports what it needs, so that help and staging start quickly."""
 
+import atexit
 import gc
 import inspect as signatures
 import io
@@ -80,6 +81,8 @@ def _load(function: str) -> Any:
         return getattr(stgraph_kd, function)
     finally:
         gc.freeze()
+        # Triton, which comes with torch, would otherwise list its objects as leaked.
+        atexit.register(gc.unfreeze)
         gc.enable()
 
 
@@ -102,7 +105,7 @@ _training_command(
     "tune",
     "study",
     TuneSettings,
-    "Train teachers, search the hyperparameters with Optuna, and export the best student.",
+    "Train a teacher, search the hyperparameters with Optuna, and export the best student.",
 )
 _training_command(
     "train", "train", TrainSettings, "Train a teacher and a student with fixed loss weights."
@@ -257,11 +260,10 @@ def report(run: Path, /) -> None:
         run: A finished run or evaluation, of any version.
     """
     from stgraph_kd.report import write
-    from stgraph_kd.report.earlier_formats import current_results
     from stgraph_kd.runs import open_run
 
     write(run)
-    _show(current_results(open_run(run)), run)
+    _show(open_run(run).results, run)
 
 
 @app.command

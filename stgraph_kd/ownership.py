@@ -99,9 +99,17 @@ def rewriting(folder: Path, patterns: Iterable[str]) -> Iterator[None]:
         paths = (path for pattern in patterns for path in sorted(folder.glob(pattern)))
         return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
 
+    has_ledger = (folder / LEDGER).exists()
     with open_ledger(folder) as ledger:
         if changed := [name for name in names() if not ledger.may_write(name, "")]:
-            _copy_aside(folder, changed)
+            aside = _copy_aside(folder, changed)
+            if has_ledger:
+                log.warning(
+                    f"{len(changed)} files have been changed since they were written. Copies are "
+                    f"in {aside}."
+                )
+            else:
+                log.info(f"The earlier files are kept in {aside}.")
         before = {name: (folder / name).stat() for name in names()}
         try:
             yield
@@ -135,11 +143,9 @@ def check_free(path: Path, content: bytes) -> None:
         raise InputError(f"{path} holds something else. Move it, or choose another --out.")
 
 
-def _copy_aside(folder: Path, names: list[str]) -> None:
+def _copy_aside(folder: Path, names: list[str]) -> Path:
     aside = next(path for n in count(1) if not (path := folder / f"kept-{n}").exists())
     for name in names:
         (aside / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(folder / name, aside / name)
-    log.warning(
-        f"{len(names)} files may have been changed since they were written. Copies are in {aside}."
-    )
+    return aside

@@ -7,7 +7,13 @@ inherit from all of its parts, so flags and keys stay flat.
 import math
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
+
+#: Beside the loss options, those in which a row of a comparison may differ.
+NETWORK_OPTIONS = (
+    "model", "encoder", "teacher_width", "student_width", "max_parameters", "student_channels",
+    "neighbours", "causal",
+)  # fmt: skip
 
 
 def _option(
@@ -150,8 +156,8 @@ class LossSettings(_Fidelity):
 
     method: str = _loss(
         "mutual",
-        "The distillation method. One of mutual, kd, dkd, fitnets, nst, rkd, lsp and dml, "
-        "or scratch for no teacher.",
+        "The distillation method. One of mutual, kd, dkd, fitnets, nst, rkd, lsp and dml; "
+        "scratch for no teacher; or your own as module:Class.",
     )
     beta: float | None = _loss(
         None,
@@ -188,14 +194,12 @@ class Optimisation(_Fidelity):
     )
     student_passes: int | None = _training(
         None,
-        "The student's own passes. By default --passes; at the end of a study with small "
-        "networks, up to four times as many.",
+        "The student's own passes. By default, --passes.",
         least=1,
     )
     teachers: int | None = _training(
         None,
-        "The number of teachers. Several stay frozen and take turns. By default 1; for a study "
-        "with small networks, 4.",
+        "The number of teachers. Several stay frozen and take turns. By default 1.",
         least=1,
         most=32,
     )
@@ -247,15 +251,24 @@ class Settings(
 ):
     """What all commands that train have in common."""
 
+    COMMAND: ClassVar[str]
+
     report: bool = _training(
         True,
         "Draw the report and TensorBoard's pictures. Without it, `stgraph-kd report RUN` draws the "
         "report later.",
     )
+    python_path: tuple[str, ...] = _model(
+        (),
+        "Further folders in which to find a module:name. The config file's folder and the current "
+        "one are searched anyway.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings(Inheritance, Settings):
+    COMMAND = "train"
+
     refit: bool = _training(
         False, "After the test, train again on all subjects and export that student."
     )
@@ -279,14 +292,17 @@ class Sharing:
     )
     sampler: Any = _search(None, "An Optuna sampler, in place of TPE.")
     pruner: Any = _search(None, "An Optuna pruner, in place of ours.")
+    callbacks: Any = _search(None, "Optuna callbacks, which are called after each trial.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TuneSettings(TrainSettings, Sharing):
-    trials: int = _search(20, "Trials in all, counting those that have finished before.", least=1)
+    COMMAND = "tune"
+
+    trials: int = _search(12, "Trials in all, counting those that have finished before.", least=1)
     trial_passes: int | None = _search(
         None,
-        "Passes of a trial. By default --passes, or else up to half of the model's own.",
+        "Passes of a trial. By default --passes, or else a quarter of the model's own.",
         least=1,
     )
     timeout: float | None = _search(
@@ -300,6 +316,8 @@ class TuneSettings(TrainSettings, Sharing):
 
 @dataclass(frozen=True, kw_only=True)
 class CompareSettings(Settings, Sharing):
+    COMMAND = "compare"
+
     methods: tuple[str, ...] = _search(
         (), "The methods to compare, beside scratch. By default, all."
     )
@@ -310,5 +328,5 @@ class CompareSettings(Settings, Sharing):
     seeds: int = _search(3, "Trainings of each method in each fold.", least=1)
     trials: int = _search(0, "Trials that tune each method within each fold.", least=0)
     variants: dict[str, dict[str, Any]] = _search(
-        {}, "Further rows: a name, and the loss options that make it."
+        {}, "Further rows: a name, and the loss and model options that make it."
     )

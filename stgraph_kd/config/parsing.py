@@ -9,6 +9,7 @@ from dataclasses import MISSING, Field, fields
 from pathlib import Path
 from typing import Any
 
+from stgraph_kd.config.user_modules import with_module_folder
 from stgraph_kd.errors import InputError, reading
 
 #: Options by name, before they are checked.
@@ -18,14 +19,16 @@ RECIPES = Path(__file__).parents[1] / "recipes"
 #: These have no flag. They are given in Python or in a config file.
 OBJECT_OPTIONS = (
     "teacher_adapter", "student_adapter", "transform", "variants", "space", "sampler", "pruner",
+    "callbacks",
 )  # fmt: skip
 #: These are stored nowhere, and may change when a run resumes. The URL may hold a password.
 UNSTORED_OPTIONS = (
-    "workers", "storage", "device", "threads", "timeout", "sampler", "pruner", "report",
+    "workers", "storage", "device", "threads", "timeout", "sampler", "pruner", "callbacks",
+    "report",
 )  # fmt: skip
 #: The table of a finished study's config that makes it one for `train`.
 WINNER = "winner"
-PATH_OPTIONS = ("data", "unlabelled", "teacher_outputs", "teacher", "init")
+PATH_OPTIONS = ("data", "unlabelled", "teacher_outputs", "teacher", "init", "python_path")
 _DEEPEST_EXTENSION = 8
 
 
@@ -100,7 +103,10 @@ def _read_toml(path: Path) -> Options:
     options = {key.replace("-", "_"): value for key, value in content.items()}
     for key in options.keys() & set(PATH_OPTIONS):
         options[key] = _resolved(options[key], path.parent)
-    return options
+    for adapter in (options.get("teacher_adapter"), options.get("student_adapter")):
+        if isinstance(adapter, dict) and "weights" in adapter:
+            adapter["weights"] = _resolved(adapter["weights"], path.parent)
+    return with_module_folder(options, path.parent)
 
 
 def _resolved(value: Any, base: Path) -> Any:

@@ -19,7 +19,7 @@ from stgraph_kd.files import write_file
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.io.hypnograms.hypnogram import Stages
-from stgraph_kd.io.label_check import gather_evidence
+from stgraph_kd.io.label_check import NO_FIT, gather_evidence
 from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Pick
 from stgraph_kd.io.night import OpenNight
@@ -53,6 +53,8 @@ class PreparedNight:
     outside: NDArray[np.float32] | None = None
     #: Whether a scorer has scored it as a whole, so that a model can be tested against it.
     is_scored: bool = True
+    #: Whether its labels cannot be seen in its signal, and `--skip-bad` keeps it out of training.
+    is_hard: bool = False
     #: [epoch]: true where `stages` holds an outside stager's, and not a scorer's. None if nowhere.
     by_model: NDArray[np.bool_] | None = None
     #: [epoch, stage]: with `--consensus`, the share of its scorers that gave each stage.
@@ -172,7 +174,14 @@ def _prepare(
             f"{opened.recording.name} has no scored epoch in which a channel is alive. Check its "
             "units, or choose other --channels."
         )
-    cohort.judge_labels(night, night.misfit(np.load(arrays.pop(_EVIDENCE))))
+    misfit = night.misfit(np.load(arrays.pop(_EVIDENCE)))
+    is_hard = (
+        bool(misfit and misfit.endswith(NO_FIT)) and cohort.skip_bad and not cohort.trust_labels
+    )
+    if is_hard:
+        opened.recording.note(f"{misfit} Nothing learns from it, but it may be tested.")
+    else:
+        cohort.judge_labels(night, misfit)
 
     def where_alive(rows: NDArray[np.float32] | None) -> NDArray[np.float32] | None:
         return None if rows is None else (rows * present.any(1, keepdims=True))[night.kept]
@@ -192,6 +201,7 @@ def _prepare(
         wake_minutes=night.wake_minutes,
         outside=where_alive(night.outside),
         is_scored=night.is_scored,
+        is_hard=is_hard,
         votes=where_alive(None if night.votes is None else as_shares(night.votes)),
     )
 

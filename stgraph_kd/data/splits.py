@@ -1,7 +1,7 @@
 """Splits, always by subject."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from stgraph_kd.io.cohorts.source import Part
 
 
 class NobodyUnseenError(InputError):
-    """The weights that training starts from have seen those whom it would test."""
+    """The weights that training starts from have seen those whom it would hold out."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ def split_subjects(
     folds: int = 1,
     listed: Mapping[str, Part] | None = None,
     inherited: Mapping[str, Part] | None = None,
+    test_only: Collection[str] = (),
 ) -> list[Split]:
     """One split, or one for each fold.
 
@@ -48,6 +49,7 @@ def split_subjects(
         listed: The parts that a manifest gives. A test or validation set that it names is whole.
         inherited: The parts that subjects had for weights which training starts from. They keep
             them as far as can be, and those who were seen are never tested.
+        test_only: Subjects who are left out unless they are drawn for the test.
     """
     listed = listed or {}
     inherited = inherited or {}
@@ -68,6 +70,7 @@ def split_subjects(
         # Each fold validates on the subjects that follow its own.
         start = order.index(test[0])
         rest = [subject for subject in order[start:] + order[:start] if subject not in test]
+        rest = [subject for subject in rest if subject not in test_only]
         wanted = max(1, round(validation_share * len(order)))
         validation = _validation(rest, wanted, listed, inherited)
         train = [subject for subject in rest if subject not in validation]
@@ -121,10 +124,17 @@ def _validation(
     rest: list[str], wanted: int, listed: Mapping[str, Part], inherited: Mapping[str, Part]
 ) -> list[str]:
     if named := [subject for subject in rest if listed.get(subject) == "validation"]:
+        if seen := [subject for subject in named if inherited.get(subject) == "train"]:
+            raise NobodyUnseenError(
+                f"The manifest would validate on {listing(seen)}, whom the earlier run trained on."
+            )
         return named
     free = [subject for subject in rest if subject not in listed]
     before = [subject for subject in free if inherited.get(subject) == "validation"]
-    new = [subject for subject in free if subject not in inherited]
-    # Those whom the weights were trained on judge them unfairly, and are the last resort.
-    candidates = before + new or free
-    return candidates[: min(max(wanted, len(before)), len(rest) - 1)]
+    new = [subject for subject in free if inherited.get(subject, "test") == "test"]
+    if free and not before + new:
+        raise NobodyUnseenError(
+            "The earlier run was trained on all of these subjects but those for the test, so none "
+            "is left to validate on. Add subjects."
+        )
+    return (before + new)[: min(max(wanted, len(before)), len(rest) - 1)]

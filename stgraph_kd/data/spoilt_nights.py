@@ -134,7 +134,7 @@ class Spoiler:
                 continue
             length = int(rng.integers(15, EPOCHS // 3))
             start = np.clip(rng.integers(EPOCHS) - length // 2, 0, EPOCHS - length)
-            stretches.append((start + torch.arange(length), rng.random() < _SHARE_REPLACED))
+            stretches.append((int(start) + torch.arange(length), rng.random() < _SHARE_REPLACED))
         return stretches
 
     def _fault(self, epochs: int, usual_level: Tensor, eeg: Tensor, replaces: bool) -> Tensor:

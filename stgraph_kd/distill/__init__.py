@@ -11,9 +11,10 @@
 from stgraph_kd.distill.distiller import Distiller
 from stgraph_kd.distill.graph_head import GraphHead
 from stgraph_kd.distill.graphs import channel_graphs, channel_weights
-from stgraph_kd.distill.method import Method
+from stgraph_kd.distill.method import Method, setting, weight
 from stgraph_kd.distill.methods import METHODS, make_method
 from stgraph_kd.distill.output import Output
+from stgraph_kd.distill.pair import Pair
 from stgraph_kd.distill.pictures import draw_graphs, log_graphs
 from stgraph_kd.distill.pyg_models import GraphClassifier, run_model
 from stgraph_kd.distill.suggestion import suggest
@@ -25,11 +26,14 @@ __all__ = [
     "GraphHead",
     "Method",
     "Output",
+    "Pair",
     "channel_graphs",
     "channel_weights",
     "draw_graphs",
     "log_graphs",
     "make_method",
     "run_model",
+    "setting",
     "suggest",
+    "weight",
 ]

@@ -36,6 +36,7 @@ def weight(
 class Method:
     """A subclass states its weights as fields, and adds its terms in `terms`."""
 
+    #: What results call it. By default, the name of its class.
     name: ClassVar[str]
     #: `fixed` and `learning` start from a trained teacher. `fresh` starts it with the student.
     teacher: ClassVar[Literal["none", "fixed", "learning", "fresh"]] = "fixed"
@@ -46,6 +47,9 @@ class Method:
 
     #: The weight of the student's cross-entropy.
     stage: float = weight(1.0)
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
 
     def __post_init__(self) -> None:
         for each in fields(self):

@@ -3,6 +3,7 @@
 `Distiller` adds the cross-entropies, and detaches a teacher that does not learn.
 """
 
+import pkgutil
 from dataclasses import dataclass, fields
 
 from torch import Tensor
@@ -187,12 +188,32 @@ METHODS: dict[str, type[Method]] = {
 }
 
 
-def make_method(name: str, **weights: Value) -> Method:
+def method_class(name: str | type[Method]) -> type[Method]:
+    """Return one of `METHODS`, or a user's subclass of `Method`, named as `module:Class`."""
+    if isinstance(name, str) and ":" not in name:
+        return choose(METHODS, name, "method")
+    try:
+        kind = pkgutil.resolve_name(name) if isinstance(name, str) else name
+    except (ValueError, ImportError, AttributeError) as error:
+        raise InputError(f"The method {name} cannot be imported: {error}.") from None
+    if not (isinstance(kind, type) and issubclass(kind, Method)):
+        raise InputError(f"The method {name} is no subclass of stgraph_kd.distill.Method.")
+    if METHODS.get(kind.name, kind) is not kind or kind.name in ("teacher", "student"):
+        raise InputError(f"The method {name} calls itself {kind.name}. Give it a name of its own.")
+    return kind
+
+
+def import_name(kind: type[Method]) -> str:
+    """Return the name by which `method_class` finds it."""
+    return kind.name if kind in METHODS.values() else f"{kind.__module__}:{kind.__qualname__}"
+
+
+def make_method(name: str | type[Method], **weights: Value) -> Method:
     """The method of this name, with `weights` in place of its usual ones."""
-    kind = choose(METHODS, name, "method")
+    kind = method_class(name)
     known = [each.name for each in fields(kind)]
     if foreign := sorted(weights.keys() - set(known)):
-        raise InputError(f"{name} has no use for {foreign[0]}. It has {', '.join(known)}.")
+        raise InputError(f"{kind.name} has no use for {foreign[0]}. It has {', '.join(known)}.")
     return kind(**weights)  # type: ignore[arg-type]
 
 

@@ -1,17 +1,22 @@
-"""A method's weights, drawn by an Optuna trial."""
+"""Hyperparameters, drawn by an Optuna trial. `suggest` and our studies share this one space."""
 
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stgraph_kd.distill.method import Value
 from stgraph_kd.distill.methods import make_method
-from stgraph_kd.losses import DIVERGENCES
 
 if TYPE_CHECKING:
     from optuna.trial import BaseTrial
 
+#: By name, the two ends of a range, or a list of choices. A range above zero is logarithmic.
+Ranges = Mapping[str, Sequence[Value]]
+#: A logarithmic range holds no zero. So a trial without a term has `use_beta=False` and no `beta`.
+SWITCH = "use_"
+
 
 def suggest(trial: BaseTrial, method: str = "mutual", **fixed: Value) -> dict[str, Any]:
-    """Keyword arguments for `Distiller`, from the method's own ranges.
+    """Draw keyword arguments for `Distiller` from the ranges that `tune` searches.
 
     The trial's parameters are the very values that are returned.
 
@@ -25,15 +30,35 @@ def suggest(trial: BaseTrial, method: str = "mutual", **fixed: Value) -> dict[st
     {'method': 'mutual', 'beta': 0, 'gamma': 2.0, 'logit': 3.0}
     """
     space = make_method(method, **fixed).space()
-    values = dict(fixed)
-    # The divergence comes first, since it scales the range of beta.
-    for name in sorted(space, key=lambda name: name != "divergence"):
-        span = space[name]
-        if name in fixed or (name == "divergence" and fixed.get("beta") == 0):
+    ranges = {name: span for name, span in space.items() if name not in fixed}
+    return {"method": method, **fixed, **draw(trial, ranges, fixed)}
+
+
+def draw(
+    trial: BaseTrial, ranges: Ranges, given: Mapping[str, Value], integers: Collection[str] = ()
+) -> dict[str, Value]:
+    """Return the trial's value for each range that has an effect.
+
+    Args:
+        given: The values that are fixed, or that the trial was enqueued with.
+    """
+    values: dict[str, Value] = {}
+    for name, span in ranges.items():
+        value = given.get(name)
+        if name == "divergence" and {**given, **values}.get("beta") == 0:
             continue
-        if isinstance(span, list):
-            values[name] = trial.suggest_categorical(name, span)
+        if isinstance(span[0], str):
+            choices = list(map(str, span))
+            is_outside = value is not None and value not in choices
+            values[name] = str(value) if is_outside else trial.suggest_categorical(name, choices)
+            continue
+        is_log = float(span[0]) > 0
+        ends = [float(each) for each in (*span, value) if each is not None]
+        if is_log and value == 0:
+            trial.suggest_categorical(SWITCH + name, [False])
+            values[name] = 0.0
+        elif name in integers:
+            values[name] = trial.suggest_int(name, int(min(ends)), int(max(ends)), log=is_log)
         else:
-            size = DIVERGENCES[str(values["divergence"])] if name == "beta" else 1
-            values[name] = trial.suggest_float(name, span[0] / size, span[1] / size, log=True)
-    return {"method": method, **values}
+            values[name] = float(trial.suggest_float(name, min(ends), max(ends), log=is_log))
+    return values

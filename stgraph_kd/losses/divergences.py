@@ -9,8 +9,7 @@ from torch import Tensor
 
 from stgraph_kd.errors import InputError
 
-#: Each divergence's rough size beside KL, for unrelated standardised graphs.
-DIVERGENCES = {"kl": 1.0, "tv": 0.6, "mmd": 0.2, "wasserstein": 0.5}
+DIVERGENCES = ("kl", "tv", "mmd", "wasserstein")
 
 
 def kl(log_p: Tensor, log_q: Tensor) -> Tensor:

@@ -4,8 +4,11 @@ import copy
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from os import PathLike
 from typing import Any, Literal, get_args
 
+import torch
+from safetensors.torch import load_file
 from torch import nn
 from torch_geometric.nn import MessagePassing
 
@@ -39,6 +42,8 @@ class Adapter:
             channel's 3,000 samples, and `"spectrogram"` 384.
         pretrained: Keep a teacher exactly as it is: nothing trains it. It can then stand in for
             a scorer, where no night has one. Give the `scale` that it was trained with.
+        weights: A `.safetensors` file of the model's state dict, to load once it is built. A run
+            stores a module's weights in one, so that its config file can build the same model.
     """
 
     model: nn.Module | Callable[..., nn.Module] | str
@@ -52,6 +57,7 @@ class Adapter:
     channel_axis: int = 1
     preprocessing: str | None = None
     pretrained: bool = False
+    weights: str | PathLike[str] | None = None
 
     @classmethod
     def of(cls, given: Any) -> Adapter:
@@ -67,7 +73,16 @@ class Adapter:
             adapter = cls(given, takes="graphs" if _has_graph_layers(given) else "epochs")
         if adapter.takes not in get_args(Takes):
             raise InputError(f"An adapter takes {listing(get_args(Takes))}, not {adapter.takes!r}.")
+        if adapter.pretrained and not adapter.brings_weights and adapter._is_random():
+            raise InputError(
+                f"The model {adapter.name} is called pretrained, but it is built with random "
+                "weights. Give the trained module itself, or its file as the adapter's weights."
+            )
         return adapter
+
+    @property
+    def brings_weights(self) -> bool:
+        return isinstance(self.model, nn.Module) or self.weights is not None
 
     @property
     def name(self) -> str:
@@ -79,17 +94,28 @@ class Adapter:
     def as_options(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(self)}
         values |= {"model": self.name, "pretrained": self.pretrained or None}
+        values["weights"] = self.weights and str(self.weights)
         return {name: value for name, value in values.items() if value is not None}
 
     def build(self) -> nn.Module:
         """Return a new module on the CPU, wherever the user's own lies."""
-        if isinstance(self.model, nn.Module):
-            return copy.deepcopy(self.model).cpu()
         try:
-            maker = pkgutil.resolve_name(self.model) if isinstance(self.model, str) else self.model
-            return maker(**self.arguments).cpu()
+            if isinstance(self.model, nn.Module):
+                module = copy.deepcopy(self.model)
+            else:
+                given = self.model
+                maker = pkgutil.resolve_name(given) if isinstance(given, str) else given
+                module = maker(**self.arguments)
+            if self.weights is not None:
+                module.load_state_dict(load_file(self.weights))
+            return module.cpu()
         except Exception as error:
             raise InputError(f"The model {self.name} cannot be built: {error}") from error
+
+    def _is_random(self) -> bool:
+        with torch.random.fork_rng([]):
+            pairs = zip(self.build().parameters(), self.build().parameters(), strict=True)
+            return any(nn.parameter.is_lazy(a) or not a.equal(b) for a, b in pairs)
 
 
 def _has_graph_layers(model: object) -> bool:

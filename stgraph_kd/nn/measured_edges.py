@@ -133,7 +133,9 @@ def _measure(x: Tensor) -> tuple[Tensor, Tensor]:
     # Half precision would overflow in the sums of squares.
     with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
         products = x @ x.transpose(-1, -2)
-    power = products.diagonal(dim1=-2, dim2=-1).unsqueeze(-1)
+    # `diagonal` exports to ONNX with a branch, and a file with one cannot be made compact.
+    nodes = torch.arange(products.size(-1), device=products.device)
+    power = torch.where(nodes.unsqueeze(1) == nodes, products, 0.0).sum(-1, keepdim=True)
     is_live = power[..., 0] > 0
     typical = masked_median(power, is_live)
     floor = 1e-6 * typical + 1e-30

@@ -4,7 +4,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stgraph_kd.report.earlier_formats import current_results
 from stgraph_kd.runs import open_run
 from stgraph_kd.runs.folder import REPORT_FILES
 
@@ -17,7 +16,7 @@ def write(run: str | PathLike[str]) -> Path:
     from stgraph_kd.report.page import write_report
 
     opened = open_run(run)
-    results = current_results(opened)
+    results = opened.results
     with opened.rewriting(REPORT_FILES):
         write_report(opened, results)
     return opened.path / "report.html"
@@ -28,4 +27,4 @@ def figures(run: str | PathLike[str]) -> dict[str, Figure]:
     from stgraph_kd.report.gallery import gallery
 
     opened = open_run(run)
-    return {name: figure for name, _, figure in gallery(opened, current_results(opened))}
+    return {name: figure for name, _, figure in gallery(opened, opened.results)}

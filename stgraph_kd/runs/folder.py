@@ -1,3 +1,5 @@
+"""The run folder: its files, and the work that it belongs to."""
+
 import json
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,13 +14,13 @@ import numpy as np
 from stgraph_kd.errors import InputError, listing, printable, reading
 from stgraph_kd.files import PARTIAL, replacing, write_file
 from stgraph_kd.ownership import rewriting
+from stgraph_kd.runs.results import Results
+from stgraph_kd.runs.upgrade import upgrade
 
 if TYPE_CHECKING:
     from stgraph_kd.io.cohorts.source import Source
 
 FORMAT = 4
-#: The content of `results.json`.
-Results = dict[str, Any]
 #: Where a refitted run keeps the networks that were tested, and whom they have seen.
 BEFORE_REFIT = "before_refit/"
 _RECORD = "run.json"
@@ -80,6 +82,10 @@ class Run:
     path: Path
 
     def read_json(self, name: str) -> dict[str, Any]:
+        """Return a file's content in today's format."""
+        return upgrade(self, name, self.stored_json(name))
+
+    def stored_json(self, name: str) -> dict[str, Any]:
         with reading(self.path / name, "JSON"):
             return dict(json.loads((self.path / name).read_text("utf-8")))
 
@@ -88,7 +94,8 @@ class Run:
 
     def read_arrays(self, name: str) -> dict[str, Any]:
         with reading(self.path / name, "arrays"), np.load(self.path / name) as arrays:
-            return dict(arrays)
+            content = dict(arrays)
+        return upgrade(self, name, content)
 
     def write_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
         with replacing(self.path / name) as file:
@@ -137,11 +144,38 @@ class Run:
             )
         if not held:
             return
-        if differences := _differences(json.loads(json.dumps(work)), self.record["work"]):
+        record = self.record
+        unknown = record.get("unknown_work", ())
+        known = {key: value for key, value in work.items() if key not in unknown}
+        differences = _differences(json.loads(json.dumps(known)), record["work"])
+        if differences or not self.finished:
+            self._check_can_resume()
+        if differences:
             raise InputError(
                 f"{self.path} holds other work: {'; '.join(differences[:5])}. "
                 "Repeat its command to resume it, or give --out a new folder."
             )
+
+    @property
+    def can_resume(self) -> bool:
+        """False if it was begun by a release whose training this one no longer has."""
+        return "needs_release" not in self._record_if_any
+
+    def _check_can_resume(self) -> None:
+        if self.can_resume:
+            return
+        release = self.record["needs_release"]
+        start = f"{self.path} was begun by stgraph_kd {release}, and this version trains otherwise."
+        if self.finished:
+            raise InputError(
+                f"{start} It still stages, evaluates and exports. To go on from its weights, give "
+                f"a new --out, and --init {self.path} or --teacher {self.path}."
+            )
+        raise InputError(
+            f"{start} Its trials stay in study.db, and its weights in work/. To go on from them, "
+            f"finish it with stgraph_kd {release}, and then give it to this version as --init. Or "
+            "start again with a new --out."
+        )
 
     def lock(self) -> Any:
         """Held while the folder's shared state changes. The system frees it if we are killed."""
@@ -149,38 +183,44 @@ class Run:
 
         return FileLock(self.path / _LOCK)
 
-    def claim(self, work: Mapping[str, Any], splits: Sequence[Mapping[str, Any]] = ()) -> None:
-        """Make the folder this work's. It keeps its splits, whatever would be drawn later."""
+    def claim(
+        self,
+        work: Mapping[str, Any],
+        splits: Sequence[Mapping[str, Any]] = (),
+        defaults: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Make the folder this work's. It keeps its splits and defaults, whatever comes later."""
         self.check(work)
+        self._check_can_resume()
         self.path.mkdir(parents=True, exist_ok=True)
         with self.lock():
             self.check(work)
-            record: dict[str, Any] = {"id": uuid.uuid4().hex, "work": work}
-            if (self.path / _RECORD).exists():
-                record = self.record
+            record = self._record_if_any or {"id": uuid.uuid4().hex, "work": work}
             if record.get("splits", splits := json.loads(json.dumps(splits))) != splits:
                 raise InputError(f"Another command has just begun other work in {self.path}.")
             if record.get("format") != FORMAT:
-                formats = {"format": FORMAT, "first_format": self.first_format}
-                self.write_json(_RECORD, record | formats | {"splits": splits})
+                settled = {"format": FORMAT, "splits": splits, "defaults": defaults or {}}
+                self.write_json(_RECORD, record | settled)
 
-    @property
-    def first_format(self) -> int:
-        """That of the release which began it, or would begin it now."""
-        if not (self.path / _RECORD).exists():
-            return FORMAT
-        return self.record.get("first_format", self.record["format"])
+    def holds(self, work: Mapping[str, Any]) -> bool:
+        return self._record_if_any.get("work") == json.loads(json.dumps(work))
+
+    def begin(self, work: Mapping[str, Any]) -> None:
+        """Give the folder to this work, whatever it held."""
+        self.write_json(_RECORD, {"id": uuid.uuid4().hex, "work": work, "format": FORMAT})
 
     @property
     def splits(self) -> list[dict[str, list[str]]] | None:
-        """Those that it was started with. Format 1 has them only once it is finished."""
-        if not (self.path / _RECORD).exists():
-            return None
-        if "splits" in self.record:
-            return self.record["splits"]
-        if self.finished:
-            return self.results.get("folds") or [self.results["split"]]
-        return None
+        """Those that it was started with."""
+        return self._record_if_any.get("splits")
+
+    @property
+    def stored_defaults(self) -> dict[str, Any]:
+        return dict(self._record_if_any.get("defaults", {}))
+
+    @property
+    def _record_if_any(self) -> dict[str, Any]:
+        return self.record if (self.path / _RECORD).exists() else {}
 
     def rewriting(self, files: Iterable[str] = _REWRITTEN) -> AbstractContextManager[None]:
         """Within this, results may be written again: those that the user has changed are kept."""
@@ -193,5 +233,6 @@ def open_run(path: str | PathLike[str]) -> Run:
     if not (run.path / _RECORD).is_file():
         raise InputError(f"{path} is no run folder: it has no {_RECORD}. Give what --out named.")
     if run.record and not run.finished:
+        run.check({})
         raise InputError(f"{path} is not finished. Repeat its command to resume it.")
     return run

@@ -2,15 +2,17 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stgraph_kd.io.cohorts.source import ScoredNight
 from stgraph_kd.metrics import compare_methods, confusion_matrix, summarise
 from stgraph_kd.metrics.scores import Array
-from stgraph_kd.runs.folder import Run
 from stgraph_kd.sleep import FOUR_STAGES, UNSCORED, as_four_stages, most_likely, stage_names
+
+if TYPE_CHECKING:
+    from stgraph_kd.runs.folder import Run
 
 #: The row of several teachers' mean answer.
 ALL_TEACHERS = "all teachers"
@@ -73,10 +75,7 @@ class Predictions:
 
     @classmethod
     def of(cls, run: Run) -> Predictions:
-        arrays = dict(run.read_arrays(_FILE))
-        if "by_scorer" not in arrays:  # Before format 4, all of a run's stages had one source.
-            arrays["by_scorer"] = (arrays["stages"] >= 0) & (not run.results.get("reference"))
-            arrays["is_outside"] = np.zeros(len(arrays["methods"]), bool)
+        arrays = run.read_arrays(_FILE)
         return cls(**{each.name: arrays[each.name] for each in fields(cls)})
 
     def save(self, run: Run) -> None:

@@ -335,7 +335,7 @@ class Stager:
 def _with_results(card: Card, run: Run) -> Card:
     """Before format 3, a file did not hold its training's verdict. Its run folder does."""
     results = run.results if run.finished else {}
-    is_calibrated = results.get("format", 0) >= 3 and not results.get("reference")
+    is_calibrated = results.get("calibrated", bool(results)) and not results.get("reference")
     return replace(card, failures=results.get("failures", []), calibrated=is_calibrated)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NotRequired, TypedDict
 
+import xxhash
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -27,7 +28,7 @@ class PassRecord(TypedDict):
     #: Validation macro-F1, if the pass was validated.
     student: NotRequired[float]
     teacher: NotRequired[float]
-    #: The student's for each validation subject. Formats 1 and 2 have none.
+    #: The student's for each validation subject.
     log_losses: NotRequired[list[float]]
     #: By role, the mean adjacency on a part of the validation set, and its statistics.
     graphs: NotRequired[dict[str, list[list[float]]]]
@@ -39,12 +40,15 @@ def log_loss(record: PassRecord) -> float:
 
 
 def describe_scores(record: PassRecord) -> str:
-    text = f"validation macro-F1 {100 * record['student']:.1f}"
-    return f"{text}, log loss {log_loss(record):.3f}" if "log_losses" in record else text
+    return f"validation macro-F1 {100 * record['student']:.1f}, log loss {log_loss(record):.3f}"
 
 
 def copied(state: State) -> State:
     return {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
+
+
+def state_digest(state: State) -> str:
+    return xxhash.xxh3_64_hexdigest(save(copied(state)))
 
 
 @dataclass
@@ -60,9 +64,7 @@ class Checkpoint:
     def kept(self) -> PassRecord:
         """The pass whose weights are kept: the best that is eligible, or else the last."""
         latest_first = [record for record in reversed(self.history) if record["eligible"]]
-        if all("log_losses" in record for record in latest_first):
-            return min(latest_first, key=log_loss, default=self.history[-1])
-        return max(latest_first, key=lambda record: record["student"])
+        return min(latest_first, key=log_loss, default=self.history[-1])
 
     def save(self, path: Path) -> None:
         tensors = {

@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass
 
 from stgraph_kd.config import LossSettings
 from stgraph_kd.config.parsing import flag
-from stgraph_kd.distill import METHODS, Method, make_method
+from stgraph_kd.distill import Method, make_method
 from stgraph_kd.distill.method import Value
 from stgraph_kd.distill.methods import PAPER
-from stgraph_kd.errors import InputError, choose
+from stgraph_kd.errors import InputError
 
 #: Hyperparameters by name, as results and studies store them.
-Knobs = Mapping[str, Value]
+Params = Mapping[str, Value]
 
 WIDTH = "student_width"
 _WITH_OWN_FLAG = ("beta", "gamma", "divergence", "feedback", "temperature")
@@ -32,8 +32,8 @@ class Hyperparameters:
             raise InputError(f"rate must be finite and above zero, not {self.rate}.")
 
     @classmethod
-    def of(cls, method: str, knobs: Knobs | None = None) -> Hyperparameters:
-        weights = dict(knobs or {})
+    def of(cls, method: str | type[Method], params: Params | None = None) -> Hyperparameters:
+        weights = dict(params or {})
         rate = float(weights.pop("rate", 1.0))
         width = weights.pop(WIDTH, None)
         return cls(make_method(method, **weights), rate, None if width is None else int(width))
@@ -41,10 +41,10 @@ class Hyperparameters:
     @classmethod
     def from_settings(cls, settings: LossSettings) -> Hyperparameters:
         paper = PAPER if settings.paper and settings.method == "mutual" else {}
-        return cls.of(settings.method, paper | fixed_knobs(settings))
+        return cls.of(settings.method, paper | fixed_params(settings))
 
     @property
-    def knobs(self) -> dict[str, Value]:
+    def params(self) -> dict[str, Value]:
         width = {WIDTH: self.student_width} if self.student_width else {}
         return asdict(self.method) | {"rate": self.rate} | width
 
@@ -53,17 +53,16 @@ class Hyperparameters:
         """Whether no term compares the student with a teacher."""
         declared = self.method.needs()
         return self.method.teacher == "none" or (
-            bool(declared) and not any(self.knobs[weight] for weight in declared)
+            bool(declared) and not any(self.params[weight] for weight in declared)
         )
 
-    def replace(self, changes: Knobs) -> Hyperparameters:
-        return self.of(self.method.name, {**self.knobs, **changes})
+    def replace(self, changes: Params) -> Hyperparameters:
+        return self.of(type(self.method), {**self.params, **changes})
 
 
-def fixed_knobs(settings: LossSettings) -> dict[str, Value]:
+def fixed_params(settings: LossSettings) -> dict[str, Value]:
     """What the user has set, and a study therefore leaves alone."""
-    choose(METHODS, settings.method, "method")
-    known = Hyperparameters.of(settings.method).knobs
+    known = Hyperparameters.of(settings.method).params
     flagged = {name: getattr(settings, name) for name in _WITH_OWN_FLAG}
     given = {name: value for name, value in flagged.items() if value is not None}
     if twice := sorted(given.keys() & settings.weights.keys()):

@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from stgraph_kd.training.checkpoint import Checkpoint, PassRecord, log_loss
 from stgraph_kd.training.task import Task
-from stgraph_kd.training.trainer import Trainer
+from stgraph_kd.training.trainer import Callback, Trainer
 
 # TensorBoard sorts its sections by name, and opens the first two. Runs with one tag share a chart,
 # so the teachers, the student and the student alone lie side by side, and the trials apart.
@@ -25,8 +25,6 @@ _VALIDATION = "1. validation"
 _TRIALS = "2. trials"
 _OUTCOME = "5. outcome of a trial"
 _SECONDS_BETWEEN_PICTURES = 60
-
-Judge = Callable[[Checkpoint], None]
 
 
 class _EventFile:
@@ -51,24 +49,22 @@ class _EventFile:
         self._records.flush()
 
 
-class TensorBoardLogger(_EventFile):
+class TensorBoardLogger(_EventFile, Callback):
     """Of one training, whose own network is called `role`."""
 
-    def __init__(
-        self, folder: Path, task: Task, role: str, *, is_trial: bool, pictures: bool = True
-    ) -> None:
+    def __init__(self, folder: Path, role: str, *, is_trial: bool, pictures: bool = True) -> None:
         super().__init__(folder)
         self._name = folder.name
-        self._task = task
+        self._is_trial = is_trial
         self._role = role
         self._section = _TRIALS if is_trial else _VALIDATION
         self._pictures = pictures
         self._drawn = time.monotonic()
         self._step = 0
 
-    def log_pass(self, checkpoint: Checkpoint) -> None:
-        record = checkpoint.history[-1]
-        self._step = len(checkpoint.history)
+    def on_pass(self, trainer: Trainer, so_far: Checkpoint) -> None:
+        record = so_far.history[-1]
+        self._step = len(so_far.history)
         scalars = _scores(record, self._section)
         scalars |= {f"3. loss/{name}": value for name, value in record["terms"].items()}
         for role, liveliness in record.get("liveliness", {}).items():
@@ -76,29 +72,33 @@ class TensorBoardLogger(_EventFile):
             scalars[f"4. graph/entropy{whose} (1 is flat)"] = liveliness["entropy"]
             scalars[f"4. graph/variance share{whose} (0 is fixed)"] = liveliness["variance_share"]
         self.add(_as_summary(scalars), self._step)
-        self.log_graphs(record)
+        self.log_graphs(trainer.task, record)
         if time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
-            self.log_pictures()
+            self.log_pictures(trainer.task)
 
-    def log_graphs(self, record: PassRecord) -> None:
+    def on_finish(self, trainer: Trainer) -> None:
+        if not self._is_trial:
+            self.log_pictures(trainer.task)
+
+    def log_graphs(self, task: Task, record: PassRecord) -> None:
         """Those that the validation has computed anyway."""
         if not self._pictures:
             return
         from stgraph_kd.drawing.film import graph_frame
 
         for role, graph in record.get("graphs", {}).items():
-            network = self._task.student if role == "student" else self._task.teacher
+            network = task.student if role == "student" else task.teacher
             whose = "" if role == "student" else " of its teacher"
             title = f"{self._name}, pass {self._step}\nmean channel graph{whose}"
-            png = graph_frame(self._task.graph_channels(network), np.array(graph), title)
+            png = graph_frame(task.graph_channels(network), np.array(graph), title)
             self._add_image(f"channel graph{whose}", png)
 
-    def log_pictures(self) -> None:
+    def log_pictures(self, task: Task) -> None:
         if not self._pictures:
             return
         from stgraph_kd.drawing import as_png, tensorboard_dpi
 
-        for name, figure in self._task.pictures(self._role).items():
+        for name, figure in task.pictures(self._role).items():
             self._add_image(name, as_png(figure, tensorboard_dpi(figure)))
         self._drawn = time.monotonic()
 
@@ -123,35 +123,6 @@ def _as_summary(scalars: Mapping[str, float]) -> Summary:
     return Summary(value=[Summary.Value(tag=tag, simple_value=v) for tag, v in scalars.items()])
 
 
-def fit_with_logs(
-    trainer: Trainer,
-    folder: Path,
-    *,
-    role: str,
-    judge: Judge | None = None,
-    pictures: bool = True,
-    checkpoint: Path | None = None,
-    label: str | None = None,
-) -> Checkpoint:
-    """`Trainer.fit`, logged to `folder`.
-
-    A trial has a `judge`. It sees the training after each validation but the last, and may raise
-    to stop it.
-    """
-    task = trainer.task
-    with TensorBoardLogger(folder, task, role, is_trial=bool(judge), pictures=pictures) as logger:
-
-        def on_pass(so_far: Checkpoint) -> None:
-            logger.log_pass(so_far)
-            if judge and "student" in so_far.history[-1] and len(so_far.history) < trainer.passes:
-                judge(so_far)
-
-        result = trainer.fit(on_pass, path=checkpoint, label=label)
-        if not judge:
-            logger.log_pictures()
-    return result
-
-
 def log_winner(
     logs: Path, name: str, history: Sequence[PassRecord], task: Task | None = None
 ) -> None:
@@ -166,8 +137,8 @@ def log_winner(
             if scores := _scores(record, _VALIDATION):
                 events.add(_as_summary(scores), step)
     if task is not None:
-        with TensorBoardLogger(folder, task, "student", is_trial=False) as logger:
-            logger.log_pictures()
+        with TensorBoardLogger(folder, "student", is_trial=False) as logger:
+            logger.log_pictures(task)
 
 
 def log_trial(

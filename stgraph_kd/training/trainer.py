@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,16 @@ _ELIGIBLE_FROM = 0.8
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
 
 
+class Callback:
+    """What watches a training, such as a logger or a pruner."""
+
+    def on_pass(self, trainer: Trainer, so_far: Checkpoint) -> None:
+        """Called after each pass. It may raise to stop the training."""
+
+    def on_finish(self, trainer: Trainer) -> None:
+        """Called after the last pass."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Trainer:
     task: Task
@@ -36,7 +46,7 @@ class Trainer:
 
     def fit(
         self,
-        on_pass: Callable[[Checkpoint], None],
+        callbacks: Sequence[Callback] = (),
         *,
         path: Path | None = None,
         label: str | None = None,
@@ -44,7 +54,6 @@ class Trainer:
         """Train, and return the weights at the student's best late validation, or else the last.
 
         Args:
-            on_pass: Sees the training so far. It may raise to stop it.
             path: Where checkpoints go. Training resumes from one that is there.
             label: The title of a progress bar. Without one, none is drawn.
         """
@@ -60,11 +69,14 @@ class Trainer:
                     self._keep_if_best(checkpoint, record)
                 if "student" in record:
                     progress.set_postfix_str(describe_scores(record))
-                on_pass(checkpoint)
+                for callback in callbacks:
+                    callback.on_pass(self, checkpoint)
                 if path and time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
                     checkpoint.states |= {name: p.state_dict() for name, p in self._parts.items()}
                     checkpoint.save(path)
                     saved = time.monotonic()
+        for callback in callbacks:
+            callback.on_finish(self)
         best = {role: checkpoint.states[f"best {role}"] for role in self.learners}
         return Checkpoint(best, checkpoint.history)
 

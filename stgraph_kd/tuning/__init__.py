@@ -1,1 +1,1 @@
-"""Optuna studies of the loss weights: of a sleep experiment, or of a user's own PyG models."""
+"""Hyperparameter search with Optuna: one study, for sleep experiments and for a user's models."""

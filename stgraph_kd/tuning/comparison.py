@@ -5,16 +5,21 @@ from dataclasses import dataclass, fields, replace
 import sqlalchemy
 
 from stgraph_kd.config import CompareSettings, LossSettings
+from stgraph_kd.config.options import NETWORK_OPTIONS
 from stgraph_kd.config.parsing import Options, flag, make_settings, override
 from stgraph_kd.distill import METHODS
+from stgraph_kd.distill.methods import method_class
 from stgraph_kd.errors import InputError, choose, listing
-from stgraph_kd.experiments.experiment import Experiment
-from stgraph_kd.experiments.jobs import BASELINE, Job, student_job, teacher_jobs
-from stgraph_kd.experiments.refusals import check_loss
-from stgraph_kd.experiments.worker import Worker
+from stgraph_kd.experiment.checks import check_loss
+from stgraph_kd.experiment.experiment import Experiment
+from stgraph_kd.experiment.jobs import BASELINE, Job
+from stgraph_kd.experiment.sleep_jobs import student_job, teacher_jobs
+from stgraph_kd.experiment.workers import Worker
+from stgraph_kd.models import Network
 from stgraph_kd.progress import bar
 from stgraph_kd.training.torch_state import derive_seed
-from stgraph_kd.tuning.study import Study, search_around
+from stgraph_kd.tuning.sleep_study import search_space, shared_study
+from stgraph_kd.tuning.study import Study
 from stgraph_kd.tuning.trials import ranked
 
 #: The jobs of one row, by fold and seed.
@@ -27,16 +32,18 @@ def comparison_rows(settings: CompareSettings) -> dict[str, LossSettings]:
     given = {name: getattr(settings, name) for name in _LOSS_OPTIONS}
     rows: dict[str, Options] = {}
     for name in (BASELINE, *(settings.methods or (() if settings.variants else METHODS))):
-        choose(METHODS, name, "method")
+        method_class(name)
         rows[name] = given if name == settings.method else {"method": name}
-    for name, changes in settings.variants.items():
-        if name in rows or name == "teacher":
+    for name, options in settings.variants.items():
+        if name in rows or name in ("", "teacher"):
             raise InputError(f"The variant {name!r} has the name of another row. Rename it.")
-        if foreign := changes.keys() - set(_LOSS_OPTIONS):
+        allowed = [*_LOSS_OPTIONS, *NETWORK_OPTIONS]
+        if foreign := options.keys() - set(allowed):
             raise InputError(
-                f"The variant {name!r} sets {listing(foreign)}. Only {listing(_LOSS_OPTIONS)} may "
+                f"The variant {name!r} sets {listing(foreign)}. Only {', '.join(allowed)} may "
                 "differ."
             )
+        changes = {key: value for key, value in options.items() if key in _LOSS_OPTIONS}
         same_method = changes.get("method", settings.method) == settings.method
         rows[name] = override(given, changes) if same_method else changes
     checked = {}
@@ -74,11 +81,11 @@ class Comparison:
         url: sqlalchemy.URL | None,
     ) -> Comparison:
         grids: dict[str, Grid] = {
-            name: [[] for _ in experiment.splits] for name in ("teacher", *rows)
+            name: [[] for _ in experiment.data.splits] for name in ("teacher", *rows)
         }
         # A variant's name is the user's text, and no name for a file.
         slugs = {name: name if name in METHODS else f"variant-{i}" for i, name in enumerate(rows)}
-        for fold, split in enumerate(experiment.splits):
+        for fold, split in enumerate(experiment.data.splits):
             for repeat in range(settings.seeds):
                 folder = f"fold-{fold}/seed-{repeat}"
                 seed = derive_seed(settings.seed, fold, repeat)
@@ -86,37 +93,39 @@ class Comparison:
                 grids["teacher"][fold].append(teachers[0])
                 for name, row in rows.items():
                     path = f"{folder}/{slugs[name]}"
-                    job = student_job(experiment, path, teachers, row, derive_seed(seed))
+                    own = experiment.variants.get(name, experiment)
+                    variant = "" if own is experiment else name
+                    own_teachers = teachers
+                    if own.teacher != experiment.teacher:
+                        own_teachers = teacher_jobs(own, f"{path}-", split, seed, variant)
+                    job = student_job(own, path, own_teachers, row, derive_seed(seed), variant)
                     grids[name][fold].append(job)
         if not settings.trials:
             return cls(grids, {})
-        studies = {
-            (name, fold): Study(
-                name=f"fold-{fold}/{slugs[name]}",
-                job=replace(jobs[0], name=f"{jobs[0].name}-trial-"),
-                search=search_around(experiment, jobs[0], row, settings, {}),
-                trials=settings.trials,
-                url=url,
-            )
-            for name, row in rows.items()
-            for fold, jobs in enumerate(grids[name])
-        }
+        studies = {}
+        for name, row in rows.items():
+            for fold, (first, *_) in enumerate(grids[name]):
+                trial = replace(first, name=f"{first.name}-trial-")
+                space = search_space(experiment.for_job(first), first, row, {})
+                title = f"fold-{fold}/{slugs[name]}"
+                study = shared_study(title, trial, space, settings.trials, settings, url)
+                studies[name, fold] = replace(study, is_only_study=False)
         return cls(grids, studies)
 
-    def work(self, worker: Worker) -> dict[str, Grid]:
+    def work(self, worker: Worker[Network]) -> dict[str, Grid]:
         """Train everything, with whichever other workers there are. Returns the finished jobs."""
         planned = [job for grid in self.grids.values() for fold in grid for job in fold]
         worker.train_unclaimed(teacher for job in planned for teacher in job.teachers)
         for study in self.studies.values():
-            study.work(worker, wait=False)
+            study.optimize(worker, wait=False)
         grids = {name: list(grid) for name, grid in self.grids.items()}
         for (name, fold), study in self.studies.items():
             # The first seed is the winning trial itself. The others repeat its hyperparameters.
-            winner = study.job_of(ranked(study.work(worker))[0])
+            winner = study.job_of(ranked(study.optimize(worker))[0])
             repeats = [
                 replace(job, hyperparameters=winner.hyperparameters)
                 if winner.method == job.method
-                else replace(winner, name=job.name, seed=job.seed)
+                else replace(winner, name=job.name, seed=job.seed, is_trial=False)
                 for job in grids[name][fold]
             ]
             grids[name][fold] = [winner, *repeats[1:]]
@@ -125,7 +134,5 @@ class Comparison:
             for job in jobs:
                 worker.train_unclaimed([job])
                 progress.update()
-        # Some were passed over while their teachers were being trained.
-        worker.train_unclaimed(jobs)
         worker.complete(*jobs)
         return grids

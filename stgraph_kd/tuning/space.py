@@ -1,7 +1,7 @@
 """What a study searches, and the trials that it plans before any is drawn."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from optuna.distributions import (
@@ -10,14 +10,13 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.trial import BaseTrial
 
 from stgraph_kd.distill.method import Value
+from stgraph_kd.distill.suggestion import SWITCH, Ranges, draw
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.training.hyperparameters import WIDTH, Hyperparameters, Knobs
+from stgraph_kd.training.hyperparameters import WIDTH, Hyperparameters, Params
 
-#: By name, the two ends of a range, or a list of choices.
-Spans = Mapping[str, Sequence[Value]]
-Plan = dict[str, Value]
 _RATES = (0.4, 2.5)
 
 
@@ -25,66 +24,64 @@ _RATES = (0.4, 2.5)
 class Space:
     #: Those of a trial that changes nothing.
     start: Hyperparameters
-    spans: Spans
+    ranges: Ranges
+    #: The names of the ranges that the user gave.
+    given: frozenset[str] = frozenset()
 
     @classmethod
-    def around(cls, start: Hyperparameters, fixed: Collection[str], given: Spans) -> Space:
+    def around(cls, start: Hyperparameters, fixed: Collection[str], given: Ranges) -> Space:
         """The method's own ranges and the user's, without what is fixed."""
         fixed = set(fixed)
-        if "beta" in fixed and not start.knobs["beta"]:
+        if "beta" in fixed and not start.params["beta"]:
             fixed.add("divergence")
         for name, span in given.items():
             _check_span(start, name, span, fixed)
         usual: dict[str, Sequence[Value]] = {**start.method.space(), "rate": _RATES}
-        spans = {name: span for name, span in (usual | dict(given)).items() if name not in fixed}
-        inside = {name: _nearest(start.knobs[name], span) for name, span in given.items()}
-        return cls(start.replace(inside), spans)
+        ranges = {name: span for name, span in (usual | dict(given)).items() if name not in fixed}
+        inside = {name: _nearest(start.params[name], span) for name, span in given.items()}
+        return cls(start.replace(inside), ranges, frozenset(given))
 
     @property
-    def names(self) -> list[str]:
-        return list(self.spans)
+    def has_width(self) -> bool:
+        """If so, the number of parameters is a second objective."""
+        return WIDTH in self.ranges
 
-    def plans(self, *, with_alone: bool) -> list[Plan]:
-        """Whole trials, which may lie outside the ranges. Some differ in one term alone."""
+    def suggest(self, trial: BaseTrial, enqueued: Params) -> Hyperparameters:
+        """Draw all that the trial was not enqueued with."""
+        given = {name: value for name, value in enqueued.items() if not name.startswith(SWITCH)}
+        given |= {name: 0.0 for name in self.ranges if enqueued.get(SWITCH + name) is False}
+        if foreign := sorted(given.keys() - self.ranges.keys()):
+            raise InputError(f"{foreign[0]} is not searched, and {listing(self.ranges)} are.")
+        hyperparameters = self.start.replace(given)
+        return hyperparameters.replace(draw(trial, self.ranges, given, integers=[WIDTH]))
+
+    def plans(self, *, with_baseline: bool) -> list[Params]:
+        """Return trials to start with, inside the user's ranges. Some differ in one term alone."""
         method = self.start.method
         comparing = method.needs().keys()
         first = [*method.first_trials]
-        if with_alone and comparing and all(self._can_drop(weight) for weight in comparing):
+        if with_baseline and comparing and all(self._can_drop(weight) for weight in comparing):
             first.insert(2, {**dict.fromkeys(comparing, 0.0), "stage": 1.0})
-        if WIDTH in self.spans:
-            first += [{WIDTH: end} for end in self.spans[WIDTH]]
-        plans: list[Plan] = []
+        if self.has_width:
+            first[1:1] = [{WIDTH: end} for end in self.ranges[WIDTH]]
+        plans: list[Params] = []
         for changes in first:
-            plan = {name: changes.get(name, self.start.knobs[name]) for name in self.spans}
-            if plan not in plans:
+            plan = {name: changes.get(name, self.start.params[name]) for name in self.ranges}
+            if plan not in plans and all(self.holds(name, plan[name]) for name in self.given):
                 plans.append(plan)
-        return plans
+        # Left to chance, a short study would never try some divergences.
+        tried = {plan.get("divergence") for plan in plans}
+        untried = [name for name in self.ranges.get("divergence", ()) if name not in tried]
+        return [*plans, *({"divergence": name} for name in untried)]
 
-    def for_sampler(self) -> dict[str, BaseDistribution]:
-        return {name: _distribution(name, span) for name, span in self.spans.items()}
+    def holds(self, name: str, value: Value) -> bool:
+        return _nearest(value, self.ranges[name]) == value
 
-    def for_storage(self, knobs: Knobs) -> dict[str, BaseDistribution]:
-        """Ranges that hold these values. A weight's is linear, since it may be zero."""
-        stored = {}
-        for name, span in self.spans.items():
-            if isinstance(value := knobs[name], str):
-                stored[name] = _distribution(name, self.start.method.space()[name])
-            else:
-                low = min(value, *map(float, span))
-                high = max(value, *map(float, span))
-                can_be_zero = name not in ("rate", "temperature", WIDTH)
-                stored[name] = _distribution(name, (0 if can_be_zero else low, high))
-        return stored
+    def distributions(self) -> dict[str, BaseDistribution]:
+        return {name: _distribution(name, span) for name, span in self.ranges.items()}
 
     def _can_drop(self, weight: str) -> bool:
-        return weight in self.spans or not self.start.knobs[weight]
-
-
-def holds(distribution: BaseDistribution, value: Value) -> bool:
-    if isinstance(distribution, CategoricalDistribution):
-        return value in distribution.choices
-    assert isinstance(distribution, FloatDistribution | IntDistribution)
-    return distribution.low <= float(value) <= distribution.high
+        return weight in self.ranges or not self.start.params[weight]
 
 
 def _distribution(name: str, span: Sequence[Value]) -> BaseDistribution:
@@ -103,13 +100,15 @@ def _nearest(value: Value, span: Sequence[Value]) -> Value:
 
 
 def _check_span(start: Hyperparameters, name: str, span: Sequence[Value], fixed: set[str]) -> None:
-    if name not in start.knobs:
-        raise InputError(f"[space] has {name}, and {start.method.name} has {listing(start.knobs)}.")
+    if name not in start.params:
+        raise InputError(
+            f"[space] has {name}, and {start.method.name} has {listing(start.params)}."
+        )
     if name in fixed:
         raise InputError(
             f"[space] has {name}, which an option fixes or these networks cannot use. Leave it out."
         )
-    if not isinstance(start.knobs[name], str):
+    if not isinstance(start.params[name], str):
         ends = [end for end in span if not isinstance(end, str) and math.isfinite(end)]
         if not (len(ends) == len(span) == 2 and ends[0] <= ends[1]):
             raise InputError(f"[space] takes {name} as [lowest, highest], and not {list(span)}.")

@@ -2,21 +2,29 @@
 
 import time
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
 
 import optuna
 import sqlalchemy
 from optuna.exceptions import ExperimentalWarning
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
+from optuna.storages import RDBStorage
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from stgraph_kd.errors import InputError, TrainingError
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run
-from stgraph_kd.tuning.search import Search
+from stgraph_kd.tuning.space import Space
+from stgraph_kd.tuning.study_upgrade import HAS_LOG_RANGES, upgrade_study
 
 STORAGE_ERRORS = (DBAPIError, optuna.exceptions.StorageInternalError)
 _PATIENCE_SECONDS = 120
+_OBJECTIVES = ("log loss", "parameters")
+# A study's attribute: the number of trials that were asked for when it was stopped.
+_STOPPED = "stopped_short_of"
 
 
 def _cause(error: BaseException) -> str:
@@ -49,47 +57,117 @@ def check_url(url: str) -> sqlalchemy.URL:
     return parsed
 
 
-def open_study(run: Run, url: sqlalchemy.URL | None, name: str, search: Search) -> optuna.Study:
-    engine: dict[str, Any]
-    if url:
-        # One server may hold the studies of many runs.
-        name = f"{run.record['id']}/{name}"
-        engine = {"pool_pre_ping": True}
-    else:
-        url = sqlalchemy.URL.create("sqlite", database=str(run.path / "study.db"))
-        engine = {"connect_args": {"timeout": 60}}
-    # Workers that create the tables together would collide.
-    with run.lock():
-        storage = optuna.storages.RDBStorage(url.render_as_string(hide_password=False), engine)
-        study = optuna.create_study(
-            storage=storage,
-            study_name=name,
-            directions=search.directions,
-            pruner=search.pruner,
-            load_if_exists=True,
-        )
-        if not study.trials:
-            with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
-                study.set_metric_names(["log loss", "parameters"][: len(study.directions)])
+class SharedStudy(optuna.Study):
+    """An Optuna study whose trials one process may draw and another train."""
+
+    def __init__(
+        self, name: str, storage: RDBStorage, sampler: BaseSampler, pruner: BasePruner, trials: int
+    ) -> None:
+        super().__init__(name, storage, sampler, pruner)
+        self._database = storage
+        self._trials_wanted = trials
+        self._asked: dict[int, optuna.Trial] = {}
+
+    @classmethod
+    def open(
+        cls,
+        run: Run,
+        url: sqlalchemy.URL | None,
+        name: str,
+        space: Space,
+        *,
+        trials: int,
+        sampler: BaseSampler,
+        pruner: BasePruner,
+    ) -> Self:
+        """Load the study, or create it."""
+        engine: dict[str, Any]
+        if url:
+            # One server may hold the studies of many runs.
+            name = f"{run.record['id']}/{name}"
+            engine = {"pool_pre_ping": True}
+        else:
+            url = sqlalchemy.URL.create("sqlite", database=str(run.path / "study.db"))
+            engine = {"connect_args": {"timeout": 60}}
+        objectives = list(_OBJECTIVES[: 1 + space.has_width])
+        # Workers that create the tables together would collide.
+        with run.lock():
+            storage = RDBStorage(url.render_as_string(hide_password=False), engine)
+            upgrade_study(storage, name, space)
+            directions = [optuna.study.StudyDirection.MINIMIZE] * len(objectives)
+            optuna.create_study(
+                storage=storage, study_name=name, directions=directions, load_if_exists=True
+            )
+            study = cls(name, storage, sampler, pruner, trials)
+            if study.metric_names is None:
+                study.set_user_attr(HAS_LOG_RANGES, True)
+                with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+                    study.set_metric_names(objectives)
         return study
 
+    def ask(self, fixed_distributions: Any = None) -> optuna.Trial:
+        if not self._asked and self.get_trials(deepcopy=False):
+            self.sampler.reseed_rng()  # Another process has drawn from the same seed.
+        trial = super().ask(fixed_distributions)
+        self._asked[trial.number] = trial
+        return trial
 
-def patiently[T](action: Callable[[], T], *, remote: bool) -> T:
-    """Repeat an action for as long as a server may take to restart."""
-    lost = 0.0
-    failed = -float("inf")
-    while True:
-        try:
-            return action()
-        except STORAGE_ERRORS as error:
-            now = time.monotonic()
-            if now - failed > 10:
-                lost = now
-                if remote:
-                    log.warning("The database does not answer; waiting for it.")
-            failed = now
-            if not remote or now - lost > _PATIENCE_SECONDS:
-                raise TrainingError(
-                    f"The trials cannot be stored: {_cause(error)}. Repeat the command to go on."
-                ) from None
-            time.sleep(1)
+    def live_trial(self, number: int) -> optuna.Trial:
+        """Return a running trial, whichever process asked for it."""
+        if number in self._asked:
+            return self._asked[number]
+        study_id = self._database.get_study_id_from_name(self.study_name)
+        return optuna.Trial(
+            self, self._database.get_trial_id_from_study_id_trial_number(study_id, number)
+        )
+
+    def as_plain_study(self) -> optuna.Study:
+        return optuna.Study(self.study_name, self._database, self.sampler, self.pruner)
+
+    def enqueued_params(self, number: int) -> dict[str, Any] | None:
+        """Return what `enqueue_trial` gave this trial, or None if it was not enqueued."""
+        return self.get_trials(deepcopy=False)[number].system_attrs.get("fixed_params")
+
+    def stop(self) -> None:
+        """Begin no further trial in any worker, until another number of trials is asked for."""
+        self.set_user_attr(_STOPPED, self._trials_wanted)
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.user_attrs.get(_STOPPED) == self._trials_wanted
+
+
+class Retry:
+    """In a loop, swallow the database's errors for as long as a server may take to restart."""
+
+    def __init__(self, *, is_remote: bool) -> None:
+        self._is_remote = is_remote
+        self._lost_at: float | None = None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, STORAGE_ERRORS):
+            self._lost_at = None
+            return False
+        if self._is_remote and self._lost_at is None:
+            self._lost_at = time.monotonic()
+            log.warning("The database does not answer; waiting for it.")
+        if self._lost_at is None or time.monotonic() - self._lost_at > _PATIENCE_SECONDS:
+            raise TrainingError(
+                f"The trials cannot be stored: {_cause(error)}. Repeat the command to go on."
+            ) from None
+        time.sleep(1)
+        return True
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    """We tell of the trials ourselves. The caller's verbosity comes back afterwards."""
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)

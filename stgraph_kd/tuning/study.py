@@ -1,37 +1,42 @@
 """A study that any number of workers may join, leave or be killed in.
 
-A trial that is RUNNING with nobody holding its lock has lost its worker. The next free worker
-takes it over, with the same hyperparameters and from its checkpoint, so the study ends with
-exactly the trials asked for.
+A trial that is RUNNING with nobody holding its lock waits for a worker. The next free one trains
+it, from its checkpoint if it has one. So the study ends with exactly the trials asked for.
 """
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import optuna
 import sqlalchemy
 from filelock import Timeout
-from optuna.trial import FrozenTrial
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial, TrialState
 
-from stgraph_kd.config import LossSettings, Sharing
-from stgraph_kd.errors import InputError
-from stgraph_kd.experiments.design import WIDTHS, widest_within
-from stgraph_kd.experiments.experiment import Experiment
-from stgraph_kd.experiments.jobs import Job, without_teacher
-from stgraph_kd.experiments.worker import Worker
-from stgraph_kd.training.hyperparameters import WIDTH, fixed_knobs
-from stgraph_kd.training.tensorboard_logger import Judge
-from stgraph_kd.tuning.search import Search, quiet_optuna
-from stgraph_kd.tuning.space import Space, Spans
-from stgraph_kd.tuning.storage import open_study, patiently
-from stgraph_kd.tuning.trials import Outcome, begin_trial, run_trial
+from stgraph_kd.errors import InputError, warn
+from stgraph_kd.experiment.jobs import Job
+from stgraph_kd.experiment.workers import Worker
+from stgraph_kd.progress import log
+from stgraph_kd.runs import Run
+from stgraph_kd.training.checkpoint import PassRecord, describe_scores, log_loss
+from stgraph_kd.training.hyperparameters import WIDTH, Params
+from stgraph_kd.training.tensorboard_logger import log_trial
+from stgraph_kd.tuning.pruner import KNOWN_TRIALS, CautiousMedianPruner
+from stgraph_kd.tuning.sampler import STARTUP_TRIALS, StatelessTPESampler
+from stgraph_kd.tuning.space import Space
+from stgraph_kd.tuning.storage import STORAGE_ERRORS, Retry, SharedStudy, quiet_optuna
+from stgraph_kd.tuning.trials import ORIGIN, PARAMS, PruningCallback
+
+StudyCallback = Callable[[optuna.Study, FrozenTrial], None]
 
 _POLL_SECONDS = 0.1
 # Up to this many workers draw the same trials.
-_TRIALS_AT_ONCE = 4
+_TRIALS_IN_A_ROUND = 4
 _TRIALS_DESPITE_A_TIMEOUT = 3
 
 
@@ -41,155 +46,219 @@ class Study:
     #: What every trial does, but for its number and hyperparameters. They share its seed, and so
     #: their start and their batches, with each other and with the student alone.
     job: Job
-    search: Search
+    space: Space
     trials: int
-    url: sqlalchemy.URL | None
+    #: Whether the student alone is one of the planned trials.
+    plans_baseline: bool = False
+    #: False for the studies of a comparison, which share one TensorBoard.
+    is_only_study: bool = True
+    sampler: BaseSampler | None = None
+    pruner: BasePruner | None = None
+    prune: bool = True
+    callbacks: Sequence[StudyCallback] = ()
+    #: The database server, if there is one.
+    url: sqlalchemy.URL | None = None
     #: By `time.time`. No trial begins after it.
     deadline: float = math.inf
 
-    def work(self, worker: Worker, *, wait: bool = True) -> optuna.Study:
-        """Train trials until all have finished or, without `wait`, until none is free.
+    def __post_init__(self) -> None:
+        for name, kind in (("sampler", BaseSampler), ("pruner", BasePruner)):
+            if not isinstance(getattr(self, name), kind | None):
+                raise InputError(f"{name} takes one of optuna.{name}s, from Python.")
+        if not isinstance(self.callbacks, Sequence) or not all(map(callable, self.callbacks)):
+            raise InputError("callbacks takes a list of functions of a study and a trial.")
+        if self.pruner and not self.prune:
+            raise InputError("A pruner has no effect with --no-prune.")
+        if self.pruner and self.space.has_width:
+            raise InputError(f"With {WIDTH} a study has two objectives, and cannot prune.")
 
-        Returns a copy of the study, which needs no server.
-        """
+    def optimize(self, worker: Worker[Any], *, wait: bool = True) -> list[FrozenTrial]:
+        """Train trials until all have finished or, without `wait`, until none is free."""
         worker.complete(*self.job.teachers)
-        with quiet_optuna():
-            return patiently(lambda: self._work(worker, wait), remote=self.url is not None)
-
-    def has_work(self, experiment: Experiment) -> bool:
-        """Whether a trial is enqueued or was left unfinished."""
-        if not (self.url or (experiment.run.path / "study.db").exists()):
-            return False
-        with quiet_optuna():
-            trials = open_study(experiment.run, self.url, self.name, self.search).trials
-        return not all(trial.state.is_finished() for trial in trials)
-
-    def job_of(self, trial: FrozenTrial) -> Job:
-        hyperparameters = self.search.hyperparameters(trial)
-        job = replace(self.job, name=self._name(trial.number), hyperparameters=hyperparameters)
-        return without_teacher(job, job.name) if hyperparameters.is_alone else job
-
-    def _name(self, number: int) -> str:
-        return f"{self.job.name}{number:02d}"
-
-    def _work(self, worker: Worker, wait: bool) -> optuna.Study:
-        run = worker.experiment.run
-        study = open_study(run, self.url, self.name, self.search)
+        run = worker.trainers.run
+        retry = Retry(is_remote=self.url is not None)
+        study = None
         while True:
-            with ExitStack() as locks:
+            with quiet_optuna(), retry, ExitStack() as locks:
+                study = study or self.open(run)
                 with run.lock():
-                    trial = self._claim(worker, study, locks)
+                    trial = self._next_trial(worker, study, locks)
                     trials = study.get_trials(deepcopy=False)
+                    is_over = _are_finished(trials) and self._has_enough(study)
                 if trial:
-                    self._run(worker, study, trial)
-                elif wait and not (self._has_enough(trials) and _are_finished(trials)):
+                    self._run_trial(worker, study, trial)
+                elif wait and not is_over:
                     time.sleep(_POLL_SECONDS)
                 else:
-                    snapshot = optuna.create_study(directions=study.directions)
-                    snapshot.add_trials(trials)
-                    return snapshot
+                    return trials
 
-    def _run(self, worker: Worker, study: optuna.Study, trial: FrozenTrial) -> None:
-        if study.get_trials(deepcopy=False)[trial.number].state.is_finished():
-            return  # Its worker told the result between our look and our lock.
-        job = self.job_of(trial)
-        experiment = worker.experiment.with_student_width(job.hyperparameters.student_width)
-        logs = experiment.run.path / "tensorboard"
+    def _run_trial(self, worker: Worker[Any], study: SharedStudy, stored: FrozenTrial) -> None:
+        """Train a trial, and tell its score or its fate to the study, TensorBoard and the user."""
+        job = self.job_of(stored)
+        trial = study.live_trial(stored.number)
+        may_prune = self.prune and stored.user_attrs.get(ORIGIN) == "drawn"
+        pruning = PruningCallback(trial, stored.last_step or 0, may_prune=may_prune)
+        record = values = None
+        try:
+            record = worker.train(job, [] if self.space.has_width else [pruning]).kept
+            values = self._objectives(worker, job, trial, record)
+            state, outcome = TrialState.COMPLETE, describe_scores(record)
+        except optuna.TrialPruned:
+            state, outcome = TrialState.PRUNED, "pruned"
+        except (OSError, MemoryError, InputError, *STORAGE_ERRORS):
+            raise  # The machine failed and not the trial, which stays to be taken over.
+        except Exception as error:
+            state, outcome = TrialState.FAIL, f"failed: {error}"
+            trial.set_user_attr("cause", f"{type(error).__name__}: {error}")
 
-        def train(judge: Judge) -> Outcome:
-            return Outcome(worker.train(job, judge).kept, experiment.student.parameters)
-
-        run_trial(
-            study,
-            self.search,
-            trial,
-            train,
-            seen=self._seen_by(trial.number, experiment),
-            name=job.name,
-            logs=logs,
-            is_only_study=experiment.command == "tune",
-        )
+        params = {name: stored.user_attrs[PARAMS][name] for name in self.space.ranges}
+        folder = worker.trainers.run.path / "tensorboard" / job.name
+        log_trial(folder, params, record or state.name.lower(), declare=self.is_only_study)
+        finished = study.tell(trial, values, state)
         worker.store.discard_checkpoint(job)
+        alone = "" if job.teachers or not self.job.teachers else " (the student alone)"
+        log.info(f"{job.name}: {outcome:<40}  {_describe(params)}{alone}")
+        for callback in self.callbacks:
+            callback(study, finished)
 
-    def _has_enough(self, trials: Sequence[FrozenTrial]) -> bool:
-        is_late = len(trials) >= _TRIALS_DESPITE_A_TIMEOUT and time.time() > self.deadline
-        return is_late or len(trials) >= self.trials
+    def _objectives(
+        self, worker: Worker[Any], job: Job, trial: optuna.Trial, record: PassRecord
+    ) -> list[float]:
+        parameters = worker.trainers.student_parameters(job)
+        trial.set_user_attr("macro_f1", record["student"])
+        trial.set_user_attr("parameters", parameters)
+        trial.set_user_attr("log_losses", record["log_losses"])
+        return [log_loss(record), parameters] if self.space.has_width else [log_loss(record)]
 
-    def _seen_by(self, number: int, experiment: Experiment) -> int:
-        """How many trials' results this one depends on. Timing changes nothing on one machine."""
-        if number < self.search.opening:
-            return 0
-        at_once = max(_TRIALS_AT_ONCE, experiment.workers)
-        return number if self.url else max(self.search.opening, number + 1 - at_once)
+    def open(self, run: Run) -> SharedStudy:
+        return SharedStudy.open(
+            run,
+            self.url,
+            self.name,
+            self.space,
+            trials=self.trials,
+            sampler=self.sampler or StatelessTPESampler(self.job.seed),
+            pruner=self.pruner or CautiousMedianPruner(),
+        )
 
-    def _claim(self, worker: Worker, study: optuna.Study, locks: ExitStack) -> FrozenTrial | None:
-        """An abandoned, enqueued or new trial, whose lock goes to `locks`. None if none is free."""
-        trials = study.get_trials(deepcopy=False)
-        number = len(trials)
-        for trial in trials:
-            if trial.state.is_finished():
-                continue
-            if "knobs" not in trial.user_attrs:
-                number = trial.number
-                break
-            with suppress(Timeout):
-                lock = worker.store.lock(self._name(trial.number))
-                locks.enter_context(lock.acquire(blocking=False))
-                return trial
-        if number == len(trials) and self._has_enough(trials):
-            return None
-        seen = self._seen_by(number, worker.experiment)
-        # Machines cannot know how many others there are, and wait for the first results only.
-        if not _are_finished(trials[: min(seen, self.search.opening) if self.url else seen]):
-            return None
-        # Files of this name can only be left from a database that has since been emptied.
-        worker.store.forget(replace(self.job, name=self._name(number)))
-        trial = begin_trial(study, self.search, number, seen)
-        locks.enter_context(worker.store.lock(self._name(number)))
+    def load(self, run: Run) -> optuna.Study:
+        """Return the plain Optuna study, for the user to keep."""
+        with quiet_optuna():
+            return self.open(run).as_plain_study()
+
+    def has_work(self, run: Run) -> bool:
+        """Return whether a trial is enqueued or was left unfinished."""
+        if not (self.url or (run.path / "study.db").exists()):
+            return False
+        with quiet_optuna():
+            return not _are_finished(self.open(run).get_trials(deepcopy=False))
+
+    def job_of(self, trial: FrozenTrial) -> Job:
+        hyperparameters = self.space.start.replace(trial.user_attrs[PARAMS])
+        name = self._job_name(trial.number)
+        job = replace(self.job, name=name, hyperparameters=hyperparameters, is_trial=True)
+        return job.without_teacher(name) if hyperparameters.is_alone else job
+
+    def _job_name(self, number: int) -> str:
+        return f"{self.job.name}{number:02d}"
+
+    def _next_trial(
+        self, worker: Worker[Any], study: SharedStudy, locks: ExitStack
+    ) -> FrozenTrial | None:
+        """Return a trial whose lock has gone to `locks`, or None if none is free."""
+        for running in study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+            if PARAMS not in running.user_attrs:  # Its worker was killed while it drew them.
+                self._draw(worker, study, study.live_trial(running.number))
+        while self._draws_in_rounds and self._may_ask(worker, study):
+            self._ask(worker, study)
+        while not (trial := self._claim(worker, study, locks)) and self._may_ask(worker, study):
+            self._ask(worker, study)
         return trial
+
+    def _claim(
+        self, worker: Worker[Any], study: SharedStudy, locks: ExitStack
+    ) -> FrozenTrial | None:
+        for running in study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+            with suppress(Timeout):
+                lock = worker.store.lock(self._job_name(running.number))
+                locks.enter_context(lock.acquire(blocking=False))
+                # Its worker may have told the result between our look and our lock.
+                trial = study.get_trials(deepcopy=False)[running.number]
+                if not trial.state.is_finished():
+                    return trial
+        return None
+
+    @property
+    def _draws_in_rounds(self) -> bool:
+        """Whether several trials are drawn together, once all before them have finished.
+
+        Timing then changes nothing. Otherwise a trial is drawn whenever a worker is free.
+        """
+        return not (self.url or self.sampler or self.callbacks or self.deadline < math.inf)
+
+    def _known_trials(self, worker: Worker[Any], number: int) -> int:
+        """Return how many of the first trials must have finished before this one is drawn."""
+        first_round = max(len(self._plans), STARTUP_TRIALS)
+        if self.sampler or number < first_round:
+            return 0
+        if not self._draws_in_rounds:
+            return first_round
+        size = max(_TRIALS_IN_A_ROUND, worker.trainers.workers)
+        return number - (number - first_round) % size
+
+    def _may_ask(self, worker: Worker[Any], study: SharedStudy) -> bool:
+        trials = study.get_trials(deepcopy=False)
+        if any(trial.state == TrialState.WAITING for trial in trials):
+            return True
+        known = trials[: self._known_trials(worker, len(trials))]
+        return _are_finished(known) and not self._has_enough(study)
+
+    def _has_enough(self, study: SharedStudy) -> bool:
+        count = len(study.get_trials(deepcopy=False))
+        is_late = count >= _TRIALS_DESPITE_A_TIMEOUT and time.time() > self.deadline
+        return count >= self.trials or is_late or study.is_stopped
+
+    @property
+    def _plans(self) -> list[Params]:
+        """A user's sampler draws every trial, since most need all parameters in all trials."""
+        if self.sampler:
+            return []
+        return self.space.plans(with_baseline=self.plans_baseline)[: max(1, self.trials // 2)]
+
+    def _ask(self, worker: Worker[Any], study: SharedStudy) -> None:
+        trials = study.get_trials(deepcopy=False)
+        planned = sum(trial.user_attrs.get(ORIGIN) == "planned" for trial in trials)
+        is_waiting = any(trial.state == TrialState.WAITING for trial in trials)
+        if planned < len(self._plans) and not is_waiting:
+            study.enqueue_trial(dict(self._plans[planned]), user_attrs={ORIGIN: "planned"})
+        self._draw(worker, study, study.ask())
+
+    def _draw(self, worker: Worker[Any], study: SharedStudy, trial: optuna.Trial) -> None:
+        """Store its hyperparameters last, so that after a kill the trial is drawn again."""
+        # Files of this name can only be left from a database that has since been emptied.
+        worker.store.forget(replace(self.job, name=self._job_name(trial.number)))
+        enqueued = study.enqueued_params(trial.number)
+        if ORIGIN not in trial.user_attrs:
+            trial.set_user_attr(ORIGIN, "drawn" if enqueued is None else "enqueued")
+        if self._draws_in_rounds:
+            trial.set_user_attr(KNOWN_TRIALS, self._known_trials(worker, trial.number))
+        try:
+            hyperparameters = self.space.suggest(trial, enqueued or {})
+        except (ValueError, TypeError) as error:
+            if enqueued is None:
+                raise
+            warn(f"The enqueued trial {trial.number} cannot be trained. {error}")
+            trial.set_user_attr("cause", str(error))
+            study.tell(trial, state=TrialState.FAIL)
+        else:
+            trial.set_user_attr(PARAMS, hyperparameters.params)
 
 
 def _are_finished(trials: Sequence[FrozenTrial]) -> bool:
     return all(trial.state.is_finished() for trial in trials)
 
 
-def search_around(
-    experiment: Experiment, job: Job, loss: LossSettings, sharing: Sharing, given: Spans
-) -> Search:
-    """A search of all that neither the user nor the networks have settled."""
-    fixed = {*fixed_knobs(loss), *experiment.unusable[job.method]}
-    if len(job.teachers) > 1 or job.freeze_teacher:
-        fixed.add("feedback")
-    start = job.hyperparameters
-    if WIDTH in given:
-        given = {**given, WIDTH: _widths(experiment, given[WIDTH])}
-        start = start.replace({WIDTH: experiment.student.spec.width})
-    return Search(
-        space=Space.around(start, fixed, given),
-        seed=job.seed,
-        with_alone=experiment.command == "tune",
-        sampler=sharing.sampler,
-        pruner=sharing.pruner,
-        prune=sharing.prune,
+def _describe(params: Params) -> str:
+    return " ".join(
+        f"{k}={v if isinstance(v, str) else format(v, '.3g')}" for k, v in params.items()
     )
-
-
-def _widths(experiment: Experiment, span: Sequence[float | str]) -> list[int]:
-    """The part of the user's range that `--max-parameters` allows."""
-    settings = experiment.settings
-    student = experiment.student
-    if settings.student_width or student.adapter or student.weights:
-        raise InputError(
-            f"[space] has {WIDTH}, which comes from an option, an adapter or an earlier run."
-        )
-    if len(span) != 2 or not all(end in WIDTHS for end in span):
-        raise InputError(
-            f"[space] takes {WIDTH} as two whole numbers from {WIDTHS[0]} to {WIDTHS[-1]}."
-        )
-    low, high = map(int, span)
-    if settings.max_parameters:
-        widest = widest_within(settings.max_parameters, student).spec.width
-        if widest < low:
-            raise InputError(f"--max-parameters allows no {WIDTH} over {widest}.")
-        high = min(high, widest)
-    return [low, high]

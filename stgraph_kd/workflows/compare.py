@@ -5,17 +5,22 @@ from os import PathLike
 from typing import Any
 
 from stgraph_kd.config import CompareSettings
-from stgraph_kd.experiments.experiment import Experiment
-from stgraph_kd.experiments.jobs import BASELINE, warn_of_dropped_terms
-from stgraph_kd.experiments.opening import estimate_seconds, open_folder
-from stgraph_kd.experiments.parallel import on_all_workers
-from stgraph_kd.experiments.planning import open_experiment, read_call
-from stgraph_kd.experiments.results import write_results
-from stgraph_kd.experiments.store import JobStore
+from stgraph_kd.experiment.announcement import announce, estimate_seconds
+from stgraph_kd.experiment.call import read_call
+from stgraph_kd.experiment.experiment import Experiment
+from stgraph_kd.experiment.job_store import JobStore
+from stgraph_kd.experiment.jobs import BASELINE
+from stgraph_kd.experiment.results import write_results
+from stgraph_kd.experiment.run_folder import claim_folder
+from stgraph_kd.experiment.setup import set_up
+from stgraph_kd.experiment.sleep_jobs import warn_of_dropped_terms
+from stgraph_kd.experiment.trainers import SleepTrainers
+from stgraph_kd.experiment.workers import with_helpers
 from stgraph_kd.io.cohorts.discovery import Data
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Results, Run
+from stgraph_kd.runs.results import Details
 from stgraph_kd.training.prediction import calibrate, predict
 from stgraph_kd.tuning.comparison import Comparison, Grid, comparison_rows
 from stgraph_kd.tuning.storage import check_url
@@ -39,47 +44,58 @@ def compare(
     paths, settings = read_call(CompareSettings, data, config, options)
     rows = comparison_rows(settings)
     url = check_url(settings.storage) if settings.storage else None
-    with open_experiment("compare", paths, out, settings) as experiment:
+    with set_up(paths, out, settings) as experiment:
         if _is_finished(experiment.run, settings):
             log.info("This comparison is finished already.")
             return experiment.run.results
-        dropped = warn_of_dropped_terms(experiment, *rows.values())
+        dropped = warn_of_dropped_terms(
+            *((experiment.variants.get(name, experiment), row) for name, row in rows.items())
+        )
         comparison = Comparison.plan(experiment, rows, settings, url)
-        open_folder(experiment, _seconds(experiment, comparison, settings))
+        seconds = _seconds(experiment, comparison, settings)
+        claim_folder(experiment)
+        announce(experiment, seconds)
 
-        grids = on_all_workers(experiment, comparison.work)
-        store = JobStore(experiment)
-        with store.lock("results"), experiment.run.rewriting():
+        with with_helpers(SleepTrainers(experiment), comparison.work) as worker:
+            grids = comparison.work(worker)
+        with worker.store.lock("results"), experiment.run.rewriting():
             if _is_finished(experiment.run, settings):  # Another machine came first.
                 return experiment.run.results
-            method = settings.method if settings.method in rows else [*rows, BASELINE][1]
-            shown = grids[method][0][0]
-            teachers = store.teachers(shown) or [store.network(grids["teacher"][0][0])]
-            details = {
-                "folds": [asdict(split) for split in experiment.splits],
-                "seeds": settings.seeds,
-                "teachers": experiment.teachers,
-                "workers": experiment.workers,
-                "trials_per_fold": settings.trials,
-                "knobs": {
-                    name: [fold[0].hyperparameters.knobs for fold in grids[name]] for name in rows
-                },
-                "dropped_terms": dropped,
-            }
-            return write_results(
-                experiment,
-                [
-                    night
-                    for split in experiment.splits
-                    for night in experiment.nights_of(split.test)
-                ],
-                {name: _test(experiment, grid) for name, grid in grids.items()},
-                method=method,
-                jobs={name: grid[0][0] for name, grid in grids.items()},
-                networks={"teacher": teachers[0], "student": store.network(shown)},
-                details=details,
-                baseline=settings.baseline,
-            )
+            return _write_results(experiment, settings, grids, dropped)
+
+
+def _write_results(
+    experiment: Experiment,
+    settings: CompareSettings,
+    grids: dict[str, Grid],
+    dropped_terms: dict[str, str],
+) -> Results:
+    trainers = SleepTrainers(experiment)
+    store = JobStore(trainers)
+    splits = experiment.data.splits
+    rows = [name for name in grids if name != "teacher"]
+    method = settings.method if settings.method in rows else [*rows, BASELINE][1]
+    shown = grids[method][0][0]
+    teachers = store.teachers(shown) or [store.network(grids["teacher"][0][0])]
+    details = Details(
+        folds=[asdict(split) for split in splits],
+        seeds=settings.seeds,
+        teachers=experiment.teachers,
+        workers=trainers.workers,
+        trials_per_fold=settings.trials,
+        knobs={name: [fold[0].hyperparameters.params for fold in grids[name]] for name in rows},
+        dropped_terms=dropped_terms,
+    )
+    return write_results(
+        experiment,
+        [night for split in splits for night in experiment.data.test_nights(split)],
+        {name: _test(experiment, grid) for name, grid in grids.items()},
+        method=method,
+        jobs={name: grid[0][0] for name, grid in grids.items()},
+        networks={"teacher": teachers[0], "student": store.network(shown)},
+        details=details,
+        baseline=settings.baseline,
+    )
 
 
 def _is_finished(run: Run, settings: CompareSettings) -> bool:
@@ -90,11 +106,11 @@ def _is_finished(run: Run, settings: CompareSettings) -> bool:
 def _test(experiment: Experiment, grid: Grid) -> list[list[Array]]:
     """[seed][night]: each fold's networks on that fold's test nights."""
     by_seed: list[list[Array]] = [[] for _ in grid[0]]
-    for split, jobs in zip(experiment.splits, grid, strict=True):
+    for split, jobs in zip(experiment.data.splits, grid, strict=True):
         for answers, job in zip(by_seed, jobs, strict=True):
-            network = JobStore(experiment).network(job)
-            calibrate(network, experiment.nights_of(split.validation))
-            answers += [predict(network, night) for night in experiment.nights_of(split.test)]
+            network = JobStore(SleepTrainers(experiment)).network(job)
+            calibrate(network, experiment.data.nights_of(split.validation))
+            answers += [predict(network, night) for night in experiment.data.test_nights(split)]
     return by_seed
 
 
@@ -103,4 +119,4 @@ def _seconds(experiment: Experiment, comparison: Comparison, settings: CompareSe
         estimate_seconds(experiment, grid[-1][-1]) for grid in comparison.grids.values()
     )
     repeats = settings.seeds + settings.trials
-    return one_of_each * repeats * len(experiment.splits) / experiment.workers
+    return one_of_each * repeats * len(experiment.data.splits) / SleepTrainers(experiment).workers

@@ -20,9 +20,9 @@ from stgraph_kd.metrics.scorers import compare_with_scorers
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.ownership import digest
 from stgraph_kd.progress import log
-from stgraph_kd.report.failures import find_failures
 from stgraph_kd.report.finishing import describe_data, finish, without_folders
 from stgraph_kd.runs import Predictions, Results, Run, load_history, open_run
+from stgraph_kd.runs.failures import find_failures
 from stgraph_kd.runs.folder import BEFORE_REFIT, describe_nights
 from stgraph_kd.runs.origins import find_origin
 from stgraph_kd.runs.quality import save_quality
@@ -182,7 +182,7 @@ def _stagers_beside(
             notes.append(
                 f"The row {name} is left out, since that network cannot read these nights here."
             )
-    if _ALONE in stagers and "refit" in run.results and run.results["format"] < 3:
+    if _ALONE in stagers and not run.results.get("refit", {}).get("with_baseline", True):
         notes.append("The student was refitted on all subjects, and the student alone was not.")
     return stagers, notes
 

@@ -4,15 +4,19 @@ from os import PathLike
 from typing import Any
 
 from stgraph_kd.config import TrainSettings
-from stgraph_kd.experiments.jobs import refit_job, single_student_job, warn_of_dropped_terms
-from stgraph_kd.experiments.keeping import keep_student
-from stgraph_kd.experiments.opening import estimate_seconds, open_folder, seconds_of_teachers
-from stgraph_kd.experiments.planning import open_experiment, read_call
-from stgraph_kd.experiments.refusals import check_method
-from stgraph_kd.experiments.worker import Worker
+from stgraph_kd.experiment.announcement import announce, estimate_seconds, seconds_of_teachers
+from stgraph_kd.experiment.call import read_call
+from stgraph_kd.experiment.checks import check_method
+from stgraph_kd.experiment.run_folder import claim_folder
+from stgraph_kd.experiment.saving import save_student_run
+from stgraph_kd.experiment.setup import set_up
+from stgraph_kd.experiment.sleep_jobs import refit_job, single_student_job, warn_of_dropped_terms
+from stgraph_kd.experiment.trainers import SleepTrainers
+from stgraph_kd.experiment.workers import Worker
 from stgraph_kd.io.cohorts.discovery import Data
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Results
+from stgraph_kd.runs.results import Details
 
 _TIME_WITH_REFIT = 2.4
 
@@ -34,17 +38,19 @@ def train(
     """
     paths, settings = read_call(TrainSettings, data, config, options)
     check_method(settings)
-    with open_experiment("train", paths, out, settings) as experiment:
+    with set_up(paths, out, settings) as experiment:
         if experiment.run.finished:
             log.info("This run is finished already.")
             return experiment.run.results
-        dropped = warn_of_dropped_terms(experiment, settings)
+        dropped = warn_of_dropped_terms((experiment, settings))
         job = single_student_job(experiment, "student")
         seconds = seconds_of_teachers(experiment, job) + estimate_seconds(experiment, job)
-        open_folder(experiment, seconds * (_TIME_WITH_REFIT if settings.refit else 1))
+        claim_folder(experiment)
+        announce(experiment, seconds * (_TIME_WITH_REFIT if settings.refit else 1))
 
-        Worker(experiment).complete(job)
+        worker = Worker(SleepTrainers(experiment))
+        worker.complete(job)
         if settings.refit:
-            Worker(experiment).complete(refit_job(experiment, job))
-        details = {"dropped_terms": dropped}
-        return keep_student(experiment, job, refit=settings.refit, details=details)
+            worker.complete(refit_job(experiment, job))
+        details = Details(dropped_terms=dropped)
+        return save_student_run(experiment, job, refit=settings.refit, details=details)

@@ -1,43 +1,41 @@
-"""`tune`: teachers, a study of the loss weights, and the best student. In Python, `study`."""
+"""`tune`: a teacher, a study of the loss weights, and the best student. In Python, `study`."""
 
 import math
 import time
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import optuna
+from optuna.trial import FrozenTrial
 
 from stgraph_kd.config import TuneSettings
-from stgraph_kd.experiments.experiment import Experiment
-from stgraph_kd.experiments.jobs import (
-    BASELINE,
-    refit_job,
-    single_student_job,
-    warn_of_dropped_terms,
-    without_teacher,
-)
-from stgraph_kd.experiments.keeping import keep_student
-from stgraph_kd.experiments.opening import estimate_seconds, open_folder, seconds_of_teachers
-from stgraph_kd.experiments.parallel import on_all_workers
-from stgraph_kd.experiments.planning import open_experiment, read_call
-from stgraph_kd.experiments.refusals import check_method
-from stgraph_kd.experiments.store import JobStore
-from stgraph_kd.experiments.worker import Worker
+from stgraph_kd.experiment.announcement import announce, estimate_seconds, seconds_of_teachers
+from stgraph_kd.experiment.call import read_call
+from stgraph_kd.experiment.checks import check_method
+from stgraph_kd.experiment.defaults import Defaults
+from stgraph_kd.experiment.experiment import Experiment
+from stgraph_kd.experiment.job_store import JobStore
+from stgraph_kd.experiment.jobs import BASELINE
+from stgraph_kd.experiment.run_folder import claim_folder
+from stgraph_kd.experiment.saving import save_student_run
+from stgraph_kd.experiment.setup import set_up
+from stgraph_kd.experiment.sleep_jobs import refit_job, warn_of_dropped_terms
+from stgraph_kd.experiment.trainers import SleepTrainers
+from stgraph_kd.experiment.workers import Worker, with_helpers
 from stgraph_kd.io.cohorts.discovery import Data
+from stgraph_kd.models import Network
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Results, Run
-from stgraph_kd.training.hyperparameters import WIDTH
+from stgraph_kd.runs.results import Details
 from stgraph_kd.training.tensorboard_logger import log_winner
-from stgraph_kd.tuning.finals import Finals, final_passes, trial_passes, winner_options
-from stgraph_kd.tuning.findings import front, importances, term_effects
+from stgraph_kd.tuning.analysis import importances, pareto_front, term_effects
+from stgraph_kd.tuning.final_training import FinalTraining, in_full, winner_options
+from stgraph_kd.tuning.sleep_study import tuning_study
 from stgraph_kd.tuning.storage import check_url
-from stgraph_kd.tuning.study import Study, search_around
-from stgraph_kd.tuning.trials import ranked, trial_rows
-
-# What a folder that was begun in those formats was asked for, where its command is silent.
-_DEFAULTS_BEFORE_FORMAT_3 = {"refit": False, "trials": 10}
+from stgraph_kd.tuning.study import Study
+from stgraph_kd.tuning.trials import ranked, trial_row
 
 
 def study(
@@ -47,7 +45,7 @@ def study(
     config: str | PathLike[str] | None = None,
     **options: Any,
 ) -> Results:
-    """Train teachers, search the loss weights, and keep the best student. Returns `results.json`.
+    """Train a teacher, search the loss weights, and keep the best student. Returns `results.json`.
 
     Args:
         data: Folders or manifests. None takes those that the config file names.
@@ -56,86 +54,94 @@ def study(
         **options: Those of `stgraph_kd.config.TuneSettings`, such as `sampler` and `space`.
     """
     began = time.time()
-    defaults = _DEFAULTS_BEFORE_FORMAT_3 if Run(Path(out)).first_format < 3 else {}
-    paths, settings = read_call(TuneSettings, data, config, options, defaults)
+    usual = {"trials": Defaults.of(Run(Path(out)), paper=False).trials}
+    paths, settings = read_call(TuneSettings, data, config, options, usual)
     check_method(settings)
     url = check_url(settings.storage) if settings.storage else None
-    with open_experiment("tune", paths, out, settings) as experiment:
-        job = single_student_job(experiment, "trial-")
-        tuning = Study(
-            name="tune",
-            job=replace(job, passes=trial_passes(experiment, job, settings)),
-            search=search_around(experiment, job, settings, settings, settings.space),
-            trials=settings.trials,
-            url=url,
-            deadline=math.inf if settings.timeout is None else began + settings.timeout,
-        )
+    with set_up(paths, out, settings) as experiment:
+        tuning = tuning_study(experiment, settings, url, began)
         run = experiment.run
         has_enough = run.finished and len(run.results["trials"]) >= settings.trials
-        if has_enough and not tuning.has_work(experiment):
+        if has_enough and not (run.can_resume and tuning.has_work(run)):
             log.info("This study is finished already. Raise --trials to go on.")
             return run.results
-        dropped = warn_of_dropped_terms(experiment, settings)
-        open_folder(experiment, _seconds(experiment, tuning, settings))
-        # Those of the refit need no trial, so they fill the wait for the others.
-        teachers = job.teachers + (refit_job(experiment, job).teachers if settings.refit else ())
+        dropped = warn_of_dropped_terms((experiment, settings))
+        seconds = _seconds(experiment, tuning, settings)
+        claim_folder(experiment)
+        announce(experiment, seconds)
 
-        def plan(worker: Worker) -> optuna.Study:
-            worker.train_unclaimed(teachers)
-            trials = tuning.work(worker)
-            jobs = Finals.of(experiment, tuning, trials).jobs(experiment, refit=settings.refit)
-            worker.train_unclaimed(jobs)
-            worker.complete(*jobs)
-            return trials
-
-        return _keep(experiment, tuning, on_all_workers(experiment, plan), dropped, settings.refit)
+        work = partial(_train_all, experiment, tuning, settings.refit)
+        with with_helpers(SleepTrainers(experiment), work) as worker:
+            trials = _train_all(experiment, tuning, settings.refit, worker)
+        return _save(experiment, tuning, trials, dropped, settings.refit)
 
 
-def _keep(
-    experiment: Experiment, tuning: Study, study: optuna.Study, dropped: dict[str, str], refit: bool
+def _train_all(
+    experiment: Experiment, tuning: Study, refit: bool, worker: Worker[Network]
+) -> list[FrozenTrial]:
+    """Train the teachers, the trials and the final students, with whichever workers there are."""
+    worker.train_unclaimed(tuning.job.teachers)
+    if refit:  # These need no trial, so they fill the wait for the others.
+        worker.train_unclaimed(refit_job(experiment, tuning.job).teachers)
+    trials = tuning.optimize(worker)
+    final = FinalTraining.after(experiment, tuning, trials)
+    worker.complete(*final.jobs(experiment, refit=refit))
+    return trials
+
+
+def _save(
+    experiment: Experiment,
+    tuning: Study,
+    trials: Sequence[FrozenTrial],
+    dropped_terms: dict[str, str],
+    refit: bool,
 ) -> Results:
-    space = tuning.search.space
-    trials = ranked(study)
-    finals = Finals.of(experiment, tuning, study)
-    winner, against_alone = finals.choose(experiment)
-    if (best := tuning.job_of(finals.trial)) in (finals.taught, finals.alone):
-        history = JobStore(experiment).load(best).history
+    trainers = SleepTrainers(experiment)
+    space = tuning.space
+    complete = ranked(trials)
+    final = FinalTraining.after(experiment, tuning, trials)
+    winner, against_alone = final.choose(experiment)
+    if (best := tuning.job_of(final.trial)) in final.students:
+        history = JobStore(trainers).load(best).history
         log_winner(experiment.run.path / "tensorboard", best.name, history)
-    alone = {trial.number for trial in trials if tuning.job_of(trial).method == BASELINE}
-    details = {
-        "trials": [
-            row | {"alone": True} if row["number"] in alone else row for row in trial_rows(study)
-        ],
-        "winner": finals.trial.number,
-        "against_alone": against_alone,
-        "searched": space.names,
-        "space": space.spans,
-        "effects": term_effects(trials, space),
-        "importances": importances(trials, space),
-        "passes": {"trial": tuning.job.passes, "student": winner.passes},
-        "workers": experiment.workers,
-        "dropped_terms": dropped,
-    }
-    sizes = front(trials) if WIDTH in space.spans else []
-    return keep_student(
+    rows = [trial_row(trial) for trial in trials]
+    for trial in complete:
+        if tuning.job_of(trial).method == BASELINE:
+            rows[trial.number]["alone"] = True
+    details = Details(
+        trials=rows,
+        winner=final.trial.number,
+        against_alone=against_alone,
+        searched=list(space.ranges),
+        space=space.ranges,
+        effects=term_effects(complete, space),
+        importances=importances(complete, space),
+        passes={"trial": tuning.job.passes, "student": winner.passes},
+        workers=trainers.workers,
+        dropped_terms=dropped_terms,
+    )
+    front = pareto_front(complete) if space.has_width else []
+    return save_student_run(
         experiment,
         winner,
-        beside=[job for job in (finals.taught, finals.alone) if job and job is not winner],
+        others=[job for job in final.students if job is not winner],
         refit=refit,
         details=details,
-        front={trial.number: tuning.job_of(trial) for trial in sizes},
+        pareto_front={trial.number: tuning.job_of(trial) for trial in front},
         winner=winner_options(winner),
     )
 
 
 def _seconds(experiment: Experiment, tuning: Study, settings: TuneSettings) -> float:
-    """How long the study may take."""
+    """Estimate how long the study takes."""
+    data = experiment.data
+    workers = SleepTrainers(experiment).workers
     trial = estimate_seconds(experiment, tuning.job)
-    final = replace(tuning.job, passes=final_passes(experiment, tuning.job))
-    alone = without_teacher(final, BASELINE)
+    final = in_full(experiment, tuning.job)
+    baseline = final.without_teacher(BASELINE)
     rest = seconds_of_teachers(experiment, final)
-    rest += sum(estimate_seconds(experiment, each) for each in (final, alone))
+    rest += sum(estimate_seconds(experiment, each) for each in (final, baseline))
     if settings.refit:
-        rest *= 1 + len(experiment.nights) / len(experiment.nights_of(final.train))
-    trials = min(settings.trials * trial / experiment.workers, settings.timeout or math.inf)
-    return trials + rest / min(experiment.workers, 2 + 2 * settings.refit)
+        rest *= 1 + len(data.nights) / len(data.nights_of(final.train))
+    trials = min(settings.trials * trial / workers, settings.timeout or math.inf)
+    return trials + rest / min(workers, 2)

@@ -14,8 +14,9 @@ from optuna.trial import FrozenTrial, create_trial
 
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.metrics.uncertainty import FEWEST_SUBJECTS, LEVEL, holm, mean_difference
-from stgraph_kd.tuning.search import quiet_optuna
-from stgraph_kd.tuning.space import Space, holds
+from stgraph_kd.tuning.space import Space
+from stgraph_kd.tuning.storage import quiet_optuna
+from stgraph_kd.tuning.trials import PARAMS
 
 _FEWEST_FOR_IMPORTANCES = 6
 
@@ -26,19 +27,19 @@ def term_effects(trials: Sequence[FrozenTrial], space: Space) -> list[dict[str, 
     gaps: dict[tuple[str, float], list[Array]] = defaultdict(list)
     for weight in space.start.method.needs():
         for having, lacking in permutations(scored, 2):
-            value = having["knobs"][weight]
-            if value and having["knobs"] | {weight: 0} == lacking["knobs"]:
+            value = having[PARAMS][weight]
+            if value and having[PARAMS] | {weight: 0} == lacking[PARAMS]:
                 gaps[weight, value].append(np.subtract(having["log_losses"], lacking["log_losses"]))
     keys = sorted(gaps)
     terms = space.start.method.term_names()
-    judged = judge_differences([np.mean(gaps[key], 0) for key in keys])
+    judged = paired_differences([np.mean(gaps[key], 0) for key in keys])
     return [
         {"term": terms[weight], "weight": weight, "value": value, **each}
         for (weight, value), each in zip(keys, judged, strict=True)
     ]
 
 
-def judge_differences(by_subject: Sequence[Array]) -> list[dict[str, Any]]:
+def paired_differences(by_subject: Sequence[Array]) -> list[dict[str, Any]]:
     """Of log losses, paired by subject. Their tests are corrected for their number."""
     found = [mean_difference(each) for each in by_subject]
     corrected = holm(np.array([1.0 if p is None else p for _, _, p in found]))
@@ -50,14 +51,12 @@ def judge_differences(by_subject: Sequence[Array]) -> list[dict[str, Any]]:
 
 def importances(trials: Sequence[FrozenTrial], space: Space) -> dict[str, Any] | None:
     """Optuna's PED-ANOVA over the trials within the ranges, and whether those differ at all."""
-    distributions = space.for_sampler()
+    distributions = space.distributions()
     within = [
         trial.user_attrs
         for trial in trials
         if trial.user_attrs.get("log_losses")
-        and all(
-            holds(each, trial.user_attrs["knobs"][name]) for name, each in distributions.items()
-        )
+        and all(space.holds(name, trial.user_attrs[PARAMS][name]) for name in distributions)
     ]
     if len(within) < _FEWEST_FOR_IMPORTANCES or not distributions:
         return None
@@ -65,7 +64,7 @@ def importances(trials: Sequence[FrozenTrial], space: Space) -> dict[str, Any] |
     with quiet_optuna(), warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
         study = optuna.create_study()
         for trial, loss in zip(within, losses.mean(1), strict=True):
-            params = {name: trial["knobs"][name] for name in distributions}
+            params = {name: trial[PARAMS][name] for name in distributions}
             study.add_trial(create_trial(params=params, distributions=distributions, value=loss))
         evaluator = PedAnovaImportanceEvaluator(target_quantile=1 / 3)
         shares = get_param_importances(study, evaluator=evaluator)
@@ -85,7 +84,7 @@ def _trials_differ(losses: Array) -> bool:
     return bool(friedmanchisquare(*losses).pvalue <= LEVEL)
 
 
-def front(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+def pareto_front(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
     """Of trials from the best down, those that are smaller than every better one; by size."""
     kept: list[FrozenTrial] = []
     for trial in trials:

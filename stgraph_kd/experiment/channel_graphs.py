@@ -1,11 +1,14 @@
 """Which channels a network joins: by `--neighbours`, by default, or by a user's transform."""
 
+import inspect
 import pkgutil
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+import xxhash
 from torch import Tensor
 
 from stgraph_kd.data import NearestChannels, SleepGraph
@@ -15,7 +18,7 @@ from stgraph_kd.data.graph import ChannelGraph, repeat_edges
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.data.windows import Window
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.experiments.design import Design
+from stgraph_kd.experiment.networks import Design
 
 WIDEST_COMPLETE_GRAPH = 32
 DEFAULT_NEIGHBOURS = 8
@@ -48,10 +51,31 @@ class NamedTransform:
             raise InputError(f"transform must be a function of a graph, not {given!r}.")
         if hasattr(given, "__qualname__"):
             return cls(given, f"{given.__module__}:{given.__qualname__}")
-        return cls(given, re.sub(r" at 0x\w+", "", repr(given)))
+        return cls(given, _without_addresses(given))
+
+    @property
+    def digest(self) -> str | None:
+        """Lambdas and inner functions share their names, so their code tells them apart."""
+        return code_digest(self.function) if "<" in self.name else None
 
     def as_options(self) -> str:
         return self.name
+
+
+def code_digest(function: Callable[..., Any]) -> str:
+    """Return a digest of a function's code, and of the plain values that it has captured."""
+    if not inspect.isfunction(function):
+        return xxhash.xxh32_hexdigest(_without_addresses(function).encode())
+    code = function.__code__
+    captured = inspect.getclosurevars(function).nonlocals.values()
+    plain = [each for each in captured if isinstance(each, int | float | str | tuple)]
+    constants = [each for each in code.co_consts if not inspect.iscode(each)]
+    parts = code.co_code, code.co_names, constants, function.__defaults__, plain
+    return xxhash.xxh32_hexdigest(_without_addresses(parts).encode())
+
+
+def _without_addresses(value: object) -> str:
+    return re.sub(r" at 0x\w+", "", repr(value))
 
 
 def with_graph(

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from stgraph_kd.config.parsing import Options
 from stgraph_kd.errors import TrainingError, warn
-from stgraph_kd.experiments.design import Role, teacher_name
-from stgraph_kd.experiments.experiment import Experiment
-from stgraph_kd.experiments.jobs import BASELINE, Job, refit_job
-from stgraph_kd.experiments.opening import config_text
-from stgraph_kd.experiments.results import experiment_card, student_failures, write_results
-from stgraph_kd.experiments.store import JobStore
+from stgraph_kd.experiment.experiment import Experiment
+from stgraph_kd.experiment.job_store import JobStore
+from stgraph_kd.experiment.jobs import BASELINE, Job, Role, teacher_name
+from stgraph_kd.experiment.results import experiment_card, student_failures, write_results
+from stgraph_kd.experiment.run_folder import config_text
+from stgraph_kd.experiment.sleep_jobs import refit_job
+from stgraph_kd.experiment.trainers import SleepTrainers
 from stgraph_kd.exporting.costs import measure_cost
 from stgraph_kd.exporting.onnx_file import to_onnx
 from stgraph_kd.files import write_file
@@ -20,17 +21,18 @@ from stgraph_kd.models import Network, save_network
 from stgraph_kd.runs import Results, save_history
 from stgraph_kd.runs.folder import BEFORE_REFIT, front_folder
 from stgraph_kd.runs.predictions import ALL_TEACHERS
+from stgraph_kd.runs.results import Details
 from stgraph_kd.training.prediction import calibrate, predict, predict_together, sum_confusions
 
 
-def keep_student(
+def save_student_run(
     experiment: Experiment,
     job: Job,
     *,
     refit: bool,
-    details: Results,
-    beside: Sequence[Job] = (),
-    front: Mapping[int, Job] | None = None,
+    details: Details,
+    others: Sequence[Job] = (),
+    pareto_front: Mapping[int, Job] | None = None,
     winner: Options | None = None,
 ) -> Results:
     """Write all that a run leaves. It trains nothing: the jobs must be done.
@@ -39,24 +41,26 @@ def keep_student(
         job: The training whose student is tested and kept.
         refit: Whether the jobs were done again on every subject, and those networks are kept.
         details: What the command adds to the results.
-        beside: Students of other methods, to test beside it.
-        front: By trial, the students of other sizes that can be exported.
+        others: Students of other methods, to test beside it.
+        pareto_front: By trial, the students of other sizes that can be exported.
         winner: The options with which `train` repeats `job`.
     """
     run = experiment.run
-    store = JobStore(experiment)
-    split = experiment.splits[0]
+    store = JobStore(SleepTrainers(experiment))
+    split = experiment.data.splits[0]
     with store.lock("results"), run.rewriting():
         # Another machine may have come first.
         if run.finished and len(run.results.get("trials", ())) >= len(details.get("trials", ())):
             return run.results
         (run.path / "results.json").unlink(missing_ok=True)
-        details = details | {"split": asdict(split), "knobs": job.hyperparameters.knobs}
-        students = [job, *beside]
+        details = details.copy()
+        details["split"] = asdict(split)
+        details["knobs"] = job.hyperparameters.params
+        students = [job, *others]
         tested = _networks(store, students)
         for network in tested.values():
-            calibrate(network, experiment.nights_of(job.validation))
-        nights = experiment.nights_of(split.test)
+            calibrate(network, experiment.data.nights_of(job.validation))
+        nights = experiment.data.test_nights(split)
         teachers = [network for name, network in tested.items() if name.startswith("teacher")]
         rows = {"teacher": teachers[:1], ALL_TEACHERS: teachers if teachers[1:] else []}
         rows |= {each.method: [tested[each.method]] for each in sorted(students, key=_is_alone)}
@@ -86,14 +90,15 @@ def keep_student(
             details["teacher_card"] = asdict(replace(card, any_montage=False))
         if winner:
             write_file(run.path / "config.toml", config_text(experiment, winner))
-        if front:
-            details["front"] = [_keep_on_front(experiment, *each) for each in front.items()]
+        if pareto_front:
+            details["front"] = [_save_on_front(experiment, *each) for each in pareto_front.items()]
 
         shown: dict[Role, Network] = {"teacher": teachers[0]} if teachers else {}
         shown["student"] = tested[job.method]
         taught = next((each for each in students if each.teachers), None)
         jobs = {"teacher": taught.teachers[0]} if taught else {}
         jobs |= {each.method: each for each in students}
+        details["teachers"] = len(teachers)
         return write_results(
             experiment,
             nights,
@@ -101,7 +106,7 @@ def keep_student(
             method=job.method,
             jobs=jobs,
             networks=shown,
-            details=details | {"teachers": len(teachers)},
+            details=details,
         )
 
 
@@ -109,7 +114,7 @@ def _is_alone(job: Job) -> bool:
     return job.method == BASELINE
 
 
-def _networks(store: JobStore, students: Sequence[Job]) -> dict[str, Network]:
+def _networks(store: JobStore[Network], students: Sequence[Job]) -> dict[str, Network]:
     """Each student by its method, and the teachers by their names."""
     networks = {}
     for job in students:
@@ -133,11 +138,11 @@ def _save(
         (path / f"{BASELINE}.safetensors").unlink(missing_ok=True)
     _save_student(experiment, job, networks[job.method], path, failures)
 
-    parts = experiment.splits[0].parts
-    unlabelled = [night.subject for night in experiment.unlabelled_beside(job.train)]
+    parts = experiment.data.splits[0].parts
+    unlabelled = [night.subject for night in experiment.data.unlabelled_for(job.train)]
     for subject in (*job.train, *unlabelled):
         parts[subject] = "train"
-    save_history(experiment.run, experiment.history.after(parts), folder)
+    save_history(experiment.run, experiment.data.history.after(parts), folder)
 
 
 def _save_student(
@@ -153,10 +158,10 @@ def _save_student(
         warn(f"{error} Its weights are saved, but there is no student.onnx.")
 
 
-def _keep_on_front(experiment: Experiment, trial: int, job: Job) -> Results:
-    student = JobStore(experiment).network(job)
-    calibrate(student, experiment.nights_of(job.validation))
-    nights = experiment.nights_of(experiment.splits[0].test)
+def _save_on_front(experiment: Experiment, trial: int, job: Job) -> Results:
+    student = JobStore(SleepTrainers(experiment)).network(job)
+    calibrate(student, experiment.data.nights_of(job.validation))
+    nights = experiment.data.test_nights(experiment.data.splits[0])
     answers = {job.method: [[predict(student, night) for night in nights]]}
     failures = student_failures(experiment, nights, answers, job.method)
     _save_student(experiment, job, student, experiment.run.path / front_folder(trial), failures)

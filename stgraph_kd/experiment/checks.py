@@ -7,13 +7,13 @@ import numpy as np
 from stgraph_kd.config import LossSettings, Splitting, TrainSettings
 from stgraph_kd.config.parsing import flag
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.distill import METHODS, Distiller
+from stgraph_kd.distill import Distiller
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.experiments.design import ROLES
-from stgraph_kd.experiments.experiment import Experiment
+from stgraph_kd.experiment.experiment import Experiment
+from stgraph_kd.experiment.jobs import ROLES
 from stgraph_kd.models import Spec
 from stgraph_kd.sleep import STAGES
-from stgraph_kd.training.hyperparameters import Hyperparameters, fixed_knobs
+from stgraph_kd.training.hyperparameters import Hyperparameters, fixed_params
 
 
 def check_loss(settings: LossSettings) -> None:
@@ -21,7 +21,7 @@ def check_loss(settings: LossSettings) -> None:
     Distiller(method, freeze_teacher=settings.freeze_teacher)
     if settings.freeze_teacher and method.teacher == "none":
         raise InputError(f"{method.name} has no teacher to freeze. Leave --freeze-teacher out.")
-    fixed = fixed_knobs(settings)
+    fixed = fixed_params(settings)
     if not any(getattr(method, weight) for weight in method.term_names()):
         raise InputError("Every weight of the loss is zero, so nothing would be learned.")
     for option, weight in (("divergence", "beta"), ("feedback", "beta"), ("temperature", "logit")):
@@ -33,10 +33,10 @@ def check_loss(settings: LossSettings) -> None:
 
 def check_method(settings: TrainSettings) -> None:
     check_loss(settings)
-    teacher = Hyperparameters.from_settings(settings).method.teacher
+    method = Hyperparameters.from_settings(settings).method
+    teacher = method.teacher
     if teacher in ("none", "fresh") and settings.teacher:
         raise InputError(f"{settings.method} uses no trained teacher. Leave --teacher out.")
-    method = METHODS[settings.method]
     if (settings.teachers or 1) > 1 and (teacher in ("none", "fresh") or method.needs_regressor):
         raise InputError(
             f"{settings.method} has no use for several teachers. Leave --teachers out."
@@ -44,13 +44,16 @@ def check_method(settings: TrainSettings) -> None:
 
 
 def check_experiment(experiment: Experiment) -> None:
+    _check_student_sees_all(experiment)
     _check_networks(experiment)
     _check_teachers(experiment)
     _check_splitting(experiment)
-    for split in experiment.splits:
+    for split in experiment.data.splits:
         _check_labels(experiment, split.train, "training")
         _check_labels(experiment, split.validation, "validation")
-    _check_labels(experiment, [name for split in experiment.splits for name in split.test], "test")
+    _check_labels(
+        experiment, [name for split in experiment.data.splits for name in split.test], "test"
+    )
 
 
 def stages_among(nights: Sequence[PreparedNight], spec: Spec) -> list[str]:
@@ -65,7 +68,8 @@ def stages_among(nights: Sequence[PreparedNight], spec: Spec) -> list[str]:
 
 def _check_labels(experiment: Experiment, subjects: Sequence[str], part: str) -> None:
     spec = experiment.student.spec
-    stages = stages_among(experiment.nights_of(subjects), spec)
+    nights = experiment.data.nights + (experiment.data.hard_nights if part == "test" else [])
+    stages = stages_among([night for night in nights if night.subject in subjects], spec)
     if not stages:
         raise InputError(
             f"The {part} subjects ({listing(subjects, 5)}) have no scored epoch in which "
@@ -76,6 +80,15 @@ def _check_labels(experiment: Experiment, subjects: Sequence[str], part: str) ->
         raise InputError(
             f"All training epochs are {stages[0]}, so there is nothing to learn. Check the "
             "labels and their --coding."
+        )
+
+
+def _check_student_sees_all(experiment: Experiment) -> None:
+    channels = set(experiment.student.spec.channels)
+    nights = experiment.data.nights
+    if blind := {night.source.cohort for night in nights if channels.isdisjoint(night.channels)}:
+        raise InputError(
+            f"{listing(blind)} has none of the student's channels. Add one to --student-channels."
         )
 
 
@@ -118,7 +131,7 @@ def _check_networks(experiment: Experiment) -> None:
         )
     if settings.channel_dropout and len(student.spec.channels) == 1:
         raise InputError("A student of one channel can lose none. Leave --channel-dropout out.")
-    if settings.sequence and settings.sequence > (longest := max(map(len, experiment.nights))):
+    if settings.sequence and settings.sequence > (longest := max(map(len, experiment.data.nights))):
         raise InputError(f"--sequence is longer than the longest night, of {longest} epochs.")
 
 
@@ -126,7 +139,7 @@ def _check_teachers(experiment: Experiment) -> None:
     teacher = experiment.teacher
     if experiment.teachers == 1:
         return
-    if Hyperparameters.from_settings(experiment.settings).knobs.get("feedback"):
+    if Hyperparameters.from_settings(experiment.settings).params.get("feedback"):
         raise InputError(
             "Several teachers stay frozen, so feedback has no effect. Give --teachers 1."
         )
@@ -138,8 +151,8 @@ def _check_teachers(experiment: Experiment) -> None:
 
 def _check_splitting(experiment: Experiment) -> None:
     settings = experiment.settings
-    listed = {night.source.part for night in experiment.nights}
-    has_folds = len(experiment.splits) > 1
+    listed = {night.source.part for night in experiment.data.nights}
+    has_folds = len(experiment.data.splits) > 1
     if settings.test_share != Splitting.test_share and (has_folds or "test" in listed):
         chooser = "The folds choose" if has_folds else "The manifest's split chooses"
         raise InputError(f"{chooser} who is tested. Leave --test-share out.")
@@ -149,11 +162,11 @@ def _check_splitting(experiment: Experiment) -> None:
         )
     if settings.test_share + settings.validation_share >= 1:
         raise InputError("--test-share and --validation-share leave nobody to train on.")
-    usable = (experiment.unlabelled_beside(split.train) for split in experiment.splits)
+    usable = (experiment.data.unlabelled_for(split.train) for split in experiment.data.splits)
     if settings.unlabelled and not any(usable):
         raise InputError(
             "Every unlabelled night is a copy of a labelled one, or is of a subject who is held "
             "out. Leave --unlabelled out, or add others."
         )
-    if settings.unlabelled and settings.feedback and not settings.paper:
+    if settings.unlabelled and settings.feedback and experiment.defaults.pseudo_labels:
         raise InputError("With --unlabelled the teacher is frozen, so --feedback has no effect.")

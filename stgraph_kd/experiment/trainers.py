@@ -1,26 +1,29 @@
-"""A job's `Trainer`: its networks, loss and learning rates."""
+"""A sleep job's `Trainer`: its networks, loss and learning rates."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+import loky
 import torch
 from safetensors.torch import load_file
 
+from stgraph_kd.config import CompareSettings, Sharing
 from stgraph_kd.distill import Distiller, GraphHead
-from stgraph_kd.distill.methods import Mutual
-from stgraph_kd.experiments.design import Role
-from stgraph_kd.experiments.experiment import Experiment
-from stgraph_kd.experiments.feeding import (
+from stgraph_kd.experiment.dry_run import epoch_width
+from stgraph_kd.experiment.experiment import Experiment
+from stgraph_kd.experiment.jobs import Job, Role
+from stgraph_kd.experiment.loaders import (
     MomentsOnDemand,
     caches_teacher,
     teacher_is_scorer,
     training_batches,
 )
-from stgraph_kd.experiments.jobs import Job
-from stgraph_kd.experiments.probing import epoch_width
 from stgraph_kd.io import channel_distances
 from stgraph_kd.models import Network
 from stgraph_kd.models.catalogue import read_spec
 from stgraph_kd.models.cnn import use_mixed_precision
+from stgraph_kd.runs import Run
+from stgraph_kd.training.checkpoint import State
 from stgraph_kd.training.detector_fitting import fit_detector
 from stgraph_kd.training.optimisers import GENTLE_RATE, Learner, Optimisers
 from stgraph_kd.training.prediction import STAGE_WEIGHTS
@@ -30,6 +33,66 @@ from stgraph_kd.training.trainer import Trainer
 
 # Where the teacher stands in for a scorer, bolder answers teach better.
 _SHARPNESS = 2.0
+_MOST_WORKERS_BY_DEFAULT = 4
+
+
+@dataclass(frozen=True)
+class SleepTrainers:
+    """The `Trainers` of an experiment."""
+
+    experiment: Experiment
+
+    @property
+    def run(self) -> Run:
+        return self.experiment.run
+
+    @property
+    def device(self) -> torch.device:
+        return self.experiment.device
+
+    @property
+    def workers(self) -> int:
+        settings = self.experiment.settings
+        if not isinstance(settings, Sharing):
+            return 1
+        # A helper process would get copies of these, and the user's own would miss its trials.
+        if settings.workers or settings.sampler or settings.callbacks or self.device.type != "cpu":
+            return settings.workers or 1
+        return min(loky.cpu_count(), _MOST_WORKERS_BY_DEFAULT)
+
+    @property
+    def threads(self) -> int:
+        experiment = self.experiment
+        if experiment.settings.threads:
+            return experiment.settings.threads
+        if experiment.teacher.has_large_steps or experiment.student.has_large_steps:
+            return max(1, loky.cpu_count() // self.workers)
+        # More do not speed small operations up, and all wait when another program takes a core.
+        return 1
+
+    @property
+    def draws_pictures(self) -> bool:
+        settings = self.experiment.settings
+        return settings.report and not isinstance(settings, CompareSettings)
+
+    def given_weights(self, job: Job) -> State | None:
+        experiment = self.experiment.for_job(job)
+        design = experiment.design(job.role)
+        if design.is_trained and (path := design.weights_of(job.member)):
+            return load_file(path)
+        if design.is_frozen:  # Its scaling is still fitted.
+            moments = MomentsOnDemand(experiment, job)
+            return _new_network(experiment, job, job.role, moments).state_dict()
+        return None
+
+    def student_parameters(self, job: Job) -> int:
+        return self.experiment.for_job(job).student.parameters
+
+    def build_network(self, job: Job, role: Role) -> Network:
+        return self.experiment.for_job(job).design(role).build()
+
+    def build_trainer(self, job: Job, teachers: Sequence[Network] = ()) -> Trainer:
+        return build_trainer(self.experiment.for_job(job), job, teachers)
 
 
 def build_trainer(experiment: Experiment, job: Job, teachers: Sequence[Network] = ()) -> Trainer:
@@ -37,7 +100,6 @@ def build_trainer(experiment: Experiment, job: Job, teachers: Sequence[Network] 
 
     The trainer's student is the network that the job is for, which may be the run's teacher.
     """
-    experiment = experiment.with_student_width(job.hyperparameters.student_width)
     settings = experiment.settings
     seed_torch(job.seed, experiment.device)
     moments = MomentsOnDemand(experiment, job)
@@ -47,13 +109,13 @@ def build_trainer(experiment: Experiment, job: Job, teachers: Sequence[Network] 
         teachers = [_new_network(experiment, job, "teacher", moments)]
     for network in (student, *teachers):
         network.to(experiment.device).eval()
-        if settings.mixed_precision and not settings.paper:
+        if settings.mixed_precision and experiment.defaults.allows_shortcuts:
             use_mixed_precision(network)
 
     has_head = uses_graph_head(experiment, job)
     distiller = _distiller(experiment, job, has_head)
     if has_head:
-        width = epoch_width(student, experiment.nights_of(job.train)[0])
+        width = epoch_width(student, experiment.data.nights_of(job.train)[0])
         # As the distiller's own module, it is optimised and checkpointed, and never exported.
         distiller.regressor = GraphHead(width, len(experiment.teacher.spec.channels))
     task = SleepTask(
@@ -63,7 +125,7 @@ def build_trainer(experiment: Experiment, job: Job, teachers: Sequence[Network] 
         distiller=distiller.to(experiment.device),
         head=distiller.regressor if isinstance(distiller.regressor, GraphHead) else None,
         training=training_batches(experiment, job, moments, student, teachers, is_cached=is_cached),
-        validation=experiment.nights_of(job.validation),
+        validation=experiment.data.nights_of(job.validation),
         sharpness=_SHARPNESS if teacher_is_scorer(experiment, job) else 1.0,
     )
     return Trainer(
@@ -77,7 +139,7 @@ def build_trainer(experiment: Experiment, job: Job, teachers: Sequence[Network] 
 
 def uses_graph_head(experiment: Experiment, job: Job) -> bool:
     method = job.hyperparameters.method
-    return bool(experiment.has_graph_head and isinstance(method, Mutual) and method.beta)
+    return bool(experiment.dry_run.needs_graph_head(method) and job.hyperparameters.params["beta"])
 
 
 def _new_network(experiment: Experiment, job: Job, role: Role, moments: MomentsOnDemand) -> Network:
@@ -93,24 +155,24 @@ def _new_network(experiment: Experiment, job: Job, role: Role, moments: MomentsO
     montage = network.channel_graph.montage
     network.scaler.fit(montage, moments[role])
     if network.screen is not None:
-        network.screen.fit(design.spec.channels, montage, experiment.nights_of(job.train))
+        network.screen.fit(design.spec.channels, montage, experiment.data.nights_of(job.train))
     if network.detector is not None:
-        nights = experiment.nights_of(job.train) + experiment.unlabelled_beside(job.train)
+        nights = experiment.data.training_nights(job.train)
         fit_detector(network.detector, design.spec.channels, nights, experiment.settings.seed)
     return network
 
 
 def _distiller(experiment: Experiment, job: Job, has_head: bool) -> Distiller:
-    paper = experiment.settings.paper
+    defaults = experiment.defaults
     graph_owner = experiment.teacher if has_head else experiment.student
     is_given = bool(job.teachers) and experiment.teacher.is_frozen
     is_frozen = job.freeze_teacher or is_given or len(job.teachers) > 1
     return Distiller(
         job.hyperparameters.method,
         freeze_teacher=is_frozen or teacher_is_scorer(experiment, job),
-        class_weights=None if paper else torch.tensor(STAGE_WEIGHTS),
+        class_weights=torch.tensor(STAGE_WEIGHTS) if defaults.weighs_stages else None,
         cost=torch.from_numpy(channel_distances(graph_owner.spec.channels)),
-        standardize=not paper,
+        standardize=defaults.standardizes_graphs,
     )
 
 

@@ -7,25 +7,25 @@ from typing import Any
 import numpy as np
 
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.experiments.design import ROLES, Role
-from stgraph_kd.experiments.experiment import Experiment
-from stgraph_kd.experiments.feeding import caches_teacher
-from stgraph_kd.experiments.graph_arrays import graph_arrays
-from stgraph_kd.experiments.jobs import BASELINE, Job
-from stgraph_kd.experiments.refusals import stages_among
-from stgraph_kd.experiments.store import JobStore
-from stgraph_kd.experiments.trainers import uses_graph_head
+from stgraph_kd.experiment.checks import stages_among
+from stgraph_kd.experiment.experiment import Experiment
+from stgraph_kd.experiment.graph_arrays import graph_arrays
+from stgraph_kd.experiment.job_store import JobStore
+from stgraph_kd.experiment.jobs import BASELINE, ROLES, Job, Role
+from stgraph_kd.experiment.loaders import caches_teacher
+from stgraph_kd.experiment.trainers import SleepTrainers, uses_graph_head
 from stgraph_kd.exporting.costs import measure_cost
 from stgraph_kd.exporting.description import describe
 from stgraph_kd.metrics import graph_liveliness, summarise
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
-from stgraph_kd.report.failures import find_failures
 from stgraph_kd.report.finishing import describe_data, finish, without_folders
 from stgraph_kd.runs import Predictions, Results
 from stgraph_kd.runs.curves import CURVES, History, as_curves
+from stgraph_kd.runs.failures import find_failures
 from stgraph_kd.runs.predictions import ALL_TEACHERS
 from stgraph_kd.runs.quality import save_quality
+from stgraph_kd.runs.results import Details, Outcome
 from stgraph_kd.sleep import STAGES
 from stgraph_kd.staging.card import Card
 from stgraph_kd.staging.doubts import find_doubts, of_quality
@@ -42,7 +42,7 @@ def write_results(
     method: str,
     jobs: Mapping[str, Job],
     networks: Mapping[Role, Network],
-    details: Results,
+    details: Details,
     baseline: str = BASELINE,
 ) -> Results:
     """Score the answers for the test nights, and finish the run.
@@ -56,11 +56,11 @@ def write_results(
     """
     outside = _outside_row(experiment, nights, answers)
     predictions = Predictions.gather(nights, {**answers, **outside}, method, outside)
-    store = JobStore(experiment)
+    store = JobStore(SleepTrainers(experiment))
     job = jobs[method]
     histories = {name: store.load(each).history for name, each in jobs.items()}
     experiment.run.write_json(CURVES, as_curves(histories))
-    tested = experiment.nights_of(experiment.splits[0].test)
+    tested = experiment.data.test_nights(experiment.data.splits[0])
     movements = _movements(job, histories[method], histories.get("teacher", ()))
     graphs = graph_arrays(networks, tested, movements)
     experiment.run.write_arrays("graphs.npz", graphs)
@@ -71,45 +71,46 @@ def write_results(
     rows = predictions.scores(baseline)
     for name, row in rows.items():
         sizes = costs["teacher" if name in ("teacher", ALL_TEACHERS) else "student"].sizes
+        if name in jobs and jobs[name].variant != job.variant:  # That row has other networks.
+            sizes = measure_cost(store.network(jobs[name])).sizes
         if name == ALL_TEACHERS:
             sizes = {key: details["teachers"] * size for key, size in sizes.items()}
         row |= dict.fromkeys(sizes) if name in outside else sizes
-    results: Results = {
-        "failures": student_failures(experiment, nights, answers, method),
-        "teacher": None,
-        **details,
-    }
-    for role, name in (("teacher", "teacher"), ("student", method)):
-        if name in rows:
-            liveliness = graph_liveliness(graphs[role]) if role in graphs else None
-            results[role] = rows[name] | {"graph": liveliness}
-    data = describe_data(experiment.nights, experiment.settings)
-    results |= {
-        "method": method,
-        "methods": rows,
-        "baseline": baseline,
-        "reference": experiment.reference,
-        "outside": next(iter(outside), None),
-        "graph_head": uses_graph_head(experiment, job),
-        "unseen_stages": _unseen_stages(experiment),
-        "doubts": _doubts(experiment, job, networks["student"]),
-        "fine_tuned": experiment.student.weights is not None,
-        "inherited_teacher": experiment.teacher.weights is not None,
-        "model": experiment.student.spec.model,
-        "channels": {role: list(network.spec.channels) for role, network in networks.items()},
-        "neighbours": {
+
+    def with_graph(role: Role, name: str) -> Results:
+        return rows[name] | {"graph": graph_liveliness(graphs[role]) if role in graphs else None}
+
+    experiment = experiment.for_job(job)
+    settings = experiment.settings
+    outcome = Outcome(
+        failures=student_failures(experiment, nights, answers, method),
+        teacher=with_graph("teacher", "teacher") if "teacher" in rows else None,
+        student=with_graph("student", method),
+        method=method,
+        methods=rows,
+        baseline=baseline,
+        reference=experiment.data.reference,
+        outside=next(iter(outside), None),
+        graph_head=uses_graph_head(experiment, job),
+        unseen_stages=_unseen_stages(experiment),
+        doubts=_doubts(experiment, job, student),
+        fine_tuned=experiment.student.weights is not None,
+        inherited_teacher=experiment.teacher.weights is not None,
+        model=experiment.student.spec.model,
+        channels={role: list(network.spec.channels) for role, network in networks.items()},
+        neighbours={
             role: network.channel_graph.most_neighbours
             for role, network in networks.items()
             if network.spec.neighbours
         },
-        "cached_teacher_encoder": caches_teacher(experiment, job),
-        "data": data | _labels(experiment, job),
-        "notes": [*details.get("notes", ()), *_notes_on_outside(predictions)],
-        "milliseconds_per_epoch": {role: cost.milliseconds for role, cost in costs.items()},
-        "preprocessing": {role: cost.preprocessing for role, cost in costs.items()},
-    }
-    report = experiment.settings.report
-    return finish(experiment.run, experiment.command, predictions, results, report=report)
+        cached_teacher_encoder=caches_teacher(experiment, job),
+        data=describe_data(experiment.data.nights, settings) | _labels(experiment, job),
+        notes=_notes_on_outside(predictions),
+        milliseconds_per_epoch={role: cost.milliseconds for role, cost in costs.items()},
+        preprocessing={role: cost.preprocessing for role, cost in costs.items()},
+    )
+    results = {**outcome, **details}
+    return finish(experiment.run, settings.COMMAND, predictions, results, report=settings.report)
 
 
 def _own_quality(network: Network, night: PreparedNight) -> tuple[str, list[str], Array]:
@@ -124,15 +125,15 @@ def student_failures(
     """Return what the test shows to be wrong with one row's student."""
     predictions = Predictions.gather(nights, answers, method)
     scores = summarise(predictions.confusions(method).mean(0).sum(0))
-    return find_failures(scores, _unseen_stages(experiment), experiment.reference)
+    return find_failures(scores, _unseen_stages(experiment), experiment.data.reference)
 
 
 def _outside_row(experiment: Experiment, nights: Sequence[PreparedNight], ours: Answers) -> Answers:
     """The outside stagers' answers, if a scorer can judge them on every test night."""
     probabilities = [night.outside for night in nights if night.outside is not None]
-    if experiment.reference or len(probabilities) < len(nights):
+    if experiment.data.reference or len(probabilities) < len(nights):
         return {}
-    name = experiment.outside_name
+    name = experiment.data.outside_name
     is_taken = name in (*ours, "teacher", "student", BASELINE)
     seeds = len(next(iter(ours.values())))
     return {f"{name} (outside)" if is_taken else name: [probabilities] * seeds}
@@ -148,8 +149,8 @@ def _notes_on_outside(predictions: Predictions) -> list[str]:
 
 def _labels(experiment: Experiment, job: Job) -> Results:
     """Whose labels the training had."""
-    unlabelled = experiment.unlabelled_beside(job.train)
-    nights = experiment.nights_of(job.train) + unlabelled
+    unlabelled = experiment.data.unlabelled_for(job.train)
+    nights = experiment.data.nights_of(job.train) + unlabelled
     of_scorer = sum(int(night.by_scorer.sum()) for night in nights)
     of_model = sum(
         int((night.outside.any(1) & ~night.by_scorer).sum())
@@ -163,17 +164,17 @@ def _labels(experiment: Experiment, job: Job) -> Results:
 
 
 def experiment_card(experiment: Experiment, job: Job, network: Network) -> Card:
-    nights = experiment.nights_of(job.train) + experiment.unlabelled_beside(job.train)
+    nights = experiment.data.training_nights(job.train)
     profiles = [night.profiles for night in nights]
     any_montage = experiment.channel_dropout > 0
-    return describe(network, experiment.requests, profiles, any_montage=any_montage)
+    return describe(network, experiment.data.requests, profiles, any_montage=any_montage)
 
 
 def _doubts(experiment: Experiment, job: Job, student: Network) -> list[str]:
     """What was doubted in reading, and the nights that are unlike the student's training set."""
     card = experiment_card(experiment, job, student)
-    doubts = list(experiment.doubts)
-    nights = experiment.nights + experiment.unlabelled
+    doubts = list(experiment.data.doubts)
+    nights = experiment.data.nights + experiment.data.hard_nights + experiment.data.unlabelled
     for night in nights:
         own = {name: each for name, each in night.profiles.items() if name in card.channels}
         quality = student.judge(night).quality.numpy()
@@ -185,7 +186,10 @@ def _doubts(experiment: Experiment, job: Job, student: Network) -> list[str]:
 def _unseen_stages(experiment: Experiment) -> list[str]:
     """Those that the training set of any fold lacks."""
     spec = experiment.student.spec
-    seen = [stages_among(experiment.nights_of(split.train), spec) for split in experiment.splits]
+    seen = [
+        stages_among(experiment.data.nights_of(split.train), spec)
+        for split in experiment.data.splits
+    ]
     return [stage for stage in STAGES if not all(stage in stages for stages in seen)]
 
 

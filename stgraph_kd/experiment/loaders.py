@@ -1,4 +1,4 @@
-"""What a job's networks are fed: its nights, their targets, and how they are disturbed.
+"""The batches of a job: its nights, their targets, and how they are disturbed.
 
 Nothing that the student gets here depends on the method, so the student alone is a fair baseline.
 """
@@ -12,17 +12,15 @@ from stgraph_kd.data.builder import GraphBuilder
 from stgraph_kd.data.graph import ChannelGraph
 from stgraph_kd.data.moments import Moments, measure_moments
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.experiments.design import ROLES, Design, Role
-from stgraph_kd.experiments.experiment import Experiment
-from stgraph_kd.experiments.jobs import Job
+from stgraph_kd.experiment.experiment import Experiment
+from stgraph_kd.experiment.jobs import ROLES, Job, Role
+from stgraph_kd.experiment.networks import Design
 from stgraph_kd.models import Network
 from stgraph_kd.models.cnn_rnn import CnnRnn
 from stgraph_kd.training.batches import Input, TrainingBatches
 from stgraph_kd.training.schedule import Schedule
 from stgraph_kd.training.targets import with_outside_targets, with_refined_answers
 from stgraph_kd.training.teacher_cache import TRUNK, with_trunk
-
-_SHARE_WITH_A_DEAD_CHANNEL = 0.25
 
 
 class MomentsOnDemand(dict[Role, Moments]):
@@ -33,7 +31,7 @@ class MomentsOnDemand(dict[Role, Moments]):
             role: (_builder(design := experiment.design(role)), design.spec.relative)
             for role in ROLES
         }
-        self._nights = experiment.nights_of(job.train) + experiment.unlabelled_beside(job.train)
+        self._nights = experiment.data.training_nights(job.train)
 
     def __missing__(self, role: Role) -> Moments:
         builder, relative = self._inputs[role]
@@ -72,7 +70,7 @@ def training_batches(
         transform = settings.transform and settings.transform.function
         dataset = SleepDataset.from_nights(labelled, builder, schedule.sequence, transform)
         augmentation = None
-        if augmented and not settings.paper:
+        if augmented and experiment.defaults.augments:
             augmentation = Augmentation(builder.preprocessing, moments[role], experiment.device)
         return Input(dataset, augmentation, experiment.design(role).spec.relative)
 
@@ -88,11 +86,12 @@ def training_batches(
         augmented = design.kind.AUGMENTED if shares_input else experiment.teacher.kind.AUGMENTED
         teacher_input = network_input("teacher", teacher_builder, augmented and not is_undisturbed)
     amplifiers = None
-    if design.spec.relative and not settings.paper:
+    if design.spec.relative and experiment.defaults.augments:
         usual_level = moments[job.role].mean.to(experiment.device)
         amplifiers = Amplifiers(
             usual_level, changes_gain=design.spec.causal and design.spec.recovers
         )
+    is_student = job.role == "student"
     return TrainingBatches(
         labelled=labelled,
         unlabelled=[night for night in unlabelled if teacher or _has_labels(night)],
@@ -104,22 +103,27 @@ def training_batches(
         teacher=teacher_input,
         shares_input=shares_input,
         amplifiers=amplifiers,
-        dead_channels=_dead_channels(experiment, job),
-        channel_dropout=experiment.channel_dropout if job.role == "student" else 0.0,
+        dead_channels=experiment.defaults.dead_channels(settings, design) if is_student else 0.0,
+        channel_dropout=experiment.channel_dropout if is_student else 0.0,
         device=experiment.device,
     )
 
 
 def caches_teacher(experiment: Experiment, job: Job) -> bool:
     settings = experiment.settings
-    allowed = settings.cache_teacher_encoder and not (settings.paper or settings.transform)
-    return allowed and len(job.teachers) == 1 and experiment.teacher.kind is CnnRnn
+    allowed = settings.cache_teacher_encoder and experiment.defaults.allows_shortcuts
+    return (
+        allowed
+        and not settings.transform
+        and len(job.teachers) == 1
+        and experiment.teacher.kind is CnnRnn
+    )
 
 
 def teacher_is_scorer(experiment: Experiment, job: Job) -> bool:
     """With unlabelled nights to score, a trained teacher does best frozen, on undisturbed input."""
-    has_unlabelled = any(n.outside is None for n in experiment.unlabelled_beside(job.train))
-    return has_unlabelled and bool(job.teachers) and not experiment.settings.paper
+    has_unlabelled = any(n.outside is None for n in experiment.data.unlabelled_for(job.train))
+    return has_unlabelled and bool(job.teachers) and experiment.defaults.pseudo_labels
 
 
 def _nights(
@@ -132,7 +136,7 @@ def _nights(
             night = teachers[0].screened(night)
         return network.screened(night)
 
-    labelled = [screened(night) for night in experiment.nights_of(job.train)]
+    labelled = [screened(night) for night in experiment.data.nights_of(job.train)]
     unlabelled = [screened(night) for night in _unlabelled(experiment, job)]
     if teachers and teacher_is_scorer(experiment, job):
         unlabelled = with_refined_answers(teachers, unlabelled, labelled)
@@ -144,7 +148,7 @@ def _nights(
 
 def _unlabelled(experiment: Experiment, job: Job) -> list[PreparedNight]:
     """Our teacher can learn only from a night that has a scorer's or an outside stager's labels."""
-    nights = experiment.unlabelled_beside(job.train)
+    nights = experiment.data.unlabelled_for(job.train)
     return [night for night in nights if job.role == "student" or _has_labels(night)]
 
 
@@ -152,16 +156,9 @@ def _has_labels(night: PreparedNight) -> bool:
     return night.outside is not None or bool(night.by_scorer.any())
 
 
-def _dead_channels(experiment: Experiment, job: Job) -> float:
-    settings = experiment.settings
-    is_default = experiment.has_current_defaults and settings.channel_dropout is None
-    can_lose_one = job.role == "student" and not experiment.student.kind.FIXED_MONTAGE
-    return _SHARE_WITH_A_DEAD_CHANNEL if is_default and can_lose_one and not settings.paper else 0
-
-
 def job_schedule(experiment: Experiment, job: Job) -> Schedule:
     design = experiment.design(job.role)
-    nights = experiment.nights_of(job.train) + _unlabelled(experiment, job)
+    nights = experiment.data.nights_of(job.train) + _unlabelled(experiment, job)
     # A student's steps suit its teacher too, even where it is trained alone.
     designs = design, experiment.teacher
     return Schedule.plan(

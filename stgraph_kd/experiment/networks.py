@@ -1,10 +1,9 @@
 """From settings to the description of both networks, refusing pairings that cannot work."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
@@ -12,22 +11,17 @@ from stgraph_kd.config import ModelSettings
 from stgraph_kd.data.graph import ChannelGraph
 from stgraph_kd.data.preprocessing import EPOCH_SAMPLES, make_preprocessing
 from stgraph_kd.errors import InputError, choose, listing
+from stgraph_kd.experiment.jobs import ROLES, Role, teacher_name
 from stgraph_kd.io.channel_choice import student_channels
+from stgraph_kd.io.cohorts.cohort import Cohort
 from stgraph_kd.io.night import describe_kind
 from stgraph_kd.models import Adapter, Network, Spec, build_network
 from stgraph_kd.models.catalogue import ADAPTED, DEFAULT_MODEL, network_class, read_spec
 from stgraph_kd.models.sleep_stgcn import SleepSTGCN
-from stgraph_kd.runs import FORMAT
 
-Role = Literal["teacher", "student"]
-ROLES: tuple[Role, Role] = ("teacher", "student")
 WIDTHS = range(2, 1025)
 # A step with fewer features than this is many small operations.
 _FEWEST_FEATURES_OF_A_LARGE_STEP = 1024
-
-
-def teacher_name(member: int) -> str:
-    return f"teacher-{member + 1}" if member else "teacher"
 
 
 @dataclass(frozen=True)
@@ -82,12 +76,6 @@ class Start:
     weights: dict[Role, Path]
     #: Whether the teacher's are used as they are.
     teacher_is_trained: bool = False
-    #: The format in which the run was begun. Its networks go on as they were designed then.
-    first_format: int = FORMAT
-
-    @property
-    def has_current_defaults(self) -> bool:
-        return self.first_format >= 3
 
     def spec(self, role: Role) -> Spec | None:
         return read_spec(self.weights[role]) if role in self.weights else None
@@ -105,26 +93,21 @@ def needs_one_montage(settings: ModelSettings, start: Start) -> bool:
 
 
 def design_networks(
-    settings: ModelSettings,
-    start: Start,
-    channels: tuple[str, ...],
-    features: int | None,
-    of_device: Sequence[str] = (),
+    settings: ModelSettings, start: Start, cohort: Cohort, detects_artefacts: bool
 ) -> tuple[Design, Design]:
-    """The teacher and the student, for nights with these channels of signals or of features.
-
-    Args:
-        of_device: The channels of a joined wearable, which are the student's by default.
-    """
+    """Return the teacher and the student for a cohort whose channels have been chosen."""
 
     def design(role: Role, channels: tuple[str, ...]) -> Design:
+        features = cohort.features
         if role in start.weights:
-            return _inherited_design(role, settings, start, channels, features)
-        return new_design(role, settings, channels, features, first_format=start.first_format)
+            return _inherited_design(role, settings, start, channels, features, detects_artefacts)
+        return new_design(role, settings, channels, features, detects_artefacts)
 
+    channels = cohort.all_channels
     teacher = design("teacher", channels)
     own = student_channels(settings.student_channels, channels) or _earlier_part(start, channels)
-    student = design("student", own or tuple(of_device) or teacher.spec.channels)
+    of_wearable = tuple(cohort.companion_channels)
+    student = design("student", own or of_wearable or teacher.spec.channels)
     if settings.max_parameters and student.parameters > settings.max_parameters:
         raise InputError(
             f"This student has {student.parameters} parameters, which is over --max-parameters."
@@ -137,8 +120,7 @@ def new_design(
     settings: ModelSettings,
     channels: tuple[str, ...],
     features: int | None,
-    *,
-    first_format: int = FORMAT,
+    detects_artefacts: bool = True,
 ) -> Design:
     adapter = _adapter(role, settings)
     model = ADAPTED if adapter else settings.model or DEFAULT_MODEL
@@ -163,12 +145,9 @@ def new_design(
         paper=settings.paper,
         restarts=True,
         centred=preprocessing == "signals",
-        relative=first_format >= 3
-        and kind is SleepSTGCN
-        and not features
-        and encoder in (None, "spectrogram"),
+        relative=kind is SleepSTGCN and not features and encoder in (None, "spectrogram"),
     )
-    design = _with_safeguards(Design(spec, adapter), first_format)
+    design = _with_safeguards(Design(spec, adapter), detects_artefacts)
     budget = settings.max_parameters
     if budget is None and preprocessing != "signals":
         budget = kind.STUDENT_BUDGET
@@ -177,12 +156,12 @@ def new_design(
     return design
 
 
-def _with_safeguards(design: Design, first_format: int) -> Design:
+def _with_safeguards(design: Design, detects_artefacts: bool) -> Design:
     """Give a network that is about to be trained its defences against bad signal."""
     spec = design.spec
     reads_signals = spec.front != "features"
-    if first_format < 4:
-        return design.with_spec(screens=first_format == 3 and reads_signals)
+    if not detects_artefacts:
+        return design.with_spec(screens=reads_signals)
     return design.with_spec(
         screens=False,
         # Nothing is fitted for a user's pretrained teacher.
@@ -242,6 +221,7 @@ def _inherited_design(
     start: Start,
     channels: tuple[str, ...],
     features: int | None,
+    detects_artefacts: bool,
 ) -> Design:
     """The network of an earlier run. One that is fine-tuned takes another montage, if it can."""
     weights = start.weights[role]
@@ -269,4 +249,4 @@ def _inherited_design(
         paper=settings.paper,
         temperature=1.0,
     )
-    return _with_safeguards(design, start.first_format)
+    return _with_safeguards(design, detects_artefacts)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from stgraph_kd.runs import Results
+from stgraph_kd.runs.results import Results
 from stgraph_kd.sleep import stage_names
 
 _CHANCE_KAPPA = 0.05

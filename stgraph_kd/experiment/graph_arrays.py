@@ -7,7 +7,7 @@ import numpy as np
 
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.data.preprocessing import Spectrogram
-from stgraph_kd.experiments.design import Role
+from stgraph_kd.experiment.jobs import Role
 from stgraph_kd.io import channel_distances, channel_positions
 from stgraph_kd.metrics.graphs import power_coupling, sums_by_class
 from stgraph_kd.metrics.scores import Array

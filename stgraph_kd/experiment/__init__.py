@@ -1,0 +1,1 @@
+"""What `train`, `tune` and `compare` share: the setup, the training jobs, and their results."""

@@ -1,0 +1,80 @@
+"""What is learned by running the networks before any training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from stgraph_kd.data import to_dense
+from stgraph_kd.data.moments import measure_moments
+from stgraph_kd.data.prepare import PreparedNight
+from stgraph_kd.data.windows import Window
+from stgraph_kd.distill import Method, Output
+from stgraph_kd.distill.methods import Mutual
+from stgraph_kd.experiment.channel_graphs import WIDEST_COMPLETE_GRAPH
+from stgraph_kd.experiment.networks import Design
+from stgraph_kd.models import Network
+from stgraph_kd.training.batches import channels_among
+from stgraph_kd.training.prediction import predict
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """Both networks' outputs for one epoch, which show the loss terms that they can have."""
+
+    teacher: Output
+    student: Output
+    #: The most channels that one of the student's is joined to.
+    neighbours: int
+    #: Whether the student would learn the teacher's graph through a head, for want of channels.
+    has_graph_head: bool
+
+    @classmethod
+    @torch.no_grad()
+    def of(
+        cls, teacher_design: Design, student_design: Design, night: PreparedNight, allows_head: bool
+    ) -> DryRun:
+        teacher = teacher_design.build().eval()
+        student = student_design.build().eval()
+        batch = to_dense(student.builder.graph(Window(night, 0, 1)))
+        teacher_batch = to_dense(teacher.builder.graph(Window(night, 0, 1)))
+        channels = channels_among(student.spec.channels, teacher.spec.channels)
+        taught = teacher.teach(teacher_batch, batch, channels)
+        own = student(batch)
+        neighbours = student.channel_graph.most_neighbours
+
+        teachers_neighbours = teacher.channel_graph.most_neighbours
+        has_graph = "beta" not in Mutual.unusable(taught, taught, teachers_neighbours)
+        is_small = len(teacher.spec.channels) <= WIDEST_COMPLETE_GRAPH
+        can_predict_it = neighbours < 2 and own.epochs is not None
+        return cls(
+            taught, own, neighbours, allows_head and has_graph and is_small and can_predict_it
+        )
+
+    def needs_graph_head(self, method: Method) -> bool:
+        return self.has_graph_head and isinstance(method, Mutual)
+
+    def unusable(self, method: Method) -> dict[str, str]:
+        """Return the weights whose terms these networks cannot have, each with the reason."""
+        reasons = method.unusable(self.teacher, self.student, self.neighbours)
+        if self.needs_graph_head(method):
+            del reasons["beta"]
+            reasons["joint"] = "the student learns a graph over channels that it lacks"
+        return reasons
+
+
+@torch.no_grad()
+def epoch_width(network: Network, night: PreparedNight) -> int:
+    """Of the features that a network in evaluation mode gives each epoch."""
+    batch = to_dense(network.builder.graph(Window(night, 0, 1))).to(network.device)
+    return network(batch).epochs.size(-1)
+
+
+def staged_by(design: Design, nights: Sequence[PreparedNight]) -> list[PreparedNight]:
+    """The nights, with a user's trained model as the outside stager of those that have none."""
+    network = design.build()
+    network.scaler.fit(network.channel_graph.montage, measure_moments(network.builder, nights))
+    return [
+        night if night.outside is not None else replace(night, outside=predict(network, night))
+        for night in nights
+    ]

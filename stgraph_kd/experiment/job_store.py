@@ -1,0 +1,96 @@
+"""The results of jobs, and the locks that say who is training which.
+
+A job's result is one file, written whole. The system frees the lock of a process that is killed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from filelock import FileLock
+from torch import nn
+
+from stgraph_kd.experiment.jobs import Job, Role
+from stgraph_kd.runs import Run
+from stgraph_kd.training.checkpoint import Checkpoint, State
+from stgraph_kd.training.trainer import Trainer
+
+
+class Trainers[N: nn.Module](Protocol):
+    """What turns jobs into networks and trainers: for sleep staging, or for a user's models."""
+
+    @property
+    def run(self) -> Run: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def workers(self) -> int: ...
+
+    @property
+    def threads(self) -> int: ...
+
+    @property
+    def draws_pictures(self) -> bool: ...
+
+    def given_weights(self, job: Job) -> State | None:
+        """Return the result of a job whose network is trained already."""
+
+    def student_parameters(self, job: Job) -> int: ...
+
+    def build_network(self, job: Job, role: Role) -> N: ...
+
+    def build_trainer(self, job: Job, teachers: Sequence[N] = ()) -> Trainer:
+        """`teachers` are the results of `job.teachers`."""
+
+
+@dataclass(frozen=True)
+class JobStore[N: nn.Module]:
+    trainers: Trainers[N]
+
+    def lock(self, name: str) -> FileLock:
+        return FileLock(self._path(name, ".lock"))
+
+    def is_done(self, job: Job) -> bool:
+        return self._result_path(job).exists()
+
+    def checkpoint_path(self, job: Job) -> Path:
+        return self._path(job.name, ".checkpoint")
+
+    def save(self, job: Job, result: Checkpoint) -> None:
+        result.save(self._result_path(job))
+        self.discard_checkpoint(job)
+
+    def load(self, job: Job) -> Checkpoint:
+        return Checkpoint.load(self._result_path(job))
+
+    def network(self, job: Job) -> N:
+        """Return the network that a finished job is for."""
+        return self._network(job, job.role, self.load(job).states["student"])
+
+    def teachers(self, job: Job) -> list[N]:
+        """Return the teachers as a finished job left them."""
+        if state := self.load(job).states.get("teacher"):
+            return [self._network(job, "teacher", state)]
+        return [self.network(teacher) for teacher in job.teachers]
+
+    def discard_checkpoint(self, job: Job) -> None:
+        self.checkpoint_path(job).unlink(missing_ok=True)
+
+    def forget(self, job: Job) -> None:
+        self._result_path(job).unlink(missing_ok=True)
+        self.discard_checkpoint(job)
+
+    def _network(self, job: Job, role: Role, state: State) -> N:
+        network = self.trainers.build_network(job, role)
+        network.load_state_dict(state)
+        return network.to(self.trainers.device).eval()
+
+    def _result_path(self, job: Job) -> Path:
+        return self._path(job.name, ".safetensors")
+
+    def _path(self, name: str, suffix: str) -> Path:
+        return self.trainers.run.path / "work" / f"{name}{suffix}"

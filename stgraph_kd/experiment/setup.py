@@ -1,0 +1,155 @@
+"""From settings to an `Experiment`. Everything is read and checked before anything is written."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import torch
+
+from stgraph_kd.config import CompareSettings, Inheritance, Settings
+from stgraph_kd.config.options import NETWORK_OPTIONS
+from stgraph_kd.config.parsing import Options, make_settings
+from stgraph_kd.data.splits import NobodyUnseenError
+from stgraph_kd.experiment.channel_graphs import with_graph
+from stgraph_kd.experiment.checks import check_experiment
+from stgraph_kd.experiment.data import ExperimentData, prepare_data, with_splits
+from stgraph_kd.experiment.defaults import Defaults
+from stgraph_kd.experiment.dry_run import DryRun
+from stgraph_kd.experiment.experiment import Experiment
+from stgraph_kd.experiment.jobs import Role
+from stgraph_kd.experiment.networks import Design, Start, design_networks, needs_one_montage
+from stgraph_kd.experiment.run_folder import describe_inputs, describe_settings
+from stgraph_kd.experiment.trainers import SleepTrainers
+from stgraph_kd.io.cohorts.cohort import Cohort
+from stgraph_kd.io.cohorts.history import History
+from stgraph_kd.io.cohorts.opening import open_inputs
+from stgraph_kd.progress import log
+from stgraph_kd.runs import Run, load_history, open_run
+from stgraph_kd.runs.folder import BEFORE_REFIT
+from stgraph_kd.runs.origins import trace_tables
+from stgraph_kd.training.torch_state import choose_device, training_state
+
+# Among the variants, the name of the experiment itself.
+_MAIN = ""
+
+
+@contextmanager
+def set_up(
+    paths: Sequence[Path], out: str | PathLike[str], settings: Settings
+) -> Iterator[Experiment]:
+    """Yield the experiment, with torch set up for it until the block ends."""
+    device = choose_device(settings.device)
+    run = Run(Path(out).absolute())
+    run.check(describe_settings(settings))
+    with training_state(device):
+        try:
+            experiment = _experiment(paths, run, settings, device, before_refit=False)
+        except NobodyUnseenError:
+            experiment = _experiment(paths, run, settings, device, before_refit=True)
+            log.info("The earlier run's refit has seen these subjects, so we start from before it.")
+        run.check(describe_inputs(experiment))
+        for each in (experiment, *experiment.variants.values()):
+            check_experiment(each)
+        torch.set_num_threads(SleepTrainers(experiment).threads)
+        yield experiment
+
+
+def _experiment(
+    paths: Sequence[Path], run: Run, settings: Settings, device: torch.device, *, before_refit: bool
+) -> Experiment:
+    defaults = Defaults.of(run, paper=settings.paper)
+    start, earlier = _inherit(settings, before_refit)
+    variants = {_MAIN: settings} | _variants_with_own_networks(settings)
+    one_montage = any(needs_one_montage(each, start) for each in variants.values())
+    inputs = open_inputs(
+        paths,
+        settings,
+        unlabelled=settings.unlabelled,
+        earlier=earlier,
+        outside=settings,
+        unscored_too=bool(settings.teacher_adapter and settings.teacher_adapter.pretrained),
+        trace=trace_tables,
+    )
+    _choose_channels(inputs.labelled, settings, start, one_montage)
+    pairs = {
+        name: design_networks(each, start, inputs.labelled, defaults.detects_artefacts)
+        for name, each in variants.items()
+    }
+    designs = [design for pair in pairs.values() for design in pair]
+    data = prepare_data(paths, inputs, settings, designs, one_montage=one_montage)
+    if run.splits:  # However its nights are now put into folders.
+        data = with_splits(data, run.splits)
+
+    experiments = {}
+    for name, own in variants.items():
+        teacher, student, dry_run = _try_networks(own, defaults, data, *pairs[name])
+        experiments[name] = Experiment(
+            settings=own,
+            defaults=defaults,
+            data=data,
+            teacher=teacher,
+            student=student,
+            dry_run=dry_run,
+            run=run,
+            device=device,
+        )
+    main = experiments.pop(_MAIN)
+    return replace(main, variants=experiments)
+
+
+def _variants_with_own_networks(settings: Settings) -> dict[str, Settings]:
+    if not isinstance(settings, CompareSettings):
+        return {}
+    variants: dict[str, Settings] = {}
+    for name, changes in settings.variants.items():
+        own: Options = {key: changes[key] for key in NETWORK_OPTIONS if key in changes}
+        if own:
+            checked = make_settings(CompareSettings, own)
+            variants[name] = replace(settings, **{key: getattr(checked, key) for key in own})
+    return variants
+
+
+def _try_networks(
+    settings: Settings, defaults: Defaults, data: ExperimentData, teacher: Design, student: Design
+) -> tuple[Design, Design, DryRun]:
+    """Give both their channel graphs, and run them on an epoch of a training night."""
+    example = data.nights_of(data.splits[0].train)[0]
+    transform = settings.transform and settings.transform.function
+    teacher = with_graph(teacher, settings.neighbours, transform, example)
+    student = with_graph(student, settings.neighbours, transform, example)
+    return teacher, student, DryRun.of(teacher, student, example, defaults.allows_graph_head)
+
+
+def _inherit(settings: Settings, before_refit: bool) -> tuple[Start, History]:
+    def opened(path: str) -> tuple[Run, str]:
+        run = open_run(path)
+        can_go_back = before_refit and (run.path / BEFORE_REFIT / "seen.json").exists()
+        return run, BEFORE_REFIT if can_go_back else ""
+
+    weights: dict[Role, Path] = {}
+    history = History()
+    if not isinstance(settings, Inheritance):
+        return Start(weights), history
+    if settings.init:
+        run, folder = opened(settings.init)
+        weights["student"] = run.file(f"{folder}student.safetensors")
+        if (teacher := run.path / f"{folder}teacher.safetensors").exists():
+            weights["teacher"] = teacher
+        history = load_history(run, folder)
+    if settings.teacher:
+        run, folder = opened(settings.teacher)
+        weights["teacher"] = run.file(f"{folder}teacher.safetensors")
+        history = history.plus(load_history(run, folder))
+    return Start(weights, teacher_is_trained=bool(settings.teacher)), history
+
+
+def _choose_channels(cohort: Cohort, settings: Settings, start: Start, one_montage: bool) -> None:
+    if not cohort.nights:
+        cohort.report_problems()
+    requests = settings.channels
+    earlier_teacher = start.spec("teacher")
+    if not requests and earlier_teacher and (one_montage or start.teacher_is_trained):
+        requests = earlier_teacher.channels
+    cohort.choose_channels(requests, one_montage=one_montage)

@@ -1,0 +1,132 @@
+"""Processes that share out jobs. Each is trained once, however many ask and however they die."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+
+import loky
+import torch
+from filelock import Timeout
+from loky.process_executor import ShutdownExecutorError
+from torch import nn
+
+from stgraph_kd.experiment.job_store import JobStore, Trainers
+from stgraph_kd.experiment.jobs import Job
+from stgraph_kd.progress import log
+from stgraph_kd.training.checkpoint import Checkpoint, describe_scores
+from stgraph_kd.training.tensorboard_logger import TensorBoardLogger
+from stgraph_kd.training.torch_state import training_state
+from stgraph_kd.training.trainer import Callback
+
+
+class Worker[N: nn.Module]:
+    def __init__(self, trainers: Trainers[N], *, draws_bars: bool = True) -> None:
+        self.trainers = trainers
+        self.store = JobStore(trainers)
+        self.draws_bars = draws_bars
+
+    def complete(self, *jobs: Job) -> None:
+        """Train these jobs and their teachers, or wait for the workers that are training them."""
+        self.train_unclaimed(teacher for job in jobs for teacher in job.teachers)
+        self.train_unclaimed(jobs)
+        for job in jobs:
+            if not self.store.is_done(job):
+                self.complete(*job.teachers)
+                with self.store.lock(job.name):
+                    self._train_and_tell(job)
+
+    def train_unclaimed(self, jobs: Iterable[Job]) -> None:
+        """Train those jobs that nobody else is training, and that need not wait for a teacher."""
+        for job in jobs:
+            if self.store.is_done(job) or not all(map(self.store.is_done, job.teachers)):
+                continue
+            with suppress(Timeout), self.store.lock(job.name).acquire(blocking=False):
+                self._train_and_tell(job)
+
+    def train(self, job: Job, callbacks: Sequence[Callback] = ()) -> Checkpoint:
+        """Train a job whose lock is held and whose teachers are done."""
+        if self.store.is_done(job):
+            return self.store.load(job)
+        if (weights := self.trainers.given_weights(job)) is not None:
+            result = Checkpoint({"student": weights})
+        else:
+            teachers = [self.store.network(teacher) for teacher in job.teachers]
+            trainer = self.trainers.build_trainer(job, teachers)
+            with self._logger(job) as logger:
+                result = trainer.fit(
+                    [logger, *callbacks],
+                    path=self.store.checkpoint_path(job),
+                    label=job.name if self.draws_bars else None,
+                )
+        self.store.save(job, result)
+        return result
+
+    def _logger(self, job: Job) -> TensorBoardLogger:
+        folder = self.trainers.run.path / "tensorboard" / job.name
+        pictures = self.trainers.draws_pictures
+        return TensorBoardLogger(folder, job.role, is_trial=job.is_trial, pictures=pictures)
+
+    def _train_and_tell(self, job: Job) -> None:
+        if self.store.is_done(job):  # Another worker finished it while we waited for its lock.
+            return
+        result = self.train(job)
+        outcome = "kept as it is"
+        if result.history:
+            outcome = describe_scores(result.kept) if result.validations else "trained"
+        log.info(f"{job.name}: {outcome}")
+
+
+@contextmanager
+def with_helpers[N: nn.Module](
+    trainers: Trainers[N], work: Callable[[Worker[N]], object]
+) -> Iterator[Worker[N]]:
+    """Yield this process's worker, while helper processes each call `work` with their own.
+
+    The caller does the same work. That ends only when all its jobs are done, so it includes what a
+    failed helper has left.
+    """
+    with ExitStack() as stack:
+        if helpers := trainers.workers - 1:
+            pool = loky.ProcessPoolExecutor(helpers)
+            stack.callback(pool.shutdown, kill_workers=True)
+            with _deaf_to_ctrl_c():
+                for _ in range(helpers):
+                    helper = pool.submit(_help, trainers, work, os.getpid(), log.level)
+                    helper.add_done_callback(_tell_of_failure)
+        yield Worker(trainers)
+
+
+def _help[N: nn.Module](
+    trainers: Trainers[N], work: Callable[[Worker[N]], object], parent: int, level: int
+) -> None:
+    threading.Thread(target=_die_with, args=[parent], daemon=True).start()
+    log.setLevel(level)
+    with training_state(trainers.device):
+        torch.set_num_threads(trainers.threads)
+        work(Worker(trainers, draws_bars=False))
+
+
+def _tell_of_failure(helper: Future[None]) -> None:
+    error = None if helper.cancelled() else helper.exception()
+    if error and not isinstance(error, ShutdownExecutorError):
+        log.warning(f"A worker stopped, and the others take over. {type(error).__name__}: {error}")
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Processes started here stay so. Their parent stops them, without a traceback from each."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            stack.callback(signal.signal, signal.SIGINT, before)
+        yield

@@ -1,0 +1,98 @@
+"""The end of a study: its best trial and the student alone get the whole training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from optuna.trial import FrozenTrial
+
+from stgraph_kd.config.parsing import Options
+from stgraph_kd.distill.methods import import_name
+from stgraph_kd.experiment.experiment import Experiment
+from stgraph_kd.experiment.job_store import JobStore
+from stgraph_kd.experiment.jobs import BASELINE, Job
+from stgraph_kd.experiment.loaders import job_schedule, teacher_is_scorer
+from stgraph_kd.experiment.sleep_jobs import refit_job
+from stgraph_kd.experiment.trainers import SleepTrainers
+from stgraph_kd.training.hyperparameters import WIDTH
+from stgraph_kd.training.prediction import validate
+from stgraph_kd.tuning.analysis import paired_differences
+from stgraph_kd.tuning.study import Study
+from stgraph_kd.tuning.trials import ranked
+
+_WITH_OWN_KEY = ("beta", "gamma", "divergence", WIDTH)
+
+
+def in_full(experiment: Experiment, trial: Job) -> Job:
+    """Return the job that repeats a trial without its shortcuts, or the trial if it took none."""
+    settings = experiment.settings
+    usual = job_schedule(experiment, replace(trial, passes=None))
+    passes = experiment.defaults.final_passes(
+        settings, usual, experiment.teacher, experiment.student
+    )
+    freezes = trial.freeze_teacher and settings.freeze_teacher
+    full = replace(trial, passes=passes, freeze_teacher=freezes)
+    return trial if full == trial else replace(full, name=f"final-{trial.name}", is_trial=False)
+
+
+@dataclass(frozen=True)
+class FinalTraining:
+    #: The best trial that has a teacher, where any has.
+    trial: FrozenTrial
+    taught: Job | None
+    baseline: Job
+
+    @classmethod
+    def after(
+        cls, experiment: Experiment, study: Study, trials: Sequence[FrozenTrial]
+    ) -> FinalTraining:
+        trials = ranked(trials)
+        best = next((t for t in trials if study.job_of(t).method != BASELINE), trials[0])
+        job = in_full(experiment, study.job_of(best))
+        if job.method == BASELINE:
+            return cls(best, None, job)
+        width = job.hyperparameters.student_width
+        baseline = job.without_teacher(f"{BASELINE}-width-{width}" if width else BASELINE)
+        # A rate that suits a taught student may not suit this one, which keeps the model's own.
+        hyperparameters = replace(baseline.hyperparameters, rate=study.job.hyperparameters.rate)
+        return cls(best, job, replace(baseline, hyperparameters=hyperparameters, is_trial=False))
+
+    @property
+    def students(self) -> list[Job]:
+        return [self.taught, self.baseline] if self.taught else [self.baseline]
+
+    def jobs(self, experiment: Experiment, *, refit: bool) -> list[Job]:
+        """Return the longest first, so that the workers end together."""
+        jobs = []
+        for job in self.students:
+            jobs += [refit_job(experiment, job), job] if refit else [job]
+        return jobs
+
+    def choose(self, experiment: Experiment) -> tuple[Job, dict[str, Any] | None]:
+        """Return the student to keep, and the taught one's validation log loss less the other's."""
+        if self.taught is None:
+            return self.baseline, None
+        store = JobStore(SleepTrainers(experiment))
+        nights = experiment.data.nights_of(self.baseline.validation)
+        taught, alone = (validate(store.network(job), nights).log_losses for job in self.students)
+        (gap,) = paired_differences([np.subtract(taught, alone)])
+        # Validation cannot see what was learned of the unlabelled nights' people and recorders.
+        needs_proof = teacher_is_scorer(experiment, self.taught)
+        is_baseline_better = gap["log_loss"] > 0 and (gap["established"] or not needs_proof)
+        return (self.baseline if is_baseline_better else self.taught), gap
+
+
+def winner_options(job: Job) -> Options:
+    """Those with which `train` repeats a job."""
+    params = job.hyperparameters.params
+    options: Options = {
+        "method": import_name(type(job.hyperparameters.method)),
+        "student_passes": job.passes,
+    }
+    options |= {name: params.pop(name) for name in _WITH_OWN_KEY if name in params}
+    if job.teachers:
+        options |= {"teachers": len(job.teachers), "freeze_teacher": job.freeze_teacher}
+    if options.get("beta") == 0:
+        del options["divergence"]
+    return options | {"weights": params}

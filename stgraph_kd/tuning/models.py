@@ -1,0 +1,292 @@
+"""One call that tunes the distillation of a user's own PyG models on their own graphs."""
+
+import copy
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import optuna
+import torch
+import xxhash
+from filelock import FileLock, Timeout
+from optuna.trial import FrozenTrial
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from stgraph_kd.data import PickChannels
+from stgraph_kd.distill import Method, run_model
+from stgraph_kd.distill.method import Value
+from stgraph_kd.distill.methods import import_name
+from stgraph_kd.distill.suggestion import Ranges
+from stgraph_kd.errors import InputError, warn
+from stgraph_kd.experiment.channel_graphs import code_digest
+from stgraph_kd.experiment.graph_trainers import GraphTrainers
+from stgraph_kd.experiment.job_store import JobStore
+from stgraph_kd.experiment.jobs import BASELINE, Job
+from stgraph_kd.experiment.workers import Worker, with_helpers
+from stgraph_kd.progress import log
+from stgraph_kd.runs import Run
+from stgraph_kd.training.checkpoint import log_loss, state_digest
+from stgraph_kd.training.graph_batches import GraphSet, Transform
+from stgraph_kd.training.graph_task import teach
+from stgraph_kd.training.hyperparameters import Hyperparameters
+from stgraph_kd.training.tensorboard_logger import log_winner
+from stgraph_kd.training.torch_state import choose_device, seed_torch, training_state
+from stgraph_kd.tuning import model_checks
+from stgraph_kd.tuning.space import Space
+from stgraph_kd.tuning.study import Study, StudyCallback
+from stgraph_kd.tuning.trials import PARAMS, ranked
+
+_VALIDATION_BATCH = 256
+# This file is there for as long as the first call in a folder has not finished.
+_UNFINISHED = ".unfinished"
+
+
+@dataclass(frozen=True)
+class TunedModels:
+    """The models are copies, in evaluation mode. Score them on a test set of your own."""
+
+    #: Of the best trial. With `student_channels`, it takes graphs of those channels.
+    student: nn.Module
+    #: As it was before distillation. For `dml`, as the best trial left it.
+    teacher: nn.Module | None
+    #: The same student, from the same start, trained without a teacher.
+    alone: nn.Module
+    #: Validation macro-F1 of each. The student was chosen among many, so its score is too hopeful.
+    scores: dict[str, float]
+    #: The best trial's keyword arguments for `Distiller`.
+    weights: dict[str, Value]
+    #: The best trial's learning rate.
+    learning_rate: float
+    study: optuna.Study
+
+
+def tune_models(
+    teacher: nn.Module,
+    student: nn.Module,
+    train: Sequence[Data],
+    validation: Sequence[Data],
+    out: str | PathLike[str],
+    *,
+    student_channels: Sequence[str] | None = None,
+    transform: Transform | None = None,
+    method: str | type[Method] = "mutual",
+    trials: int = 10,
+    passes: int | None = None,
+    batch_size: int = 32,
+    learning_rate: float = 5e-3,
+    pretrained: bool = False,
+    class_weights: Tensor | None = None,
+    prune: bool = True,
+    space: Ranges | None = None,
+    sampler: optuna.samplers.BaseSampler | None = None,
+    pruner: optuna.pruners.BasePruner | None = None,
+    callbacks: Sequence[StudyCallback] = (),
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    threads: int = 1,
+    workers: int = 1,
+    **fixed: Value,
+) -> TunedModels:
+    """Train a teacher, and search for the loss weights with which it best teaches a student.
+
+    Args:
+        teacher: A PyG classifier of graphs; see `stgraph_kd.distill.run_model`. It is copied.
+        student: Likewise. Every trial starts from its weights.
+        train: A dataset or list of graphs, each with one class in `y`. Those with a negative one,
+            or with none, are unlabelled: the student learns the teacher's answers for them.
+        validation: Graphs of other people, which choose the checkpoints and the trial.
+        out: A new or empty folder, for `tensorboard/` and Optuna's `study.db`. The same call
+            again resumes it, and more `trials` extend it. Another call replaces one that failed.
+        student_channels: The names of the channels that the student reads. By default, all.
+        transform: An augmentation of each training graph, such as `CorruptChannels()`. The teacher
+            and the student see the same result, and validation sees none.
+        method: See `stgraph_kd.distill.Distiller`. Or a subclass of `Method`.
+        trials: The number of trials.
+        passes: Over `train`, in each training. By default 20, or enough for 500 steps.
+        batch_size: Graphs in a step.
+        learning_rate: The peak rate of AdamW. The study searches a factor `rate` on it.
+        pretrained: The teacher is trained already, and needs no training of its own.
+        class_weights: [class], for the cross-entropies.
+        prune: Stop a trial that lags, where the earlier ones show that this lasts.
+        space: Ranges or choices in place of the usual, such as `{"beta": [0.1, 10]}`.
+        sampler: In place of TPE.
+        pruner: In place of our rule.
+        callbacks: Optuna's, which are called after each trial.
+        seed: For the batches, dropout and the search.
+        device: `cpu`, `cuda` or `cuda:N`. By default, CUDA where there is one.
+        threads: For torch. More help only models that are large.
+        workers: Processes that train at once. Up to four give the same trials.
+        **fixed: Weights that are not searched, such as `beta=1.0`, and `rate`.
+    """
+    start = Hyperparameters.of(method, fixed)
+    counts = trials, 1 if passes is None else passes, batch_size, threads, workers
+    if min(counts) < 1 or not learning_rate > 0:
+        raise InputError(
+            "trials, passes, batch_size, threads, workers and learning_rate must be above zero."
+        )
+    training_set = GraphSet(model_checks.read_graphs("train", train), transform=transform)
+    validation_set = GraphSet(model_checks.read_graphs("validation", validation))
+    model_checks.check_people_apart(training_set.graphs, validation_set.graphs)
+    if student_channels is not None:
+        training_set = training_set.with_student_channels(PickChannels(student_channels))
+        validation_set = validation_set.with_student_channels(PickChannels(student_channels))
+    chosen_device = choose_device(device)
+    with training_state(chosen_device):
+        torch.set_num_threads(threads)
+        seed_torch(seed, chosen_device)
+        model_checks.check_transform(training_set)
+        teacher = copy.deepcopy(teacher).to(chosen_device).eval()
+        student = copy.deepcopy(student).to(chosen_device).eval()
+        batches = [pair.to(chosen_device) for pair in validation_set.batches(_VALIDATION_BATCH)]
+        tried = [*batches, next(training_set.batches(batch_size)).to(chosen_device)]
+        model_checks.count_classes("teacher", teacher, (pair.teacher for pair in tried))
+        classes = model_checks.count_classes("student", student, (pair.student for pair in tried))
+        graphs = [*training_set.graphs, *validation_set.graphs]
+        trainers = GraphTrainers(
+            teacher=teacher,
+            student=student,
+            teacher_is_trained=pretrained,
+            training=training_set,
+            validation=batches,
+            class_names=model_checks.class_names(graphs, classes),
+            class_weights=class_weights,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            run=Run(Path(out).absolute()),
+            device=chosen_device,
+            workers=workers,
+            threads=threads,
+        )
+        baseline = Job(name=BASELINE, seed=seed, passes=passes)
+        teachers = (replace(baseline, name="teacher", role="teacher"),)
+        needs_trained_teacher = start.method.teacher in ("fixed", "learning")
+        study = Study(
+            name="tune",
+            job=replace(baseline, name="trial-", teachers=teachers * needs_trained_teacher),
+            space=_usable_space(start, fixed, space or {}, trainers),
+            trials=trials,
+            sampler=sampler,
+            pruner=pruner,
+            prune=prune,
+            callbacks=callbacks,
+        )
+        work = partial(_train_all, study, baseline)
+        with (
+            _claimed(trainers.run, _describe_work(trainers, study, graphs)),
+            with_helpers(trainers, work) as worker,
+        ):
+            finished = _train_all(study, baseline, worker)
+            return _tuned_models(trainers, study, ranked(finished)[0], baseline)
+
+
+def _train_all(study: Study, baseline: Job, worker: Worker[nn.Module]) -> list[FrozenTrial]:
+    worker.complete(*study.job.teachers, baseline)
+    return study.optimize(worker)
+
+
+def _tuned_models(
+    trainers: GraphTrainers, study: Study, trial: FrozenTrial, baseline: Job
+) -> TunedModels:
+    store = JobStore(trainers)
+    best = study.job_of(trial)
+    jobs = {job.name: job for job in study.job.teachers} | {"alone": baseline, "student": best}
+    results = {name: store.load(job) for name, job in jobs.items()}
+    if log_loss(results["alone"].kept) < log_loss(results["student"].kept):
+        log.info("The student alone has a lower validation log loss than any trial.")
+    student = store.network(best)
+    task = replace(trainers.task(best), student=student)
+    log_winner(trainers.run.path / "tensorboard", best.name, results["student"].history, task)
+
+    teachers = [store.network(job) for job in study.job.teachers] or store.teachers(best)
+    chosen = study.space.start.replace(trial.user_attrs[PARAMS])
+    weights = {name: value for name, value in chosen.params.items() if name != "rate"}
+    return TunedModels(
+        student=student,
+        teacher=teachers[0] if teachers else None,
+        alone=store.network(baseline),
+        scores={name: each.kept["student"] for name, each in results.items() if each.history},
+        weights={"method": import_name(type(chosen.method)), **weights},
+        learning_rate=chosen.rate * trainers.learning_rate,
+        study=study.load(trainers.run),
+    )
+
+
+@torch.no_grad()
+def _usable_space(
+    start: Hyperparameters, fixed: dict[str, Value], given: Ranges, trainers: GraphTrainers
+) -> Space:
+    """Return the search space without the terms that these models and graphs cannot have."""
+    batch = trainers.validation[0]
+    with_scores = bool(start.params.get("beta") or "beta" in given)
+    taught = teach(trainers.teacher, batch, with_scores=with_scores)
+    neighbours = int(batch.student.ptr.diff().max()) - 1
+    if batch.student.edge_index is not None:
+        source, target = batch.student.edge_index
+        neighbours = int(target[source != target].bincount(minlength=1).max())
+    unusable = start.method.unusable(taught, run_model(trainers.student, batch.student), neighbours)
+    for weight, reason in unusable.items():
+        if start.params[weight]:
+            warn(f"The {start.method.term_names()[weight]} term is dropped, since {reason}.")
+    return Space.around(start.replace(dict.fromkeys(unusable, 0.0)), {*fixed, *unusable}, given)
+
+
+@torch.no_grad()
+def _describe_work(trainers: GraphTrainers, study: Study, graphs: Sequence[Data]) -> dict[str, Any]:
+    """Return what must be the same for a call to resume in a folder."""
+    data = xxhash.xxh3_64()
+    for graph in graphs:
+        for _, value in sorted(graph.items()):
+            is_tensor = isinstance(value, Tensor)
+            data.update(value.numpy(force=True).tobytes() if is_tensor else repr(value).encode())
+    batch = trainers.validation[0]
+    models = {}
+    for role, own in (("teacher", batch.teacher), ("student", batch.student)):
+        model = getattr(trainers, role)
+        # Its logits show a change to its code, or to the student's channels.
+        logits = run_model(model, own).logits
+        models[f"the {role}"] = state_digest({**model.state_dict(), "logits": logits})
+    transform = trainers.training.transform
+    weights = trainers.class_weights
+    return models | {
+        "command": "tune_models",
+        "the graphs": [len(trainers.training.graphs), data.hexdigest()],
+        "transform": transform and code_digest(transform),
+        "method": [study.space.start.method.name, study.space.start.params],
+        "space": study.space.ranges,
+        "passes": study.job.passes,
+        "seed": study.job.seed,
+        "batch_size": trainers.batch_size,
+        "learning_rate": trainers.learning_rate,
+        "pretrained": trainers.teacher_is_trained,
+        "class_weights": None if weights is None else torch.as_tensor(weights).tolist(),
+    }
+
+
+@contextmanager
+def _claimed(run: Run, work: dict[str, Any]) -> Iterator[None]:
+    """Hold a folder that is empty, has this same work, or has one that failed."""
+    marker = run.path / _UNFINISHED
+    if not marker.exists():
+        run.check(work)
+    is_new = not any(run.path.glob("*"))
+    run.path.mkdir(parents=True, exist_ok=True)
+    if is_new:
+        marker.touch()
+    try:
+        lock = FileLock(run.path / f"{_UNFINISHED}.lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another call is working in {run.path}. Give a new folder.") from None
+    with lock:
+        if marker.exists() and not run.holds(work):
+            for folder in ("tensorboard", "work"):
+                shutil.rmtree(run.path / folder, ignore_errors=True)
+            (run.path / "study.db").unlink(missing_ok=True)
+            run.begin(work)
+        yield
+        marker.unlink(missing_ok=True)

@@ -1,0 +1,45 @@
+"""The default sampler."""
+
+import zlib
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler, TPESampler
+from optuna.trial import FrozenTrial
+
+from stgraph_kd.training.torch_state import derive_seed
+
+#: Until this many trials are complete, TPE draws at random.
+STARTUP_TRIALS = 4
+
+
+class StatelessTPESampler(BaseSampler):
+    """Optuna's TPE, seeded anew for each trial and parameter.
+
+    So a study that resumes, or has several workers, draws what one unbroken worker would.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+
+    def infer_relative_search_space(
+        self, study: optuna.Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return {}
+
+    def sample_relative(
+        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        return {}
+
+    def sample_independent(
+        self,
+        study: optuna.Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
+    ) -> Any:
+        seed = derive_seed(self._seed, trial.number, zlib.crc32(param_name.encode()))
+        sampler = TPESampler(seed=seed, n_startup_trials=STARTUP_TRIALS, multivariate=False)
+        return sampler.sample_independent(study, trial, param_name, param_distribution)

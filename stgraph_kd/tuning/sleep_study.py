@@ -1,0 +1,87 @@
+"""The study of a sleep experiment: what the options and the networks leave to search."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import sqlalchemy
+
+from stgraph_kd.config import LossSettings, Sharing, TuneSettings
+from stgraph_kd.distill.suggestion import Ranges
+from stgraph_kd.errors import InputError
+from stgraph_kd.experiment.experiment import Experiment
+from stgraph_kd.experiment.jobs import Job
+from stgraph_kd.experiment.loaders import job_schedule
+from stgraph_kd.experiment.networks import WIDTHS, widest_within
+from stgraph_kd.experiment.sleep_jobs import single_student_job
+from stgraph_kd.training.hyperparameters import WIDTH, fixed_params
+from stgraph_kd.tuning.space import Space
+from stgraph_kd.tuning.study import Study
+
+
+def tuning_study(
+    experiment: Experiment, settings: TuneSettings, url: sqlalchemy.URL | None, began: float
+) -> Study:
+    """Return the study of `tune`, whose trials are shorter than its final training."""
+    job = single_student_job(experiment, "trial-")
+    defaults = experiment.defaults
+    usual = job_schedule(experiment, replace(job, passes=None))
+    trial_job = replace(
+        job,
+        passes=defaults.trial_passes(settings, usual),
+        freeze_teacher=job.freeze_teacher or defaults.trials_freeze_teacher(settings),
+    )
+    space = search_space(experiment, job, settings, settings.space)
+    return replace(
+        shared_study("tune", trial_job, space, settings.trials, settings, url),
+        plans_baseline=True,
+        deadline=math.inf if settings.timeout is None else began + settings.timeout,
+    )
+
+
+def shared_study(
+    name: str, job: Job, space: Space, trials: int, sharing: Sharing, url: sqlalchemy.URL | None
+) -> Study:
+    return Study(
+        name=name,
+        job=job,
+        space=space,
+        trials=trials,
+        sampler=sharing.sampler,
+        pruner=sharing.pruner,
+        prune=sharing.prune,
+        callbacks=sharing.callbacks or (),
+        url=url,
+    )
+
+
+def search_space(experiment: Experiment, job: Job, loss: LossSettings, given: Ranges) -> Space:
+    start = job.hyperparameters
+    fixed = {*fixed_params(loss), *experiment.dry_run.unusable(start.method)}
+    if len(job.teachers) > 1 or job.freeze_teacher:
+        fixed.add("feedback")
+    if WIDTH in given:
+        given = {**given, WIDTH: _widths(experiment, given[WIDTH])}
+        start = start.replace({WIDTH: experiment.student.spec.width})
+    return Space.around(start, fixed, given)
+
+
+def _widths(experiment: Experiment, span: Sequence[float | str]) -> list[int]:
+    """The part of the user's range that `--max-parameters` allows."""
+    settings = experiment.settings
+    student = experiment.student
+    if settings.student_width or student.adapter or student.weights:
+        raise InputError(
+            f"[space] has {WIDTH}, which comes from an option, an adapter or an earlier run."
+        )
+    if len(span) != 2 or not all(end in WIDTHS for end in span):
+        raise InputError(
+            f"[space] takes {WIDTH} as two whole numbers from {WIDTHS[0]} to {WIDTHS[-1]}."
+        )
+    low, high = map(int, span)
+    if settings.max_parameters:
+        widest = widest_within(settings.max_parameters, student).spec.width
+        if widest < low:
+            raise InputError(f"--max-parameters allows no {WIDTH} over {widest}.")
+        high = min(high, widest)
+    return [low, high]

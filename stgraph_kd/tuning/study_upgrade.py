@@ -1,0 +1,54 @@
+"""The trials of a format 3 study, converted so that it can go on.
+
+That format stored linear ranges, and Optuna lets no range change its scale. So the study is copied
+with today's parameters. Each step can be repeated after a kill.
+"""
+
+import copy
+
+import optuna
+from optuna.storages import BaseStorage
+from optuna.trial import FixedTrial, FrozenTrial
+
+from stgraph_kd.distill.suggestion import SWITCH
+from stgraph_kd.tuning.space import Space
+from stgraph_kd.tuning.trials import PARAMS
+
+#: A study's attribute, which those of format 3 lack.
+HAS_LOG_RANGES = "has_log_ranges"
+
+
+def upgrade_study(storage: BaseStorage, name: str, space: Space) -> None:
+    copy_name = f"{name} (upgraded)"
+
+    def delete(study_name: str) -> None:
+        if study_name in optuna.get_all_study_names(storage):
+            optuna.delete_study(study_name=study_name, storage=storage)
+
+    if name in optuna.get_all_study_names(storage):
+        study = optuna.load_study(study_name=name, storage=storage)
+        if study.trials and HAS_LOG_RANGES not in study.user_attrs:
+            delete(copy_name)
+            upgraded = optuna.create_study(
+                storage=storage, study_name=copy_name, directions=study.directions
+            )
+            upgraded.set_user_attr(HAS_LOG_RANGES, True)
+            upgraded.add_trials(_converted(trial, space) for trial in study.trials)
+            delete(name)
+    if copy_name in optuna.get_all_study_names(storage):
+        delete(name)
+        optuna.copy_study(
+            from_study_name=copy_name, from_storage=storage, to_storage=storage, to_study_name=name
+        )
+        delete(copy_name)
+
+
+def _converted(trial: FrozenTrial, space: Space) -> FrozenTrial:
+    converted = copy.copy(trial)
+    converted.params, converted.distributions = {}, {}
+    if stored := trial.user_attrs.get(PARAMS):
+        params = {name: stored[name] for name in space.ranges}
+        replay = FixedTrial(params | {SWITCH + name: False for name in params})
+        space.suggest(replay, params)
+        converted.params, converted.distributions = replay.params, replay.distributions
+    return converted
