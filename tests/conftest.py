@@ -60,17 +60,17 @@ def no_report(monkeypatch):
 @pytest.fixture
 def trainers(monkeypatch):
     """By job, the trainer and the weights that it began with."""
-    from stgraph_kd.experiments import worker
+    from stgraph_kd.experiment.trainers import SleepTrainers
 
-    found, build = {}, worker.build_trainer
+    found, build = {}, SleepTrainers.build_trainer
 
-    def watched(experiment, job, teachers):
-        trainer = build(experiment, job, teachers)
+    def watched(trainers, job, teachers):
+        trainer = build(trainers, job, teachers)
         start = {k: v.clone() for k, v in trainer.task.student.state_dict().items()}
         found[job.name] = trainer.task.training, start
         return trainer
 
-    monkeypatch.setattr(worker, "build_trainer", watched)
+    monkeypatch.setattr(SleepTrainers, "build_trainer", watched)
     return found
 
 

@@ -28,6 +28,7 @@ def continuous():
     )
 
 
+@pytest.mark.slow
 def test_a_module_teaches_its_channel_graph_and_is_left_unchanged(cohort, tmp_path):
     module = ByEpoch()
     before = module.head.weight.clone()
@@ -41,6 +42,7 @@ def test_a_module_teaches_its_channel_graph_and_is_left_unchanged(cohort, tmp_pa
     assert torch.equal(module.head.weight, before)
 
 
+@pytest.mark.slow
 def test_a_config_file_names_a_student_that_mixes_its_channels(cohort, tmp_path):
     (tmp_path / "own.toml").write_text(
         'beta = 1\n[student_adapter]\nmodel = "tests.test_adapter:continuous"\ntakes = '
@@ -94,6 +96,7 @@ class GraphStager(nn.Module):
     [GraphStager(), GraphSAGE(-1, 8, 2, 5), GraphClassifier(GCN(9, 8, 2), 5)],
     ids=["own", "stock", "classifier"],
 )
+@pytest.mark.slow
 def test_a_pyg_model_is_a_teacher_or_an_exported_student(cohort, tmp_path, role, neighbours, model):
     adapter = Adapter(model, takes="graphs", preprocessing="entropy")
     options = {f"{role}_adapter": adapter, "neighbours": neighbours, "teacher_width": 4}

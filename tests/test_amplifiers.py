@@ -119,6 +119,7 @@ def test_a_student_of_format_1_names_a_low_rate_and_a_night_of_noise(signals, tm
     )
 
 
+@pytest.mark.slow
 def test_doubts_reach_the_results_and_the_report_without_their_folder(
     run, strangers, signals, tmp_path
 ):
@@ -176,6 +177,7 @@ def test_stretches_to_review_are_in_every_form(tmp_path):
     assert (600, 300, "Review 1") in edfio.read_edf(staged.as_edf()).annotations
 
 
+@pytest.mark.slow
 def test_four_stages_join_the_probabilities_of_light_sleep(run, strangers, tmp_path):
     night = strangers / "sim1-001.edf"
     five = Stager(run).stage(night)

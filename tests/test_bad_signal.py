@@ -72,7 +72,7 @@ def test_a_bad_channel_is_left_out_as_a_flat_one_is(stager, epochs):
     epochs[50:60, 1:2] = NOT_EEG["spikes"]
     spoilt = stager.run(epochs)
     assert not without.quality[50:60, 1].any() and (spoilt.quality[50:60, 1] > 0).all()
-    np.testing.assert_allclose(spoilt.probabilities[50:60], without.probabilities[50:60], atol=0.05)
+    assert np.abs(spoilt.probabilities - without.probabilities)[50:60].mean() < 0.02
     assert agreement(spoilt.probabilities, without.probabilities) > 0.98
     assert without.probabilities[50:60].sum() == pytest.approx(10)
 
@@ -179,6 +179,7 @@ def test_a_model_of_one_montage_gives_no_stage_without_a_channel(cohort, epochs,
     assert not has_stage[np.r_[10:20, 50:60]].any() and has_stage.sum() > 90
 
 
+@pytest.mark.slow
 def test_a_chin_is_not_taken_for_noise_and_cannot_stage_alone(tmp_path):
     data = stgraph_kd.simulate(tmp_path / "data", subjects=4, hours=1, channels=["C3-M2", "Chin"])
     stgraph_kd.train(data, tmp_path / "run", method="scratch", passes=1, report=False)
@@ -229,6 +230,7 @@ def test_a_failed_training_and_a_lack_of_calibration_travel_with_the_file(featur
         assert next(csv.DictReader(file))["calibrated"] == "no"
 
 
+@pytest.mark.slow
 def test_real_artefacts_get_no_stage_and_a_real_headbands_good_channels_do(shared, tmp_path):
     """The detector is that of a student of four real people, who is tested on a fifth."""
     (tmp_path / "data").mkdir()

@@ -12,8 +12,9 @@ import torch
 
 from stgraph_kd import export, stage, train
 from stgraph_kd.config import TrainSettings, TuneSettings
-from stgraph_kd.experiments.parallel import on_all_workers, thread_count
-from stgraph_kd.experiments.planning import open_experiment
+from stgraph_kd.experiment.setup import set_up
+from stgraph_kd.experiment.trainers import SleepTrainers
+from stgraph_kd.experiment.workers import with_helpers
 from stgraph_kd.training.torch_state import training_state
 from tests.test_training import QUICK, same_weights
 
@@ -43,6 +44,7 @@ assert state() == before, state()[:3]
 """
 
 
+@pytest.mark.slow
 def test_a_study_leaves_no_trace_and_heeds_an_earlier_log_level(features, tmp_path):
     command = [sys.executable, "-c", AS_A_CALLER, features, tmp_path / "run"]
     ended = subprocess.run(command, capture_output=True, text=True)
@@ -62,6 +64,7 @@ def float64():
 
 @pytest.mark.usefixtures("no_report")
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, float64])
+@pytest.mark.slow
 def test_the_callers_mode_changes_no_weight(features, tmp_path, mode):
     train(features, tmp_path / "plain", **QUICK)
     with mode():
@@ -81,8 +84,8 @@ def test_two_trainings_in_threads_give_what_each_gives_alone(features, tmp_path)
 def test_small_networks_get_one_thread_and_large_ones_the_cores(cohort, tmp_path, monkeypatch):
     monkeypatch.setattr("loky.cpu_count", lambda: 6)
     for model, threads in (("stgcn", 1), ("cnn-rnn", 6)):
-        with open_experiment("train", [cohort], tmp_path, TrainSettings(model=model)) as experiment:
-            assert thread_count(experiment) == torch.get_num_threads() == threads
+        with set_up([cohort], tmp_path, TrainSettings(model=model)) as experiment:
+            assert SleepTrainers(experiment).threads == torch.get_num_threads() == threads
 
 
 @pytest.mark.slow
@@ -90,20 +93,16 @@ def test_a_workers_error_is_told(features, tmp_path, monkeypatch):
     told = []
     monkeypatch.setattr("stgraph_kd.progress.log.warning", told.append)
 
-    def plan(worker):
-        if not worker.draws_bars:
-            raise MemoryError("no room")
+    def fail(worker):
+        raise MemoryError("no room")
 
-    def wait_then(worker):
-        plan(worker)
+    with (
+        set_up([features], tmp_path / "run", TuneSettings(workers=2)) as experiment,
+        with_helpers(SleepTrainers(experiment), fail),
+    ):
         deadline = time.monotonic() + 120
         while not told and time.monotonic() < deadline:
             time.sleep(0.1)
-
-    with open_experiment(
-        "tune", [features], tmp_path / "run", TuneSettings(workers=2)
-    ) as experiment:
-        on_all_workers(experiment, wait_then)
     assert "MemoryError: no room" in told[0]
 
 

@@ -6,7 +6,7 @@ import stgraph_kd
 from stgraph_kd import compare, simulate
 from stgraph_kd.config.parsing import RECIPES
 from stgraph_kd.distill import METHODS
-from stgraph_kd.experiments.store import JobStore
+from stgraph_kd.experiment.job_store import JobStore
 from stgraph_kd.report.summary import summary
 from stgraph_kd.runs import open_run
 from tests.conftest import edit_night, write_features

@@ -143,6 +143,7 @@ def test_the_resampler_is_flat_and_lets_nothing_fold_in(rate):
 
 @needs_gcc
 @pytest.mark.parametrize(("rate", "int8"), [(256, False), (100, True)])
+@pytest.mark.slow
 def test_c_stages_as_python_does(causal, signals, tmp_path, rate, int8):
     source, header = stgraph_kd.export(causal, tmp_path / "student.c", rate=rate, int8=int8)
     model, _ = stgraph_kd.export(causal, tmp_path / "student.onnx", int8=int8)
@@ -157,6 +158,7 @@ def test_c_stages_as_python_does(causal, signals, tmp_path, rate, int8):
 
 
 @needs_gcc
+@pytest.mark.slow
 def test_c_takes_nan_on_an_offset_and_says_what_a_stream_says(causal, signals, tmp_path):
     source, _ = stgraph_kd.export(causal, tmp_path / "student.c", rate=128)
     samples = at_rate(signals - 300, 128)
@@ -176,6 +178,7 @@ def test_c_takes_nan_on_an_offset_and_says_what_a_stream_says(causal, signals, t
 
 
 @needs_gcc
+@pytest.mark.slow
 def test_the_self_test_reaches_every_stage_and_fails_for_a_wrong_weight(causal, tmp_path):
     assert compose_self_test(Stager(causal), 128).stages == [-1, 0, 1, 2, 3, 4]
     source, _ = stgraph_kd.export(causal, tmp_path / "student.c", rate=128)
@@ -200,6 +203,7 @@ def test_what_c_cannot_be_is_refused_with_the_way_out(run, causal, tmp_path):
 
 
 @pytest.mark.usefixtures("no_report")
+@pytest.mark.slow
 def test_an_int8_file_is_smaller_and_is_evaluated_without_those_it_has_seen(
     run, cohort, tmp_path, monkeypatch
 ):

@@ -17,7 +17,7 @@ from stgraph_kd.distill import (
     log_graphs,
     suggest,
 )
-from stgraph_kd.losses import DIVERGENCES, logit_loss, spatial_loss, temporal_loss
+from stgraph_kd.losses import logit_loss, spatial_loss, temporal_loss
 
 close = torch.testing.assert_close
 ITEMS, CHANNELS = 12, 5
@@ -157,11 +157,11 @@ def test_a_trials_parameters_are_the_weights_that_its_distiller_gets(method):
         assert trial.params == {name: getattr(chosen, name) for name in chosen.space()}
 
 
-def test_beta_is_drawn_relative_to_the_divergence_and_a_fixed_weight_not_at_all():
+def test_a_fixed_weight_is_not_drawn():
     trial = optuna.create_study().ask()
     assert suggest(trial, "mutual", divergence="mmd", gamma=2.0)["gamma"] == 2
     assert set(trial.params) == {"beta", "logit"}
-    assert trial.distributions["beta"].high == 10 / DIVERGENCES["mmd"]
+    assert trial.distributions["beta"].high == 10
 
 
 def test_graphs_have_no_self_edges_in_either_form_and_reach_tensorboard(tmp_path):

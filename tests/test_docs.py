@@ -85,6 +85,7 @@ def readers_files(tmp_path_factory):
     nights = stgraph_kd.simulate(folder / "nights", subjects=7, **montage)
     for seed, name in enumerate(("unscored", "more-nights", "scored-nights"), 1):
         stgraph_kd.simulate(folder / name, subjects=2, seed=seed, **montage)
+    shutil.copytree(ROOT / "examples", folder / "examples")
     shutil.copy(folder / "unscored/sim1-001.edf", folder / "night.edf")
     stgraph_kd.simulate(folder / "ISRUC-III", subjects=10, hours=0.5, layout="isruc")
     stgraph_kd.train(nights, folder / "trained", passes=30, teacher_width=16)
@@ -133,9 +134,9 @@ def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch, capsys):
     Path("examples").symlink_to(ROOT / "examples")
     page = ROOT / "docs/tutorial.md"
     run_page(page, {})
-    # Numbers depend on the machine, and so may a verdict.
+    # Numbers depend on the machine.
     words = set(re.findall(r"[A-Za-z]{2,}", "".join(capsys.readouterr())))
     shown = set(re.findall(r"[A-Za-z]{2,}", "".join(text for _, text in blocks(page, "text"))))
-    assert shown - words <= {"Yes", "Better", "than"}
+    assert shown - words == set()
     assert open_run("comparison").results["methods"]["mutual"]["difference"]["macro_f1"] > 0.01
     assert Path("student.c").exists()

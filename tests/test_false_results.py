@@ -27,6 +27,7 @@ def flat_teacher():
 @quickly
 @pytest.mark.filterwarnings("ignore:The spatial term is dropped")
 @pytest.mark.parametrize("case", ["plain", "few labels", "adapter"])
+@pytest.mark.slow
 def test_the_student_alone_gets_all_that_the_taught_one_gets(features, tmp_path, trainers, case):
     options = {
         "plain": {},
@@ -96,6 +97,7 @@ def test_any_row_can_be_the_baseline_without_training_again(features, tmp_path, 
 
 
 @pytest.mark.parametrize("trimmed", ["by us", "before", "not"])
+@pytest.mark.slow
 def test_trimmed_nights_get_no_agreement_of_latency_and_efficiency(features, tmp_path, trimmed):
     for number, path in enumerate(sorted(features.iterdir())):
         wake = 20 if trimmed == "before" else 20 + number
@@ -107,6 +109,7 @@ def test_trimmed_nights_get_no_agreement_of_latency_and_efficiency(features, tmp
     assert ("sleep latency" in titles) == ("efficiency" in titles) == (trimmed == "not")
 
 
+@pytest.mark.slow
 def test_a_student_that_learned_nothing_says_so_first_everywhere(features, tmp_path, capfd):
     rng = np.random.default_rng(0)
     for path in features.iterdir():
@@ -216,6 +219,7 @@ def test_init_refuses_another_network_than_its_own(run, cohort, tmp_path, option
         train(cohort, tmp_path / "run", init=run, **options)
 
 
+@pytest.mark.slow
 def test_file_names_that_are_not_utf_8_are_text(tmp_path):
     data = write_features(tmp_path / os.fsdecode(b"n\xe4chte"), 3)
     for path in list(data.iterdir()):
@@ -233,6 +237,7 @@ def test_file_names_that_are_not_utf_8_are_text(tmp_path):
 
 @quickly
 @pytest.mark.parametrize("channels", [(), ("EEG ref=A1", "C3-M2", "C4-M1")])
+@pytest.mark.slow
 def test_an_equals_sign_in_a_label_is_a_part_of_it(tmp_path, trainers, channels):
     for number in range(3):
         stages = np.roll(STAGES * 2, number).tolist()
@@ -243,3 +248,15 @@ def test_an_equals_sign_in_a_label_is_a_part_of_it(tmp_path, trainers, channels)
     train(tmp_path / "data", tmp_path / "run", channels=channels, **QUICK)
     assert next(trainers["student"][0].one_pass(np.random.default_rng(0))).teacher.mask.all()
     assert not stgraph_kd.stage(tmp_path / "run", path, tmp_path / "staged").failed
+
+
+@pytest.mark.slow
+def test_skip_bad_tests_a_night_whose_signal_says_little_and_learns_from_none(tmp_path):
+    data = write_features(tmp_path / "data", epochs=400)
+    for name in ("s0", "s1"):
+        edit_night(data / f"{name}.npz", features=np.random.default_rng(0).permutation)
+    options = {"methods": ["scratch"], "folds": 2, "seeds": 1, "passes": 1, "workers": 1}
+    with pytest.warns(InputWarning, match="Nothing learns from it"):
+        results = compare(data, tmp_path / "run", skip_bad=True, **options)
+    assert np.sum(results["student"]["confusion"]) == 6 * 400
+    assert not {"s0", "s1"} & {s for f in results["folds"] for s in f["train"] + f["validation"]}

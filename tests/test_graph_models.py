@@ -12,6 +12,7 @@ from torch_geometric.nn import GAT, GCN, GraphSAGE, Sequential, global_mean_pool
 from stgraph_kd import InputError, InputWarning, tune_models
 from stgraph_kd.data import Connectivity, CorruptChannels, epochs_to_graphs
 from stgraph_kd.distill import METHODS, Distiller, GraphClassifier, Output, run_model
+from stgraph_kd.experiment.job_store import JobStore
 from stgraph_kd.models import SignalGCN
 from tests.trials import eyes_closed_or_open
 
@@ -26,6 +27,7 @@ def models():
     return [GraphClassifier(GraphSAGE(-1, width, 2), 2) for width in (16, 8)]
 
 
+@pytest.mark.slow
 def test_a_study_returns_the_student_that_it_scored_and_shows_its_graphs(graphs, tmp_path):
     teacher, student = models()
     tuned = tune_models(teacher, student, graphs[:80], graphs[80:], tmp_path, trials=4, passes=25)
@@ -87,7 +89,7 @@ def test_a_model_without_nodes_loses_the_spatial_term_and_a_trained_teacher_is_k
 
 def test_a_person_on_both_sides_and_a_used_folder_are_refused(graphs, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match="not empty"):
+    with pytest.raises(InputError, match="already holds notes"):
         tune_models(*models(), graphs[:80], graphs[80:], tmp_path)
     for number, graph in enumerate(graphs):
         graph.subject = f"s{number // 30}"
@@ -100,6 +102,7 @@ def tune_briefly(folder, train, validation, pair=None, **options):
     return tune_models(*(pair or models()), train, validation, folder / "study", **options)
 
 
+@pytest.mark.slow
 def test_a_teacher_of_all_channels_teaches_three_on_graphs_without_labels(tmp_path):
     epochs = eyes_closed_or_open(300)
     graphs = epochs_to_graphs(epochs, features="signals", neighbours=3)
@@ -198,7 +201,7 @@ def test_a_mistake_is_named_before_any_training(graphs, tmp_path, validation, op
 
 
 @pytest.mark.usefixtures("no_report")
-def test_a_call_that_failed_can_be_repeated_in_its_folder_and_a_finished_one_cannot(
+def test_a_call_that_failed_can_be_repeated_in_its_folder_and_a_finished_one_extended(
     graphs, tmp_path
 ):
     calls = iter(range(100))
@@ -211,8 +214,34 @@ def test_a_call_that_failed_can_be_repeated_in_its_folder_and_a_finished_one_can
     with pytest.raises(KeyboardInterrupt):
         tune_briefly(tmp_path, graphs[:32], graphs[80:], transform=fails_late)
     assert len(tune_briefly(tmp_path, graphs[:32], graphs[80:]).study.trials) == 1
-    with pytest.raises(InputError, match="not empty"):
-        tune_briefly(tmp_path, graphs[:32], graphs[80:])
+    assert len(tune_briefly(tmp_path, graphs[:32], graphs[80:], trials=2).study.trials) == 2
+    with pytest.raises(InputError, match="holds other work: the graphs"):
+        tune_briefly(tmp_path, graphs[1:33], graphs[80:])
+
+
+@pytest.mark.usefixtures("no_report")
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_an_interrupted_call_resumes_to_the_result_of_an_unbroken_one(
+    graphs, tmp_path, monkeypatch, workers
+):
+    sets = graphs[:32], graphs[80:]
+    unbroken = tune_briefly(tmp_path / "a", *sets, trials=6)
+    saved, save = [], JobStore.save
+
+    def stumble(store, job, result):
+        save(store, job, result)
+        saved.append(job.name)
+        if len(saved) == 4:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(JobStore, "save", stumble)
+    with pytest.raises(KeyboardInterrupt):
+        tune_briefly(tmp_path / "b", *sets, trials=6)
+    monkeypatch.setattr(JobStore, "save", lambda *a: saved.append(a[1].name) or save(*a))
+    resumed = tune_briefly(tmp_path / "b", *sets, trials=6, workers=workers)
+    assert len(saved) == len(set(saved))
+    assert [t.value for t in resumed.study.trials] == [t.value for t in unbroken.study.trials]
+    assert resumed.student.head.weight.equal(unbroken.student.head.weight)
 
 
 def test_a_graphs_logits_do_not_depend_on_its_batch_mates(graphs):

@@ -47,6 +47,7 @@ REFERENCES = {
 
 
 @each_divergence
+@pytest.mark.slow
 def test_divergences_agree_with_scipy_and_pot(graphs, divergence):
     teacher, student, cost = graphs
     scaled = np.float64(cost) / np.median(cost.numpy()[np.triu_indices(5, 1)])

@@ -59,6 +59,7 @@ def claims(*arguments, **options):
 @pytest.mark.parametrize(
     ("subjects", "seeds", "methods"), [(5, 3, 1), (15, 3, 1), (59, 3, 1), (59, 2, 1), (20, 3, 8)]
 )
+@pytest.mark.slow
 def test_at_most_about_one_comparison_in_twenty_claims_what_is_not_there(subjects, seeds, methods):
     share = claims(1000, subjects, seeds, methods)
     print(f"false claims, {subjects} subjects, {seeds} seeds, {methods} methods: {share:.1%}")
@@ -71,6 +72,7 @@ def test_a_gap_of_four_points_is_mostly_found_with_three_seeds_and_fifteen_subje
 
 
 @pytest.mark.parametrize("subjects", [5, 9, 59])
+@pytest.mark.slow
 def test_intervals_cover_the_score_and_the_difference(subjects):
     scratch, better = macro_f1(EPOCHS[:, None] * shares(np.array([0.725, 0.745])))
     covered = []

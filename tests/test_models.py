@@ -18,10 +18,10 @@ from stgraph_kd.data.builder import GraphBuilder
 from stgraph_kd.data.graph import ChannelGraph
 from stgraph_kd.data.windows import Window
 from stgraph_kd.distill import METHODS
-from stgraph_kd.experiments.design import new_design
-from stgraph_kd.experiments.jobs import Job
-from stgraph_kd.experiments.planning import open_experiment
-from stgraph_kd.experiments.trainers import build_trainer
+from stgraph_kd.experiment.jobs import Job
+from stgraph_kd.experiment.networks import new_design
+from stgraph_kd.experiment.setup import set_up
+from stgraph_kd.experiment.trainers import build_trainer
 from stgraph_kd.exporting.description import describe
 from stgraph_kd.exporting.onnx_file import to_onnx
 from stgraph_kd.losses import DIVERGENCES, spatial_loss, stage_loss, temporal_loss
@@ -47,7 +47,7 @@ each_model = pytest.mark.parametrize(
 @cache
 def experiment_of(cohort, **options):
     settings = TrainSettings(teacher_width=8, student_width=4, sequence=6, threads=1, **options)
-    with open_experiment("train", [cohort], cohort.parent / "unused", settings) as experiment:
+    with set_up([cohort], cohort.parent / "unused", settings) as experiment:
         return experiment
 
 
@@ -55,7 +55,7 @@ def task_of(cohort, variant, method="mutual", **knobs):
     experiment = experiment_of(cohort, **variant)
     loss = LossSettings(method=method, paper=experiment.settings.paper)
     hyperparameters = Hyperparameters.from_settings(loss).replace(knobs)
-    train = experiment.splits[0].train
+    train = experiment.data.splits[0].train
     job = Job(name="job", train=train, validation=(), seed=0, hyperparameters=hyperparameters)
     return build_trainer(experiment, job).task
 

@@ -90,6 +90,7 @@ def test_temporal_convolution_equals_torchs(causal):
     close(layer(x), torch.nn.functional.conv1d(padded, kernel, layer.bias, dilation=3).mT)
 
 
+@pytest.mark.slow
 def test_importing_the_layers_loads_neither_mne_nor_optuna():
     code = (
         "import sys, stgraph_kd.nn, stgraph_kd.losses; print({'mne', 'optuna'} & set(sys.modules))"

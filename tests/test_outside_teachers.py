@@ -176,6 +176,7 @@ def split_off_labels(data, outputs, keep=(), blur=0.2):
     return outputs
 
 
+@pytest.mark.slow
 def test_without_any_label_a_student_learns_and_nothing_is_called_accuracy(
     features, tmp_path, capsys
 ):
@@ -196,6 +197,7 @@ def test_without_any_label_a_student_learns_and_nothing_is_called_accuracy(
 
 
 @quickly
+@pytest.mark.slow
 def test_a_scorers_labels_lead_and_the_stager_is_a_row_of_the_test(tmp_path, trainers):
     data = write_features(tmp_path / "data", 8)
     outputs = split_off_labels(data, tmp_path / "teacher", keep=("s0", "s1", "s2"))
@@ -260,6 +262,7 @@ def unscored(cohort, tmp_path):
 
 @quickly
 @pytest.mark.filterwarnings("ignore:.*stands for one person")
+@pytest.mark.slow
 def test_our_own_stages_beside_the_nights_teach_and_are_no_scorers(run, unscored, tmp_path):
     stgraph_kd.stage(run, unscored, unscored, edf=True)
     found = stgraph_kd.inspect(unscored)
@@ -284,7 +287,9 @@ def test_yasa_teaches_from_its_own_channels_and_runs_once(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         direct = yasa.SleepStaging(raw, eeg_name="C3-M2", eog_name="E1-M2").predict().proba
-    assert np.median(np.abs(night.outside - direct.to_numpy()).max(1)) < 1e-3
+    weighed = night.outside * STAGE_WEIGHTS
+    weighed /= weighed.sum(1, keepdims=True)
+    assert np.median(np.abs(weighed - direct.to_numpy()).max(1)) < 1e-3
     monkeypatch.setattr("loky.ProcessPoolExecutor.submit", None)
     assert train(unscored, tmp_path / "again", **options)["reference"] == "yasa"
 
@@ -315,6 +320,7 @@ def test_a_pretrained_model_stays_exactly_as_it_is(features, tmp_path, has_label
 
 
 @quickly
+@pytest.mark.slow
 def test_a_student_of_one_channel_learns_the_teachers_graph_through_a_head(cohort, run, tmp_path):
     options = {"teacher": run, "student_channels": CHANNELS[:1], "passes": 30}
     results = train(cohort, tmp_path / "run", beta=3.0, **options)
@@ -329,6 +335,7 @@ def test_a_student_of_one_channel_learns_the_teachers_graph_through_a_head(cohor
 
 
 @quickly
+@pytest.mark.slow
 def test_evaluate_scores_the_teacher_and_the_student_alone_too(run, strangers, tmp_path):
     run = shutil.copytree(run, tmp_path / "run")
     # On simulated nights either student may win the study, and one that won alone is kept once.

@@ -117,6 +117,7 @@ def test_clearing_the_cache_deletes_only_its_own_files(features, tmp_path, monke
     assert set((tmp_path / "prepared").iterdir()) == mine
 
 
+@pytest.mark.slow
 def test_extending_a_study_keeps_what_the_user_changed_and_copies_nothing_else(features, tmp_path):
     run = tmp_path / "run"
     study(features, run, trials=1, workers=1, **QUICK)

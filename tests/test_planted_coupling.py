@@ -1,6 +1,7 @@
 """Where the class lies in which channels are coupled, the teacher's graph is worth teaching."""
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
@@ -45,6 +46,7 @@ def train(student, distiller, x, y, teacher=None):
     return student
 
 
+@pytest.mark.slow
 def test_the_spatial_term_brings_the_students_graph_closer_and_raises_its_accuracy():
     torch.manual_seed(0)
     teacher = train(Coupling(32), Distiller("scratch"), *trials(4000))

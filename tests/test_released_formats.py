@@ -15,11 +15,12 @@ import torch
 
 import stgraph_kd
 from stgraph_kd.config import TrainSettings
-from stgraph_kd.experiments.planning import open_experiment
+from stgraph_kd.experiment.run_folder import describe_inputs
+from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.exporting.deployed import Deployed
 from stgraph_kd.models import load_network
-from stgraph_kd.report import figures
-from stgraph_kd.runs import FORMAT, open_run
+from stgraph_kd.report import figures, write
+from stgraph_kd.runs import open_run
 from stgraph_kd.staging import Stager
 from tests.conftest import CHANNELS
 
@@ -67,6 +68,7 @@ def test_weights_and_exports_still_give_the_released_answers(folder, tmp_path):
 
 
 @each_run
+@pytest.mark.slow
 def test_each_run_stages_evaluates_and_teaches(folder, strangers, cohort, tmp_path):
     assert len(stgraph_kd.stage(folder, strangers, tmp_path / "staged").written) == 2
     scores = stgraph_kd.evaluate(folder, strangers, tmp_path / "scores")["student"]
@@ -86,6 +88,7 @@ def test_it_remembers_whom_it_has_seen(stored, cohort):
 
 
 @pytest.mark.parametrize("option", ["teacher", "init"])
+@pytest.mark.slow
 def test_a_new_run_starts_from_it(stored, cohort, tmp_path, option):
     results = stgraph_kd.train(cohort, tmp_path / "new", passes=1, **{option: stored})
     weights = load_network(tmp_path / "new/teacher.safetensors")
@@ -94,16 +97,24 @@ def test_a_new_run_starts_from_it(stored, cohort, tmp_path, option):
     assert (results["teacher"]["parameters"] == 1175) == (option == "teacher")
 
 
-def test_its_settings_still_mean_the_same_work(stored, cohort):
-    with pytest.raises(stgraph_kd.InputError, match="holds other work: the data has new nights"):
-        stgraph_kd.study(cohort, stored, config=stored / "config.toml", trials=3)
+def test_other_data_is_refused_with_the_way_to_go_on(stored, cohort):
+    with pytest.raises(stgraph_kd.InputError, match=r"begun by stgraph_kd 0\.1.* --init "):
+        stgraph_kd.study(cohort, stored, config=stored / "config.toml")
+
+
+def test_a_new_report_does_not_call_its_files_changed(stored, caplog):
+    (stored / "report.html").write_text("of that release")
+    write(stored)
+    assert "changed" not in caplog.text and (stored / "kept-1/report.html").exists()
 
 
 def hashes_of(data):
     """What a run stores to know its nights again: in run.json, and by subject in seen.json."""
     settings = TrainSettings(trust_labels=True)
-    with open_experiment("train", [data], data.with_name("unused"), settings) as experiment:
-        return experiment.fingerprint["nights"], {n.subject: n.content for n in experiment.nights}
+    with set_up([data], data.with_name("unused"), settings) as experiment:
+        return describe_inputs(experiment)["nights"], {
+            n.subject: n.content for n in experiment.data.nights
+        }
 
 
 def write_whole_numbers(folder):
@@ -132,12 +143,12 @@ def simulated_again(stored, channels=CHANNELS):
     stgraph_kd.simulate(data, subjects=4, hours=0.5, channels=channels)
     nights, contents = hashes_of(data)
     run = open_run(stored)
-    record = run.record
+    record = run.stored_json("run.json")
     assert record["work"]["nights"].keys() == nights.keys()
     record["work"]["nights"] = nights
     run.write_json("run.json", record)
     if record["format"] == 1:  # Later formats know a night by its signature too.
-        seen = run.read_json("seen.json")["nights"]
+        seen = run.stored_json("seen.json")["nights"]
         seen = [night | {"content": contents[night["subject"]]} for night in seen]
         run.write_json("seen.json", {"nights": seen})
     return data
@@ -148,13 +159,13 @@ def data(stored):
     return simulated_again(stored, ("F3-M2", "C3-M2", "E1-M2"))
 
 
-def test_a_study_of_format_1_is_extended_on_its_own_split(stored, data):
-    before = open_run(stored).results
-    weights = (stored / "student.safetensors").read_bytes()
-    after = stgraph_kd.study(data, stored, config=stored / "config.toml", trials=3, workers=1)
-    assert after["split"] == before["split"] and after["trials"][:2] == before["trials"]
-    assert len(after["trials"]) == 3 and open_run(stored).record["format"] == FORMAT
-    assert (stored / "kept-1/student.safetensors").read_bytes() == weights
+def test_a_study_of_format_1_is_finished_already_and_is_not_extended(stored, data):
+    options = {"config": stored / "config.toml", "workers": 1}
+    before = {path: path.read_bytes() for path in stored.rglob("*") if path.is_file()}
+    assert stgraph_kd.study(data, stored, **options) == open_run(stored).results
+    with pytest.raises(stgraph_kd.InputError, match="To go on from its weights"):
+        stgraph_kd.study(data, stored, trials=3, **options)
+    assert before == {path: path.read_bytes() for path in stored.rglob("*") if path.is_file()}
 
 
 def test_it_hands_on_its_split_and_knows_a_renamed_night(stored, data, tmp_path):
@@ -178,21 +189,30 @@ def test_format_2_knows_a_cropped_copy_by_its_stored_signature(tmp_path):
         stgraph_kd.evaluate(HERE / "format_2", tmp_path / "other.edf", tmp_path / "scores")
 
 
-def test_a_study_of_format_2_is_extended(tmp_path):
-    stored = shutil.copytree(
-        HERE / "format_2", tmp_path / "stored", ignore=shutil.ignore_patterns("answers.npz")
-    )
+def test_an_unfinished_study_of_format_2_keeps_its_trials_and_says_how_to_go_on(tmp_path):
+    stored = shutil.copytree(HERE / "format_2", tmp_path / "stored")
+    data = simulated_again(stored)
+    (stored / "results.json").unlink()
+    with pytest.raises(stgraph_kd.InputError, match=r"finish it with stgraph_kd 0\.2"):
+        stgraph_kd.study(data, stored, config=stored / "config.toml")
+    assert optuna.load_study(study_name=None, storage=f"sqlite:///{stored}/study.db").trials
+
+
+@pytest.mark.slow
+def test_an_unfinished_study_of_format_3_resumes_as_it_began(tmp_path):
+    stored = shutil.copytree(HERE / "format_3", tmp_path / "stored")
     data = simulated_again(stored)
     before = open_run(stored).results
-    options = {"config": stored / "config.toml", "trials": 3, "workers": 1}
-    with pytest.raises(stgraph_kd.InputError, match="has changed nights"):
-        stgraph_kd.study(data, stored, channels=CHANNELS[:3], **options)
-    # To name the channels that it had by default is no change.
-    after = stgraph_kd.study(data, stored, channels=CHANNELS, **options)
-    assert after["split"] == before["split"] and after["trials"][:2] == before["trials"]
-    assert len(after["trials"]) == 3
+    for path in (stored / "results.json", *stored.glob("work/*final*"), *stored.glob("work/scr*")):
+        path.unlink()
+    after = stgraph_kd.study(data, stored, config=stored / "config.toml", workers=1)
+    assert all(after[key] == before[key] for key in ("trials", "passes", "teachers", "split"))
+    assert after["student"]["parameters"] == before["student"]["parameters"]
+    trials = optuna.load_study(study_name=None, storage=f"sqlite:///{stored}/study.db").trials
+    assert trials[0].distributions["beta"].log and trials[1].params["use_beta"] is False
 
 
+@pytest.mark.slow
 def test_a_study_of_format_3_is_extended_and_its_winner_trained_again(tmp_path):
     stored = shutil.copytree(HERE / "format_3", tmp_path / "stored")
     data = simulated_again(stored)

@@ -68,6 +68,8 @@ def test_a_notebook_gets_the_pages_figures(run):
         "movement",
         "similarities",
         "sensitivity",
+        "quality",
+        "outvoting",
     }
     assert (run / "report.html").read_text().count("<figure") == len(figures)
     for name, figure in figures.items():
@@ -125,6 +127,7 @@ def test_a_flat_graph_is_all_ones_whatever_its_degrees():
     np.testing.assert_array_equal(by_pair(against_even_share(star)), [1, 1, np.nan])
 
 
+@pytest.mark.slow
 def test_the_report_is_written_again_and_keeps_what_was_changed(run, tmp_path, capsys):
     copy = shutil.copytree(run, tmp_path / run.name)
     (copy / "report.html").unlink()
@@ -136,6 +139,7 @@ def test_the_report_is_written_again_and_keeps_what_was_changed(run, tmp_path, c
 
 
 @pytest.mark.parametrize("name", ["format_1", "format_2", "format_3"])
+@pytest.mark.slow
 def test_a_run_of_a_released_format_gets_todays_report(name, tmp_path):
     stored = shutil.copytree(Path(__file__).with_name(name), tmp_path / name)
     results = (stored / "results.json").read_bytes()

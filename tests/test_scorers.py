@@ -50,6 +50,7 @@ def test_the_figures_are_scikit_learns():
     assert rows[2]["agreement"] == pytest.approx((row["agreement"] + rows[1]["agreement"]) / 2)
 
 
+@pytest.mark.slow
 def test_training_takes_the_shares_of_the_votes_and_evaluate_shows_every_pair(tmp_path, trainers):
     data = with_three_scorers(tmp_path / "lab")
     train(data, tmp_path / "run", consensus=True, **TINY)

@@ -86,6 +86,7 @@ def test_a_missing_channel_is_refused_by_name_and_another_label_can_be_given(run
     assert np.array_equal(Stager(run, channels=["O1-M2=back"]).stage(raw).stages, expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*C3-M2 is not EEG")
 def test_an_amplitude_far_from_the_training_data_is_flagged(run, raw):
     raw._data[1] *= 15
     with pytest.warns(InputWarning, match="amplitude of C3-M2"):

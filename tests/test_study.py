@@ -11,20 +11,20 @@ from optuna.trial import TrialState, create_trial
 
 import stgraph_kd
 from stgraph_kd import InputError, InputWarning, report, study, train
+from stgraph_kd.distill import suggest
 from stgraph_kd.metrics.calibration import log_losses
 from stgraph_kd.models import load_network
 from stgraph_kd.models.recurrent import BidirectionalLSTM
 from stgraph_kd.nn import DenseAdaptiveAdjacency
 from stgraph_kd.report.summary import summary
+from stgraph_kd.training.checkpoint import Checkpoint
 from stgraph_kd.training.hyperparameters import Hyperparameters
 from stgraph_kd.training.muon import BatchedMuon
 from stgraph_kd.training.sleep_task import SleepTask
-from stgraph_kd.tuning.findings import importances, term_effects
-from stgraph_kd.tuning.pruning import lags
-from stgraph_kd.tuning.search import Search, quiet_optuna
+from stgraph_kd.tuning.analysis import importances, term_effects
+from stgraph_kd.tuning.pruner import CautiousMedianPruner
+from stgraph_kd.tuning.sampler import StatelessTPESampler
 from stgraph_kd.tuning.space import Space
-from stgraph_kd.tuning.study import Study
-from stgraph_kd.tuning.trials import Outcome, begin_trial, run_trial
 from tests.conftest import write_features
 from tests.test_training import same_weights
 
@@ -38,37 +38,51 @@ def stored(run):
     return optuna.load_study(study_name=None, storage=f"sqlite:///{run}/study.db")
 
 
-def simulate(folder, loss, trials=20, seed=0, subjects=8, luck=0.005, **options):
+def simulate(loss, trials=20, seed=0, subjects=8, luck=0.005):
     """A study whose trials train nothing: `loss` gives their mean, and each subject has luck."""
-    search = Search(space=MUTUAL, seed=seed, with_alone=True, **options)
     rng = np.random.default_rng(seed)
     people = rng.normal(0.5, 0.1, subjects)
-    with quiet_optuna():
-        found = optuna.create_study()
-        for number in range(trials):
-            trial = begin_trial(found, search, number, seen=number)
-            losses = people + loss(trial.user_attrs["knobs"]) + rng.normal(0, luck, subjects)
-            outcome = Outcome({"student": 0.7, "log_losses": losses.tolist()}, 1)
-            run_trial(found, search, trial, lambda _, o=outcome: o, seen=0, name="t", logs=folder)
+    found = optuna.create_study(sampler=StatelessTPESampler(seed))
+    plans = MUTUAL.plans(with_baseline=True)
+    for plan in plans:
+        found.enqueue_trial(plan)
+
+    def objective(trial):
+        knobs = MUTUAL.suggest(trial, dict(enumerate(plans)).get(trial.number, {})).params
+        losses = people + loss(knobs) + rng.normal(0, luck, subjects)
+        trial.set_user_attr("knobs", knobs)
+        trial.set_user_attr("log_losses", losses.tolist())
+        return losses.mean()
+
+    found.optimize(objective, trials)
     return found
 
 
-def test_the_candidates_come_first_and_the_database_holds_what_was_trained(features, tmp_path):
-    results = study(features, tmp_path / "run", trials=10, **QUICK)
+def test_the_planned_trials_come_first_and_the_database_holds_what_was_trained(features, tmp_path):
+    results = study(features, tmp_path / "run", trials=8, **QUICK)
     knobs = [trial["knobs"] for trial in results["trials"]]
     weights = [(each["beta"], each["gamma"], each["logit"]) for each in knobs]
-    assert weights[:3] == [(5, 1, 4), (0, 0, 4), (0, 0, 0)]
-    assert {each["divergence"] for each in knobs} == {"kl", "tv", "mmd", "wasserstein"}
-    assert results["trials"][-1]["origin"] == "drawn" and results["workers"] == 1
-    for trial, row in zip(stored(tmp_path / "run").trials, results["trials"], strict=True):
+    assert weights[:4] == [(5, 1, 4), (0, 0, 4), (0, 0, 0), (0.1, 1, 4)]
+    assert [trial["origin"] for trial in results["trials"]] == ["planned"] * 4 + ["drawn"] * 4
+    trials = stored(tmp_path / "run").trials
+    assert trials[1].params == {"use_beta": False, "use_gamma": False, "logit": 4, "rate": 1}
+    for trial, row in zip(trials[3:], results["trials"][3:], strict=True):
         assert trial.params == {name: row["knobs"][name] for name in results["searched"]}
         assert trial.value == row["log_loss"]
     # With these passes, the trial without any weight is the student alone over again.
     assert same_weights(*[tmp_path / "run/work"] * 2, "trial-02.safetensors", "scratch.safetensors")
-    assert {effect["term"] for effect in results["effects"]} == {"spatial", "temporal", "logit"}
+    assert {effect["term"] for effect in results["effects"]} == {"logit"}
     assert "was not tested. That takes 5 validation subjects" in summary(results)
 
 
+def test_suggest_searches_the_ranges_of_a_study():
+    own, ours = (optuna.create_study().ask() for _ in range(2))
+    suggest(own)
+    MUTUAL.suggest(ours, {})
+    assert own.distributions.items() < ours.distributions.items()
+
+
+@pytest.mark.slow
 def test_more_trials_go_on_and_a_given_weight_stays(features, tmp_path):
     first = study(features, tmp_path / "run", trials=2, beta=0.5, **QUICK)["trials"]
     more = study(features, tmp_path / "run", trials=7, beta=0.5, **QUICK)["trials"]
@@ -77,6 +91,7 @@ def test_more_trials_go_on_and_a_given_weight_stays(features, tmp_path):
     assert {trial["knobs"]["beta"] for trial in more} == {0.5}
 
 
+@pytest.mark.slow
 def test_trials_get_the_same_batches_whatever_their_networks_draw(features, tmp_path, monkeypatch):
     seen, terms = {}, SleepTask.terms
 
@@ -93,7 +108,8 @@ def test_trials_get_the_same_batches_whatever_their_networks_draw(features, tmp_
     assert len(students) >= 8 and all(sums == students[0] for sums in students)
 
 
-def test_by_default_frozen_teachers_take_turns_and_the_config_trains_the_winner_again(
+@pytest.mark.slow
+def test_several_frozen_teachers_take_turns_and_the_config_trains_the_winner_again(
     features, tmp_path, monkeypatch
 ):
     turns, teach = Counter(), SleepTask._teach
@@ -105,7 +121,7 @@ def test_by_default_frozen_teachers_take_turns_and_the_config_trains_the_winner_
 
     monkeypatch.setattr(SleepTask, "_teach", watched)
     run = tmp_path / "run"
-    results = study(features, run, trials=2, student_width=4, **TINY)
+    results = study(features, run, trials=2, student_width=4, teachers=4, student_passes=8, **TINY)
     assert results["passes"] == {"trial": 2, "student": 8} and results["teachers"] == 4
     assert len(turns) == 4 and len(results["refit"]["subjects"]) == 6
     rows = results["methods"]
@@ -116,10 +132,13 @@ def test_by_default_frozen_teachers_take_turns_and_the_config_trains_the_winner_
     again = train(None, tmp_path / "again", config=run / "config.toml")
     assert again["knobs"] == results["knobs"] and same_weights(run, tmp_path / "again")
     assert study(None, run, config=run / "config.toml", workers=1) == results
-    taught = study(features, tmp_path / "next", teacher=run, trials=1, passes=1, workers=1)
+    taught = study(
+        features, tmp_path / "next", teacher=run, teachers=4, trials=1, passes=1, workers=1
+    )
     assert taught["methods"]["all teachers"]["confusion"] == rows["all teachers"]["confusion"]
 
 
+@pytest.mark.slow
 def test_where_the_teacher_misleads_the_student_alone_is_exported(features, tmp_path, monkeypatch):
     teach = SleepTask._teach
 
@@ -149,30 +168,58 @@ def test_enqueued_trials_are_trained_and_a_wrong_one_breaks_nothing(features, tm
     assert [trial["state"] for trial in results["trials"][2:]] == ["complete", "fail", "fail"]
     trained = results["trials"][2]["knobs"]
     assert (trained["beta"], trained["gamma"], trained["divergence"]) == (50, 0, "mmd")
-    assert stored(run).trials[2].params.items() <= trained.items() and summary(results)
-    assert study(features, run, trials=6, **QUICK)["trials"][5]["knobs"]["logit"] == 0
+    assert stored(run).trials[2].params["beta"] == 50 and summary(results)
+    assert study(features, run, trials=6, **QUICK)["trials"][5]["origin"] == "planned"
 
 
-def test_a_space_a_sampler_and_a_pruner_of_the_users_are_used(features, tmp_path):
-    grid = {"beta": [0.2, 0.4], "divergence": ["tv"], "temperature": [2.0]}
-    space = {"beta": [0.1, 0.5], "divergence": ["tv", "mmd"], "temperature": [1, 4]}
-    fixed = {"gamma": 1, "weights": {"logit": 4, "rate": 1}, "space": space, **QUICK}
-    sampler = optuna.samplers.GridSampler(grid, seed=0)
+def test_the_teacher_is_frozen_in_trials_and_learns_on_in_the_final_training(features, tmp_path):
+    run = tmp_path / "run"
+    results = study(features, run, trials=1, student_width=4, refit=False, **TINY)
+    assert results["teachers"] == 1
+    states = [Checkpoint.load(run / f"work/{n}trial-00.safetensors").states for n in ("", "final-")]
+    assert ["teacher" in each for each in states] == [False, True]
+
+
+def test_planned_trials_stay_in_the_users_ranges_and_a_pruner_stops_the_drawn(features, tmp_path):
+    space = {"beta": [0.1, 0.5], "divergence": ["tv", "mmd"], "temperature": [2, 4]}
     pruner = optuna.pruners.ThresholdPruner(upper=0.0)
-    trials = study(features, tmp_path / "run", trials=7, sampler=sampler, pruner=pruner, **fixed)
-    drawn = [trial for trial in trials["trials"] if trial["origin"] == "drawn"]
-    assert {trial["knobs"]["beta"] for trial in drawn} == {0.2, 0.4}
-    assert {(trial["state"], trial["knobs"]["temperature"]) for trial in drawn} == {("pruned", 2)}
+    trials = study(features, tmp_path / "run", trials=4, pruner=pruner, space=space, **QUICK)
+    for trial in trials["trials"]:
+        knobs = trial["knobs"]
+        assert 0.1 <= knobs["beta"] <= 0.5 and knobs["divergence"] != "kl"
+        assert knobs["temperature"] >= 2
+    assert [trial["state"] for trial in trials["trials"]] == ["complete"] * 2 + ["pruned"] * 2
+
+
+def test_a_users_grid_is_searched_to_its_end_and_no_further(features, tmp_path):
+    sampler = optuna.samplers.GridSampler({"beta": [0.2, 0.4], "divergence": ["tv"]}, seed=0)
+    fixed = {"gamma": 1, "weights": {"logit": 4, "rate": 1}, **QUICK}
+    trials = study(features, tmp_path / "run", trials=7, sampler=sampler, **fixed)["trials"]
+    assert sorted(trial["knobs"]["beta"] for trial in trials) == [0.2, 0.4]
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", ["RandomSampler", "TPESampler", "QMCSampler"])
-def test_a_seeded_sampler_repeats_no_trial_when_the_study_resumes(kind):
-    found = optuna.create_study()
-    for number in range(10):
-        search = Search(space=MUTUAL, seed=0, sampler=getattr(optuna.samplers, kind)(seed=0))
-        found.tell(begin_trial(found, search, number, seen=number).number, 0.5)
-    assert len({trial.params["rate"] for trial in found.trials[5:]}) == 5
+def test_constraints_choose_the_winner_and_a_callback_sees_its_sampler_and_stops(
+    features, tmp_path
+):
+    sampler = optuna.samplers.TPESampler(seed=0, constraints_func=lambda t: [abs(t.number - 1)])
+    seen = []
+
+    def watch(found, trial):
+        seen.append((found.sampler, trial.number, trial.state))
+
+    callbacks = [watch, optuna.study.MaxTrialsCallback(3)]
+    options = QUICK | {"sampler": sampler, "callbacks": callbacks, "workers": None}
+    results = study(features, tmp_path / "run", **options)
+    assert seen == [(sampler, number, TrialState.COMPLETE) for number in range(3)]
+    assert results["winner"] == stored(tmp_path / "run").best_trial.number == 1
+
+
+def test_a_seeded_sampler_repeats_no_trial_when_the_study_resumes(features, tmp_path):
+    for trials in (2, 4):
+        sampler = optuna.samplers.RandomSampler(seed=0)
+        results = study(features, tmp_path / "run", trials=trials, sampler=sampler, **QUICK)
+    assert len({trial["knobs"]["rate"] for trial in results["trials"]}) == 4
 
 
 def test_a_timeout_leaves_the_candidates_and_the_study_can_go_on(features, tmp_path):
@@ -202,6 +249,7 @@ def test_a_search_that_cannot_be_is_refused_before_anything_is_written(
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_search_of_widths_has_a_front_whose_students_export(tmp_path):
     data = write_features(tmp_path / "data")
     run = tmp_path / "run"
@@ -222,21 +270,12 @@ def test_a_search_of_widths_has_a_front_whose_students_export(tmp_path):
         stgraph_kd.export(run, tmp_path / "other.onnx", trial=99)
 
 
-@pytest.mark.parametrize("workers", [1, 4, 64])
-def test_with_any_number_of_workers_the_sampler_has_results_to_draw_from(workers):
-    search = Search(space=MUTUAL, seed=0, with_alone=True)
-    tuning = Study(name="", job=None, search=search, trials=20, url=None)
-    seen = [tuning._seen_by(number, type("", (), {"workers": workers})) for number in range(20)]
-    assert seen[:9] == [0] * 9 and all(9 <= seen[number] <= number for number in range(9, 20))
-    assert workers > 4 or seen[-1] == 16
-
-
-def test_the_sampler_closes_in_on_a_planted_weight_and_names_it(tmp_path):
+def test_the_sampler_closes_in_on_a_planted_weight_and_names_it():
     def loss(knobs):
         return 0.02 * min(np.log((knobs["beta"] + 1e-3) / 1.5) ** 2, 9)
 
     for seed in range(3):
-        found = simulate(tmp_path, loss, trials=30, seed=seed)
+        found = simulate(loss, trials=30, seed=seed)
         assert 0.75 < found.best_params["beta"] < 3
         late = [trial.params["beta"] for trial in found.trials[20:]]
         assert np.median(np.abs(np.log(np.array(late) / 1.5))) < 1
@@ -244,11 +283,11 @@ def test_the_sampler_closes_in_on_a_planted_weight_and_names_it(tmp_path):
         assert matter["established"] and next(iter(matter["shares"])) == "beta"
 
 
-def test_effects_are_found_where_they_are_planted_and_seldom_elsewhere(tmp_path):
-    found = simulate(tmp_path, lambda knobs: -0.03 * bool(knobs["gamma"]), trials=6)
+def test_effects_are_found_where_they_are_planted_and_seldom_elsewhere():
+    found = simulate(lambda knobs: -0.03 * bool(knobs["gamma"]), trials=6)
     (effect,) = (each for each in term_effects(found.trials, MUTUAL) if each["term"] == "temporal")
     assert effect["established"] and effect["interval"][0] < -0.03 < effect["interval"][1]
-    of_nothing = [simulate(tmp_path, lambda _: 0, trials=6, seed=seed).trials for seed in range(60)]
+    of_nothing = [simulate(lambda _: 0, trials=6, seed=seed).trials for seed in range(60)]
     claims = [any(each["established"] for each in term_effects(t, MUTUAL)) for t in of_nothing]
     assert np.mean(claims) <= 0.1
 
@@ -259,11 +298,18 @@ def test_a_trial_is_pruned_only_at_a_step_that_has_foretold_the_end():
         create_trial(value=end, intermediate_values={2: end, 6: rng.random(), 7: end + 0.1})
         for end in np.linspace(0.4, 0.6, 10)
     ]
-    assert lags(0.65, 7, earlier) and not lags(0.55, 7, earlier)
-    assert not lags(9, 6, earlier) and not lags(9, 7, earlier[:7])
-    assert not lags(9, 7, [create_trial(state=TrialState.FAIL)] * 10)
+
+    def is_pruned(loss, step, others):
+        found = optuna.create_study(pruner=CautiousMedianPruner())
+        found.add_trials(others)
+        (trial := found.ask()).report(loss, step)
+        return trial.should_prune()
+
+    assert is_pruned(0.65, 7, earlier) and not is_pruned(0.55, 7, earlier)
+    assert not is_pruned(9, 6, earlier) and not is_pruned(9, 7, earlier[:7])
+    assert not is_pruned(9, 7, [create_trial(state=TrialState.FAIL)] * 10)
     # Early on, not even where the others' ranks have held.
-    assert not lags(9, 2, earlier)
+    assert not is_pruned(9, 2, earlier)
 
 
 def test_the_objective_is_sklearns_log_loss_and_ignores_overconfidence():

@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import optuna
+import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import api_pb2, metadata
@@ -26,7 +27,7 @@ def test_the_first_chart_holds_the_teacher_the_student_and_the_student_alone(run
     having = {name for name, log in logs.items() if first in log.Tags()["scalars"]}
     assert having == {"teacher", "scratch", winner}
     assert {"3. loss/spatial", "2. trials/macro-F1"} <= set(logs["trial-00"].Tags()["scalars"])
-    assert len(logs[winner].Tags()["images"]) == 4
+    assert len(logs[winner].Tags()["images"]) == 5
 
 
 def test_hyperparameters_are_declared_as_numbers_and_score_as_in_the_study(run):
@@ -39,10 +40,12 @@ def test_hyperparameters_are_declared_as_numbers_and_score_as_in_the_study(run):
     assert score.value == np.float32(open_run(run).results["trials"][0]["log_loss"])
 
 
+@pytest.mark.slow
 def test_short_and_pruned_trials_show_their_graphs_forming(features, tmp_path, monkeypatch):
     monkeypatch.setattr("stgraph_kd.report.page.write_report", lambda *_: None)
     pruner = optuna.pruners.ThresholdPruner(upper=0.0, n_warmup_steps=2)
     short = {"passes": 3, "student_passes": 3, "teachers": 1, "refit": False, "workers": 1}
+    short["freeze_teacher"] = True
     results = stgraph_kd.study(features, tmp_path / "run", trials=10, pruner=pruner, **short)
     assert results["trials"][9]["state"] == "pruned"
     logs = logs_of(tmp_path / "run")

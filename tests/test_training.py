@@ -45,16 +45,10 @@ def test_a_study_learns_and_leaves_a_whole_run(run):
     assert recomputed == pytest.approx(results["student"]["macro_f1"])
     assert graphs["teacher"].shape == graphs["student"].shape == (120, 4, 4)
     assert np.allclose(graphs["teacher"].sum(-1), 1)
-    first, second = (trial["knobs"] for trial in results["trials"][:2])
-    assert (
-        first["beta"],
-        first["gamma"],
-        first["divergence"],
-        second["beta"],
-        second["gamma"],
-    ) == (5, 1, "kl", 0, 0)
+    first = results["trials"][0]["knobs"]
+    assert (first["beta"], first["gamma"], first["divergence"]) == (5, 1, "kl")
     stored = optuna.load_study(study_name=None, storage=f"sqlite:///{run}/study.db").trials
-    assert min(stored[:2], key=lambda trial: trial.value).number == results["winner"]
+    assert min(stored, key=lambda trial: trial.value).number == results["winner"]
 
 
 def test_one_seed_gives_one_result_and_the_config_repeats_it(features, tmp_path):
@@ -79,15 +73,15 @@ def test_an_interrupted_study_resumes_to_the_same_result(features, tmp_path, mon
     options = {"trials": 3, "workers": 1, "teachers": 2, "student_passes": 4, **QUICK}
     whole = study(features, tmp_path / "whole", **options)
     monkeypatch.setattr("stgraph_kd.training.trainer._SECONDS_BETWEEN_CHECKPOINTS", 0)
-    passes, log_pass = [], TensorBoardLogger.log_pass
+    passes, on_pass = [], TensorBoardLogger.on_pass
 
-    def stumble(board, done):
+    def stumble(board, trainer, done):
         passes.append(len(done.history))
         if len(passes) in (2, 18, 27):
             raise error
-        log_pass(board, done)
+        on_pass(board, trainer, done)
 
-    monkeypatch.setattr(TensorBoardLogger, "log_pass", stumble)
+    monkeypatch.setattr(TensorBoardLogger, "on_pass", stumble)
     for _ in range(3):
         with pytest.raises(type(error)):
             study(features, tmp_path / "broken", **options)
@@ -128,10 +122,11 @@ def test_inherited_weights_keep_their_subjects_out_of_the_test_even_renamed(
     )
     assert later["split"] == {part: [f"x{name}" for name in earlier[part]] for part in earlier}
     assert later["teacher"]["parameters"] == Run(tmp_path / "a").results["teacher"]["parameters"]
-    assert not (tmp_path / "b/work/teacher.safetensors").exists() or option == "init"
+    assert not (tmp_path / "b/tensorboard/teacher").exists() or option == "init"
     assert seen(tmp_path / "b") == {f"x{name}" for name in seen(tmp_path / "a")}
 
 
+@pytest.mark.slow
 def test_refit_keeps_the_earlier_scores_apart(features, tmp_path):
     plain, refitted = (
         train(features, tmp_path / str(refit), refit=refit, **QUICK) for refit in (False, True)
@@ -175,6 +170,7 @@ def test_a_teacher_that_scores_unlabelled_nights_stays_as_it_was(features, tmp_p
     assert (first == scoring).all() and (first != mutual).any()
 
 
+@pytest.mark.slow
 def test_two_montages_train_a_student_that_stages_a_third_in_any_order(cohort, tmp_path):
     other = stgraph_kd.simulate(
         tmp_path / "other",
@@ -203,6 +199,7 @@ def test_two_montages_train_a_student_that_stages_a_third_in_any_order(cohort, t
     np.testing.assert_allclose(first, second, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_init_fine_tunes_on_another_montage(run, tmp_path):
     other = stgraph_kd.simulate(
         tmp_path / "other",
@@ -224,6 +221,7 @@ def test_the_student_fills_its_budget(features, tmp_path, budget):
     assert 0.7 * budget < results["student"]["parameters"] <= budget
 
 
+@pytest.mark.slow
 def test_a_cnn_rnn_study_caches_its_teacher_unless_it_follows_the_paper(cohort, tmp_path):
     options = {**QUICK, "model": "cnn-rnn", "passes": 1, "channels": CHANNELS[:3]}
     assert train(cohort, tmp_path / "ours", **options)["cached_teacher_encoder"]

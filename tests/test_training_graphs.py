@@ -88,6 +88,7 @@ def add_noise(graph):
 
 
 @pytest.mark.parametrize("transform", [drop_edges, add_noise])
+@pytest.mark.slow
 def test_a_random_transform_augments_training_only_and_the_config_repeats_it(
     features, tmp_path, transform
 ):

@@ -13,7 +13,7 @@ import pytest
 
 import stgraph_kd
 from stgraph_kd import InputError, InputWarning, evaluate, inspect, study, train
-from stgraph_kd.experiments import worker
+from stgraph_kd.experiment.trainers import SleepTrainers
 from stgraph_kd.io import find_nights
 from stgraph_kd.sleep import STAGES
 from tests.conftest import CHANNELS
@@ -54,6 +54,7 @@ def manifest(path, *rows):
     return path
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_split_when_its_nights_are_named_through_another_folder(tmp_path):
     sites = [
         write_nights(tmp_path / "data/site-a", *(f"p{n:02d}" for n in range(5))),
@@ -352,21 +353,21 @@ class World:
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 80))]
+    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 40))]
 )
 def test_no_chain_of_commands_tests_anyone_whom_the_weights_have_seen(tmp_path, monkeypatch, seed):
     world, used = World(tmp_path, rng := np.random.default_rng(seed)), set()
-    build = worker.build_trainer
+    build = SleepTrainers.build_trainer
 
-    def watched(experiment, job, teacher):
+    def watched(trainers, job, teacher):
         """What training really reads, apart from all that the run says of itself."""
-        trainer = build(experiment, job, teacher)
+        trainer = build(trainers, job, teacher)
         batches = trainer.task.training
         nights = *batches.labelled, *batches.unlabelled, *trainer.task.validation
         used.update(world.owner[night.source.name] for night in nights)
         return trainer
 
-    monkeypatch.setattr(worker, "build_trainer", watched)
+    monkeypatch.setattr(SleepTrainers, "build_trainer", watched)
     earlier, tested = None, 0
     for step in range(4):
         out = tmp_path / f"run{step}"

@@ -68,6 +68,7 @@ def test_inspect_accounts_for_signals_and_files(trees):
     assert "C3-M2 from C3 minus M2" in str(stgraph_kd.inspect(trees / "cfs"))
 
 
+@pytest.mark.slow
 def test_reports_of_misread_files_come_out_right(shared):
     check = [sys.executable, shared.parent / "tools/check_misread.py", shared / "misread"]
     assert "33 of 33 pass" in subprocess.run(check, capture_output=True, text=True).stdout

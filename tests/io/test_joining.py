@@ -130,6 +130,7 @@ def test_two_devices_share_no_reference_and_no_name(tmp_path):
 
 
 @pytest.mark.usefixtures("no_report")
+@pytest.mark.slow
 def test_boas_trains_a_headband_student_from_the_psg_by_itself(tmp_path):
     for number in range(1, 5):
         stages, psg, forehead = simulate(number, 120)

@@ -82,6 +82,7 @@ def test_hours_of_a_dead_channel_raise_no_alarm(nights):
 
 
 @pytest.mark.usefixtures("no_report")
+@pytest.mark.slow
 def test_a_shifted_night_stops_a_run_unless_it_is_skipped_or_trusted(shifted, tmp_path):
     options = {"method": "scratch", "passes": 1}
     with pytest.raises(InputError, match=r"sim0-002.edf: .*shifted by 3.*--trust-labels"):
@@ -106,6 +107,7 @@ def test_inspect_names_it_and_draws_it_first(shifted, tmp_path, monkeypatch, cap
     assert page.count("data:image/png") == 4
 
 
+@pytest.mark.slow
 def test_real_nights_raise_no_alarm_and_their_shifts_are_found(shared):
     for source in find_nights(shared / "sleep-edf-bands"):
         opened = source.open()
