@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 from amplifiers import aside, dublin, nights_in, score, students
 from common import ASIDE, DEVELOPMENT, SHARED, WORK, linked, process, show, subject_of, trained
 from cyclopts import App
@@ -20,9 +21,12 @@ from disturbances import not_eeg
 from sklearn.metrics import roc_auc_score
 from teachers import by_subject, differences
 
+from stgraph_kd.data.graph import ChannelGraph
+from stgraph_kd.data.preprocessing import Spectrogram
 from stgraph_kd.metrics import sleep_statistics
 from stgraph_kd.metrics.calibration import reliability
 from stgraph_kd.metrics.scores import Array
+from stgraph_kd.models import load_network
 from stgraph_kd.sleep import UNSCORED, USABLE_QUALITY, most_likely
 from stgraph_kd.staging import Stager
 
@@ -89,6 +93,7 @@ def _with_artefacts(stager: Stager) -> dict[str, float]:
     return {
         "% without a stage": 100 * np.mean(staged == UNSCORED),
         "% with a wrong stage": 100 * np.mean((staged != UNSCORED) & (staged != stages)),
+        "confidence of the staged": probabilities.max(1)[staged != UNSCORED].mean(),
         "calibration error of the staged": reliability(probabilities, stages).error,
         "accuracy lost in the rest": accuracy(clean) - accuracy(outside),
     }
@@ -127,6 +132,19 @@ def false_alarms() -> None:
     """The epochs that get no stage, and the quality against the headband's marks."""
     for name, seeds in both_kinds().items():
         show_all(name, [_false_alarms(stager) for stager in seeds])
+    show_all("all seven channels", [_on_seven_channels(run) for run in students("default")])
+
+
+@torch.no_grad()
+def _on_seven_channels(run: Path) -> dict[str, float]:
+    """The exported student reads one channel, but its detector takes any."""
+    clips, marks, names = headband()
+    detector = load_network(run / "student.safetensors").detector
+    montage = ChannelGraph(tuple(names)).montage
+    epochs = torch.from_numpy(clips).unflatten(-1, (4, 3000)).transpose(1, 2).contiguous()
+    descriptions = detector.describe(Spectrogram()(epochs), montage)
+    quality = detector(descriptions, torch.ones(epochs.shape[:3], dtype=bool), montage).quality
+    return _against_marks(quality.mT.flatten(0, 1).numpy(), marks.ravel())
 
 
 def _gain_from_middle(gain: float) -> Callable[[Array], tuple[Array, int]]:

@@ -15,11 +15,11 @@ from cyclopts import App
 from plain_cnn_rnn import Plain, one_pass
 
 from stgraph_kd.config import TrainSettings
-from stgraph_kd.experiments.experiment import Experiment
-from stgraph_kd.experiments.jobs import single_student_job
-from stgraph_kd.experiments.planning import open_experiment
-from stgraph_kd.experiments.trainers import build_trainer
-from stgraph_kd.experiments.worker import Worker
+from stgraph_kd.experiment.experiment import Experiment
+from stgraph_kd.experiment.setup import set_up
+from stgraph_kd.experiment.sleep_jobs import single_student_job
+from stgraph_kd.experiment.trainers import SleepTrainers, build_trainer
+from stgraph_kd.experiment.workers import Worker
 
 app = App()
 warnings.filterwarnings("ignore", "Using padding='same'")
@@ -29,7 +29,7 @@ data = simulated("six-channels", subjects=7, hours=4, channels="6eeg")
 def opened(**options: object) -> AbstractContextManager[Experiment]:
     shutil.rmtree(WORK / "cnn-rnn", ignore_errors=True)
     settings = TrainSettings(model="cnn-rnn", passes=1, beta=5, gamma=1, **options)
-    return open_experiment("train", [data], WORK / "cnn-rnn", settings)
+    return set_up([data], WORK / "cnn-rnn", settings)
 
 
 def experiment_with() -> Experiment:
@@ -40,7 +40,7 @@ def experiment_with() -> Experiment:
 def as_sequences(
     experiment: Experiment, subjects: tuple[str, ...]
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    nights = experiment.nights_of(subjects)
+    nights = experiment.data.nights_of(subjects)
     x = np.concatenate([n.values("signals") for n in nights])
     y = np.concatenate([n.stages for n in nights])
     return torch.tensor(x / x.std()).unflatten(0, (-1, 20)), torch.tensor(y).unflatten(0, (-1, 20))
@@ -49,7 +49,7 @@ def as_sequences(
 def our_pass(**options: object) -> float:
     with opened(**options) as experiment:
         job = single_student_job(experiment, "student")
-        worker = Worker(experiment)
+        worker = Worker(SleepTrainers(experiment))
         worker.complete(*job.teachers)
         trainer = build_trainer(experiment, job, list(map(worker.store.network, job.teachers)))
         trainer.set_training_mode()
@@ -64,7 +64,7 @@ def our_pass(**options: object) -> float:
 @app.command(name="one-pass")
 def compare_passes() -> None:
     experiment = experiment_with()
-    x, y = as_sequences(experiment, experiment.splits[0].train)
+    x, y = as_sequences(experiment, experiment.data.splits[0].train)
     pair = [Plain(6, 128), Plain(6, 32)]
     optimiser = torch.optim.Adam([p for network in pair for p in network.parameters()])
     plain = seconds_of(lambda: one_pass(pair, optimiser, x, y), 3)
@@ -86,7 +86,7 @@ def study(*, plain_trials: int = 20) -> None:
     experiment = experiment_with()
     (x, y), (check, _) = (
         as_sequences(experiment, part)
-        for part in (experiment.splits[0].train, experiment.splits[0].validation)
+        for part in (experiment.data.splits[0].train, experiment.data.splits[0].validation)
     )
     teacher = Plain(6, 128)
 

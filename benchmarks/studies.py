@@ -1,12 +1,11 @@
 """What a study finds, and what it costs. All but `planted` are on real band powers.
 
-python benchmarks/studies.py default | small | everyone | trial-cost | pruning | planted
+python benchmarks/studies.py default | small | speed | pruning | planted
     | ablation | comparison
 """
 
 import logging
 import os
-import resource
 import sys
 import tempfile
 from pathlib import Path
@@ -28,13 +27,13 @@ from stgraph_kd.models import load_network
 from stgraph_kd.report.summary import summary
 from stgraph_kd.runs import open_run
 from stgraph_kd.training.prediction import night_outputs
-from stgraph_kd.tuning.pruning import rank_correlation
+from stgraph_kd.tuning.pruner import rank_correlation
 
 sys.path.insert(0, str(ROOT))
 from tests import test_planted_coupling as coupling
 
 app = App()
-RELEASE = "b8804da"
+RELEASE = "7012f08"
 
 
 def finished(command: str, data: Path, name: str, *flags: object) -> Path:
@@ -89,41 +88,23 @@ def small() -> None:
 
 
 @app.command
-def everyone() -> None:
-    """The default study on all 59 subjects. Run it on idle cores."""
-    print(summary(open_run(finished("tune", BANDS, "study-everyone")).results))
-
-
-@app.command
-def trial_cost() -> None:
-    """Processor time: a study that is extended by three trials, less one extended by one."""
-
-    def seconds(source: Path, out: Path, trials: int, *flags: object) -> float:
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        fixed = "--beta", 0.1, "--gamma", 1, "--divergence", "kl", "--no-prune", "--workers", 1
-        call = "tune", development, "--out", out, "--trials", trials, "--threads", 1
-        environment = os.environ | {"PYTHONPATH": str(source)}
-        process(*COMMAND, *call, *fixed, *flags, env=environment, cwd=source)
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-
-    short_end = "--student-passes", 1, "--no-refit"
-    arms = {
-        RELEASE: (released(RELEASE),),
-        "now": (ROOT, *short_end),
-        "now, with as many passes": (ROOT, *short_end, "--trial-passes", 40),
-    }
-    costs = {}
-    for name, (source, *flags) in arms.items():
-        with tempfile.TemporaryDirectory(dir=WORK) as out:
-            _, one, three = (seconds(source, Path(out), n, *flags) for n in (1, 2, 5))
-        costs[name] = (three - one) / 2
-        print(f"{name}: {costs[name]:.1f} s, {costs[name] / costs[RELEASE]:.2f}", flush=True)
+def speed() -> None:
+    """The default study against that of version 0.3.1, on 15 and on 59 subjects. Use idle cores."""
+    for data in (aside, BANDS):
+        seconds = []
+        for source in (released(RELEASE), ROOT):
+            environment = os.environ | {"PYTHONPATH": str(source)}
+            with tempfile.TemporaryDirectory(dir=WORK) as out:
+                call = *COMMAND, "tune", data, "--out", out
+                seconds.append(process(*call, env=environment, cwd=source).seconds)
+        before, now = seconds
+        print(f"{data.name}: {now:.0f} s against {before:.0f} s, {now / before:.2f}", flush=True)
 
 
 @app.command
 def pruning() -> None:
     """Without pruning: the rank correlation of each validation's log loss with the final one."""
-    flags = "--no-prune", "--no-refit", "--student-passes", 1
+    flags = "--trials", 20, "--no-prune", "--no-refit", "--student-passes", 1
     for seed in SEEDS:
         default_study = WORK / f"study-{seed}"
         own = "--seed", seed, "--teacher", default_study
@@ -131,8 +112,6 @@ def pruning() -> None:
         early = np.array([trial["scores"] for trial in trials["trials"]])
         final = np.array([trial["log_loss"] for trial in trials["trials"]])
         print("by tenths:", [round(rank_correlation(step, final), 2) for step in early.T])
-        pruned = open_run(default_study).results["trials"]
-        print("  pruned at:", [len(t["scores"]) for t in pruned if t["state"] == "pruned"])
 
 
 class _OfGraphs(nn.Module):

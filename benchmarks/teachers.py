@@ -126,18 +126,15 @@ def new_cohort() -> None:
         "alone, with telemetry's labels": (with_labels, *ALONE),
     }
     for number, (title, call) in enumerate(arms.items()):
-        scored(title, trained(f"new cohort {number}", *call), test)
+        scored(title, trained(f"new cohort {number}", *call, "--trust-labels"), test)
 
 
 @app.command
 def one_channel() -> None:
-    """An Fpz-Cz student on band powers with all labels, from the default study's teachers.
-
-    So run `studies.py default` first. Each student has the study's long training.
-    """
+    """An Fpz-Cz student on band powers with all labels, from four teachers and a long training."""
     data = nights_of("development", DEVELOPMENT)
     one = "--student-channels", "Fpz-Cz", "--student-passes", 160
-    taught = *one, "--teacher", WORK / "study-SEED", "--teachers", 4
+    taught = *one, "--teachers", 4
     flags = {"alone": (*one, *ALONE), "default": taught, "with the head": (*taught, "--beta", 1)}
     test = nights_of("aside", ASIDE)
     arms = {
