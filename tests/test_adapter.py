@@ -113,7 +113,7 @@ def test_a_pyg_model_is_a_teacher_or_an_exported_student(cohort, tmp_path, role,
 
 
 def test_a_bare_pyg_model_is_known_by_its_layers_and_learns(features, tmp_path):
-    model = GraphSAGE(5, 16, 2, 5)
+    model = GraphSAGE(-1, 16, 2, 5)
     results = train(
         features, tmp_path / "run", teacher_adapter=model, passes=30, learning_rate=0.02
     )

@@ -82,7 +82,10 @@ class Adapter:
 
     @property
     def brings_weights(self) -> bool:
-        return isinstance(self.model, nn.Module) or self.weights is not None
+        """A module whose lazy layers have not run yet has none to bring."""
+        if self.weights is not None or not isinstance(self.model, nn.Module):
+            return self.weights is not None
+        return not any(map(nn.parameter.is_lazy, self.model.state_dict().values()))
 
     @property
     def name(self) -> str:
