@@ -245,6 +245,7 @@ def test_a_student_of_format_1_runs_on_a_cortex_m4(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.filterwarnings("ignore:No input of the self-test")
 def test_one_channel_fits_a_small_chip_as_export_says(cohort, run, tmp_path, int8, capsys):
     one = causal_run(cohort, run, tmp_path / "run", CHANNELS[:1])
     source, _ = stgraph_kd.export(one, tmp_path / "student.c", rate=256, int8=int8)

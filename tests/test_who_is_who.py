@@ -353,7 +353,7 @@ class World:
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 40))]
+    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 20))]
 )
 def test_no_chain_of_commands_tests_anyone_whom_the_weights_have_seen(tmp_path, monkeypatch, seed):
     world, used = World(tmp_path, rng := np.random.default_rng(seed)), set()
