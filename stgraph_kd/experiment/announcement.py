@@ -7,11 +7,10 @@ import numpy as np
 from stgraph_kd.data.graph import ChannelGraph
 from stgraph_kd.errors import listing
 from stgraph_kd.experiment.experiment import Experiment
-from stgraph_kd.experiment.job_store import JobStore
 from stgraph_kd.experiment.jobs import ROLES, Job
 from stgraph_kd.experiment.loaders import caches_teacher
 from stgraph_kd.experiment.networks import Design
-from stgraph_kd.experiment.trainers import SleepTrainers, build_trainer
+from stgraph_kd.experiment.trainers import build_trainer, job_store
 from stgraph_kd.progress import log
 
 _VALIDATION_OVERHEAD = 1.2
@@ -22,7 +21,7 @@ def estimate_seconds(experiment: Experiment, job: Job) -> float:
     """About how long a job takes, from a few of its steps with untrained networks."""
     experiment = experiment.for_job(job)
     design = experiment.design(job.role)
-    if design.is_trained or design.is_frozen or JobStore(SleepTrainers(experiment)).is_done(job):
+    if design.is_trained or design.is_frozen or job_store(experiment).is_done(job):
         return 0.0
     trainer = build_trainer(experiment, job)
     trainer.set_training_mode()

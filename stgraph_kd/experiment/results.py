@@ -10,10 +10,9 @@ from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.experiment.checks import stages_among
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.graph_arrays import graph_arrays
-from stgraph_kd.experiment.job_store import JobStore
 from stgraph_kd.experiment.jobs import BASELINE, ROLES, Job, Role
 from stgraph_kd.experiment.loaders import caches_teacher
-from stgraph_kd.experiment.trainers import SleepTrainers, uses_graph_head
+from stgraph_kd.experiment.trainers import job_store, uses_graph_head
 from stgraph_kd.exporting.costs import measure_cost
 from stgraph_kd.exporting.description import describe
 from stgraph_kd.metrics import graph_liveliness, summarise
@@ -56,7 +55,7 @@ def write_results(
     """
     outside = _outside_row(experiment, nights, answers)
     predictions = Predictions.gather(nights, {**answers, **outside}, method, outside)
-    store = JobStore(SleepTrainers(experiment))
+    store = job_store(experiment)
     job = jobs[method]
     histories = {name: store.load(each).history for name, each in jobs.items()}
     experiment.run.write_json(CURVES, as_curves(histories))

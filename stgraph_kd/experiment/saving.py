@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
+
 from stgraph_kd.config.parsing import Options
 from stgraph_kd.errors import TrainingError, warn
 from stgraph_kd.experiment.experiment import Experiment
@@ -12,17 +14,19 @@ from stgraph_kd.experiment.jobs import BASELINE, Job, Role, teacher_name
 from stgraph_kd.experiment.results import experiment_card, student_failures, write_results
 from stgraph_kd.experiment.run_folder import config_text
 from stgraph_kd.experiment.sleep_jobs import refit_job
-from stgraph_kd.experiment.trainers import SleepTrainers
+from stgraph_kd.experiment.trainers import job_store
 from stgraph_kd.exporting.costs import measure_cost
 from stgraph_kd.exporting.onnx_file import to_onnx
 from stgraph_kd.files import write_file
+from stgraph_kd.metrics import confusion_matrix
 from stgraph_kd.metrics.scores import macro_f1, number
 from stgraph_kd.models import Network, save_network
 from stgraph_kd.runs import Results, save_history
 from stgraph_kd.runs.folder import BEFORE_REFIT, front_folder
 from stgraph_kd.runs.predictions import ALL_TEACHERS
 from stgraph_kd.runs.results import Details
-from stgraph_kd.training.prediction import calibrate, predict, predict_together, sum_confusions
+from stgraph_kd.sleep import most_likely
+from stgraph_kd.training.prediction import calibrate, predict, predict_together
 
 
 def save_student_run(
@@ -46,7 +50,7 @@ def save_student_run(
         winner: The options with which `train` repeats `job`.
     """
     run = experiment.run
-    store = JobStore(SleepTrainers(experiment))
+    store = job_store(experiment)
     split = experiment.data.splits[0]
     with store.lock("results"), run.rewriting():
         # Another machine may have come first.
@@ -159,12 +163,13 @@ def _save_student(
 
 
 def _save_on_front(experiment: Experiment, trial: int, job: Job) -> Results:
-    student = JobStore(SleepTrainers(experiment)).network(job)
+    student = job_store(experiment).network(job)
     calibrate(student, experiment.data.nights_of(job.validation))
     nights = experiment.data.test_nights(experiment.data.splits[0])
-    answers = {job.method: [[predict(student, night) for night in nights]]}
-    failures = student_failures(experiment, nights, answers, job.method)
+    probabilities = [predict(student, night) for night in nights]
+    failures = student_failures(experiment, nights, {job.method: [probabilities]}, job.method)
     _save_student(experiment, job, student, experiment.run.path / front_folder(trial), failures)
-    confusion = sum_confusions(student, nights)
+    stages = np.concatenate([night.stages for night in nights])
+    confusion = confusion_matrix(stages, most_likely(np.concatenate(probabilities)))
     test = {"macro_f1": number(macro_f1(confusion))}
     return {"trial": trial, "width": student.spec.width, **measure_cost(student).sizes, **test}

@@ -11,6 +11,7 @@ from stgraph_kd.config import CompareSettings, Sharing
 from stgraph_kd.distill import Distiller, GraphHead
 from stgraph_kd.experiment.dry_run import epoch_width
 from stgraph_kd.experiment.experiment import Experiment
+from stgraph_kd.experiment.job_store import JobStore
 from stgraph_kd.experiment.jobs import Job, Role
 from stgraph_kd.experiment.loaders import (
     MomentsOnDemand,
@@ -93,6 +94,10 @@ class SleepTrainers:
 
     def build_trainer(self, job: Job, teachers: Sequence[Network] = ()) -> Trainer:
         return build_trainer(self.experiment.for_job(job), job, teachers)
+
+
+def job_store(experiment: Experiment) -> JobStore[Network]:
+    return JobStore(SleepTrainers(experiment))
 
 
 def build_trainer(experiment: Experiment, job: Job, teachers: Sequence[Network] = ()) -> Trainer:

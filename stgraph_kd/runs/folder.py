@@ -149,7 +149,7 @@ class Run:
         known = {key: value for key, value in work.items() if key not in unknown}
         differences = _differences(json.loads(json.dumps(known)), record["work"])
         if differences or not self.finished:
-            self._check_can_resume()
+            self.check_can_resume()
         if differences:
             raise InputError(
                 f"{self.path} holds other work: {'; '.join(differences[:5])}. "
@@ -161,7 +161,7 @@ class Run:
         """False if it was begun by a release whose training this one no longer has."""
         return "needs_release" not in self._record_if_any
 
-    def _check_can_resume(self) -> None:
+    def check_can_resume(self) -> None:
         if self.can_resume:
             return
         release = self.record["needs_release"]
@@ -191,7 +191,7 @@ class Run:
     ) -> None:
         """Make the folder this work's. It keeps its splits and defaults, whatever comes later."""
         self.check(work)
-        self._check_can_resume()
+        self.check_can_resume()
         self.path.mkdir(parents=True, exist_ok=True)
         with self.lock():
             self.check(work)
@@ -233,6 +233,6 @@ def open_run(path: str | PathLike[str]) -> Run:
     if not (run.path / _RECORD).is_file():
         raise InputError(f"{path} is no run folder: it has no {_RECORD}. Give what --out named.")
     if run.record and not run.finished:
-        run.check({})
+        run.check_can_resume()
         raise InputError(f"{path} is not finished. Repeat its command to resume it.")
     return run

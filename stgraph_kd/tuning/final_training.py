@@ -10,11 +10,10 @@ from optuna.trial import FrozenTrial
 from stgraph_kd.config.parsing import Options
 from stgraph_kd.distill.methods import import_name
 from stgraph_kd.experiment.experiment import Experiment
-from stgraph_kd.experiment.job_store import JobStore
 from stgraph_kd.experiment.jobs import BASELINE, Job
 from stgraph_kd.experiment.loaders import job_schedule, teacher_is_scorer
 from stgraph_kd.experiment.sleep_jobs import refit_job
-from stgraph_kd.experiment.trainers import SleepTrainers
+from stgraph_kd.experiment.trainers import job_store
 from stgraph_kd.training.hyperparameters import WIDTH
 from stgraph_kd.training.prediction import validate
 from stgraph_kd.tuning.analysis import paired_differences
@@ -73,7 +72,7 @@ class FinalTraining:
         """Return the student to keep, and the taught one's validation log loss less the other's."""
         if self.taught is None:
             return self.baseline, None
-        store = JobStore(SleepTrainers(experiment))
+        store = job_store(experiment)
         nights = experiment.data.nights_of(self.baseline.validation)
         taught, alone = (validate(store.network(job), nights).log_losses for job in self.students)
         (gap,) = paired_differences([np.subtract(taught, alone)])

@@ -14,7 +14,7 @@ from stgraph_kd.experiment.results import write_results
 from stgraph_kd.experiment.run_folder import claim_folder
 from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.experiment.sleep_jobs import warn_of_dropped_terms
-from stgraph_kd.experiment.trainers import SleepTrainers
+from stgraph_kd.experiment.trainers import SleepTrainers, job_store
 from stgraph_kd.experiment.workers import with_helpers
 from stgraph_kd.io.cohorts.discovery import Data
 from stgraph_kd.metrics.scores import Array
@@ -108,7 +108,7 @@ def _test(experiment: Experiment, grid: Grid) -> list[list[Array]]:
     by_seed: list[list[Array]] = [[] for _ in grid[0]]
     for split, jobs in zip(experiment.data.splits, grid, strict=True):
         for answers, job in zip(by_seed, jobs, strict=True):
-            network = JobStore(SleepTrainers(experiment)).network(job)
+            network = job_store(experiment).network(job)
             calibrate(network, experiment.data.nights_of(split.validation))
             answers += [predict(network, night) for night in experiment.data.test_nights(split)]
     return by_seed
