@@ -1,15 +1,17 @@
 """`stage` against YASA, whole process against whole process, on simulated nights.
 
-Needs benchmarks/peers.sh. With --quick, YASA does only the single night.
+With --quick, YASA does only the single night.
 """
 
+import compileall
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
-from common import COMMAND, PEERS, WORK, process, seconds_of, simulated
+from common import COMMAND, ROOT, WORK, Cost, process, seconds_of, simulated
 
 ELEVEN = {"sfreq": 200, "channels": "6eeg+2eog Chin ECG Flow"}
 STATISTICS = """
@@ -46,40 +48,34 @@ def student(name: str, *flags: str) -> Path:
     return model
 
 
-def race(title: str, model: Path, files: list[Path], repeats: int, *, peer: bool) -> None:
-    with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
-        we = min(
-            process(*COMMAND, "stage", model, *files, "--out", ours) for _ in range(repeats + 1)
-        )
-        print(f"{title}: ours {we}", end="", flush=True)
+def race(title: str, models: dict[str, object], files: list[Path], *, peer: bool) -> None:
+    """A single night is timed several times, in turns, and the best counts."""
+    commands = {name: (*COMMAND, "stage", model, *files, "--out") for name, model in models.items()}
+    costs: dict[str, list[Cost]] = defaultdict(list)
+    for _ in range(3 if len(files) == 1 else 1):
+        for name, command in commands.items():
+            with tempfile.TemporaryDirectory() as out:
+                costs[name].append(process(*command, out))
         if peer:
-            they = min(
-                process(PEERS, Path(__file__).with_name("with_yasa.py"), theirs, *files)
-                for _ in range(repeats)
-            )
-            print(
-                f"; YASA {they}; {they.seconds / we.seconds:.1f} times as fast in "
-                f"{we.megabytes / they.megabytes:.0%} of the memory",
-                end="",
-            )
-    print(flush=True)
+            with tempfile.TemporaryDirectory() as out:
+                script = Path(__file__).with_name("with_yasa.py")
+                costs["YASA"].append(process(sys.executable, script, out, *files))
+    for name, each in costs.items():
+        ratio = f", {min(costs['YASA']).seconds / min(each).seconds:.1f} times YASA" if peer else ""
+        print(f"{title}, {name}: {min(each)}{ratio}", flush=True)
 
 
 def main(quick: bool) -> None:
-    model = student("six-channel-student")
+    # pip does this for an installed package, as it has for YASA.
+    compileall.compile_dir(ROOT / "stgraph_kd", quiet=1)
+    models = {"sleep-edf": "sleep-edf", "six channels": student("six-channel-student")}
     night = simulated("eight-hours", subjects=1, hours=8, **ELEVEN) / "sim0-001.edf"
-    print(f"student.onnx: {model.stat().st_size / 1000:.0f} kB")
-    race("8 hours", model, [night], 3, peer=True)
+    race("8 hours", models, [night], peer=True)
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
         copies = [Path(shutil.copy(night, f"{folder}/{number}.edf")) for number in range(50)]
-        race("50 nights", model, copies, 1, peer=not quick)
-    race(
-        "72 hours",
-        model,
-        [simulated("three-days", subjects=1, hours=72, **ELEVEN) / "sim0-001.edf"],
-        1,
-        peer=not quick,
-    )
+        race("50 nights", models, copies, peer=not quick)
+    three_days = simulated("three-days", subjects=1, hours=72, **ELEVEN) / "sim0-001.edf"
+    race("72 hours", models, [three_days], peer=False)
 
     from stgraph_kd.staging import Stager
 
@@ -90,7 +86,7 @@ def main(quick: bool) -> None:
         "one streamed epoch on one core: "
         f"{seconds_of(lambda: list(map(stream.push, epochs)), 3) / 500 * 1000:.2f} ms"
     )
-    subprocess.run([PEERS, "-c", STATISTICS], check=True)
+    subprocess.run([sys.executable, "-c", STATISTICS], check=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""What a study finds, and what it costs. All but `planted` are on real band powers.
+"""What a study finds, and what it costs. All but `planted` are on real data.
 
-python benchmarks/studies.py default | small | speed | pruning | planted
-    | ablation | comparison
+python benchmarks/studies.py default | excerpts | gains | small | speed | pruning
+    | planted | ablation | comparison
 """
 
 import logging
@@ -10,18 +10,32 @@ import sys
 import tempfile
 from pathlib import Path
 
+import amplifiers
 import numpy as np
 import torch
 from accuracy import aside, development, prepared, robustness, score
-from common import BANDS, COMMAND, ROOT, SEEDS, WORK, process, released, show
+from common import (
+    BANDS,
+    COMMAND,
+    CORES,
+    DEVELOPMENT,
+    ROOT,
+    SEEDS,
+    WORK,
+    nights_of,
+    process,
+    released,
+    show,
+)
 from cyclopts import App
-from teachers import differences, scored
+from teachers import differences, scored, two_recorders, with_labels_of
 from torch import nn
 from torch_geometric.data import Data
 
 import stgraph_kd
 from stgraph_kd.distill import Distiller
 from stgraph_kd.exporting.beside import as_onnx
+from stgraph_kd.io import find_nights
 from stgraph_kd.metrics import graph_liveliness
 from stgraph_kd.models import load_network
 from stgraph_kd.report.summary import summary
@@ -36,16 +50,32 @@ app = App()
 RELEASE = "7012f08"
 
 
-def finished(command: str, data: Path, name: str, *flags: object) -> Path:
-    if not ((out := WORK / name) / "results.json").exists():
-        seconds = process(*COMMAND, command, data, "--out", out, *flags).seconds
-        print(f"{name}: {seconds / 60:.1f} minutes", flush=True)
+def run_command(*call: object, commit: str | None = None) -> float:
+    """Return the seconds of a command, run by this code or by that of a commit."""
+    source = released(commit) if commit else ROOT
+    environment = os.environ | {"PYTHONPATH": str(source)}
+    return process(*COMMAND, *call, env=environment, cwd=source).seconds
+
+
+def finished(
+    command: str, data: Path, name: str, *flags: object, commit: str | None = None
+) -> Path:
+    out = WORK / name
+    if not (out / "results.json").exists():
+        call = command, data, "--out", out, "--workers", CORES, *flags
+        print(f"{name}: {run_command(*call, commit=commit) / 60:.1f} minutes", flush=True)
     return out
 
 
-def studied(name: str, *flags: object) -> list[Path]:
-    """On the development subjects, scored on those aside."""
-    runs = [finished("tune", development, f"{name}-{s}", "--seed", s, *flags) for s in SEEDS]
+def studied(
+    name: str, data: Path, held_out: Path, *flags: object, commit: str | None = None
+) -> list[Path]:
+    """Run a study for each seed, and score its two students on other subjects."""
+    runs = [
+        finished("tune", data, f"{name}-{seed}", "--seed", seed, *flags, commit=commit)
+        for seed in SEEDS
+    ]
+    print(name)
     for run in map(open_run, runs):
         results = run.results
         states = [trial["state"] for trial in results["trials"]]
@@ -58,17 +88,17 @@ def studied(name: str, *flags: object) -> list[Path]:
         as_onnx(open_run(run), "scratch") if (run / "scratch.safetensors").exists() else run
         for run in runs
     ]
-    arms = {"alone": scored("alone", alone, aside), "student": scored("student", runs, aside)}
+    arms = {"alone": scored("alone", alone, held_out), "student": scored("student", runs, held_out)}
     differences(arms, "alone")
-    for name in ("teacher", "before_refit/teacher", "before_refit/student"):
-        show(name, [score(run / f"{name}.safetensors") for run in runs])
     return runs
 
 
 @app.command
 def default() -> None:
     """The default study."""
-    runs = studied("study")
+    runs = studied("study", development, aside)
+    for name in ("teacher", "before_refit/teacher", "before_refit/student"):
+        show(name, [score(run / f"{name}.safetensors") for run in runs])
     teachers = [load_network(run / "teacher.safetensors") for run in runs]
     graphs = [
         [graph_liveliness(night_outputs(t, night).adjacency) for night in prepared(t, aside)]
@@ -82,23 +112,53 @@ def default() -> None:
 
 
 @app.command
+def excerpts(*, release: bool = False) -> None:
+    """The default study on the excerpts, by this code or by version 0.3.1."""
+    name, commit = ("released-excerpt-study", RELEASE) if release else ("excerpt-study", None)
+    studied(name, amplifiers.development, amplifiers.aside, commit=commit)
+
+
+@app.command
+def gains(*cases: str) -> None:
+    """The default study where a teacher knows more: `no-labels`, `few-labels`, `new-recorder`."""
+    cassette, telemetry, held_out = two_recorders()
+    every_fifth = nights_of("every-fifth", DEVELOPMENT[::5])
+    calls = {
+        "no-labels": (with_labels_of([], others=True), amplifiers.aside, "--pretrained", "yasa"),
+        "few-labels": (
+            *(every_fifth, aside),
+            *("--student-channels", "Fpz-Cz", "--unlabelled", development),
+        ),
+        "new-recorder": (
+            *(cassette, held_out),
+            *("--unlabelled", telemetry, "--trust-labels", "--no-refit"),
+        ),
+    }
+    for case in cases or calls:
+        studied(f"study-{case}", *calls[case])
+
+
+@app.command
 def small() -> None:
     """The same within 2,200 parameters."""
-    studied("small-study", "--max-parameters", 2200)
+    studied("small-study", development, aside, "--max-parameters", 2200)
 
 
 @app.command
 def speed() -> None:
     """The default study against that of version 0.3.1, on 15 and on 59 subjects. Use idle cores."""
     for data in (aside, BANDS):
-        seconds = []
-        for source in (released(RELEASE), ROOT):
-            environment = os.environ | {"PYTHONPATH": str(source)}
-            with tempfile.TemporaryDirectory(dir=WORK) as out:
-                call = *COMMAND, "tune", data, "--out", out
-                seconds.append(process(*call, env=environment, cwd=source).seconds)
-        before, now = seconds
-        print(f"{data.name}: {now:.0f} s against {before:.0f} s, {now / before:.2f}", flush=True)
+        with tempfile.TemporaryDirectory(dir=WORK) as folder:
+            before = run_command("tune", data, "--out", f"{folder}/before", commit=RELEASE)
+            now = run_command("tune", data, "--out", f"{folder}/now")
+            print(
+                f"{data.name}: {now:.0f} s against {before:.0f} s, {now / before:.2f}", flush=True
+            )
+            before, now = (
+                min(run_command("report", f"{folder}/before", commit=commit) for _ in range(2))
+                for commit in (RELEASE, None)
+            )
+            print(f"  its report: {now:.1f} s against {before:.1f} s, {now / before:.2f}")
 
 
 @app.command
@@ -170,11 +230,12 @@ def planted() -> None:
         )
 
 
-def compared(name: str, config: str, *flags: object) -> None:
-    """Trained and tuned on the development subjects, and tested on those aside."""
-    rows = [f"{path}," for path in sorted(development.iterdir())]
-    rows += [f"{path},test" for path in sorted(aside.iterdir())]
-    (manifest := WORK / "aside-tested.csv").write_text("\n".join(["recording,split", *rows]))
+def compared(name: str, data: Path, held_out: Path, config: str, *flags: object) -> None:
+    """Train and tune on `data`, and test on the other folder."""
+    rows = [f"{night.recording},{night.hypnogram or ''}," for night in find_nights(data)]
+    rows += [f"{night.recording},{night.hypnogram or ''},test" for night in find_nights(held_out)]
+    manifest = WORK / f"{name}.csv"
+    manifest.write_text("\n".join(["recording,hypnogram,split", *rows]))
     (options := WORK / f"{name}.toml").write_text(config)
     run = finished("compare", manifest, name, "--config", options, "--folds", 1, *flags)
     print(summary(open_run(run).results))
@@ -190,13 +251,14 @@ def ablation() -> None:
         "+ spatial" = { beta = 5, freeze_teacher = true }
         "+ update" = { beta = 5 }
     """
-    compared("ablation", config, "--seeds", 5)
+    compared("ablation", development, aside, config, "--seeds", 5)
 
 
 @app.command
 def comparison() -> None:
-    """Every method, the student alone too, with eight trials."""
-    compared("comparison", "", "--seeds", 3, "--trials", 8)
+    """On the excerpts: every method, the student alone too, with eight trials."""
+    flags = "--seeds", 3, "--trials", 8
+    compared("excerpt-comparison", amplifiers.development, amplifiers.aside, "", *flags)
 
 
 if __name__ == "__main__":

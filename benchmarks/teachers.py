@@ -108,16 +108,26 @@ def few_labels() -> None:
         scored(f"with {name} for the rest", runs, aside)
 
 
-@app.command
-def new_cohort() -> None:
-    """From cassette to telemetry on wavelet features, but for one night with shifted labels."""
+def two_recorders() -> tuple[Path, Path, Path]:
+    """Return wavelet features of the cassette study, of telemetry, and of its held-out subjects.
+
+    One night with shifted labels is left out.
+    """
     nights = [p for p in (WAVELETS / "cassette").iterdir() if subject_of(p) in DEVELOPMENT]
     cassette = linked("cassette", nights)
     held = subjects_in(WAVELETS / "telemetry")[::4]
     telemetry = [p for p in (WAVELETS / "telemetry").iterdir() if p.stem != "ST7191"]
     new = linked("telemetry", [p for p in telemetry if subject_of(p) not in held])
     test = linked("telemetry-aside", [p for p in telemetry if subject_of(p) in held])
-    rows = ["recording,split", *(f"{p},train" for p in new.iterdir()), *(f"{p}," for p in nights)]
+    return cassette, new, test
+
+
+@app.command
+def new_cohort() -> None:
+    """From the cassette recorder to telemetry."""
+    cassette, new, test = two_recorders()
+    rows = ["recording,split", *(f"{path},train" for path in new.iterdir())]
+    rows += [f"{path}," for path in cassette.iterdir()]
     (with_labels := WORK / "both-cohorts.csv").write_text("\n".join(rows))
     arms = {
         "cassette alone": (cassette, *ALONE),

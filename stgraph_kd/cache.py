@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -28,9 +30,24 @@ def entry(*key: object, suffix: str) -> Path:
     return cache_folder() / f"{OUR_PREFIX}{name}{suffix}"
 
 
+def save(path: Path, content: bytes | str) -> None:
+    with _unless_in_use(path):
+        write_file(path, content, durable=False)
+
+
 def save_array(path: Path, values: NDArray[Any]) -> None:
-    with replacing(path, durable=False) as file:
+    with _unless_in_use(path), replacing(path, durable=False) as file:
         np.save(file, values)
+
+
+@contextmanager
+def _unless_in_use(path: Path) -> Iterator[None]:
+    """Windows replaces no file that is open or mapped. An entry's name says what it holds."""
+    try:
+        yield
+    except PermissionError:
+        if not path.exists():
+            raise
 
 
 def is_whole(path: Path) -> bool:
@@ -73,7 +90,7 @@ def file_digest(path: Path, skip: int = 0) -> str:
         file.seek(skip)
         while block := file.read(2**20):
             digest.update(block)
-    write_file(stamp, digest.hexdigest(), durable=False)
+    save(stamp, digest.hexdigest())
     return digest.hexdigest()
 
 

@@ -19,7 +19,7 @@ from stgraph_kd.io import read_night
 from stgraph_kd.io.night import open_night
 from stgraph_kd.staging import Stager
 from tests.conftest import CHANNELS
-from tests.firmware import compile_here, emulate
+from tests.firmware import STRICT, compile_here, emulate
 
 HERE = Path(__file__).parent
 TWO = CHANNELS[:2]
@@ -256,3 +256,43 @@ def test_one_channel_fits_a_small_chip_as_export_says(cohort, run, tmp_path, int
     assert chip.flash <= 48_000 and chip.ram <= 16_000 and chip.instructions <= 5_000_000
     assert (chip.flash, chip.stack) == pytest.approx((1000 * flash, 1000 * stack), rel=0.1)
     assert chip.state == pytest.approx(1000 * state, abs=50)
+
+
+def test_a_stream_doubts_a_wrong_unit_and_a_lost_electrode(causal, signals):
+    night = signals.reshape(2, -1, 3000).swapaxes(0, 1)[:28]
+    doubts = []
+    for gains in ([1, 1], [1000, 0]):
+        stream = Stager(causal).stream()
+        for epoch in night:
+            stream.push(epoch * np.array(gains)[:, None])
+        doubts.append(" ".join(stream.doubts))
+    assert doubts[0] == ""
+    assert "amplitude of F3-M2" in doubts[1] and "C3-M2 was flat or not EEG in 100 %" in doubts[1]
+
+
+def test_the_reference_file_fails_a_port_that_forgets_the_state(causal, tmp_path):
+    import onnxruntime
+
+    model, reference = stgraph_kd.export(causal, tmp_path / "band.onnx")
+    session, reference = onnxruntime.InferenceSession(model), np.load(reference)
+    first, state = session.run(None, {"signals": reference["signals"]})
+    np.testing.assert_allclose(first, reference["probabilities"], atol=1e-3)
+    feed = {"signals": reference["next_signals"]}
+    right, forgetful = (session.run(None, feed | own)[0] for own in ({"state": state}, {}))
+    np.testing.assert_allclose(right, reference["next_probabilities"], atol=1e-3)
+    assert np.abs(forgetful - reference["next_probabilities"]).max() > 0.01
+
+
+@needs_gcc
+@pytest.mark.slow
+def test_two_students_link_into_one_strict_firmware_that_reports_doubts(causal, tmp_path):
+    band, header = stgraph_kd.export(causal, tmp_path / "band.c", rate=100)
+    ring, _ = stgraph_kd.export("sleep-edf-live", tmp_path / "ear-bud.c", rate=250)
+    assert "#pragma" not in band.read_text() and "MIT AND Apache-2.0" in header.read_text()
+    assert f'BAND_ID "{Stager(causal).digest}"' in header.read_text()
+    files = HERE / "firmware/two_students.c", band, ring
+    build = ["gcc", *STRICT, "-O1", "-I", tmp_path, *files, "-lm", "-o", tmp_path / "both"]
+    subprocess.run(build, check=True)
+    assert subprocess.check_output([tmp_path / "both"], text=True).split() == ["0", "0", "1", "2"]
+    fast = subprocess.run([*build, "-ffast-math"], capture_output=True, text=True, check=False)
+    assert "without -ffast-math" in fast.stderr

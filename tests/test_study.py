@@ -23,7 +23,7 @@ from stgraph_kd.training.muon import BatchedMuon
 from stgraph_kd.training.sleep_task import SleepTask
 from stgraph_kd.tuning.analysis import importances, term_effects
 from stgraph_kd.tuning.pruner import CautiousMedianPruner
-from stgraph_kd.tuning.sampler import StatelessTPESampler
+from stgraph_kd.tuning.sampler import RANDOM_TRIALS, StatelessTPESampler
 from stgraph_kd.tuning.space import Space
 from tests.conftest import write_features
 from tests.test_training import same_weights
@@ -42,8 +42,8 @@ def simulate(loss, trials=20, seed=0, subjects=8, luck=0.005):
     """A study whose trials train nothing: `loss` gives their mean, and each subject has luck."""
     rng = np.random.default_rng(seed)
     people = rng.normal(0.5, 0.1, subjects)
-    found = optuna.create_study(sampler=StatelessTPESampler(seed))
     plans = MUTUAL.plans(with_baseline=True)
+    found = optuna.create_study(sampler=StatelessTPESampler(seed, len(plans) + RANDOM_TRIALS))
     for plan in plans:
         found.enqueue_trial(plan)
 

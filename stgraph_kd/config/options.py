@@ -242,7 +242,9 @@ class Inheritance:
     """What is taken over from earlier runs."""
 
     teacher: str | None = _training(None, "A run whose teacher is used, in place of training one.")
-    init: str | None = _training(None, "A run whose networks are fine-tuned (transfer learning).")
+    init: str | None = _training(
+        None, "A run whose networks are fine-tuned (transfer learning), or sleep-edf[-live]."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

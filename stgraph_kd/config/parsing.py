@@ -9,6 +9,7 @@ from dataclasses import MISSING, Field, fields
 from pathlib import Path
 from typing import Any
 
+from stgraph_kd import pretrained
 from stgraph_kd.config.user_modules import with_module_folder
 from stgraph_kd.errors import InputError, reading
 
@@ -102,11 +103,19 @@ def _read_toml(path: Path) -> Options:
         content = tomllib.loads(path.read_text("utf-8-sig"))
     options = {key.replace("-", "_"): value for key, value in content.items()}
     for key in options.keys() & set(PATH_OPTIONS):
-        options[key] = _resolved(options[key], path.parent)
+        options[key] = _resolved_option(key, options[key], path.parent)
     for adapter in (options.get("teacher_adapter"), options.get("student_adapter")):
         if isinstance(adapter, dict) and "weights" in adapter:
             adapter["weights"] = _resolved(adapter["weights"], path.parent)
     return with_module_folder(options, path.parent)
+
+
+def _resolved_option(name: str, value: Any, base: Path) -> Any:
+    """A packaged student keeps its name, so that a stored config serves on another machine."""
+    is_named = name in ("init", "teacher") and str(value) in pretrained.NAMES
+    if is_named and not (base / value / "run.json").exists():
+        return str(value)
+    return _resolved(value, base)
 
 
 def _resolved(value: Any, base: Path) -> Any:
@@ -123,7 +132,7 @@ def _checked(option: Field[Any], value: Any) -> Any:
     if option.default == () and isinstance(value, str | os.PathLike):
         value = [value]
     if option.name in PATH_OPTIONS:
-        value = _resolved(value, Path())
+        value = _resolved_option(option.name, value, Path())
     try:
         value = msgspec.convert(value, option.type)
     except msgspec.ValidationError as error:

@@ -16,8 +16,8 @@ from stgraph_kd.data.splits import split_subjects
 from stgraph_kd.data.windows import Window, consecutive_windows
 from stgraph_kd.errors import InputError
 from stgraph_kd.io import Night
-from stgraph_kd.io.cohorts.discovery import Data
 from stgraph_kd.io.cohorts.opening import open_cohort
+from stgraph_kd.io.recordings.formats import Data
 from stgraph_kd.sleep import SFREQ, STAGES
 
 Transform = Callable[[SleepGraph], SleepGraph]

@@ -15,7 +15,6 @@ from stgraph_kd import cache
 from stgraph_kd.data.preprocessing import Preprocessing, Spectrogram
 from stgraph_kd.data.quality import SignalQuality
 from stgraph_kd.errors import InputError, printable
-from stgraph_kd.files import write_file
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.source import Source
 from stgraph_kd.io.hypnograms.hypnogram import Stages
@@ -163,7 +162,7 @@ def _prepare(
     facts_path = cache.entry(key, suffix=".json")
     if (facts := _cached_facts(facts_path, arrays)) is None:
         facts = _preprocess(opened, picks, preprocessings, arrays)
-        write_file(facts_path, json.dumps(facts), durable=False)
+        cache.save(facts_path, json.dumps(facts))
     for note in facts["notes"]:
         opened.recording.note(note)
     present = np.ones((len(opened.stages), len(picks)), bool)

@@ -26,11 +26,15 @@ _TENSORBOARD_PIXELS = 350
 STYLE: Any = {
     "font.size": 7.5,
     "axes.titlesize": 8,
+    # A fixed height spares measuring every tick label for each title.
+    "axes.titley": 1.0,
     "axes.linewidth": 0.6,
     "lines.linewidth": 1.0,
     "lines.markersize": 4,
     # Journals refuse Matplotlib's usual Type 3 fonts.
     "pdf.fonttype": 42,
+    "figure.constrained_layout.use": False,
+    "figure.autolayout": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -81,13 +85,17 @@ def as_png(figure: Figure, dpi: float = 160) -> bytes:
     return file.getvalue()
 
 
-def as_pdf(figure: Figure) -> bytes:
-    """Without a date, so that the same figure is the same file."""
-    file = io.BytesIO()
+def as_png_and_pdf(figure: Figure) -> tuple[bytes, bytes]:
+    """Draw a figure for print. The PDF has no date, so the same figure is the same file."""
+    pdf = io.BytesIO()
     with matplotlib.rc_context(STYLE):
+        # `savefig` would lay the figure out again for each file, and draw it once more for that.
+        if layout := figure.get_layout_engine():
+            layout.execute(figure)
+            figure.set_layout_engine(None)
         metadata = dict.fromkeys(("CreationDate", "Creator", "Producer"))
-        figure.savefig(file, format="pdf", dpi=PRINT_DPI, metadata=metadata)
-    return file.getvalue()
+        figure.savefig(pdf, format="pdf", dpi=PRINT_DPI, metadata=metadata)
+    return as_png(figure, PRINT_DPI), pdf.getvalue()
 
 
 def tensorboard_dpi(figure: Figure) -> float:

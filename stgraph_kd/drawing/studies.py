@@ -24,13 +24,20 @@ def sensitivity(trials: Rows, searched: Sequence[str], key: str, winner: int) ->
         "best with a teacher": [t for t in trials if t["number"] == winner],
     }
     for axis, name in zip(axes, searched, strict=True):
+        tried = [trial["knobs"][name] for trial in trials]
+        # Matplotlib's own axis of categories cannot be sent to the process that draws it.
+        choices = list(dict.fromkeys(tried)) if isinstance(tried[0], str) else []
         for (title, group), colour in zip(groups.items(), (FAINT, INK, ACCENT), strict=True):
             if group:
                 values = [trial["knobs"][name] for trial in group]
+                if choices:
+                    values = [choices.index(value) for value in values]
                 scores = [factor * trial[key] for trial in group]
                 axis.plot(values, scores, "o", color=colour, label=title)
-        if not isinstance(trials[0]["knobs"][name], str):
-            _logarithmic(axis, [trial["knobs"][name] for trial in trials])
+        if choices:
+            axis.set_xticks(range(len(choices)), choices)
+        else:
+            _logarithmic(axis, tried)
         axis.set_xlabel(name)
     for axis in axes[::3]:
         axis.set_ylabel(label)

@@ -19,7 +19,7 @@ from stgraph_kd.config.user_modules import add_to_import_path, with_module_folde
 from stgraph_kd.distill.methods import import_name
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.experiment.channel_graphs import NamedTransform
-from stgraph_kd.io.cohorts.discovery import Data, as_paths
+from stgraph_kd.io.recordings.formats import Data, as_paths
 from stgraph_kd.models import Adapter
 
 _OBJECTS = {

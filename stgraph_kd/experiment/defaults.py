@@ -24,6 +24,8 @@ class Defaults:
     trial_steps: Sequence[int] = (125, 400)
     #: That saves the teacher's backward pass. In the final training the teacher learns on.
     freezes_teacher_in_trials: bool = True
+    #: A short trial favours a high learning rate, which says nothing about the whole training.
+    searches_rate_in_short_trials: bool = False
     #: These three are for a study whose networks are cheap to train.
     study_teachers: int = 1
     final_passes_factor: int = 1

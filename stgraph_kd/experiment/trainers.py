@@ -1,7 +1,7 @@
 """A sleep job's `Trainer`: its networks, loss and learning rates."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 
 import loky
 import torch
@@ -29,6 +29,7 @@ from stgraph_kd.training.detector_fitting import fit_detector
 from stgraph_kd.training.optimisers import GENTLE_RATE, Learner, Optimisers
 from stgraph_kd.training.prediction import STAGE_WEIGHTS
 from stgraph_kd.training.sleep_task import SleepTask
+from stgraph_kd.training.teacher_outputs import TeacherOutputs
 from stgraph_kd.training.torch_state import seed_torch
 from stgraph_kd.training.trainer import Trainer
 
@@ -42,6 +43,8 @@ class SleepTrainers:
     """The `Trainers` of an experiment."""
 
     experiment: Experiment
+    #: Those for the latest study's trials, by all that decides their teachers and batches.
+    _teacher_outputs: dict[Hashable, TeacherOutputs] = field(default_factory=dict)
 
     @property
     def run(self) -> Run:
@@ -93,14 +96,32 @@ class SleepTrainers:
         return self.experiment.for_job(job).design(role).build()
 
     def build_trainer(self, job: Job, teachers: Sequence[Network] = ()) -> Trainer:
-        return build_trainer(self.experiment.for_job(job), job, teachers)
+        experiment = self.experiment.for_job(job)
+        outputs = self._shared_outputs(experiment, job)
+        return build_trainer(experiment, job, teachers, outputs)
+
+    def _shared_outputs(self, experiment: Experiment, job: Job) -> TeacherOutputs | None:
+        # A user's transform may draw from a generator that we do not seed.
+        if not (job.is_trial and job.teachers) or experiment.settings.transform:
+            return None
+        teachers = tuple(teacher.name for teacher in job.teachers)
+        key = teachers, job.seed, job.variant, uses_graph_head(experiment, job)
+        if key not in self._teacher_outputs:
+            self._teacher_outputs.clear()
+            self._teacher_outputs[key] = TeacherOutputs()
+        return self._teacher_outputs[key]
 
 
 def job_store(experiment: Experiment) -> JobStore[Network]:
     return JobStore(SleepTrainers(experiment))
 
 
-def build_trainer(experiment: Experiment, job: Job, teachers: Sequence[Network] = ()) -> Trainer:
+def build_trainer(
+    experiment: Experiment,
+    job: Job,
+    teachers: Sequence[Network] = (),
+    teacher_outputs: TeacherOutputs | None = None,
+) -> Trainer:
     """`teachers` are the results of `job.teachers`. Without them, a method gets an untrained one.
 
     The trainer's student is the network that the job is for, which may be the run's teacher.
@@ -132,6 +153,7 @@ def build_trainer(experiment: Experiment, job: Job, teachers: Sequence[Network] 
         training=training_batches(experiment, job, moments, student, teachers, is_cached=is_cached),
         validation=experiment.data.nights_of(job.validation),
         sharpness=_SHARPNESS if teacher_is_scorer(experiment, job) else 1.0,
+        teacher_outputs=None if distiller.trains_teacher else teacher_outputs,
     )
     return Trainer(
         task=task,

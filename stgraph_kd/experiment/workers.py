@@ -1,14 +1,9 @@
 """Processes that share out jobs. Each is trained once, however many ask and however they die."""
 
-import os
-import signal
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 
-import loky
 import torch
 from filelock import Timeout
 from loky.process_executor import ShutdownExecutorError
@@ -16,6 +11,7 @@ from torch import nn
 
 from stgraph_kd.experiment.job_store import JobStore, Trainers
 from stgraph_kd.experiment.jobs import Job
+from stgraph_kd.processes import process_pool
 from stgraph_kd.progress import log
 from stgraph_kd.training.checkpoint import Checkpoint, describe_scores
 from stgraph_kd.training.tensorboard_logger import TensorBoardLogger
@@ -91,19 +87,16 @@ def with_helpers[N: nn.Module](
     """
     with ExitStack() as stack:
         if helpers := trainers.workers - 1:
-            pool = loky.ProcessPoolExecutor(helpers)
-            stack.callback(pool.shutdown, kill_workers=True)
-            with _deaf_to_ctrl_c():
-                for _ in range(helpers):
-                    helper = pool.submit(_help, trainers, work, os.getpid(), log.level)
-                    helper.add_done_callback(_tell_of_failure)
+            pool = stack.enter_context(process_pool(helpers))
+            for _ in range(helpers):
+                helper = pool.submit(_help, trainers, work, log.level)
+                helper.add_done_callback(_tell_of_failure)
         yield Worker(trainers)
 
 
 def _help[N: nn.Module](
-    trainers: Trainers[N], work: Callable[[Worker[N]], object], parent: int, level: int
+    trainers: Trainers[N], work: Callable[[Worker[N]], object], level: int
 ) -> None:
-    threading.Thread(target=_die_with, args=[parent], daemon=True).start()
     log.setLevel(level)
     with training_state(trainers.device):
         torch.set_num_threads(trainers.threads)
@@ -114,19 +107,3 @@ def _tell_of_failure(helper: Future[None]) -> None:
     error = None if helper.cancelled() else helper.exception()
     if error and not isinstance(error, ShutdownExecutorError):
         log.warning(f"A worker stopped, and the others take over. {type(error).__name__}: {error}")
-
-
-def _die_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)
-
-
-@contextmanager
-def _deaf_to_ctrl_c() -> Iterator[None]:
-    """Processes started here stay so. Their parent stops them, without a traceback from each."""
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGINT, signal.SIG_IGN)
-            stack.callback(signal.signal, signal.SIGINT, before)
-        yield

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from stgraph_kd import cache
 from stgraph_kd.errors import InputError
-from stgraph_kd.files import write_file
 from stgraph_kd.runs import Run
 from stgraph_kd.staging import Stager
 from stgraph_kd.staging.card import Card
@@ -19,7 +18,7 @@ def as_onnx(run: Run, name: str) -> Path:
         from stgraph_kd.training.torch_state import training_state
 
         with training_state():
-            write_file(path, _convert(run, weights, name))
+            cache.save(path, _convert(run, weights, name))
     return path
 
 

@@ -55,4 +55,5 @@ def pack(graph: onnx.GraphProto, *, in_one_step: bool = False) -> None:
             unpacking = [helper.make_node("DequantizeLinear", [short, f"{short}s"], [name])]
         first_use = next(i for i, node in enumerate(graph.node) if name in node.input)
         for offset, node in enumerate(unpacking):
+            node.name = f"{short}{offset}"
             graph.node.insert(first_use + offset, node)

@@ -9,6 +9,11 @@ from stgraph_kd.io.channels import CAPS, channel_names, expand_channels, parse_c
 from stgraph_kd.io.montage import Montage
 from stgraph_kd.io.signal_labels import UNKNOWN_CAP
 
+# The packaged students learned from frontal waveforms, and from spectra of more posterior ones too.
+_PREFERRED_ELECTRODES = (
+    "Fpz", "F4", "F3", "C4", "C3", "Fz", "Cz", "AF7", "AF8", "Fp1", "Fp2", "F8", "F7",
+)  # fmt: skip
+
 
 def shared_channels(montages: Sequence[Montage]) -> tuple[list[str], list[str]]:
     """The default channels that every night can give, and those that only some can."""
@@ -104,6 +109,18 @@ def student_channels(requests: Sequence[str], teacher: Sequence[str]) -> tuple[s
             "Add it to --channels."
         )
     return tuple(dict.fromkeys(spelt[name.lower()] for name in names))
+
+
+def eeg_by_preference(montage: Montage) -> list[str]:
+    """Return a recording's EEG channels, the most fitting for a packaged student first."""
+    names = [name for name in montage.defaults() if parse_channel(name).kind == "eeg"]
+    if not names:
+        raise InputError(
+            f"No EEG channel is recognised in {montage.name}, which has "
+            f"{listing(montage.labels, 24)}. Name one with --channels."
+        )
+    ranks = {electrode: rank for rank, electrode in enumerate(_PREFERRED_ELECTRODES)}
+    return sorted(names, key=lambda name: ranks.get(parse_channel(name).active, len(ranks)))
 
 
 def channels_at_hand(montage: Montage, wanted: Sequence[str]) -> list[str]:

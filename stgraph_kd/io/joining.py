@@ -13,7 +13,6 @@ import numpy as np
 
 from stgraph_kd import cache
 from stgraph_kd.errors import InputError
-from stgraph_kd.files import write_file
 from stgraph_kd.io.clocks import Energy, Placement, can_judge, place_finely, place_roughly
 from stgraph_kd.io.hypnograms.hypnogram import DAY, seconds_of_day
 from stgraph_kd.io.montage import Montage, of_further_file
@@ -138,7 +137,7 @@ def _compare(night: OpenNight, other: OpenNight, cached: Path) -> _Comparison:
         return msgspec.json.decode(cached.read_bytes(), type=_Comparison)
     energies = _energy(open_night(night.recording.name, labelled=False)), _energy(other)
     found = _Comparison(place_finely(*energies), place_roughly(*energies), can_judge(*energies))
-    write_file(cached, msgspec.json.encode(found), durable=False)
+    cache.save(cached, msgspec.json.encode(found))
     return found
 
 

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from stgraph_kd.errors import InputError, warn
 from stgraph_kd.io.alignment import align
 from stgraph_kd.io.channel_choice import shared_channels
-from stgraph_kd.io.hypnograms.formats import open_hypnogram
 from stgraph_kd.io.hypnograms.hypnogram import Account, Hypnogram, Stages
 from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Montage, Pick
@@ -182,6 +181,8 @@ def open_night(
     if isinstance(hypnogram, Hypnogram):
         labels = hypnogram
     elif labelled:
+        from stgraph_kd.io.hypnograms.formats import open_hypnogram
+
         labels = open_hypnogram(hypnogram, coding) if hypnogram else recording.own_hypnogram(coding)
     start, stages = align(labels, recording)
     if (in_gap := gap_epochs(recording, start, len(stages))).any():

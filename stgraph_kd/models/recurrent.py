@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from stgraph_kd.shapes import is_eager
 
 # Up to here a step of oneDNN's fused kernel is mostly overhead, which two directions can share.
-_WIDEST_JOINED = 32
+_WIDEST_JOINED = 16
 
 
 class BidirectionalLSTM(nn.Module):

@@ -4,6 +4,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stgraph_kd.errors import InputError
+from stgraph_kd.pretrained import is_packaged
 from stgraph_kd.runs import open_run
 from stgraph_kd.runs.folder import REPORT_FILES
 
@@ -16,6 +18,8 @@ def write(run: str | PathLike[str]) -> Path:
     from stgraph_kd.report.page import write_report
 
     opened = open_run(run)
+    if is_packaged(opened.path):
+        raise InputError(f"{run} has no report. To get one on your own nights, evaluate it.")
     results = opened.results
     with opened.rewriting(REPORT_FILES):
         write_report(opened, results)

@@ -3,13 +3,16 @@
 import base64
 import re
 from collections.abc import Mapping
+from concurrent.futures import wait
 from typing import Any
 
 import jinja2
+import loky
 from markupsafe import Markup, escape
 
-from stgraph_kd.drawing import PAGE_WIDTH, PRINT_DPI, as_pdf, as_png
+from stgraph_kd.drawing import PAGE_WIDTH, as_png_and_pdf
 from stgraph_kd.files import as_csv, write_file
+from stgraph_kd.processes import process_pool
 from stgraph_kd.report.answers import answers
 from stgraph_kd.report.cells import as_latex, shown, text_columns, with_numeric_intervals
 from stgraph_kd.report.gallery import gallery
@@ -20,6 +23,7 @@ from stgraph_kd.report.words import GLOSSARY, WEIGHTS, explain_rows
 from stgraph_kd.runs import Predictions, Run
 
 _PAGE_PIXELS = 1000
+_MOST_PROCESSES = 6
 
 
 def render(template: str, **values: Any) -> str:
@@ -60,12 +64,17 @@ def write_report(run: Run, results: Mapping[str, Any]) -> None:
 
 def _write_figures(run: Run, results: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Returns what the page shows of each."""
+    with process_pool(min(loky.cpu_count(), _MOST_PROCESSES)) as pool:
+        drawings = [
+            (name, caption, figure, pool.submit(as_png_and_pdf, figure))
+            for name, caption, figure in gallery(run, results)
+        ]
+        wait([drawing for *_, drawing in drawings])
     figures = {}
-    for name, caption, figure in gallery(run, results):
-        png = as_png(figure, PRINT_DPI)
-        figure.set_layout_engine("none")  # It has been laid out, which takes as long as drawing.
+    for name, caption, figure, drawing in drawings:
+        png, pdf = drawing.result()
         write_file(run.path / "figures" / f"{name}.png", png, durable=False)
-        write_file(run.path / "figures" / f"{name}.pdf", as_pdf(figure), durable=False)
+        write_file(run.path / "figures" / f"{name}.pdf", pdf, durable=False)
         figures[name] = {
             "caption": caption,
             "png": base64.b64encode(png).decode(),

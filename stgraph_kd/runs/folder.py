@@ -14,6 +14,7 @@ import numpy as np
 from stgraph_kd.errors import InputError, listing, printable, reading
 from stgraph_kd.files import PARTIAL, replacing, write_file
 from stgraph_kd.ownership import rewriting
+from stgraph_kd.pretrained import NAMES, resolve_model
 from stgraph_kd.runs.results import Results
 from stgraph_kd.runs.upgrade import upgrade
 
@@ -228,10 +229,13 @@ class Run:
 
 
 def open_run(path: str | PathLike[str]) -> Run:
-    """A finished run."""
-    run = Run(Path(path))
+    """Open a finished run, or a packaged student by its name."""
+    run = Run(resolve_model(path))
     if not (run.path / _RECORD).is_file():
-        raise InputError(f"{path} is no run folder: it has no {_RECORD}. Give what --out named.")
+        raise InputError(
+            f"{path} is no run folder: it has no {_RECORD}. Give what --out named, or a student "
+            f"that comes with the package: {' or '.join(NAMES)}."
+        )
     if run.record and not run.finished:
         run.check_can_resume()
         raise InputError(f"{path} is not finished. Repeat its command to resume it.")

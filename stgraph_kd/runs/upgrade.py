@@ -25,6 +25,7 @@ _DEFAULTS_OF_FORMAT_3 = {
     "trial_share": 0.5,
     "trial_steps": (500, 800),
     "freezes_teacher_in_trials": False,
+    "searches_rate_in_short_trials": True,
     "study_teachers": 4,
     "final_passes_factor": 4,
     "detects_artefacts": False,

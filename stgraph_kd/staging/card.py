@@ -69,6 +69,16 @@ class Card:
     failures: list[str] = field(default_factory=list)
     #: Whether its confidence was fitted to a scorer's labels. None before format 3.
     calibrated: bool | None = None
+    #: Whether it reads one channel, and was trained so that any EEG derivation can be that one.
+    any_eeg: bool = False
+    #: For a packaged student, what `stage` says of its training data and its limits.
+    about: str = ""
+
+    def row_of(self, channel: str) -> int | None:
+        """Return the place of the training channel that this one is read as, if there is one."""
+        if self.any_eeg:
+            return 0
+        return self.channels.index(channel) if channel in self.channels else None
 
     def as_metadata(self) -> dict[str, str]:
         return {KEY: json.dumps(asdict(self)), QUALITY_KEY: QUALITY}

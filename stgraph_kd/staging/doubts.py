@@ -12,7 +12,9 @@ from stgraph_kd.sleep import EPOCH_SECONDS, USABLE_QUALITY
 from stgraph_kd.staging.card import SETTLING_EPOCHS, Card
 
 _FEATURE_DEVIATIONS = 3.0
-_USUAL_SHARE_UNUSABLE = 0.04
+USUAL_SHARE_UNUSABLE = 0.04
+#: A live signal is judged by about this many of its latest epochs.
+LIVE_MEMORY_EPOCHS = 120
 # From 1.5 to 16 Hz no usual filter acts, so these bands show the gain.
 _MIDDLE = slice(1, 4)
 _DECIBELS_IN_A_NAT = 10 / np.log(10)
@@ -35,12 +37,13 @@ def find_doubts(card: Card, profiles: Mapping[str, Profile]) -> list[str]:
     """One sentence for each, to follow the night's name."""
     doubts = []
     for name, profile in profiles.items():
+        row = card.row_of(name)
         if profile.is_dead:
             doubts.append(f"{name} is dead, and {_effect_of_a_gap(card)}.")
-        elif name in card.channels and card.sfreq is None:
-            doubts += _of_features(card, name, profile)
-        elif name in card.channels:
-            doubts += _of_signals(card, name, profile)
+        elif row is not None and card.sfreq is None:
+            doubts += _of_features(card, row, name, profile)
+        elif row is not None:
+            doubts += _of_signals(card, row, name, profile)
     return doubts
 
 
@@ -51,7 +54,7 @@ def of_quality(card: Card, names: Sequence[str], quality: Samples) -> list[str]:
         f"{name} is not EEG in {count} of {len(quality)} epochs, and {_effect_of_a_gap(card)} "
         "there. Look for a loose lead, hum, saturation, a heartbeat, or spikes and waves."
         for name, count in zip(names, counts, strict=True)
-        if count > max(_USUAL_SHARE_UNUSABLE * len(quality), 2)
+        if count > max(USUAL_SHARE_UNUSABLE * len(quality), 2)
     ]
 
 
@@ -71,24 +74,63 @@ def _effect_of_a_gap(card: Card) -> str:
     return "is left out" if card.masks_channels else "misleads this kind of model"
 
 
-def _of_features(card: Card, name: str, profile: Profile) -> Iterator[str]:
-    row = card.channels.index(name)
+def _of_features(card: Card, row: int, name: str, profile: Profile) -> Iterator[str]:
     shift = np.mean(np.abs(np.subtract(profile.levels, card.typical[row])) / card.deviation[row])
     if shift > _FEATURE_DEVIATIONS:
         yield f"the features of {name} lie {shift:.0f} deviations from the training data."
 
 
-def _of_signals(card: Card, name: str, profile: Profile) -> Iterator[str]:
-    row = card.channels.index(name)
+def tolerated_gain(card: Card, channel: str) -> float:
+    """Return the factor by which a channel's amplitude may differ from the training data's."""
     tolerance = _OF_RELATIVE_POWER if card.relative else _OF_ABSOLUTE_POWER
-    is_eeg = parse_channel(name).kind == "eeg"
-    slack = 1 if is_eeg else _SLACK_BESIDE_EEG
-    factor = profile.amplitude / card.typical[row][0]
-    if max(factor, 1 / factor) > slack * tolerance.gain:
+    return tolerance.gain * (1 if parse_channel(channel).kind == "eeg" else _SLACK_BESIDE_EEG)
+
+
+def _of_amplitude(card: Card, row: int, name: str, amplitude: float) -> Iterator[str]:
+    factor = amplitude / card.typical[row][0]
+    if max(factor, 1 / factor) > tolerated_gain(card, name):
         yield (
             f"the amplitude of {name} is {factor:.2g} times that in the training data, so the "
             "stages are doubtful. Check its unit and gain."
         )
+
+
+class LiveDoubts(NamedTuple):
+    """Moving averages of a stream's epochs, by channel. The C export keeps the same."""
+
+    epochs: int
+    share_unusable: Samples
+    #: How many epochs were not flat, and the mean of their log peak-to-peak amplitude.
+    live_epochs: Samples
+    log_amplitude: Samples
+
+    @classmethod
+    def start(cls, channels: int) -> LiveDoubts:
+        return cls(0, *np.zeros((3, channels), np.float32))
+
+    def after(self, quality: Samples, amplitude: Samples) -> LiveDoubts:
+        epochs = min(self.epochs + 1, LIVE_MEMORY_EPOCHS)
+        share = self.share_unusable + ((quality < USABLE_QUALITY) - self.share_unusable) / epochs
+        is_live = quality > 0
+        live_epochs = np.minimum(self.live_epochs + is_live, LIVE_MEMORY_EPOCHS)
+        change = np.log(np.where(is_live, amplitude, 1)) - self.log_amplitude
+        log_amplitude = self.log_amplitude + is_live * change / np.maximum(live_epochs, 1)
+        return LiveDoubts(epochs, share, live_epochs, log_amplitude)
+
+    def describe(self, card: Card) -> Iterator[str]:
+        for row, name in enumerate(card.channels):
+            if card.sfreq and self.live_epochs[row]:
+                yield from _of_amplitude(card, row, name, float(np.exp(self.log_amplitude[row])))
+            share = self.share_unusable[row]
+            if share > USUAL_SHARE_UNUSABLE and share * self.epochs > 2.5:
+                yield f"{name} was flat or not EEG in {100 * share:.0f} % of the latest epochs."
+
+
+def _of_signals(card: Card, row: int, name: str, profile: Profile) -> Iterator[str]:
+    tolerance = _OF_RELATIVE_POWER if card.relative else _OF_ABSOLUTE_POWER
+    is_eeg = parse_channel(name).kind == "eeg"
+    slack = 1 if is_eeg else _SLACK_BESIDE_EEG
+    yield from _of_amplitude(card, row, name, profile.amplitude)
     if profile.is_steady and is_eeg:
         yield (
             f"the spectrum of {name} is the same all night, and that of sleep is not. Look for "

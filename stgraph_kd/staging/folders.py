@@ -10,10 +10,11 @@ from pathlib import Path
 
 from stgraph_kd.errors import InputError, listing, printable, warn
 from stgraph_kd.files import as_csv
-from stgraph_kd.io.cohorts.discovery import Data, as_paths
 from stgraph_kd.io.recordings.formats import (
     UNREAD_FORMAT,
+    Data,
     PathOrName,
+    as_paths,
     files_under,
     is_of_unread_format,
     recordings_among,
@@ -43,10 +44,16 @@ class Staged:
     review: dict[Path, list[Stretch]] = field(default_factory=dict)
     #: False if the student's confidence was not fitted to a scorer's labels.
     is_calibrated: bool = True
+    #: The channels that each was staged from.
+    channels: dict[Path, tuple[str, ...]] = field(default_factory=dict)
+    #: For a packaged student, a short account of its training data and its limits.
+    about: str = ""
 
     def describe(self, recording: Path) -> str:
         night = self.statistics[recording]
         parts = [f"{night['total_sleep']:g} of {night['time_in_bed']:g} minutes asleep"]
+        if self.about:  # Such a student has picked its channel by itself.
+            parts.insert(0, f"from {listing(self.channels[recording])}")
         if night["minutes_unscored"]:
             parts.append(f"{night['minutes_unscored']:g} unscored")
         if night["confidence"] is not None:
@@ -74,7 +81,7 @@ def stage(
     A file that cannot be staged is listed in the result and does not stop the others.
 
     Args:
-        model: A run folder or an exported `.onnx` file.
+        model: A run folder, an exported `.onnx` file, `"sleep-edf"` or `"sleep-edf-live"`.
         files: Recordings, feature nights, or folders of them.
         out: A folder, which holds the stages of one model only.
         channels: Where the recordings call a channel otherwise: `"C3-M2=its label"`.
@@ -99,7 +106,7 @@ def stage(
             return error
 
     warn(*stager.warnings)
-    staged = Staged(is_calibrated=stager.card.calibrated is not False)
+    staged = Staged(is_calibrated=stager.card.calibrated is not False, about=stager.card.about)
     try:
         with bar(len(recordings), "staging", "night", shown=len(recordings) > 1) as progress:
             for path, staging in zip(recordings, _a_few_ahead(attempt, recordings), strict=True):
@@ -115,6 +122,7 @@ def stage(
                     contents[".predicted.png"] = staging.as_png()
                 staged.written[path] = folder.add(path, staging, contents)
                 staged.statistics[path] = staging.statistics
+                staged.channels[path] = staging.channels
                 staged.review[path] = staging.review
     finally:
         if staged.written:
@@ -248,4 +256,5 @@ def _row(name: str, recording: Path, staging: Staging) -> dict[str, object]:
         "doubts": doubts,
         "unsure": "; ".join(f"{key} may be {value}" for key, value in fragile.items()),
         "calibrated": "yes" if staging.is_calibrated else "no",
+        "channels": ", ".join(staging.channels),
     }

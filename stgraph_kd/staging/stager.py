@@ -4,6 +4,7 @@ import base64
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,17 +12,18 @@ import numpy as np
 import onnxruntime
 
 from stgraph_kd.errors import InputError, listing, reading, warn
-from stgraph_kd.io.channel_choice import channels_at_hand
+from stgraph_kd.io.channel_choice import channels_at_hand, eeg_by_preference
 from stgraph_kd.io.channels import expand_channels, split_request
 from stgraph_kd.io.montage import Montage, Pick, in_own_file
 from stgraph_kd.io.night import Night, OpenNight, describe_kind, open_night
 from stgraph_kd.io.positions import describe_montage
 from stgraph_kd.io.profile import Profile, Profiler
-from stgraph_kd.io.recordings.formats import PathOrName, Readable
+from stgraph_kd.io.recordings.formats import PathOrName, Readable, recordings_among
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.io.recordings.signals import epoch_spans
 from stgraph_kd.memory import keep_freed_memory
 from stgraph_kd.ownership import digest
+from stgraph_kd.pretrained import NAMES, is_packaged, resolve_model
 from stgraph_kd.runs import Run, open_run
 from stgraph_kd.sleep import (
     FLAT_MICROVOLTS,
@@ -52,12 +54,16 @@ _SAMPLING_STRIDE = 499
 _SAMPLES_AT_ONCE = 2**20
 # Reading costs some Python for each channel, however little of it is read.
 _FEWEST_EPOCHS_READ = 16
+_MOST_CHANNELS_TRIED = 4
+_LEAST_SHARE_STAGED = 0.75
 # From the inside out: ValueInfoProto.name, GraphProto.output and ModelProto.graph.
 _KEYS_OF_AN_OUTPUT = tuple(field << 3 | 2 for field in (1, 12, 7))
 
 
-def open_session(model: bytes, threads: int = 0) -> Any:
+def open_session(model: bytes, threads: int = 0, *, optimised: bool = True) -> Any:
     options = onnxruntime.SessionOptions()
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
     # Threads that spin between nights would take the cores from reading the next.
@@ -86,9 +92,11 @@ class Stager:
     """Stages nights with an exported student.
 
     Args:
-        model: A `student.onnx`, or the run folder that holds one.
+        model: A `student.onnx`, the run folder that holds one, or the name of a student that
+            comes with the package: `"sleep-edf"` or the causal `"sleep-edf-live"`.
         channels: Where the recordings call a channel otherwise, as `"C3-M2=its label"`. For a
-            student trained with channel dropout, any channels.
+            student trained with channel dropout, any channels. For a packaged student, any one
+            EEG channel, which it otherwise picks by itself.
         threads: For the model. By default, all cores.
     """
 
@@ -97,13 +105,20 @@ class Stager:
     ) -> None:
         keep_freed_memory()
         self._threads = threads
-        self.path = open_run(model).file("student.onnx") if Path(model).is_dir() else Path(model)
+        model = resolve_model(model)
+        _check_exists(model)
+        self.path = open_run(model).file("student.onnx") if model.is_dir() else model
         with reading(self.path, "an ONNX model; it is damaged, or something else"):
             content = self.path.read_bytes()
+            #: Identifies the model's file.
+            self.digest = digest(content)
             self._has_quality = QUALITY_KEY.encode() in content
             if self._has_quality:
                 content = with_quality_output(content)
-            self._session = open_session(content, threads)
+            self._content = content
+            # Behind a summariser, to optimise the graph takes as long as to run it on 50 nights.
+            has_summariser = SUMMARISER_KEY.encode() in content
+            self._session = open_session(content, threads, optimised=not has_summariser)
             metadata = self._session.get_modelmeta().custom_metadata_map
             self.card = Card.from_metadata(self.path, metadata)
             self._summariser = None
@@ -114,14 +129,22 @@ class Stager:
                 raise InputError(
                     f"{self.path} is damaged: it fails its own check. Export it again."
                 )
-        if Path(model).is_dir() and self.card.calibrated is None:
+        if model.is_dir() and self.card.calibrated is None:
             self.card = _with_results(self.card, open_run(model))
         self._given = {split_request(request)[0]: request for request in expand_channels(channels)}
-        if not self.card.any_montage and (foreign := self._given.keys() - set(self.card.channels)):
+        foreign = self._given.keys() - set(self.card.channels)
+        if self.card.any_eeg and len(self._given) > 1:
+            raise InputError(f"{self.name} reads one EEG channel, and not {listing(self._given)}.")
+        if foreign and not (self.card.any_montage or self.card.any_eeg):
             raise InputError(
-                f"{self.path} reads {listing(self.card.channels)}, and not {listing(foreign)}. "
+                f"{self.name} reads {listing(self.card.channels)}, and not {listing(foreign)}. "
                 "For a student that takes other channels, train with --channel-dropout 0.5."
             )
+
+    @property
+    def name(self) -> str:
+        """What the user calls the model."""
+        return self.path.parent.name if is_packaged(self.path) else str(self.path)
 
     @property
     def warnings(self) -> list[str]:
@@ -164,7 +187,7 @@ class Stager:
 
     def _run(self, pieces: Iterable[Samples], channels: Sequence[str]) -> Answer:
         feed = {}
-        if channels and list(channels) != self.card.channels:
+        if channels and list(channels) != self.card.channels and not self.card.any_eeg:
             feed[MONTAGE] = describe_montage(channels)
         parts = []
         for piece in pieces:
@@ -191,8 +214,10 @@ class Stager:
 
     def _requests(self, montage: Montage, notes: list[str]) -> list[str]:
         card = self.card
-        if card.any_montage and self._given:
+        if (card.any_montage or card.any_eeg) and self._given:
             return list(self._given.values())
+        if card.any_eeg:
+            return eeg_by_preference(montage)[:1]
         wanted = [
             self._given.get(name) or _request_for(name, request, montage)
             for name, request in zip(card.channels, card.requests, strict=True)
@@ -211,7 +236,7 @@ class Stager:
         wanted = describe_kind(None if self.card.sfreq else self.card.size)
         if opened.kind != wanted:
             raise InputError(
-                f"{self.path} reads {wanted}, but {opened.recording.name} holds {opened.kind}."
+                f"{self.name} reads {wanted}, but {opened.recording.name} holds {opened.kind}."
             )
         return opened.pick(self._requests(opened.montage, opened.recording.notes))
 
@@ -240,7 +265,9 @@ class Stager:
         opened = open_night(recording, labelled=False)
         in_bed = time_in_bed(opened.recording, opened.epoch_count, lights_off, lights_on)
         picks = self.pick(opened)
-        if opened.features:
+        if self.card.any_eeg and not self._given:
+            picks, answer, some_samples = self._answer_from_usable_eeg(opened)
+        elif opened.features:
             night = opened.read(picks)
             answer = self.answer(opened, picks, night)
             some_samples = night.signals[..., ::_SAMPLING_STRIDE]
@@ -291,6 +318,21 @@ class Stager:
         self._doubt(opened, picks, profiler.profiles(), answer.quality)
         return answer, np.concatenate(some_samples)
 
+    def _answer_from_usable_eeg(self, opened: OpenNight) -> tuple[list[Pick], Answer, Samples]:
+        """Pass over a channel that is dead or noisy for most of the night, if another is not."""
+        attempts = []
+        for name in eeg_by_preference(opened.montage)[:_MOST_CHANNELS_TRIED]:
+            own = replace(opened, recording=replace(opened.recording, notes=[]))
+            picks = own.pick([name])
+            answer, some_samples = self._answer_in_pieces(own, picks)
+            share_staged = answer.probabilities.any(1).mean()
+            attempts.append((share_staged, own.recording.notes, (picks, answer, some_samples)))
+            if share_staged >= _LEAST_SHARE_STAGED:
+                break
+        _, notes, best = max(attempts, key=lambda attempt: attempt[0])
+        opened.recording.notes.extend(each for each in notes if each not in opened.recording.notes)
+        return best
+
     def _doubt(
         self,
         opened: OpenNight,
@@ -317,19 +359,35 @@ class Stager:
         """`stream`, without the student's `warnings`."""
         if not self.card.causal:
             raise InputError(
-                f"{self.path} looks ahead, so it cannot stage live. Train with --causal."
+                f"{self.name} looks ahead, so it cannot stage live. Train with --causal, or use "
+                "sleep-edf-live."
             )
         return Stream(self._resume, self.card, rate)
+
+    @cached_property
+    def _live_session(self) -> Any:
+        return open_session(self._content, self._threads)
 
     def _resume(self, epoch: Samples, state: Samples | None) -> tuple[Answer, Samples]:
         signals = without_absurd_epochs(epoch[None]) if self.card.sfreq else epoch[None]
         feed = {INPUT: np.ascontiguousarray(signals)} | ({} if state is None else {STATE: state})
-        probabilities, state, *quality = self._session.run(None, feed)
+        probabilities, state, *quality = self._live_session.run(None, feed)
         if not quality:
             quality.append(
                 self._earlier_quality(feed[INPUT], self._summarise({INPUT: feed[INPUT]}))
             )
         return Answer(probabilities, *quality), state
+
+
+def _check_exists(model: Path) -> None:
+    """The usual mistake is to name recordings where the model belongs."""
+    if model.is_dir() or model.suffix.lower() == ".onnx":
+        return
+    if not model.exists() or recordings_among([model]):
+        raise InputError(
+            f"{model} is no model. Name one first: a run folder, an .onnx file, or a student that "
+            f"comes with the package, {' or '.join(NAMES)}."
+        )
 
 
 def _with_results(card: Card, run: Run) -> Card:

@@ -10,8 +10,10 @@ from stgraph_kd.errors import InputError
 from stgraph_kd.io.limits import MAX_SFREQ, MIN_SFREQ
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.io.recordings.resampling import Resampler
+from stgraph_kd.io.recordings.signals import epoch_spans
 from stgraph_kd.sleep import STAGE_NAMES, UNSCORED, USABLE_QUALITY, most_likely
 from stgraph_kd.staging.card import SETTLING_EPOCHS, Card
+from stgraph_kd.staging.doubts import LiveDoubts
 
 #: An epoch's stage and its probabilities.
 Staged = tuple[str, Samples]
@@ -37,6 +39,7 @@ class Stream:
         self._card = card
         self._resume = resume
         self._staged = self._gap = 0
+        self._doubts = LiveDoubts.start(len(card.channels))
         self._shape = len(card.channels), card.size
         self._state: Samples | None = None
         self._waiting = np.empty((len(card.channels), 0), np.float32)
@@ -49,6 +52,11 @@ class Stream:
     def is_settled(self) -> bool:
         """Whether it has had half an hour of usable signal. As long a gap unsettles it again."""
         return not self._card.relative or self._staged >= SETTLING_EPOCHS
+
+    @property
+    def doubts(self) -> list[str]:
+        """A sentence for each channel whose amplitude or quality was doubtful in the last hour."""
+        return list(self._doubts.describe(self._card))
 
     def feed(self, samples: ArrayLike) -> list[Staged]:
         """The epochs that these samples complete. Takes [channel, any length], in microvolts."""
@@ -92,6 +100,8 @@ class Stream:
 
     def _stage(self, epoch: Samples) -> Staged:
         ((probabilities,), (self.quality,)), self._state = self._resume(epoch, self._state)
+        amplitude = epoch_spans(epoch) if self._card.sfreq else np.ones_like(self.quality)
+        self._doubts = self._doubts.after(self.quality, amplitude)
         stage = int(most_likely(probabilities))
         is_used = (self.quality >= USABLE_QUALITY) & (stage != UNSCORED)
         self.channels_used = list(compress(self._card.channels, is_used))

@@ -52,8 +52,8 @@ class BatchPair(NamedTuple):
     y: Tensor
     #: Probabilities that replace the teacher's, where their row is not zero.
     refined: Tensor | None
-    #: It rises by one with each batch, for teachers that take turns.
-    turn: int
+    #: It identifies the batch, and rises by one with each, so that teachers can take turns.
+    seed: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +114,7 @@ class TrainingBatches:
                 student=self._disturbed(student),
                 y=student.y if soft is None else soft.to(self.device),
                 refined=None if refined is None else refined.to(self.device),
-                turn=seed,
+                seed=seed,
             )
 
     def _students_part(self, teacher: Sequences, graphs: Batch) -> Sequences:

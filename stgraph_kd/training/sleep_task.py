@@ -3,12 +3,13 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
+from stgraph_kd.data import Sequences
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.distill import Distiller, GraphHead, Output
 from stgraph_kd.distill.method import Terms
@@ -19,6 +20,7 @@ from stgraph_kd.training.batches import BatchPair, TrainingBatches
 from stgraph_kd.training.fault_probe import weight_of_a_spoilt_channel
 from stgraph_kd.training.prediction import night_outputs, sum_confusions, validate
 from stgraph_kd.training.task import Validation
+from stgraph_kd.training.teacher_outputs import TeacherOutputs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,6 +42,8 @@ class SleepTask:
     sharpness: float = 1.0
     #: For a student with too few channels to have a graph: it predicts the teacher's.
     head: GraphHead | None = None
+    #: Shared with other trainings that have the same frozen teachers and the same batches.
+    teacher_outputs: TeacherOutputs | None = None
 
     @property
     def steps(self) -> int:
@@ -50,7 +54,7 @@ class SleepTask:
 
     def terms(self, batch: BatchPair, progress: float) -> Terms:
         teachers = [self.teacher, *self.further_teachers]
-        turn = batch.turn % len(teachers)
+        turn = batch.seed % len(teachers)
         distiller = self._without_spatial_term if turn else self.distiller
         teacher = self._teach(teachers[turn], batch)
         own = graph = batch.student
@@ -79,16 +83,19 @@ class SleepTask:
     def _teach(self, teacher: Network | None, batch: BatchPair) -> Output | None:
         if teacher is None or batch.teacher is None:
             return None
-        with torch.set_grad_enabled(self.distiller.trains_teacher):
-            if self.head is None:
-                output = teacher.teach(batch.teacher, batch.student, self.training.student_channels)
-            else:
-                output = teacher(batch.teacher)
+        run = partial(self._run_teacher, teacher, batch.teacher, batch.student)
+        output = self.teacher_outputs.get(batch.seed, run) if self.teacher_outputs else run()
         logits = output.logits if self.sharpness == 1 else self.sharpness * output.logits
         if batch.refined is not None:
             has_row = batch.refined.any(-1, keepdim=True)
             logits = (batch.refined + _LEAST_PROBABILITY).log().where(has_row, logits)
         return output._replace(logits=logits)
+
+    def _run_teacher(self, teacher: Network, own: Sequences, students: Sequences) -> Output:
+        with torch.set_grad_enabled(self.distiller.trains_teacher):
+            if self.head is not None:
+                return teacher(own)
+            return teacher.teach(own, students, self.training.student_channels)
 
     @cached_property
     def _without_spatial_term(self) -> Distiller:

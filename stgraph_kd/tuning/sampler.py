@@ -5,13 +5,14 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution
-from optuna.samplers import BaseSampler, TPESampler
+from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial
 
 from stgraph_kd.training.torch_state import derive_seed
 
-#: Until this many trials are complete, TPE draws at random.
-STARTUP_TRIALS = 4
+#: This many trials are drawn at random, after the planned ones. Those lie so close together that
+#: TPE, given nothing else, would go to the corners of the ranges.
+RANDOM_TRIALS = 4
 
 
 class StatelessTPESampler(BaseSampler):
@@ -20,8 +21,9 @@ class StatelessTPESampler(BaseSampler):
     So a study that resumes, or has several workers, draws what one unbroken worker would.
     """
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, n_startup_trials: int) -> None:
         self._seed = seed
+        self._n_startup_trials = n_startup_trials
 
     def infer_relative_search_space(
         self, study: optuna.Study, trial: FrozenTrial
@@ -41,5 +43,7 @@ class StatelessTPESampler(BaseSampler):
         param_distribution: BaseDistribution,
     ) -> Any:
         seed = derive_seed(self._seed, trial.number, zlib.crc32(param_name.encode()))
-        sampler = TPESampler(seed=seed, n_startup_trials=STARTUP_TRIALS, multivariate=False)
+        sampler: BaseSampler = RandomSampler(seed)
+        if trial.number >= self._n_startup_trials:
+            sampler = TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS, multivariate=False)
         return sampler.sample_independent(study, trial, param_name, param_distribution)

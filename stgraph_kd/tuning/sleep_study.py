@@ -26,12 +26,16 @@ def tuning_study(
     job = single_student_job(experiment, "trial-")
     defaults = experiment.defaults
     usual = job_schedule(experiment, replace(job, passes=None))
+    passes = defaults.trial_passes(settings, usual)
     trial_job = replace(
         job,
-        passes=defaults.trial_passes(settings, usual),
+        passes=passes,
         freeze_teacher=job.freeze_teacher or defaults.trials_freeze_teacher(settings),
     )
     space = search_space(experiment, job, settings, settings.space)
+    is_short = passes < usual.passes
+    if is_short and not defaults.searches_rate_in_short_trials:
+        space = space.without_rate()
     return replace(
         shared_study("tune", trial_job, space, settings.trials, settings, url),
         plans_baseline=True,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from optuna.distributions import (
     BaseDistribution,
@@ -40,6 +40,11 @@ class Space:
         ranges = {name: span for name, span in (usual | dict(given)).items() if name not in fixed}
         inside = {name: _nearest(start.params[name], span) for name, span in given.items()}
         return cls(start.replace(inside), ranges, frozenset(given))
+
+    def without_rate(self) -> Space:
+        """Leave the learning rate out, unless the user gave its range or there is no other."""
+        others = {name: span for name, span in self.ranges.items() if name != "rate"}
+        return self if "rate" in self.given or not others else replace(self, ranges=others)
 
     @property
     def has_width(self) -> bool:

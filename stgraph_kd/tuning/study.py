@@ -27,7 +27,7 @@ from stgraph_kd.training.checkpoint import PassRecord, describe_scores, log_loss
 from stgraph_kd.training.hyperparameters import WIDTH, Params
 from stgraph_kd.training.tensorboard_logger import log_trial
 from stgraph_kd.tuning.pruner import KNOWN_TRIALS, CautiousMedianPruner
-from stgraph_kd.tuning.sampler import STARTUP_TRIALS, StatelessTPESampler
+from stgraph_kd.tuning.sampler import RANDOM_TRIALS, StatelessTPESampler
 from stgraph_kd.tuning.space import Space
 from stgraph_kd.tuning.storage import STORAGE_ERRORS, Retry, SharedStudy, quiet_optuna
 from stgraph_kd.tuning.trials import ORIGIN, PARAMS, PruningCallback
@@ -137,7 +137,7 @@ class Study:
             self.name,
             self.space,
             trials=self.trials,
-            sampler=self.sampler or StatelessTPESampler(self.job.seed),
+            sampler=self.sampler or StatelessTPESampler(self.job.seed, self._first_round),
             pruner=self.pruner or CautiousMedianPruner(),
         )
 
@@ -196,9 +196,14 @@ class Study:
         """
         return not (self.url or self.sampler or self.callbacks or self.deadline < math.inf)
 
+    @property
+    def _first_round(self) -> int:
+        """The planned and the random trials, which need no other trial's result."""
+        return len(self._plans) + RANDOM_TRIALS
+
     def _known_trials(self, worker: Worker[Any], number: int) -> int:
         """Return how many of the first trials must have finished before this one is drawn."""
-        first_round = max(len(self._plans), STARTUP_TRIALS)
+        first_round = self._first_round
         if self.sampler or number < first_round:
             return 0
         if not self._draws_in_rounds:

@@ -16,7 +16,7 @@ from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.experiment.sleep_jobs import warn_of_dropped_terms
 from stgraph_kd.experiment.trainers import SleepTrainers, job_store
 from stgraph_kd.experiment.workers import with_helpers
-from stgraph_kd.io.cohorts.discovery import Data
+from stgraph_kd.io.recordings.formats import Data
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Results, Run

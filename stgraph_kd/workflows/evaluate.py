@@ -13,12 +13,13 @@ from stgraph_kd.config.parsing import make_settings, read_config
 from stgraph_kd.errors import InputError, TrainingError, listing, printable
 from stgraph_kd.exporting.beside import as_onnx
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
-from stgraph_kd.io.cohorts.discovery import Data, as_paths
 from stgraph_kd.io.cohorts.opening import open_inputs
 from stgraph_kd.io.label_check import NO_FIT, gather_evidence
+from stgraph_kd.io.recordings.formats import Data, as_paths
 from stgraph_kd.metrics.scorers import compare_with_scorers
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.ownership import digest
+from stgraph_kd.pretrained import is_packaged, resolve_model
 from stgraph_kd.progress import log
 from stgraph_kd.report.finishing import describe_data, finish, without_folders
 from stgraph_kd.runs import Predictions, Results, Run, load_history, open_run
@@ -50,13 +51,14 @@ def evaluate(
     Args:
         run: A finished run of `train` or `study`, or an `.onnx` file that was exported from one.
         data: Folders or manifests.
-        out: Where the results and the report go. By default, under the run's `evaluations/`.
+        out: Where the results and the report go. By default, under the run's `evaluations/`, or
+            for a packaged student under that of the current folder.
         four_stages: Score wake, light sleep, deep sleep and REM.
         trained_in: The run of such a file, if it was exported on another machine.
         report: Draw the report.
         **options: Those of `stgraph_kd.config.Reading`. The run's own data is read as it was then.
     """
-    trained, model = _run_and_model(Path(run), trained_in)
+    trained, model = _run_and_model(resolve_model(run), trained_in)
     paths = [path.resolve() for path in as_paths(data)]
     reading = make_settings(Reading, _own_reading(trained, paths) | options)
     stager = Stager(model, channels=reading.channels, threads=1)
@@ -64,7 +66,7 @@ def evaluate(
     cohort = inputs.labelled
     left_out = _leave_out(cohort, inputs.history.seen)
 
-    beside, notes = _stagers_beside(trained, cohort, reading) if Path(run).is_dir() else ({}, [])
+    beside, notes = ({}, []) if Path(run).is_file() else _stagers_beside(trained, cohort, reading)
 
     qualities = []
 
@@ -94,6 +96,7 @@ def evaluate(
     if not predictions.counted.any():
         raise InputError(f"No scored epoch has {listing(stager.card.channels)} usable.")
     earlier = trained.results
+    channels_read = dict.fromkeys(name for _, names, _ in qualities for name in names)
     rows = predictions.scores(_ALONE)
     for name, row in rows.items():
         costs = earlier["teacher"] if name == "teacher" else _own_costs(earlier, stager.card)
@@ -106,7 +109,7 @@ def evaluate(
         "scorers": _against_scorers(cohort.nights, predictions, four_stages),
         "notes": notes,
         "model": earlier["model"],
-        "channels": {"student": stager.card.channels},
+        "channels": {"student": list(channels_read)},
         "split": {"test": sorted({night.source.subject for night in cohort.nights})},
         "left_out": left_out,
         "doubts": without_folders(cohort.doubts, [n.source.recording for n in cohort.nights]),
@@ -130,7 +133,8 @@ def evaluate(
     work["four_stages"] = four_stages or None
     work["consensus"] = reading.consensus or None
     name = f"{printable(paths[0].stem)}-{digest(repr(work).encode())[:8]}"
-    folder = Run(Path(out) if out else trained.path / "evaluations" / name)
+    parent = Path() if is_packaged(trained.path) else trained.path
+    folder = Run(Path(out) if out else parent / "evaluations" / name)
     folder.claim(work)
     with folder.rewriting():
         if stager.card.sfreq:

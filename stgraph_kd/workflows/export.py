@@ -38,9 +38,10 @@ def export(
     """Write a run's student, and a second file beside it. Returns both paths.
 
     Args:
-        run: A finished run of `train` or `study`.
+        run: A finished run of `train` or `study`, `"sleep-edf"` or `"sleep-edf-live"`.
         out: A file that ends in `.onnx`, which gets reference input and output beside it, or in
-            `.c`, which gets its header. No file with other content is overwritten.
+            `.c`, which gets its header and gives its name to the functions, as in `band_push`. No
+            file with other content is overwritten.
         rate: For C, the device's samples in a second.
         int8: Store the learned matrices in eight bits.
         trial: In a study of widths, take this trial's student from the front.
@@ -97,8 +98,14 @@ def _folder_of(run: Run, trial: int | None) -> Run:
 
 def _reference(stager: Stager) -> bytes:
     signals = stager.card.reference_input(_REFERENCE_EPOCHS)
+    arrays = {INPUT: signals, OUTPUT: stager.probabilities(signals)}
+    if stager.card.causal:
+        # A port that forgets the state gets the first call right, and only a second one wrong.
+        later = signals[::-1].copy()
+        together = stager.probabilities(np.concatenate([signals, later]))
+        arrays |= {f"next_{INPUT}": later, f"next_{OUTPUT}": together[len(signals) :]}
     file = io.BytesIO()
-    np.savez(file, allow_pickle=False, **{INPUT: signals, OUTPUT: stager.probabilities(signals)})
+    np.savez(file, allow_pickle=False, **arrays)
     return file.getvalue()
 
 
@@ -127,15 +134,18 @@ def _check_for_c(card: Card, out: Path, rate: int | None) -> None:
     if card.model != "stgcn" or not card.causal:
         raise InputError(
             "This student looks ahead, which a device cannot. Train one with --model stgcn "
-            "--causal; --teacher RUN saves training the teacher again."
+            "--causal; --teacher RUN saves training the teacher again. Or export sleep-edf-live."
         )
     if rate not in _C_RATES:
         raise InputError(
             f"Give --rate: the device's samples in a second, a whole number from {_C_RATES[0]} to "
             f"{_C_RATES[-1]}."
         )
-    if not re.fullmatch(r"[\w .+-]+", out.name, re.ASCII):
-        raise InputError(f"C cannot include a file called {out.stem!r}. Use letters and digits.")
+    if not re.fullmatch(r"[A-Za-z][\w .+-]*", out.name, re.ASCII):
+        raise InputError(
+            f"The names in C come from the file's, and cannot come from {out.stem!r}. Use letters "
+            "and digits, and begin with a letter."
+        )
 
 
 def _c_files(

@@ -15,11 +15,12 @@ from stgraph_kd.config import Reading
 from stgraph_kd.config.parsing import make_settings
 from stgraph_kd.errors import InputError, listing, printable
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
-from stgraph_kd.io.cohorts.discovery import Data, files_in
+from stgraph_kd.io.cohorts.discovery import files_in
 from stgraph_kd.io.cohorts.opening import open_cohort
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES
 from stgraph_kd.io.label_check import gather_evidence
 from stgraph_kd.io.montage import Montage, Pick
+from stgraph_kd.io.recordings.formats import Data
 from stgraph_kd.report.cells import as_one_line, as_text
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES, UNSCORED
 

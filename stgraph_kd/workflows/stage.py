@@ -1,12 +1,11 @@
 """`stage`: recordings to hypnograms and sleep statistics."""
 
-from pathlib import Path
 from typing import Any
 
 from stgraph_kd import staging
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.cohorts.discovery import Data
-from stgraph_kd.io.recordings.formats import PathOrName
+from stgraph_kd.io.recordings.formats import Data, PathOrName
+from stgraph_kd.pretrained import resolve_model
 from stgraph_kd.runs import open_run
 from stgraph_kd.runs.origins import note_origin
 from stgraph_kd.staging.folders import Staged
@@ -18,7 +17,7 @@ def stage(
     """Stage files and folders into `out`: a CSV a night, and one table of sleep statistics.
 
     Args:
-        model: A run folder or an exported `.onnx` file.
+        model: A run folder, an exported `.onnx` file, `"sleep-edf"` or `"sleep-edf-live"`.
         files: Recordings, feature nights, or folders of them.
         out: A folder, which holds the stages of one model only.
         teacher: Use the run's teacher, on all of its channels. That takes torch the first time.
@@ -26,7 +25,7 @@ def stage(
             `lights_off`, `lights_on` and `four_stages`.
     """
     if teacher:
-        if not Path(model).is_dir():
+        if not resolve_model(model).is_dir():
             raise InputError(f"{model} holds a student alone. For --teacher, give the run folder.")
         from stgraph_kd.exporting.beside import as_onnx
 

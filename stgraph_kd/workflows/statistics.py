@@ -11,7 +11,6 @@ import numpy as np
 from stgraph_kd.errors import InputError, printable, warn
 from stgraph_kd.files import as_csv
 from stgraph_kd.io.alignment import align, clock_offset
-from stgraph_kd.io.cohorts.discovery import Data, as_paths
 from stgraph_kd.io.cohorts.manifest import HYPNOGRAM_HEADINGS, manifest_records, unread_columns
 from stgraph_kd.io.hypnograms.events import Event
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES, open_hypnogram
@@ -22,7 +21,7 @@ from stgraph_kd.io.night import OpenNight, open_night
 from stgraph_kd.io.outside.folders import night_key
 from stgraph_kd.io.outside.opinions import is_staging_edf, read_opinion
 from stgraph_kd.io.outside.tables import is_staging_table
-from stgraph_kd.io.recordings.formats import PathOrName, files_under, is_recording
+from stgraph_kd.io.recordings.formats import Data, PathOrName, as_paths, files_under, is_recording
 from stgraph_kd.io.recordings.recording import UNKNOWN_DATE, Recording
 from stgraph_kd.io.tables import read_records, read_rows, read_text
 from stgraph_kd.metrics import sleep_statistics

@@ -13,7 +13,7 @@ from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.experiment.sleep_jobs import refit_job, single_student_job, warn_of_dropped_terms
 from stgraph_kd.experiment.trainers import SleepTrainers
 from stgraph_kd.experiment.workers import Worker
-from stgraph_kd.io.cohorts.discovery import Data
+from stgraph_kd.io.recordings.formats import Data
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Results
 from stgraph_kd.runs.results import Details

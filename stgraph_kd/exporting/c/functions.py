@@ -18,6 +18,7 @@ from stgraph_kd.exporting.int8 import pack
 _TEMPORARY = re.compile(r"    (\w+) (tmp\d+\w*)((?:\[\d+\])+);")
 _CALL = re.compile(r"    (\w+)\((.*)\);")
 _HELPER = re.compile(r"^static inline \w+ (ref_\w+)\(.*?^}\n", re.MULTILINE | re.DOTALL)
+_OPERATOR = re.compile(r"^(EMX_NODE_FN [^\n]*\n)(.*?^}\n)", re.MULTILINE | re.DOTALL)
 _ONLY_RESHAPES = ("_reshape", "_squeeze", "_unsqueeze", "_flatten", "_identity")
 _BYTES = {"bool": 1, "int8_t": 1, "int64_t": 8}
 
@@ -58,8 +59,9 @@ def generate(model: onnx.ModelProto, name: str, *, int8: bool) -> Function:
             unused = rf"^EMX_NODE_FN void {function}\(.*?^}}\n"
             definitions = re.sub(unused, "", definitions, flags=re.MULTILINE | re.DOTALL)
     definitions = re.sub("^const ", "static const ", definitions, flags=re.MULTILINE)
+    definitions = _OPERATOR.sub(_with_unused_parameters_marked, definitions)
     signature = signature.replace("restrict ", "")
-    source = f"{definitions}\nstatic STUDENT_OWN_FRAME {signature}\n{body}\n}}\n"
+    source = f"{definitions}\nstatic EMX_NOINLINE {signature}\n{body}\n}}\n"
     return Function(
         includes=includes,
         helpers=helpers,
@@ -68,6 +70,12 @@ def generate(model: onnx.ModelProto, name: str, *, int8: bool) -> Function:
         constant_bytes=sum(onnx.numpy_helper.to_array(t).nbytes for t in model.graph.initializer),
         operations=len(_CALL.findall(body)),
     )
+
+
+def _with_unused_parameters_marked(operator: re.Match[str]) -> str:
+    head, body = operator.groups()
+    unused = [name for name in re.findall(r"(\w+)\[", head) if not re.search(rf"\b{name}\b", body)]
+    return head + "".join(f"    (void){name};\n" for name in unused) + body
 
 
 def _share_memory(lines: list[str]) -> tuple[str, int]:
@@ -113,9 +121,13 @@ def _share_memory(lines: list[str]) -> tuple[str, int]:
             members[place].append(f"{match[1]} t{number}{match[3]};")
             renamed[name] = f"u{place}.t{number}"
     body = [f"    union {{ {' '.join(members[place])} }} u{place};" for place in sorted(members)]
-    body += [
-        f"    {f}({', '.join(renamed.get(a, a) for a in arguments)});" for f, arguments in calls
-    ]
+    for function, arguments in calls:
+        # C99 does not let an array of arrays gain a const by itself.
+        casts = [
+            name if "_weight" in name else f"(void *){renamed.get(name, name)}"
+            for name in arguments
+        ]
+        body.append(f"    {function}({', '.join(casts)});")
     return "\n".join(body), sum(size for _, _, size in unions)
 
 

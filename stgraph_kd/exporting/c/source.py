@@ -1,8 +1,10 @@
-"""`student.c` and `student.h`: three generated steps, and the loop that feeds them."""
+"""A student's C source and header: three generated steps, and the loop that feeds them."""
 
 import copy
+import math
 import re
 from collections.abc import Iterable
+from importlib.metadata import version
 from typing import NamedTuple
 
 import jinja2
@@ -17,13 +19,14 @@ from stgraph_kd.exporting.c.steps import ChannelStep, EpochStep, FrameStep
 from stgraph_kd.exporting.onnx_file import trace
 from stgraph_kd.models.sleep_stgcn import SleepSTGCN
 from stgraph_kd.sleep import EPOCH_SECONDS, FRAME_SAMPLES, FRAMES, STAGES
-from stgraph_kd.staging import Stager
+from stgraph_kd.staging import Stager, doubts
 from stgraph_kd.staging.card import NEXT_STATE, OUTPUT, QUALITY, SETTLING_EPOCHS
 
 # Fitted to GCC 12 at -O2 for a Cortex-M4, with what is used of newlib's libm.
 _CODE_BYTES = 3400
 _CODE_BYTES_OF_AN_OPERATION = 32
 _STACK_BYTES_BESIDE_TENSORS = 400
+_STACK_MARGIN = 1.2
 
 
 class Firmware(NamedTuple):
@@ -52,9 +55,15 @@ def to_c(
     # An epoch's end is filled with copies, beyond the samples that the filter still needs.
     ring = 1 << (3 * resampler.reach).bit_length()
     of_a_frame = sizes["bands"] + (2 if sizes["tests"] else 0)
-    for_each_channel = ring + FRAME_SAMPLES + FRAMES * of_a_frame + 2 * EPOCH_SECONDS + 1
-    state_bytes = 4 * (channels * for_each_channel + sizes["rows"] * sizes["columns"] + 6)
+    for_each_channel = ring + FRAME_SAMPLES + FRAMES * of_a_frame + 2 * EPOCH_SECONDS + 4
+    state_bytes = 4 * (channels * for_each_channel + sizes["rows"] * sizes["columns"] + 7)
 
+    handed_on = channels * (sizes["summary"] + sizes["tests"]) + sizes["rows"] * sizes["columns"]
+    stack_bytes = max(each.stack_bytes for each in functions) + 4 * handed_on
+    stack_bytes += _STACK_BYTES_BESIDE_TENSORS
+
+    card = stager.card
+    prefix = c_prefix(header_name)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("stgraph_kd.exporting.c", "."),
         undefined=jinja2.StrictUndefined,
@@ -66,8 +75,17 @@ def to_c(
         "channels": [
             re.sub(r"[^\w .:+-]", "_", name, flags=re.ASCII) for name in network.spec.channels
         ],
-        "failures": [re.sub(r"[^ -~]|[*/]", "_", each) for each in stager.card.failures],
-        "calibrated": stager.card.calibrated is not False,
+        "prefix": prefix,
+        "PREFIX": prefix.upper(),
+        "version": version("stgraph_kd"),
+        "identity": stager.digest,
+        "about": _as_comment(card.about),
+        "stack_bytes": 256 * math.ceil(_STACK_MARGIN * stack_bytes / 256),
+        "failures": [_as_comment(each) for each in card.failures],
+        "calibrated": card.calibrated is not False,
+        "doubts": doubts,
+        "log_amplitudes": np.log(np.ravel(card.typical)),
+        "log_tolerances": np.log([doubts.tolerated_gain(card, name) for name in card.channels]),
         "settling_epochs": SETTLING_EPOCHS if network.spec.relative else 0,
         "rate": rate,
         "ring": ring,
@@ -85,13 +103,11 @@ def to_c(
     }
     constants = sum(each.constant_bytes for each in functions) + 4 * len(resampler.taps)
     code = _CODE_BYTES + _CODE_BYTES_OF_AN_OPERATION * sum(each.operations for each in functions)
-    handed_on = channels * (sizes["summary"] + sizes["tests"]) + sizes["rows"] * sizes["columns"]
-    stack = max(each.stack_bytes for each in functions) + 4 * handed_on
     return Firmware(
         header=templates.get_template("student.h.jinja").render(values),
         source=templates.get_template("student.c.jinja").render(values),
         state_bytes=state_bytes,
-        stack_bytes=stack + _STACK_BYTES_BESIDE_TENSORS,
+        stack_bytes=stack_bytes,
         flash_bytes=constants + code,
         untested=[name for stage, name in enumerate(STAGES) if stage not in test.stages],
     )
@@ -129,6 +145,15 @@ def _generate_steps(network: SleepSTGCN, int8: bool) -> tuple[list[Function], di
     rows, columns = epoch["state"].shape
     sizes = {"bands": network.spec.features, "summary": len(summary), "rows": rows}
     return functions, sizes | {"columns": columns, "tests": sum(map(len, scores))}
+
+
+def c_prefix(file_name: str) -> str:
+    """Return what begins each public name, so that two students link into one firmware."""
+    return re.sub(r"\W", "_", file_name.rpartition(".")[0])
+
+
+def _as_comment(text: str) -> str:
+    return re.sub(r"[^ -~]|\*|\?\?", "_", text)
 
 
 def _floats(values: Iterable[float]) -> str:

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from stgraph_kd import cache
 from stgraph_kd.cache import file_digest
 from stgraph_kd.errors import InputError, printable, warn
-from stgraph_kd.files import write_file
 from stgraph_kd.io.channel_choice import channels_of_cohorts
 from stgraph_kd.io.channels import split_request
 from stgraph_kd.io.cohorts.signature import Signature, sign
@@ -104,7 +103,7 @@ class CohortNight:
             samples, channels = json.loads(path.read_text())
             return Signature(samples, tuple(channels))
         signature = sign(self.opened)
-        write_file(path, json.dumps(signature), durable=False)
+        cache.save(path, json.dumps(signature))
         return signature
 
     def digests(self) -> tuple[str, str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from os import PathLike
 from pathlib import Path
 
 from stgraph_kd.errors import InputError, listing, printable, warn
@@ -15,14 +14,13 @@ from stgraph_kd.io.cohorts.subjects import NightIdentity, find_with_pattern, ide
 from stgraph_kd.io.recordings.formats import (
     READERS,
     UNREAD_FORMAT,
-    PathOrName,
+    Data,
+    as_paths,
     files_under,
     is_of_unread_format,
     is_recording,
     recordings_among,
 )
-
-Data = PathOrName | Sequence[PathOrName]
 
 _MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _ISRUC_PREFERENCE = (".rec", ".edf", ".mat")
@@ -175,10 +173,6 @@ def notes_on_unnamed(sources: Sequence[Source]) -> list[str]:
         "for one person. If somebody has several nights, give --subject-pattern or a manifest."
         for cohort in dict.fromkeys(unnamed)
     ]
-
-
-def as_paths(data: Data) -> list[Path]:
-    return [Path(data)] if isinstance(data, str | PathLike) else [Path(each) for each in data]
 
 
 def _with_names(source: Source, pattern: str | None, earlier_patterns: Sequence[str]) -> Source:

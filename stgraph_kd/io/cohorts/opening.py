@@ -11,7 +11,7 @@ from stgraph_kd.cache import file_digest
 from stgraph_kd.config import OutsideSettings, Reading
 from stgraph_kd.errors import InputError, listing, printable
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
-from stgraph_kd.io.cohorts.discovery import Data, Found, find_sources, notes_on_unnamed
+from stgraph_kd.io.cohorts.discovery import Found, find_sources, notes_on_unnamed
 from stgraph_kd.io.cohorts.history import History
 from stgraph_kd.io.cohorts.labelling import Labelling
 from stgraph_kd.io.cohorts.source import Part, Source
@@ -21,6 +21,7 @@ from stgraph_kd.io.joining import join
 from stgraph_kd.io.outside.opinions import Opinion
 from stgraph_kd.io.outside.pretrained import Yasa
 from stgraph_kd.io.outside.stagers import open_stagers
+from stgraph_kd.io.recordings.formats import Data
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED, W, most_likely
 
 #: Finds whom the runs that wrote these tables have seen. Also gives the tables of unknown runs.
@@ -86,6 +87,8 @@ def open_inputs(
         files = [file for each in opinions for file in each.files]
         name = " + ".join(stagers.names) or ("the staged tables" if files else "")
         if not (unscored_too or stagers.yasa):
+            if is_training and not name:
+                _check_some_labels(scored)
             scored.each(lambda night: _check_labels(night, name, is_training), "checking")
         of_tables, untraced = trace(opinions) if trace else (History(), [])
         history, inherited = _settle_people(scored, unscored, earlier, of_tables, reading)
@@ -186,6 +189,19 @@ def _settle_people(
     # Agreement with a model's tables is no claim about new people, so anybody may be held out.
     subjects_of_weights = people.subjects[: len(identities) + len(earlier.identities)]
     return history, earlier.joined(identities, subjects_of_weights).parts
+
+
+def _check_some_labels(cohort: Cohort) -> None:
+    """Whoever comes with unscored nights alone needs the ways forward, and not a list of faults."""
+    has_labels = (n.by_scorer.any() or n.source.model_files for n in cohort.nights)
+    if cohort.nights and not cohort.faults and not any(has_labels):
+        raise InputError(
+            f"Training needs labels, and these {len(cohort.nights)} nights have no scored epoch.\n"
+            "  To stage them without training: stgraph-kd stage sleep-edf NIGHTS --out staged\n"
+            "  To train without a scorer, add --teacher-outputs staged, or --pretrained yasa.\n"
+            "  If they are scored, put each hypnogram beside its recording under the same name, or "
+            "pair the two in a manifest."
+        )
 
 
 def _check_labels(night: CohortNight, stagers: str, is_training: bool) -> None:

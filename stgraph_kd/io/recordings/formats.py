@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from mne.io import BaseRaw
 
 type PathOrName = str | PathLike[str]
+#: Files, folders or manifests.
+type Data = PathOrName | Sequence[PathOrName]
 type Readable = "PathOrName | BaseRaw"
 
 EDF_SUFFIXES = (".edf", ".bdf", ".rec")
@@ -116,6 +118,10 @@ def is_of_unread_format(path: Path) -> bool:
     """Whether it is a recording, by its suffix, in a format that has no reader here."""
     is_packed_table = path.suffix.lower() == ".gz" and Path(path.stem).suffix.lower() not in READERS
     return path.suffix.lower() in _OTHER_FORMATS and not is_packed_table
+
+
+def as_paths(data: Data) -> list[Path]:
+    return [Path(data)] if isinstance(data, str | PathLike) else [Path(each) for each in data]
 
 
 def recordings_among(files: Sequence[Path]) -> list[Path]:
