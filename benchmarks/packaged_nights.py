@@ -39,7 +39,7 @@ ALPHA = 2
 CALM_WAKE_NATS = (-1.5, -0.5, 0.5, -0.5, -1.0)
 LEAST_CONTRAST = 0.6
 PARTS_OF_A_NIGHT = 16
-STAGE_ODDS = {"W": 0.4, "N2": 0.12, "N3": 0.36, "REM": 0.12}
+STAGE_ODDS = {"W": 0.33, "N2": 0.1, "N3": 0.35, "REM": 0.22}
 MOST_EPOCHS_OF_A_STAGE = 120
 FEWEST_EPOCHS = 64
 
@@ -198,7 +198,7 @@ def build_nights(
 
     paths = []
     for kind, target in targets:
-        path = folder / kind / f"{target.name}E0-PSG.edf"
+        path = folder / kind / f"{target.name}G0-PSG.edf"  # Real excerpts have E0.
         paths.append(path)
         if not path.exists():
             rng = np.random.default_rng(zlib.crc32(f"{kind} {target.name}".encode()))

@@ -14,19 +14,26 @@ from dataclasses import replace
 from pathlib import Path
 
 import tomli_w
-from common import ASIDE, SUBJECTS, WORK, subject_of, subjects_in, waveforms
+from common import ASIDE, SUBJECTS, WORK, subjects_in, waveforms
 from packaged_nights import WAVELETS, build_nights
 
 import stgraph_kd
 from stgraph_kd import pretrained
 from stgraph_kd.exporting.onnx_file import to_onnx
 from stgraph_kd.io import find_nights
+from stgraph_kd.io.cohorts.signature import Signature
 from stgraph_kd.models import load_network, save_network
 from stgraph_kd.runs import Run, load_history, open_run, save_history
 from stgraph_kd.staging import Stager
 
 OPTIONS = {"trust_labels": True, "method": "scratch", "sequence": 64}
-ABOUT = ""
+ABOUT = (
+    "{name} learned from 74 mostly healthy people of Sleep-EDF Expanded (Kemp et al. 2000; "
+    "PhysioNet; ODC-By), and from real waveforms of only 15. In another laboratory's patients it "
+    "missed much of N3, and it is unreliable on clips of a few minutes. It is a starting point for "
+    "research, and no medical device. docs/pretrained.md has its scores, and says how to train a "
+    "student for your own device."
+)
 
 excerpts = waveforms("sleep-edf-excerpts")
 with_waveforms = subjects_in(excerpts)
@@ -76,13 +83,12 @@ def package(name: str, held_out: Run, final: Run) -> None:
     card = replace(card, failures=held_out.results["failures"], calibrated=True)
     (run.path / "student.onnx").write_bytes(to_onnx(student, card))
 
-    # A built night has no copy anywhere, so one for each person is enough to know their name.
+    # Nobody has a copy of a built night, so each person's name is all that is kept of those.
     history = load_history(final)
     real = {path.name for path in excerpts.iterdir()}
-    contents = {night.content for night in load_history(held_out).identities}
-    by_person = {night.known_as: night for night in history.identities}
-    copied = [n for n in history.identities if n.path.name in real and n.content in contents]
-    identities = list(dict.fromkeys([*copied, *by_person.values()]))
+    names = {night.known_as: night for night in history.identities}.values()
+    identities = [night for night in history.identities if night.path.name in real]
+    identities += [replace(night, content="", signature=Signature("", ())) for night in names]
     parts = dict.fromkeys(history.parts, "train")
     save_history(run, replace(history, identities=identities, parts=parts))
 

@@ -106,5 +106,5 @@ def test_a_run_that_built_on_another_is_not_sent_to_compare(features, tmp_path, 
     results = stgraph_kd.train(features, tmp_path / "run", **short, **{option: tmp_path / "first"})
     assert "cannot start from an earlier run" in summary(results)
     assert "--config" not in summary(results)
-    with pytest.raises(stgraph_kd.InputError, match=f"was given --{option}"):
+    with pytest.raises(stgraph_kd.InputError, match=f"was given `{option}`"):
         compare(None, tmp_path / "new", config=tmp_path / "run/config.toml")

@@ -169,7 +169,7 @@ def test_all_bad_nights_are_reported_at_once_and_skipped_only_on_request(feature
     (features / "s1.npz").write_text("damaged")
     edit_night(features / "s2.npz", features=lambda x: x * np.nan)
     with pytest.raises(
-        InputError, match=r"(?s)2 of 6 nights.*s1\.npz.*s2\.npz holds NaN.*--skip-bad"
+        InputError, match=r"(?s)2 of 6 nights.*s1\.npz.*s2\.npz holds NaN.*skip_bad=True"
     ):
         prepared(features)
     with pytest.warns(InputWarning, match="Skipped"):

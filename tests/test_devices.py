@@ -191,11 +191,11 @@ def test_the_self_test_reaches_every_stage_and_fails_for_a_wrong_weight(causal, 
 
 def test_what_c_cannot_be_is_refused_with_the_way_out(run, causal, tmp_path):
     for folder, name, options, reason in (
-        (run, "a.c", {"rate": 256}, "--causal"),
-        (causal, "a.c", {}, "Give --rate"),
+        (run, "a.c", {"rate": 256}, "causal=True"),
+        (causal, "a.c", {}, "Give `rate`"),
         (causal, "a.c", {"rate": 64}, "from 100"),
         (causal, 'a".c', {"rate": 256}, "letters and digits"),
-        (causal, "a.onnx", {"rate": 256}, "Leave --rate out"),
+        (causal, "a.onnx", {"rate": 256}, "Leave `rate` out"),
     ):
         with pytest.raises(InputError, match=reason):
             stgraph_kd.export(folder, tmp_path / name, **options)
@@ -215,7 +215,7 @@ def test_an_int8_file_is_smaller_and_is_evaluated_without_those_it_has_seen(
     assert rounded["student"]["accuracy"] == pytest.approx(full["student"]["accuracy"], abs=0.03)
 
     monkeypatch.setenv("STGRAPH_KD_CACHE", str(tmp_path / "another machine"))
-    with pytest.raises(InputError, match="--trained-in RUN"):
+    with pytest.raises(InputError, match="trained_in=RUN"):
         stgraph_kd.evaluate(small, cohort)
     with pytest.raises(InputError, match="is not the student of"):
         stgraph_kd.evaluate(small, cohort, trained_in=HERE / "format_2")

@@ -98,7 +98,7 @@ def test_a_new_run_starts_from_it(stored, cohort, tmp_path, option):
 
 
 def test_other_data_is_refused_with_the_way_to_go_on(stored, cohort):
-    with pytest.raises(stgraph_kd.InputError, match=r"begun by stgraph_kd 0\.1.* --init "):
+    with pytest.raises(stgraph_kd.InputError, match=r"begun by stgraph_kd 0\.1.* `init` "):
         stgraph_kd.study(cohort, stored, config=stored / "config.toml")
 
 

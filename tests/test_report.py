@@ -84,7 +84,7 @@ def test_the_page_opens_with_three_answers_and_explains_its_names(run):
     questions = [heading.text for heading in page.select("h2")[:3]]
     assert questions == [question for question, _ in answers(open_run(run).results)]
     assert all(page.select(link["href"]) for link in page.select("nav a"))
-    assert {"mutual", "scratch", "logit", "rate"} <= {word.text for word in page.select("dt")}
+    assert {"mutual", "scratch", "logit", "beta"} <= {word.text for word in page.select("dt")}
     assert "`" not in page.text and "<code>" not in page.text and page.select(".answer code")
     assert str(run.parents[1]) not in page.text
 

@@ -68,7 +68,7 @@ def test_training_takes_the_shares_of_the_votes_and_evaluate_shows_every_pair(tm
     assert rows["student", "scorer 1"]["kappa"] == pytest.approx(results["student"]["kappa"])
     assert "the others' consensus" in summary(results)
     assert "specificity" in Path(results["folder"], "report.html").read_text()
-    with pytest.raises(InputError, match="--consensus needs several scorers"):
+    with pytest.raises(InputError, match="consensus=True needs several scorers"):
         train(write_features(tmp_path / "one"), tmp_path / "other", consensus=True, **TINY)
 
 

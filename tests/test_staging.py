@@ -144,7 +144,7 @@ def test_streaming_equals_the_whole_night_and_torch(run, cohort, night, tmp_path
     assert names[31] == "?"
     with pytest.raises(InputError, match="shape"):
         stream.push(signals[0, :2])
-    with pytest.raises(InputError, match="--causal"):
+    with pytest.raises(InputError, match="causal=True"):
         Stager(run).stream()
 
 

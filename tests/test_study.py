@@ -353,3 +353,18 @@ def test_the_quick_forms_of_a_step_compute_what_the_plain_ones_do(monkeypatch):
             optimiser.step()
     for ours, torchs in pairs:  # Torch's iterations are in bfloat16.
         assert (ours - torchs).norm() < 0.05 * torchs.norm()
+
+
+def test_trials_share_a_frozen_teachers_outputs_and_learn_the_same(features, tmp_path, monkeypatch):
+    options = QUICK | {"trials": 4, "workers": 1}
+    shared = study(features, tmp_path / "shared", **options)["trials"]
+    monkeypatch.setattr("stgraph_kd.training.teacher_outputs._MOST_BYTES", 0)
+    assert study(features, tmp_path / "each its own", **options)["trials"] == shared
+
+
+@pytest.mark.parametrize(("space", "is_searched"), [({}, False), ({"rate": [0.5, 2]}, True)])
+def test_short_trials_search_the_learning_rate_only_if_asked(
+    features, tmp_path, space, is_searched
+):
+    options = QUICK | {"trials": 1, "passes": 2, "trial_passes": 1, "space": space}
+    assert ("rate" in study(features, tmp_path / "run", **options)["searched"]) == is_searched

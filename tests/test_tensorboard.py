@@ -35,7 +35,7 @@ def test_hyperparameters_are_declared_as_numbers_and_score_as_in_the_study(run):
     declared = log.PluginTagToContent("hparams")[metadata.EXPERIMENT_TAG]
     columns = metadata.parse_experiment_plugin_data(declared).hparam_infos
     numeric = {each.name for each in columns if each.type == api_pb2.DATA_TYPE_FLOAT64}
-    assert numeric == {"beta", "gamma", "logit", "rate"}
+    assert numeric == {"beta", "gamma", "logit"}
     (score,) = log.Scalars("5. outcome of a trial/log loss")
     assert score.value == np.float32(open_run(run).results["trials"][0]["log_loss"])
 

@@ -108,7 +108,7 @@ def test_a_random_transforms_fixed_part_is_not_overlooked(features, tmp_path):
     assert thinned["neighbours"] == {"student": 2, "teacher": 2}
     with pytest.raises(InputError, match="fixed way"):
         train(features, tmp_path / "b", transform=Compose([add_noise, shift]))
-    with pytest.raises(InputError, match="--teacher was trained on"):
+    with pytest.raises(InputError, match="`teacher` was trained on"):
         train(features, tmp_path / "c", teacher=tmp_path / "run", transform=NearestChannels(1))
 
 

@@ -92,7 +92,7 @@ def test_files_that_may_be_one_persons_stop_the_command(tmp_path, stems):
     write_nights(tmp_path, *stems)
     folders = sorted({(tmp_path / stem).parent for stem in stems})
     for data in (tmp_path, folders):
-        with pytest.raises(InputError, match=r"may be one person's.*--subject-pattern"):
+        with pytest.raises(InputError, match=r"may be one person's.*subject_pattern"):
             inspect(data)
     assert len(set(people(tmp_path, subject_pattern="(.+/.+)"))) == len(stems)
 

@@ -14,6 +14,7 @@ from cyclopts import App, CycloptsError, Parameter
 import stgraph_kd
 from stgraph_kd import InputError, TrainingError
 from stgraph_kd.cli import commands
+from stgraph_kd.errors import on_the_command_line
 
 app = App(
     name="stgraph-kd",
@@ -63,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("stgraph_kd").addFilter(_is_not_in_summary)
-    with warnings.catch_warnings():
+    with on_the_command_line(), warnings.catch_warnings():
         warnings.showwarning = _show_warning
         warnings.simplefilter("default", stgraph_kd.InputWarning)
         try:

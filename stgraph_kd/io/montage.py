@@ -113,7 +113,7 @@ class Montage:
         if len({self.labels[i] for i in found}) < len(found):
             raise InputError(
                 f"{self.name} has several signals called {self.labels[found[0]]!r}. Say which by "
-                f"its number, as in --channels {' or '.join(repr(f'#{i + 1}') for i in found)}."
+                f"its number, {' or '.join(repr(f'#{i + 1}') for i in found)}, in --channels."
             )
         return max(found, key=self.is_usable, default=None)
 

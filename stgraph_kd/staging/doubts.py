@@ -115,7 +115,7 @@ class LiveDoubts(NamedTuple):
         live_epochs = np.minimum(self.live_epochs + is_live, LIVE_MEMORY_EPOCHS)
         change = np.log(np.where(is_live, amplitude, 1)) - self.log_amplitude
         log_amplitude = self.log_amplitude + is_live * change / np.maximum(live_epochs, 1)
-        return LiveDoubts(epochs, share, live_epochs, log_amplitude)
+        return LiveDoubts(epochs, *np.array([share, live_epochs, log_amplitude], np.float32))
 
     def describe(self, card: Card) -> Iterator[str]:
         for row, name in enumerate(card.channels):

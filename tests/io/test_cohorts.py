@@ -132,7 +132,7 @@ def test_files_stand_for_people_and_say_so(tmp_path):
 )
 def test_names_that_suggest_one_person_stop_the_run(tmp_path, stems):
     write_pairs(tmp_path, *stems)
-    with pytest.raises(InputError, match="--subject-pattern"):
+    with pytest.raises(InputError, match="subject_pattern"):
         find_nights(tmp_path)
     assert subjects_of(tmp_path, subject_pattern=r"p0\d")[:2] == ["p01", "p01"]
 

@@ -156,8 +156,8 @@ def test_a_coding_can_be_spelt_out(recording, tmp_path):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        (lines("{}", CODES), "--coding"),
-        (lines("{t},{}", CODES, head="onset,value\n"), "--coding"),
+        (lines("{}", CODES), "`coding`"),
+        (lines("{t},{}", CODES, head="onset,value\n"), "`coding`"),
         ("W\nN1\nX\nN3\nREM\nN2\n", "line 3"),
         ("X\nN1\nN2\nN3\nREM\nN2\n", "line 1"),
         ("onset,duration,event\n0,30,Vaken\n30,30,Vaken\n60,30,N1\n", "Vaken"),

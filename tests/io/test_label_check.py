@@ -85,7 +85,7 @@ def test_hours_of_a_dead_channel_raise_no_alarm(nights):
 @pytest.mark.slow
 def test_a_shifted_night_stops_a_run_unless_it_is_skipped_or_trusted(shifted, tmp_path):
     options = {"method": "scratch", "passes": 1}
-    with pytest.raises(InputError, match=r"sim0-002.edf: .*shifted by 3.*--trust-labels"):
+    with pytest.raises(InputError, match=r"sim0-002.edf: .*shifted by 3.*trust_labels=True"):
         stgraph_kd.train(shifted, tmp_path / "stopped", **options)
     for option, people in (("skip_bad", 3), ("trust_labels", 4)):
         with pytest.warns(InputWarning, match="shifted by 3"):

@@ -27,7 +27,7 @@ REASONS = {
     "html_as_edf": "web page",
     "pages_20s": "20-second",
     "labels_far_too_many": "206 labels",
-    "ambiguous_4": "--coding",
+    "ambiguous_4": "`coding`",
 }
 
 
