@@ -26,7 +26,7 @@ from loky import get_reusable_executor
 from matplotlib.figure import Figure
 
 import stgraph_kd
-from stgraph_kd.config import Reading
+from stgraph_kd.config import ReadingSettings
 from stgraph_kd.data.prepare import prepare
 from stgraph_kd.drawing import ACCENT, INK, as_png, panels, styled
 from stgraph_kd.io.cohorts.opening import open_cohort
@@ -42,7 +42,7 @@ aside = nights_of("aside", ASIDE)
 
 
 def prepared(network: Any, data: Path) -> Any:
-    cohort = open_cohort(data, Reading())
+    cohort = open_cohort(data, ReadingSettings())
     cohort.choose_channels(network.spec.channels)
     return prepare(cohort, [network.front])
 

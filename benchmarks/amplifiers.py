@@ -30,7 +30,7 @@ from disturbances import AMPLIFIERS, not_eeg
 
 from stgraph_kd import InputWarning
 from stgraph_kd.io import Night, find_nights, read_night
-from stgraph_kd.io.recordings.signals import epoch_spans
+from stgraph_kd.io.recordings.signals import epoch_peak_to_peak
 from stgraph_kd.metrics import confusion_matrix, macro_f1
 from stgraph_kd.metrics.calibration import reliability
 from stgraph_kd.metrics.scores import Array
@@ -51,7 +51,7 @@ def nights_in(folder: Path) -> dict[Path, Night]:
     nights = {n.recording: read_night(n.recording, n.hypnogram) for n in find_nights(folder)}
     for night in nights.values():
         if night.sfreq:
-            night.stages[epoch_spans(night.signals[:, 0]) < FLAT_MICROVOLTS] = UNSCORED
+            night.stages[epoch_peak_to_peak(night.signals[:, 0]) < FLAT_MICROVOLTS] = UNSCORED
     return nights
 
 

@@ -18,7 +18,7 @@ from stgraph_kd.config import TrainSettings
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.experiment.sleep_jobs import single_student_job
-from stgraph_kd.experiment.trainers import SleepTrainers, build_trainer
+from stgraph_kd.experiment.trainers import SleepTrainerFactory, build_trainer
 from stgraph_kd.experiment.workers import Worker
 
 app = App()
@@ -49,8 +49,8 @@ def as_sequences(
 def our_pass(**options: object) -> float:
     with opened(**options) as experiment:
         job = single_student_job(experiment, "student")
-        worker = Worker(SleepTrainers(experiment))
-        worker.complete(*job.teachers)
+        worker = Worker(SleepTrainerFactory(experiment))
+        worker.ensure_trained(*job.teachers)
         trainer = build_trainer(experiment, job, list(map(worker.store.network, job.teachers)))
         trainer.set_training_mode()
 

@@ -11,7 +11,7 @@ import numpy as np
 from common import SHARED
 from numpy.typing import NDArray
 
-from stgraph_kd.io.clocks import Energy, Placement, place_finely
+from stgraph_kd.io.clocks import ClockAlignment, Energy, align_finely
 from stgraph_kd.simulation.physiology import draw_signals, draw_stages
 
 RATE = 100
@@ -39,10 +39,10 @@ def real_pairs() -> Iterator[Pair]:
 
 
 def energy(samples: NDArray[np.float32]) -> Energy:
-    return Energy.of([samples[: len(samples) // EPOCH * EPOCH]])
+    return Energy.from_signals([samples[: len(samples) // EPOCH * EPOCH]])
 
 
-def seconds_out_of_step(placement: Placement, length: int, cut: float, lost: float) -> int:
+def seconds_out_of_step(placement: ClockAlignment, length: int, cut: float, lost: float) -> int:
     """Of those that are used, and that no note calls unconfirmed."""
     times = np.arange(length)
     placed = placement.offset + times * placement.pace
@@ -67,13 +67,13 @@ def measure(title: str, pairs: list[Pair], losses: int) -> None:
     alarms = 0
     for psg, band in pairs:
         reference = energy(psg)
-        whole = place_finely(reference, energy(band))
+        whole = align_finely(reference, energy(band))
         alarms += bool(whole and whole.jumps)
         for _ in range(losses):
             lost = float(np.exp(rng.uniform(np.log(2), np.log(min(600, len(band) / RATE / 3)))))
             cut = rng.uniform(0, len(band) / RATE - lost)
             short = np.delete(band, slice(round(cut * RATE), round((cut + lost) * RATE)))
-            placement = place_finely(reference, energy(short))
+            placement = align_finely(reference, energy(short))
             if placement is None:
                 outcomes["not joined"] += 1
                 continue

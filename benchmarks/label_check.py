@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from common import ASIDE, BANDS, SHARED, WORK, process, seconds_of, simulated
 
-from stgraph_kd.config import Reading
+from stgraph_kd.config import ReadingSettings
 from stgraph_kd.data import prepare as preparing
 from stgraph_kd.data.preprocessing import Spectrogram
 from stgraph_kd.io import find_nights
 from stgraph_kd.io.cohorts.opening import open_cohort
-from stgraph_kd.io.label_check import find_misfit, gather_evidence
+from stgraph_kd.io.label_check import find_label_mismatch, label_check_features
 from stgraph_kd.sleep import N1, N2, N3, REM, UNSCORED, W
 
 SHIFTS = [sign * size for size in (1, 2, 3, 5, 10, 20, 50, 100) for sign in (-1, 1)]
@@ -36,7 +36,7 @@ def read_all(folder: Path) -> dict[str, tuple[Any, Any]]:
     for source in find_nights(folder):
         opened = source.open()
         night = opened.read(opened.pick(None))
-        nights[source.name] = gather_evidence(night, opened.feature_names), night.stages
+        nights[source.name] = label_check_features(night, opened.feature_names), night.stages
     return nights
 
 
@@ -57,8 +57,8 @@ def measure_slips(pairs: list[tuple[Any, Any]]) -> None:
         for evidence, stages in pairs:
             size = int(rng.choice([-1, 1]) * rng.integers(least, most + 1))
             cut = int(len(stages) * rng.uniform(0.25, 0.75))
-            verdict = find_misfit(evidence, slipped(stages, cut, size)) or ""
-            found = re.search(r"slip by (\d+) epochs near epoch (\d+)", verdict)
+            mismatch = find_label_mismatch(evidence, slipped(stages, cut, size)) or ""
+            found = re.search(r"slip by (\d+) epochs near epoch (\d+)", mismatch)
             named.append(bool(found))
             exact.append(bool(found and int(found[1]) == abs(size)))
             misses += [abs(int(found[2]) - cut)] if found else []
@@ -74,7 +74,7 @@ def share(found: list[bool]) -> str:
 
 def measure(title: str, nights: dict[str, tuple[Any, Any]]) -> None:
     pairs = list(nights.values())
-    print(f"{title}\n  false alarms:", share([bool(find_misfit(*pair)) for pair in pairs]))
+    print(f"{title}\n  false alarms:", share([bool(find_label_mismatch(*pair)) for pair in pairs]))
     for hours in (1, 2, 4):
         size = 120 * hours
         pieces = [
@@ -82,9 +82,14 @@ def measure(title: str, nights: dict[str, tuple[Any, Any]]) -> None:
             for evidence, stages in pairs
             for at in range(0, len(stages) - size, size)
         ]
-        print(f"  in pieces of {hours} h:", share([bool(find_misfit(*each)) for each in pieces]))
+        print(
+            f"  in pieces of {hours} h:",
+            share([bool(find_label_mismatch(*each)) for each in pieces]),
+        )
     verdicts = {
-        shift: [find_misfit(evidence, moved(stages, shift)) or "" for evidence, stages in pairs]
+        shift: [
+            find_label_mismatch(evidence, moved(stages, shift)) or "" for evidence, stages in pairs
+        ]
         for shift in SHIFTS
     }
     print("  shifted by 1:", share([bool(each) for each in verdicts[-1] + verdicts[1]]))
@@ -97,11 +102,11 @@ def measure(title: str, nights: dict[str, tuple[Any, Any]]) -> None:
         for step in (1, 3, 5):
             stages = pairs[(index + step) % len(pairs)][1]
             length = min(len(evidence), len(stages))
-            foreign.append(bool(find_misfit(evidence[:length], stages[:length])))
+            foreign.append(bool(find_label_mismatch(evidence[:length], stages[:length])))
     print("  another night's:", share(foreign))
     for name, coding in WRONG_CODINGS.items():
         recoded = [(evidence, np.array([*coding, UNSCORED])[stages]) for evidence, stages in pairs]
-        print(f"  {name}:", share([bool(find_misfit(*pair)) for pair in recoded]))
+        print(f"  {name}:", share([bool(find_label_mismatch(*pair)) for pair in recoded]))
 
 
 def cost(title: str, folder: Path) -> None:
@@ -112,12 +117,12 @@ def cost(title: str, folder: Path) -> None:
 
     def check() -> None:
         for night in nights:
-            find_misfit(gather_evidence(night), night.stages)
+            find_label_mismatch(label_check_features(night), night.stages)
 
-    cohort = open_cohort(folder, Reading())
+    cohort = open_cohort(folder, ReadingSettings())
     cohort.choose_channels(())
     opened = [source.open() for source in find_nights(folder)]
-    nights = [next(each.read_in_parts(each.pick(None)))[1] for each in opened]
+    nights = [next(each.read_channel_groups(each.pick(None)))[1] for each in opened]
     whole = seconds_of(prepare, 7)
     alone = seconds_of(check, 7)
     print(
@@ -135,7 +140,9 @@ if __name__ == "__main__":
         measure(title, nights)
         measure(f"{title}, set aside", {n: v for n, v in nights.items() if n[3:5] in ASIDE})
     wavelets = read_all(SHARED / "data/sleep-edf-wavelets")
-    misfits = {name: misfit for name, night in wavelets.items() if (misfit := find_misfit(*night))}
+    misfits = {
+        name: misfit for name, night in wavelets.items() if (misfit := find_label_mismatch(*night))
+    }
     print(f"Wavelet features, {len(wavelets)} nights:", *misfits.items(), sep="\n  ")
     for channels, sfreq in (("C3-M2", 100), ("C3-M2 E1-M2 Chin", 200), ("6eeg+2eog Chin", 200)):
         options = {"subjects": 1, "hours": 8, "channels": channels, "sfreq": sfreq}

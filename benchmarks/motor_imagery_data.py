@@ -14,7 +14,7 @@ from torch_geometric.data import Batch, Data
 
 from stgraph_kd.data import CorruptChannels, PickChannels, epochs_to_graphs
 from stgraph_kd.memory import keep_freed_memory
-from stgraph_kd.training.optimisers import Learner, Optimisers
+from stgraph_kd.training.optimisers import Optimisers, ParameterGroup
 
 sys.path.append(str(SHARED / "tools"))
 from real_artefacts import add_artefacts, load_bank
@@ -90,7 +90,7 @@ def fit(
     """
     keep_freed_memory()
     began = time.perf_counter()
-    optimisers = Optimisers([Learner(model.train(), rate)])
+    optimisers = Optimisers([ParameterGroup(model.train(), rate)])
     transform = CorruptChannels() if augment else lambda batch: batch
     collate = _collate_for(model)
     for index in range(passes):

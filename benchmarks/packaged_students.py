@@ -105,6 +105,6 @@ def package(name: str, held_out: Run, final: Run) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", stgraph_kd.InputWarning)
-    for student_name in sys.argv[1:] or pretrained.NAMES:
+    for student_name in sys.argv[1:] or pretrained.PACKAGED_STUDENTS:
         first = train(student_name, with_people_held_out())
         package(student_name, first, train(student_name, with_everybody()))

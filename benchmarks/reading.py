@@ -15,12 +15,12 @@ from stgraph_kd.io.channels import CHANNEL_SETS
 
 PREPARE = """
 import sys, time
-from stgraph_kd.config import Reading
+from stgraph_kd.config import ReadingSettings
 from stgraph_kd.data.preprocessing import Spectrogram
 from stgraph_kd.data.prepare import prepare
 from stgraph_kd.io.cohorts.opening import open_cohort
 began = time.perf_counter()
-cohort = open_cohort(sys.argv[1], Reading(subject_pattern="(.+)"))
+cohort = open_cohort(sys.argv[1], ReadingSettings(subject_pattern="(.+)"))
 cohort.choose_channels(())
 prepare(cohort, [Spectrogram()])
 print(time.perf_counter() - began)

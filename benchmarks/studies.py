@@ -34,9 +34,9 @@ from torch_geometric.data import Data
 
 import stgraph_kd
 from stgraph_kd.distill import Distiller
-from stgraph_kd.exporting.beside import as_onnx
+from stgraph_kd.exporting.cached_onnx import cached_onnx_path
 from stgraph_kd.io import find_nights
-from stgraph_kd.metrics import graph_liveliness
+from stgraph_kd.metrics import graph_variability
 from stgraph_kd.models import load_network
 from stgraph_kd.report.summary import summary
 from stgraph_kd.runs import open_run
@@ -85,7 +85,9 @@ def studied(
         )
     # Where the student alone has won, it is the student.
     alone = [
-        as_onnx(open_run(run), "scratch") if (run / "scratch.safetensors").exists() else run
+        cached_onnx_path(open_run(run), "scratch")
+        if (run / "scratch.safetensors").exists()
+        else run
         for run in runs
     ]
     arms = {"alone": scored("alone", alone, held_out), "student": scored("student", runs, held_out)}
@@ -101,7 +103,7 @@ def default() -> None:
         show(name, [score(run / f"{name}.safetensors") for run in runs])
     teachers = [load_network(run / "teacher.safetensors") for run in runs]
     graphs = [
-        [graph_liveliness(night_outputs(t, night).adjacency) for night in prepared(t, aside)]
+        [graph_variability(night_outputs(t, night).adjacency) for night in prepared(t, aside)]
         for t in teachers
     ]
     for key in ("entropy", "variance_share"):

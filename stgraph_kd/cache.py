@@ -13,7 +13,7 @@ import xxhash
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
-from stgraph_kd.files import OUR_PREFIX, PARTIAL, replacing, write_file
+from stgraph_kd.files import OUR_PREFIX, PARTIAL_SUFFIX, atomic_write, write_file
 
 # Raise this when reading or a preprocessing changes its output.
 VERSION = 7
@@ -36,7 +36,7 @@ def save(path: Path, content: bytes | str) -> None:
 
 
 def save_array(path: Path, values: NDArray[Any]) -> None:
-    with _unless_in_use(path), replacing(path, durable=False) as file:
+    with _unless_in_use(path), atomic_write(path, durable=False) as file:
         np.save(file, values)
 
 
@@ -50,7 +50,7 @@ def _unless_in_use(path: Path) -> Iterator[None]:
             raise
 
 
-def is_whole(path: Path) -> bool:
+def is_complete(path: Path) -> bool:
     try:
         np.load(path, mmap_mode="r")
     except OSError, ValueError, EOFError:  # Absent, or cut short by a power failure.
@@ -58,7 +58,7 @@ def is_whole(path: Path) -> bool:
     return True
 
 
-def mapped(path: Path) -> NDArray[Any]:
+def memory_map(path: Path) -> NDArray[Any]:
     """A large array is mapped anew for each read, so that its pages do not stay in the process."""
     kept = _kept_map(path)
     return _map(path) if kept is None else kept
@@ -96,7 +96,9 @@ def file_digest(path: Path, skip: int = 0) -> str:
 
 def cache_files() -> list[Path]:
     """Only files with the very names that we give. The folder may hold the user's too."""
-    ours = re.compile(rf"\.?{OUR_PREFIX}[0-9a-f]{{32}}(\.npy|\.json|\.hash|\.onnx|{PARTIAL})")
+    ours = re.compile(
+        rf"\.?{OUR_PREFIX}[0-9a-f]{{32}}(\.npy|\.json|\.hash|\.onnx|{PARTIAL_SUFFIX})"
+    )
     return [path for path in cache_folder().glob("*") if ours.fullmatch(path.name)]
 
 

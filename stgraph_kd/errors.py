@@ -87,7 +87,7 @@ def warn(*notes: str) -> None:
         warnings.warn(for_the_caller(note), InputWarning, stacklevel=3)
 
 
-def choose[T](table: Mapping[str, T], name: str, what: str) -> T:
+def look_up[T](table: Mapping[str, T], name: str, what: str) -> T:
     """Look `name` up, or say which names there are."""
     if name not in table:
         raise InputError(f"There is no {what} {name!r}. Choose from {', '.join(table)}.")
@@ -102,7 +102,7 @@ def listing(names: Iterable[object], most: int = 12) -> str:
 
 
 @contextmanager
-def reading(name: object, what: str) -> Iterator[None]:
+def as_input_error(name: object, what: str) -> Iterator[None]:
     """Turn whatever another library's parser raises on a bad file into an `InputError`."""
     try:
         yield

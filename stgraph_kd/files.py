@@ -12,15 +12,15 @@ from typing import BinaryIO
 from stgraph_kd.errors import printable
 
 OUR_PREFIX = "stgraph_kd-"
-PARTIAL = ".partial"
+PARTIAL_SUFFIX = ".partial"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{OUR_PREFIX}{uuid.uuid4().hex}{PARTIAL}")
+    partial = path.with_name(f".{OUR_PREFIX}{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as file:
             yield file
@@ -33,7 +33,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
 
 
 def write_file(path: Path, content: bytes | str, *, durable: bool = True) -> None:
-    with replacing(path, durable=durable) as file:
+    with atomic_write(path, durable=durable) as file:
         file.write(printable(content).encode() if isinstance(content, str) else content)
 
 

@@ -28,7 +28,7 @@ if log.level == logging.NOTSET:  # The caller may have chosen a level before thi
 log.propagate = False
 
 
-def bar(total: int, label: str, unit: str, *, shown: bool = True) -> Any:
+def progress_bar(total: int, label: str, unit: str, *, shown: bool = True) -> Any:
     """A progress bar, on a terminal only. Setting the logger to WARNING hides it."""
     shown = shown and log.isEnabledFor(logging.INFO)
     return _Bar(total=total, desc=label, unit=unit, leave=False, disable=None if shown else True)

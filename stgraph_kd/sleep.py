@@ -24,9 +24,9 @@ FRAME_SAMPLES = round(EPOCH_SECONDS * SFREQ) // FRAMES
 # A channel is flat in an epoch when it spans less than this. The first and last second are
 # ignored, because resampling lets a live neighbour ring into them.
 FLAT_MICROVOLTS = 0.5
-#: A channel is used from this quality on. One that is not flat has at least `LEAST_QUALITY`.
+#: A channel is used from this quality on. One that is not flat has at least `MIN_QUALITY`.
 USABLE_QUALITY = 0.5
-LEAST_QUALITY = 1e-4
+MIN_QUALITY = 1e-4
 # An epoch that spans a hundred volts is damage to the file. It counts as flat, since its power
 # would overflow.
 ABSURD_MICROVOLTS = 1e8

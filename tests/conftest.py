@@ -60,9 +60,9 @@ def no_report(monkeypatch):
 @pytest.fixture
 def trainers(monkeypatch):
     """By job, the trainer and the weights that it began with."""
-    from stgraph_kd.experiment.trainers import SleepTrainers
+    from stgraph_kd.experiment.trainers import SleepTrainerFactory
 
-    found, build = {}, SleepTrainers.build_trainer
+    found, build = {}, SleepTrainerFactory.build_trainer
 
     def watched(trainers, job, teachers):
         trainer = build(trainers, job, teachers)
@@ -70,7 +70,7 @@ def trainers(monkeypatch):
         found[job.name] = trainer.task.training, start
         return trainer
 
-    monkeypatch.setattr(SleepTrainers, "build_trainer", watched)
+    monkeypatch.setattr(SleepTrainerFactory, "build_trainer", watched)
     return found
 
 

@@ -13,8 +13,8 @@ import torch
 import stgraph_kd
 from stgraph_kd import InputWarning
 from stgraph_kd.data.background import gain_changes
-from stgraph_kd.data.quality import TESTS, SignalQuality
-from stgraph_kd.data.running import Carried, fading_mean, local_mean
+from stgraph_kd.data.quality import SIGNAL_TESTS, SignalQuality
+from stgraph_kd.data.running_means import RunningState, exponential_mean, moving_mean
 from stgraph_kd.io import read_night
 from stgraph_kd.runs import open_run
 from stgraph_kd.sleep import most_likely, one_hot
@@ -120,16 +120,16 @@ def test_running_means_go_on_from_call_to_call_and_stay_finite_for_a_week():
     values = torch.randn(1, 20_160, 2, 3)
     weights = (torch.rand(1, 20_160, 2, 1) < 0.9).float()
 
-    def means(epochs, carried):
+    def means(epochs, running_state):
         given = values[:, epochs], weights[:, epochs]
-        fading = fading_mean(*given, given[1] / 40, True, carried)
-        return torch.cat([fading, local_mean(*given, 8, True, carried)], -1)
+        fading = exponential_mean(*given, given[1] / 40, True, running_state)
+        return torch.cat([fading, moving_mean(*given, 8, True, running_state)], -1)
 
-    carried = Carried(torch.zeros(2, 32))
+    running_state = RunningState(torch.zeros(2, 32))
     parts = []
     for epochs in (slice(0, 1), slice(1, 20_000), slice(20_000, 20_001), slice(20_001, None)):
-        parts.append(means(epochs, carried))
-        carried = Carried(carried.next_values())
+        parts.append(means(epochs, running_state))
+        running_state = RunningState(running_state.next_values())
     whole = means(slice(None), None)
     torch.testing.assert_close(torch.cat(parts, 1), whole, atol=1e-3, rtol=0)
     live = values[0, -8:, 0][weights[0, -8:, 0, 0] > 0]
@@ -190,10 +190,10 @@ def test_a_chin_is_not_taken_for_noise_and_cannot_stage_alone(tmp_path):
     assert not stager.probabilities(night)[50:60].any()
 
 
-@pytest.mark.parametrize("test", TESTS)
+@pytest.mark.parametrize("test", SIGNAL_TESTS)
 def test_each_fixed_test_of_format_3_finds_its_artefact(test):
     scores = SignalQuality()(torch.tensor(NOT_EEG[test][:, 0]).float())
-    assert (scores[:, TESTS.index(test)] < 1).sum() >= 8
+    assert (scores[:, SIGNAL_TESTS.index(test)] < 1).sum() >= 8
 
 
 def test_a_short_recording_says_that_it_cannot_be_judged(stager, epochs):

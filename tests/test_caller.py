@@ -13,8 +13,8 @@ import torch
 from stgraph_kd import export, stage, train
 from stgraph_kd.config import TrainSettings, TuneSettings
 from stgraph_kd.experiment.setup import set_up
-from stgraph_kd.experiment.trainers import SleepTrainers
-from stgraph_kd.experiment.workers import with_helpers
+from stgraph_kd.experiment.trainers import SleepTrainerFactory
+from stgraph_kd.experiment.workers import worker_pool
 from stgraph_kd.training.torch_state import training_state
 from tests.test_training import QUICK, same_weights
 
@@ -85,7 +85,7 @@ def test_small_networks_get_one_thread_and_large_ones_the_cores(cohort, tmp_path
     monkeypatch.setattr("loky.cpu_count", lambda: 6)
     for model, threads in (("stgcn", 1), ("cnn-rnn", 6)):
         with set_up([cohort], tmp_path, TrainSettings(model=model)) as experiment:
-            assert SleepTrainers(experiment).threads == torch.get_num_threads() == threads
+            assert SleepTrainerFactory(experiment).threads == torch.get_num_threads() == threads
 
 
 @pytest.mark.slow
@@ -98,7 +98,7 @@ def test_a_workers_error_is_told(features, tmp_path, monkeypatch):
 
     with (
         set_up([features], tmp_path / "run", TuneSettings(workers=2)) as experiment,
-        with_helpers(SleepTrainers(experiment), fail),
+        worker_pool(SleepTrainerFactory(experiment), fail),
     ):
         deadline = time.monotonic() + 120
         while not told and time.monotonic() < deadline:

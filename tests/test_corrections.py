@@ -10,12 +10,16 @@ import pytest
 
 import stgraph_kd
 from stgraph_kd import InputError, evaluate, inspect, train
-from stgraph_kd.config import OutsideSettings, Reading
+from stgraph_kd.config import ExternalTeacherSettings, ReadingSettings
 from stgraph_kd.io.cohorts.opening import open_inputs
 from stgraph_kd.runs import Predictions, load_history, open_run
 from stgraph_kd.sleep import STAGES, one_hot
 from stgraph_kd.staging import Staging
-from stgraph_kd.training.corrections import Labelled, corrected, with_implied_checks
+from stgraph_kd.training.corrections import (
+    LabelledNight,
+    correct_probabilities,
+    with_implied_checks,
+)
 from tests.conftest import edit_night, write_features
 from tests.io.files import CLOCK, annotations, names, write_edf
 
@@ -53,9 +57,9 @@ def table(tmp_path):
     return tmp_path / "n.csv"
 
 
-def opened(folder, **outside):
+def opened(folder, **external):
     cohort = open_inputs(
-        folder, Reading(subject_pattern="(n)"), outside=OutsideSettings(**outside)
+        folder, ReadingSettings(subject_pattern="(n)"), external=ExternalTeacherSettings(**external)
     ).labelled
     cohort.report_problems()
     return cohort.nights[0]
@@ -116,7 +120,7 @@ def test_changed_and_checked_stages_are_the_scorers_and_no_others(table, save):
     save(table)
     night = opened(table.parent)
     assert scorers_epochs(night) == {2: "REM", 9: "N3"}
-    assert np.flatnonzero(~night.outside.any(1)).tolist() == [15]
+    assert np.flatnonzero(~night.pseudo_labels.any(1)).tolist() == [15]
     assert not night.is_scored
 
 
@@ -194,7 +198,7 @@ def test_a_stage_changed_in_the_edf_file_is_the_scorers(table):
 def test_corrections_beside_an_unlabelled_night_are_used_too(table):
     edit_table(table, review)
     other = write_edf(table.parent / "sub/m.edf", ["C4-M1"], annotations=annotations())
-    reading = Reading(subject_pattern="(.+)")
+    reading = ReadingSettings(subject_pattern="(.+)")
     (night,) = open_inputs(other, reading, unlabelled=table.with_suffix(".edf")).unlabelled.nights
     assert scorers_epochs(night) == {2: "REM", 9: "N3"}
 
@@ -240,7 +244,7 @@ def test_other_stagers_files_are_no_scorers_and_hide_none(tmp_path, name, head, 
     (tmp_path / name).write_text("\n".join([head, *rows]).strip())
     assert "only a model's stages" in str(inspect(tmp_path))
     night = opened(tmp_path, teacher_outputs=(tmp_path,))
-    assert not night.by_scorer.any() and night.outside.argmax(1).tolist() == MODEL.tolist()
+    assert not night.by_scorer.any() and night.pseudo_labels.argmax(1).tolist() == MODEL.tolist()
     (tmp_path / "n_stages.csv").write_text("\n".join(names(MODEL[::-1])))
     assert opened(tmp_path).stages.tolist() == MODEL[::-1].tolist()
 
@@ -276,10 +280,10 @@ def test_training_takes_the_scorers_word_and_calls_nothing_accuracy(loop, tmp_pa
     assert "accuracy" not in results["student"]
     assert results["data"]["training_labels"] == {"scorer": 8, "model": 392}
     for night in trainers["student"][0].labelled:
-        np.testing.assert_allclose(night.outside[[7, 50]], one_hot(night.stages[[7, 50]]))
+        np.testing.assert_allclose(night.pseudo_labels[[7, 50]], one_hot(night.stages[[7, 50]]))
         assert night.by_scorer.sum() == 2
     run = open_run(tmp_path / "again")
-    assert np.flatnonzero(Predictions.of(run).by_scorer).tolist() == [7, 50]
+    assert np.flatnonzero(Predictions.load(run).by_scorer).tolist() == [7, 50]
     # The tables' run has seen everybody, and passes that on.
     assert len(load_history(run).seen) == 6
     with pytest.raises(InputError, match="chosen for review are no test set"):
@@ -346,8 +350,8 @@ def test_a_few_labels_mend_the_same_error_in_other_nights():
     features = 2 * one_hot(truth) + rng.normal(0, 0.5, (600, 5))
     takes_n1_for_n2 = 0.1 + 0.5 * one_hot(np.where(truth == 1, 2, truth))
     checked = one_hot(truth) * (rng.random((600, 1)) < 0.3)
-    nights = [Labelled(takes_n1_for_n2, rows, features) for rows in (checked, 0 * checked)]
-    assert np.mean(corrected(nights)[1].argmax(1) == truth) > 0.95
+    nights = [LabelledNight(takes_n1_for_n2, rows, features) for rows in (checked, 0 * checked)]
+    assert np.mean(correct_probabilities(nights)[1].argmax(1) == truth) > 0.95
 
 
 def test_changes_alone_do_not_teach_that_the_model_is_always_wrong():
@@ -355,7 +359,7 @@ def test_changes_alone_do_not_teach_that_the_model_is_always_wrong():
     model = rng.integers(5, size=1000)
     truth = np.where(rng.random(1000) < 0.4, (model + 1) % 5, model)
     changes = one_hot(np.where(truth == model, -1, truth))
-    night = Labelled(0.1 + 0.5 * one_hot(model), changes, np.zeros((1000, 0)))
-    (rows,) = corrected([with_implied_checks(night)])
+    night = LabelledNight(0.1 + 0.5 * one_hot(model), changes, np.zeros((1000, 0)))
+    (rows,) = correct_probabilities([with_implied_checks(night)])
     assert np.mean(rows.argmax(1)[truth == model] == truth[truth == model]) > 0.7
-    assert np.mean(corrected([night])[0].argmax(1) == model) < 0.2
+    assert np.mean(correct_probabilities([night])[0].argmax(1) == model) < 0.2

@@ -12,7 +12,7 @@ from torch_geometric.loader import DataLoader
 
 import stgraph_kd
 from stgraph_kd import InputError, InputWarning, cache
-from stgraph_kd.config import Reading
+from stgraph_kd.config import ReadingSettings
 from stgraph_kd.data import (
     NearestChannels,
     SleepDataset,
@@ -28,7 +28,7 @@ from stgraph_kd.data.splits import split_subjects
 from stgraph_kd.data.windows import Window
 from stgraph_kd.io import read_night
 from stgraph_kd.io.cohorts.opening import open_cohort
-from stgraph_kd.io.recordings.signals import epoch_spans
+from stgraph_kd.io.recordings.signals import epoch_peak_to_peak
 from stgraph_kd.nn import ChannelPooling, DenseSpatioTemporalBlock, SpatioTemporalBlock
 from stgraph_kd.sleep import FLAT_MICROVOLTS
 from tests.conftest import CHANNELS, edit_night, write_features
@@ -36,7 +36,7 @@ from tests.io.files import write_annotations, write_edf
 
 
 def prepared(data, front="features", **options):
-    cohort = open_cohort(data, Reading(**options))
+    cohort = open_cohort(data, ReadingSettings(**options))
     cohort.choose_channels(options.get("channels", ()))
     return prepare(cohort, [make_preprocessing(front)])
 
@@ -115,7 +115,7 @@ def test_reading_and_the_exported_graph_call_the_same_epochs_flat():
     signals[..., :100] = 50
     live = make_preprocessing("signals").present(signals).numpy()
     assert 0.3 < live.mean() < 0.7
-    assert np.array_equal(live, epoch_spans(signals.numpy()) >= FLAT_MICROVOLTS)
+    assert np.array_equal(live, epoch_peak_to_peak(signals.numpy()) >= FLAT_MICROVOLTS)
 
 
 def test_mixed_and_thinned_montages_batch_and_both_blocks_agree():

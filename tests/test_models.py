@@ -19,14 +19,14 @@ from stgraph_kd.data.graph import ChannelGraph
 from stgraph_kd.data.windows import Window
 from stgraph_kd.distill import METHODS
 from stgraph_kd.experiment.jobs import Job
-from stgraph_kd.experiment.networks import new_design
+from stgraph_kd.experiment.networks import new_plan
 from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.experiment.trainers import build_trainer
-from stgraph_kd.exporting.description import describe
+from stgraph_kd.exporting.model_card import make_card
 from stgraph_kd.exporting.onnx_file import to_onnx
 from stgraph_kd.losses import DIVERGENCES, spatial_loss, stage_loss, temporal_loss
 from stgraph_kd.models import MODELS, load_network, save_network
-from stgraph_kd.models.cnn import CnnEncoder, halve
+from stgraph_kd.models.cnn import CnnEncoder, dropout
 from stgraph_kd.staging import Stager
 from stgraph_kd.training.hyperparameters import Hyperparameters
 from stgraph_kd.training.prediction import predict
@@ -149,7 +149,7 @@ def test_saved_and_exported_networks_stage_a_recording_as_torch_does(cohort, tmp
     task = task_of(cohort, variant)
     save_network(task.student, tmp_path / "weights")
     network, night = load_network(tmp_path / "weights"), task.training.labelled[0]
-    card = describe(network, {}, [night.profiles], any_montage=False)
+    card = make_card(network, {}, [night.channel_statistics], any_montage=False)
     (tmp_path / "model.onnx").write_bytes(content := to_onnx(network, card))
     onnx.checker.check_model(content)
     assert b".py" not in content and b"site-packages" not in content
@@ -257,7 +257,7 @@ def test_the_fast_encoder_equals_the_papers_layers():
 
 def test_fast_dropout_is_a_fair_coin_for_each_value():
     torch.manual_seed(0)
-    kept = halve(torch.ones(20_001, 8), training=True)
+    kept = dropout(torch.ones(20_001, 8), training=True)
     assert kept.unique().tolist() == [0, 2]
     close(kept.T.cov(), torch.eye(8), atol=0.03, rtol=0)
 
@@ -275,7 +275,7 @@ def test_the_papers_pairs_have_the_papers_sizes():
     six = ("F3", "C3", "O1", "F4", "C4", "O2")
     rnn, gcn = (
         [
-            new_design(role, ModelSettings(model=model), six, None).parameters
+            new_plan(role, ModelSettings(model=model), six, None).parameter_count
             for role in ("teacher", "student")
         ]
         for model in ("cnn-rnn", "graphsleepnet")

@@ -17,7 +17,7 @@ import stgraph_kd
 from stgraph_kd.config import TrainSettings
 from stgraph_kd.experiment.run_folder import describe_inputs
 from stgraph_kd.experiment.setup import set_up
-from stgraph_kd.exporting.deployed import Deployed
+from stgraph_kd.exporting.deployed import DeployedNetwork
 from stgraph_kd.models import load_network
 from stgraph_kd.report import figures, write
 from stgraph_kd.runs import open_run
@@ -60,7 +60,7 @@ def test_weights_and_exports_still_give_the_released_answers(folder, tmp_path):
     )
     for role in ("teacher", "student"):
         with torch.no_grad():
-            now, _ = Deployed(load_network(folder / f"{role}.safetensors"))(
+            now, _ = DeployedNetwork(load_network(folder / f"{role}.safetensors"))(
                 torch.from_numpy(signals)
             )
         # Those releases rounded their Fourier basis more coarsely.

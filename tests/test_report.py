@@ -11,11 +11,17 @@ from playwright.sync_api import sync_playwright
 import stgraph_kd
 from stgraph_kd import report
 from stgraph_kd.cli import main
-from stgraph_kd.drawing.matrices import against_even_share
+from stgraph_kd.drawing.matrices import relative_to_uniform
 from stgraph_kd.files import as_csv
 from stgraph_kd.metrics.graphs import by_pair
-from stgraph_kd.report.answers import answers
-from stgraph_kd.report.cells import Interval, PValue, as_latex, points, with_numeric_intervals
+from stgraph_kd.report.cells import (
+    Interval,
+    PValue,
+    as_latex,
+    percentage_points,
+    with_numeric_intervals,
+)
+from stgraph_kd.report.conclusions import conclusions
 from stgraph_kd.report.learned_graphs import stage_changes
 from stgraph_kd.runs import open_run
 from tests.conftest import edit_night, write_features
@@ -82,7 +88,7 @@ def test_a_notebook_gets_the_pages_figures(run):
 def test_the_page_opens_with_three_answers_and_explains_its_names(run):
     page = BeautifulSoup((run / "report.html").read_text(), "html.parser")
     questions = [heading.text for heading in page.select("h2")[:3]]
-    assert questions == [question for question, _ in answers(open_run(run).results)]
+    assert questions == [question for question, _ in conclusions(open_run(run).results)]
     assert all(page.select(link["href"]) for link in page.select("nav a"))
     assert {"mutual", "scratch", "logit", "beta"} <= {word.text for word in page.select("dt")}
     assert "`" not in page.text and "<code>" not in page.text and page.select(".answer code")
@@ -96,12 +102,15 @@ def test_the_page_opens_with_three_answers_and_explains_its_names(run):
 def test_only_an_established_difference_is_a_yes_or_a_no(run, gap, is_established, start):
     results = open_run(run).results | {"command": "compare", "against_alone": None}
     results["methods"]["mutual"]["difference"] |= {"macro_f1": gap, "established": is_established}
-    assert answers(results)[1].lines[0].startswith(start)
+    assert conclusions(results)[1].lines[0].startswith(start)
 
 
 def test_tables_keep_their_zeros_and_give_a_spreadsheet_numbers():
-    interval = Interval(points(-0.01), points(0.02))
-    table = [["row", "score", "CI", "p"], ["a-b", points(0.77), interval, PValue(0.0002)]]
+    interval = Interval(percentage_points(-0.01), percentage_points(0.02))
+    table = [
+        ["row", "score", "CI", "p"],
+        ["a-b", percentage_points(0.77), interval, PValue(0.0002)],
+    ]
     assert r"a-b & 77.0 & $-$1.0 to 2.0 & \textless{} 0.001" in as_latex(table)
     assert as_csv(with_numeric_intervals(table)).split() == [
         "row,score,CI", "from,CI", "to,p", "a-b,77.0,-1.0,2.0,0.0002",
@@ -124,7 +133,7 @@ def test_the_measured_row_shows_the_coupling_that_the_simulator_plants(run):
 
 def test_a_flat_graph_is_all_ones_whatever_its_degrees():
     star = np.array([[0, 0.5, 0.5], [1, 0, 0], [1, 0, 0]])
-    np.testing.assert_array_equal(by_pair(against_even_share(star)), [1, 1, np.nan])
+    np.testing.assert_array_equal(by_pair(relative_to_uniform(star)), [1, 1, np.nan])
 
 
 @pytest.mark.slow

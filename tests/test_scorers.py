@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import cohen_kappa_score, recall_score
 
 from stgraph_kd import InputError, evaluate, train
-from stgraph_kd.config import Reading
+from stgraph_kd.config import ReadingSettings
 from stgraph_kd.io import find_nights
 from stgraph_kd.io.cohorts.opening import open_cohort
 from stgraph_kd.metrics.scorers import compare_with_scorers
@@ -76,7 +76,7 @@ def test_isruc_and_dreem_bring_their_scorers(tmp_path):
     shutil.move(write_edf(tmp_path / "isruc/1/1.edf"), tmp_path / "isruc/1/1.rec")
     for scorer, codes in enumerate(["012352", "002352"], 1):
         (tmp_path / f"isruc/1/1_{scorer}.txt").write_text("\n".join(codes))
-    (night,) = open_cohort(tmp_path / "isruc", Reading()).nights
+    (night,) = open_cohort(tmp_path / "isruc", ReadingSettings()).nights
     assert {name: stages[1] for name, stages in night.scorings.items()} == {
         "scorer 1": 1,
         "scorer 2": 0,

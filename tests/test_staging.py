@@ -13,7 +13,7 @@ import torch
 
 import stgraph_kd
 from stgraph_kd import InputError, InputWarning
-from stgraph_kd.exporting.deployed import Deployed
+from stgraph_kd.exporting.deployed import DeployedNetwork
 from stgraph_kd.io import read_night
 from stgraph_kd.models import load_network
 from stgraph_kd.staging import Stager
@@ -137,9 +137,9 @@ def test_streaming_equals_the_whole_night_and_torch(run, cohort, night, tmp_path
     stream = stager.stream()
     names, probabilities = zip(*map(stream.push, signals), strict=True)
     np.testing.assert_allclose(probabilities, stager.probabilities(signals), atol=1e-4)
-    in_torch = Deployed(load_network(tmp_path / "student.safetensors"))(torch.from_numpy(signals))[
-        0
-    ]
+    in_torch = DeployedNetwork(load_network(tmp_path / "student.safetensors"))(
+        torch.from_numpy(signals)
+    )[0]
     np.testing.assert_allclose(probabilities, in_torch.detach(), atol=1e-4)
     assert names[31] == "?"
     with pytest.raises(InputError, match="shape"):

@@ -23,7 +23,7 @@ from stgraph_kd.training.muon import BatchedMuon
 from stgraph_kd.training.sleep_task import SleepTask
 from stgraph_kd.tuning.analysis import importances, term_effects
 from stgraph_kd.tuning.pruner import CautiousMedianPruner
-from stgraph_kd.tuning.sampler import RANDOM_TRIALS, StatelessTPESampler
+from stgraph_kd.tuning.sampler import RANDOM_STARTUP_TRIALS, StatelessTPESampler
 from stgraph_kd.tuning.space import Space
 from tests.conftest import write_features
 from tests.test_training import same_weights
@@ -31,7 +31,7 @@ from tests.test_training import same_weights
 pytestmark = pytest.mark.usefixtures("no_report")
 TINY = {"passes": 2, "teacher_width": 8, "workers": 1}
 QUICK = TINY | {"student_width": 4, "teachers": 1, "student_passes": 2, "refit": False}
-MUTUAL = Space.around(Hyperparameters.of("mutual"), (), {})
+MUTUAL = Space.from_start(Hyperparameters.from_params("mutual"), (), {})
 
 
 def stored(run):
@@ -42,8 +42,10 @@ def simulate(loss, trials=20, seed=0, subjects=8, luck=0.005):
     """A study whose trials train nothing: `loss` gives their mean, and each subject has luck."""
     rng = np.random.default_rng(seed)
     people = rng.normal(0.5, 0.1, subjects)
-    plans = MUTUAL.plans(with_baseline=True)
-    found = optuna.create_study(sampler=StatelessTPESampler(seed, len(plans) + RANDOM_TRIALS))
+    plans = MUTUAL.planned_trials(with_baseline=True)
+    found = optuna.create_study(
+        sampler=StatelessTPESampler(seed, len(plans) + RANDOM_STARTUP_TRIALS)
+    )
     for plan in plans:
         found.enqueue_trial(plan)
 
@@ -112,14 +114,14 @@ def test_trials_get_the_same_batches_whatever_their_networks_draw(features, tmp_
 def test_several_frozen_teachers_take_turns_and_the_config_trains_the_winner_again(
     features, tmp_path, monkeypatch
 ):
-    turns, teach = Counter(), SleepTask._teach
+    turns, teach = Counter(), SleepTask._teacher_output
 
     def watched(task, teacher, batch):
         if task.further_teachers:
             turns[[task.teacher, *task.further_teachers].index(teacher)] += 1
         return teach(task, teacher, batch)
 
-    monkeypatch.setattr(SleepTask, "_teach", watched)
+    monkeypatch.setattr(SleepTask, "_teacher_output", watched)
     run = tmp_path / "run"
     results = study(features, run, trials=2, student_width=4, teachers=4, student_passes=8, **TINY)
     assert results["passes"] == {"trial": 2, "student": 8} and results["teachers"] == 4
@@ -140,13 +142,13 @@ def test_several_frozen_teachers_take_turns_and_the_config_trains_the_winner_aga
 
 @pytest.mark.slow
 def test_where_the_teacher_misleads_the_student_alone_is_exported(features, tmp_path, monkeypatch):
-    teach = SleepTask._teach
+    teach = SleepTask._teacher_output
 
     def misleading(task, teacher, batch):
         output = teach(task, teacher, batch)
         return output and output._replace(logits=output.logits.roll(1, -1))
 
-    monkeypatch.setattr(SleepTask, "_teach", misleading)
+    monkeypatch.setattr(SleepTask, "_teacher_output", misleading)
     run = tmp_path / "run"
     results = study(features, run, trials=2, **QUICK | {"passes": 15, "student_passes": 15})
     rows = results["methods"]

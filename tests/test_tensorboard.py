@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams import api_pb2, metadata
 
 import stgraph_kd
-from stgraph_kd.drawing.film import graph_frame
+from stgraph_kd.drawing.adjacency_frames import adjacency_png
 from stgraph_kd.runs import open_run
 
 
@@ -57,7 +57,7 @@ def test_short_and_pruned_trials_show_their_graphs_forming(features, tmp_path, m
 
 def test_a_frame_shows_its_own_graph_and_nothing_of_the_last():
     def pixels(adjacency):
-        return np.array(Image.open(io.BytesIO(graph_frame("abc", np.array(adjacency), "title"))))
+        return np.array(Image.open(io.BytesIO(adjacency_png("abc", np.array(adjacency), "title"))))
 
     flat = [[0, 0.5, 0.5], [0.5, 0, 0.5], [0.5, 0.5, 0]]
     first = pixels(flat)

@@ -13,7 +13,7 @@ import pytest
 
 import stgraph_kd
 from stgraph_kd import InputError, InputWarning, evaluate, inspect, study, train
-from stgraph_kd.experiment.trainers import SleepTrainers
+from stgraph_kd.experiment.trainers import SleepTrainerFactory
 from stgraph_kd.io import find_nights
 from stgraph_kd.sleep import STAGES
 from tests.conftest import CHANNELS
@@ -357,7 +357,7 @@ class World:
 )
 def test_no_chain_of_commands_tests_anyone_whom_the_weights_have_seen(tmp_path, monkeypatch, seed):
     world, used = World(tmp_path, rng := np.random.default_rng(seed)), set()
-    build = SleepTrainers.build_trainer
+    build = SleepTrainerFactory.build_trainer
 
     def watched(trainers, job, teacher):
         """What training really reads, apart from all that the run says of itself."""
@@ -367,7 +367,7 @@ def test_no_chain_of_commands_tests_anyone_whom_the_weights_have_seen(tmp_path, 
         used.update(world.owner[night.source.name] for night in nights)
         return trainer
 
-    monkeypatch.setattr(SleepTrainers, "build_trainer", watched)
+    monkeypatch.setattr(SleepTrainerFactory, "build_trainer", watched)
     earlier, tested = None, 0
     for step in range(4):
         out = tmp_path / f"run{step}"

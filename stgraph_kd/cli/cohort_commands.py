@@ -13,11 +13,11 @@ from cyclopts import Parameter
 import stgraph_kd
 from stgraph_kd import InputError
 from stgraph_kd.cli.shared import require_paths, show_results
-from stgraph_kd.config import CompareSettings, Reading, TrainSettings, TuneSettings
+from stgraph_kd.config import CompareSettings, ReadingSettings, TrainSettings, TuneSettings
 from stgraph_kd.config.parsing import OBJECT_OPTIONS
 
 
-def with_options[F: Callable[..., Any]](kind: type[Reading]) -> Callable[[F], F]:
+def with_options[F: Callable[..., Any]](kind: type[ReadingSettings]) -> Callable[[F], F]:
     """Give a command's `**options` the fields of `kind`. Only those that are typed are passed."""
 
     def decorate(command: F) -> F:
@@ -62,7 +62,7 @@ def _load(function: str) -> Any:
         gc.enable()
 
 
-def _training_command(function: str, kind: type[Reading]) -> Callable[..., None]:
+def _training_command(function: str, kind: type[ReadingSettings]) -> Callable[..., None]:
     def command(
         *data: Annotated[Path, Parameter(help="Folders of nights, or manifests.")],
         out: Annotated[Path, Parameter(help="The run folder. The same command again resumes it.")],
@@ -81,7 +81,7 @@ train = _training_command("train", TrainSettings)
 compare = _training_command("compare", CompareSettings)
 
 
-@with_options(Reading)
+@with_options(ReadingSettings)
 def evaluate(
     run: Path,
     /,
@@ -114,7 +114,7 @@ def evaluate(
     show_results(results, Path(results["folder"]))
 
 
-@with_options(Reading)
+@with_options(ReadingSettings)
 def inspect(*data: Path, picture: bool = False, out: Path | None = None, **options: Any) -> None:
     """Show how a cohort's nights are read, every doubt about them, and what training would use.
 

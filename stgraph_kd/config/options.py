@@ -33,7 +33,7 @@ _search = partial(_option, "Search")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ReadingSettings:
     """How a cohort is read."""
 
     channels: tuple[str, ...] = _data(
@@ -74,7 +74,7 @@ class Reading:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Splitting:
+class SplitSettings:
     """Who is used for what."""
 
     unlabelled: tuple[str, ...] = _data(
@@ -90,7 +90,7 @@ class Splitting:
 
 
 @dataclass(frozen=True, kw_only=True)
-class OutsideSettings:
+class ExternalTeacherSettings:
     """Other stagers, which stand in for a scorer."""
 
     teacher_outputs: tuple[str, ...] = _data(
@@ -182,7 +182,7 @@ class LossSettings(_Fidelity):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Optimisation(_Fidelity):
+class OptimisationSettings(_Fidelity):
     """How a network is trained."""
 
     transform: Any = _training(None, "A PyG transform of each training sequence.")
@@ -224,7 +224,7 @@ class Optimisation(_Fidelity):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hardware:
+class HardwareSettings:
     """Where the work is done."""
 
     device: str = _training(
@@ -238,7 +238,7 @@ class Hardware:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inheritance:
+class WarmStartSettings:
     """What is taken over from earlier runs."""
 
     teacher: str | None = _training(None, "A run whose teacher is used, in place of training one.")
@@ -249,7 +249,13 @@ class Inheritance:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(
-    Hardware, Optimisation, LossSettings, ModelSettings, OutsideSettings, Splitting, Reading
+    HardwareSettings,
+    OptimisationSettings,
+    LossSettings,
+    ModelSettings,
+    ExternalTeacherSettings,
+    SplitSettings,
+    ReadingSettings,
 ):
     """What all commands that train have in common."""
 
@@ -268,7 +274,7 @@ class Settings(
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings(Inheritance, Settings):
+class TrainSettings(WarmStartSettings, Settings):
     COMMAND = "train"
 
     refit: bool = _training(
@@ -277,7 +283,7 @@ class TrainSettings(Inheritance, Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sharing:
+class StudySettings:
     """How many trainings are spread over processes and machines."""
 
     workers: int | None = _search(
@@ -298,7 +304,7 @@ class Sharing:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TuneSettings(TrainSettings, Sharing):
+class TuneSettings(TrainSettings, StudySettings):
     COMMAND = "tune"
 
     trials: int = _search(12, "Trials in all, counting those that have finished before.", least=1)
@@ -317,7 +323,7 @@ class TuneSettings(TrainSettings, Sharing):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompareSettings(Settings, Sharing):
+class CompareSettings(Settings, StudySettings):
     COMMAND = "compare"
 
     methods: tuple[str, ...] = _search(

@@ -11,7 +11,7 @@ from typing import Any
 
 from stgraph_kd import pretrained
 from stgraph_kd.config.user_modules import with_module_folder
-from stgraph_kd.errors import InputError, reading
+from stgraph_kd.errors import InputError, as_input_error
 
 #: Options by name, before they are checked.
 Options = dict[str, Any]
@@ -28,7 +28,7 @@ UNSTORED_OPTIONS = (
     "report",
 )  # fmt: skip
 #: The table of a finished study's config that makes it one for `train`.
-WINNER = "winner"
+WINNER_TABLE = "winner"
 PATH_OPTIONS = ("data", "unlabelled", "teacher_outputs", "teacher", "init", "python_path")
 _DEEPEST_EXTENSION = 8
 
@@ -99,7 +99,7 @@ def _find_config(name: str, folder: Path) -> Path:
 
 
 def _read_toml(path: Path) -> Options:
-    with reading(path, "TOML"):
+    with as_input_error(path, "TOML"):
         content = tomllib.loads(path.read_text("utf-8-sig"))
     options = {key.replace("-", "_"): value for key, value in content.items()}
     for key in options.keys() & set(PATH_OPTIONS):
@@ -112,7 +112,7 @@ def _read_toml(path: Path) -> Options:
 
 def _resolved_option(name: str, value: Any, base: Path) -> Any:
     """A packaged student keeps its name, so that a stored config serves on another machine."""
-    is_named = name in ("init", "teacher") and str(value) in pretrained.NAMES
+    is_named = name in ("init", "teacher") and str(value) in pretrained.PACKAGED_STUDENTS
     if is_named and not (base / value / "run.json").exists():
         return str(value)
     return _resolved(value, base)

@@ -27,7 +27,7 @@ _SHARE_WITH_A_STEP = 0.07
 _LARGEST_STEP_NATS = 3.0
 
 
-class Amplifiers:
+class AmplifierAugmentation:
     """Draws filters and a floor of white noise for each sequence.
 
     Args:
@@ -47,10 +47,10 @@ class Amplifiers:
     def __call__(self, batch: Sequences) -> Sequences:
         response, noise, floor = self._draw(len(batch.x))
         x = self._amplify(batch.x[..., 1:, :].exp(), response, noise, floor)
-        if (around := batch.surroundings) is not None:
+        if (around := batch.night_context) is not None:
             spectra = ((around.spectra.exp() + noise) * response + floor).log()
             around = around._replace(spectra=spectra)
-        return batch._replace(x=_with_steps(x) if self._changes_gain else x, surroundings=around)
+        return batch._replace(x=_with_steps(x) if self._changes_gain else x, night_context=around)
 
     def apply(self, power: Tensor) -> Tensor:
         """Return the spectrograms of power [sequence, epoch, channel, frame, band]."""
@@ -98,7 +98,7 @@ def _normal_values(count: int, device: torch.device) -> Tensor:
 
 
 def _with_steps(x: Tensor) -> Tensor:
-    """A step may also lie before the sequence, so that all of it differs from its surroundings."""
+    """A step may also lie before the sequence, so that all of it differs from its context."""
     sequences, epochs = x.shape[:2]
     is_hit, size, place = torch.rand(3, sequences, 1, device=x.device)
     is_after = torch.arange(epochs, device=x.device) > (1.5 * place - 0.5) * epochs

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from stgraph_kd.data.faults import with_faults
 from stgraph_kd.data.moments import Moments
-from stgraph_kd.data.preprocessing import EPOCH_SAMPLES, SECOND
+from stgraph_kd.data.preprocessing import EPOCH_SAMPLES, SAMPLES_PER_SECOND
+from stgraph_kd.data.synthetic_artefacts import with_artefacts
 
 # In deviations of a feature: an offset for a whole sequence, and noise for each epoch.
 _OFFSET = 0.35
@@ -43,11 +43,11 @@ class Augmentation:
         # All frames of a spectrogram move together.
         x = x + (offsets.unsqueeze(-2) if x.dim() == 5 else offsets)
         if self._usual_level is not None:
-            _spoil_one_channel(x, self._usual_level)
+            _corrupt_one_channel(x, self._usual_level)
         return x
 
 
-def _spoil_one_channel(x: Tensor, usual_level: Tensor) -> None:
+def _corrupt_one_channel(x: Tensor, usual_level: Tensor) -> None:
     """Add a fault to a stretch of some sequences of spectrograms."""
     sequences, epochs, channels = x.shape[:3]
     for sequence in (torch.rand(sequences) < _SHARE_WITH_A_FAULT).nonzero().flatten().tolist():
@@ -56,7 +56,7 @@ def _spoil_one_channel(x: Tensor, usual_level: Tensor) -> None:
         kinds = torch.randint(2**30, (3,))[torch.randint(3, (stop - start,))]
         size = usual_level[channel] + torch.empty(()).uniform_(0, 5)
         stretch = sequence, slice(start, stop), channel
-        x[stretch] = with_faults(x[stretch], size, kinds)
+        x[stretch] = with_artefacts(x[stretch], size, kinds)
 
 
 def drop_channels(mask: Tensor, share: float) -> Tensor:
@@ -72,7 +72,7 @@ def drop_channels(mask: Tensor, share: float) -> Tensor:
     return mask & ((ranks < kept) | spared).unsqueeze(1)
 
 
-def lose_one_channel(mask: Tensor, share: float) -> Tensor:
+def drop_one_channel(mask: Tensor, share: float) -> Tensor:
     """Take one channel from `share` of the sequences, as when an electrode comes off."""
     has = mask.any(1)
     lots = torch.rand(has.shape, device=mask.device) * has
@@ -82,7 +82,7 @@ def lose_one_channel(mask: Tensor, share: float) -> Tensor:
 
 def _shift_and_scale(x: Tensor) -> Tensor:
     """Shift signals by up to three seconds, as TinySleepNet does, and vary their gain."""
-    shift = int(torch.randint(-3 * SECOND, 3 * SECOND + 1, ()))
+    shift = int(torch.randint(-3 * SAMPLES_PER_SECOND, 3 * SAMPLES_PER_SECOND + 1, ()))
     continuous = x.transpose(1, 2).flatten(2).roll(shift, 2)
     gain = torch.randn(*continuous.shape[:2], 1, device=x.device).mul_(0.2).exp_()
     return (continuous * gain).unflatten(2, (-1, EPOCH_SAMPLES)).transpose(1, 2)

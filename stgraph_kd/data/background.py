@@ -8,11 +8,16 @@ import torch
 from torch import Tensor
 
 from stgraph_kd.data.preprocessing import Spectrogram
-from stgraph_kd.data.running import Carried, fading_mean, local_mean, nearby_sums
+from stgraph_kd.data.running_means import (
+    RunningState,
+    exponential_mean,
+    exponential_sums,
+    moving_mean,
+)
 
 #: The mean of all epochs, the mean of those below that, and of those below that: about the tenth
 #: percentile, from sums alone. So it can follow a live night in constant memory.
-DEPTH = 3
+BACKGROUND_ITERATIONS = 3
 _STEEPNESS = 4.0
 _LEAST_WEIGHT = 1e-4
 #: In usable epochs. So a band that is put on again, or a second night, gets its own background.
@@ -46,29 +51,35 @@ def background(spectra: Tensor, weights: Tensor) -> Tensor:
         weights: [sequence, epoch, channel, 1], how many epochs each stands for.
     """
     level = None
-    for _ in range(DEPTH):
+    for _ in range(BACKGROUND_ITERATIONS):
         counted = _counted(spectra, weights, level)
         level = _mean((counted * spectra).sum(1, keepdim=True), counted.sum(1, keepdim=True))
     assert level is not None
     return level
 
 
-def fading_background(
-    spectra: Tensor, weights: Tensor, memory: float, causal: bool, carried: Carried | None = None
+def exponential_background(
+    spectra: Tensor,
+    weights: Tensor,
+    memory: float,
+    causal: bool,
+    running_state: RunningState | None = None,
 ) -> Tensor:
     """Return each epoch's own background, in which an epoch counts less the further off it is."""
     level = None
-    for _ in range(DEPTH):
+    for _ in range(BACKGROUND_ITERATIONS):
         counted = _counted(spectra, weights, level)
-        level = fading_mean(spectra, counted, weights / memory, causal, carried)
+        level = exponential_mean(spectra, counted, weights / memory, causal, running_state)
     assert level is not None
     return level
 
 
-def live_gain(spectra: Tensor, weights: Tensor, carried: Carried | None = None) -> Tensor:
+def live_gain(
+    spectra: Tensor, weights: Tensor, running_state: RunningState | None = None
+) -> Tensor:
     """Return the log gain [sequence, epoch, channel, 1], as the mean loudness of late."""
     ageing = weights / _LIVE_GAIN_MEMORY_EPOCHS
-    return fading_mean(_loudness(spectra), weights, ageing, True, carried)
+    return exponential_mean(_loudness(spectra), weights, ageing, True, running_state)
 
 
 def gain_changes(spectra: Tensor, weights: Tensor) -> Tensor:
@@ -85,18 +96,18 @@ def gain_changes(spectra: Tensor, weights: Tensor) -> Tensor:
     loudness = _loudness(spectra)
     loudness = loudness - night_mean(loudness)
     reach = _LOUDNESS_STEPS_ON_EACH_SIDE
-    steps = local_mean(loudness, weights, _LOUDNESS_EPOCHS, causal=False) / _LOUDNESS_STEP
+    steps = moving_mean(loudness, weights, _LOUDNESS_EPOCHS, causal=False) / _LOUDNESS_STEP
     apart = steps.clamp(-reach, reach) - torch.arange(-reach, reach + 1, device=steps.device)
     shares = weights * torch.exp(-apart * apart / 2)
     ageing = weights / _GAIN_MEMORY_EPOCHS
-    totals = (shares * nearby_sums(shares * loudness, ageing)).sum(-1, keepdim=True)
-    counts = (shares * nearby_sums(shares, ageing)).sum(-1, keepdim=True)
+    totals = (shares * exponential_sums(shares * loudness, ageing)).sum(-1, keepdim=True)
+    counts = (shares * exponential_sums(shares, ageing)).sum(-1, keepdim=True)
     gain = _mean(totals, counts)
     spread = night_mean(gain * gain).sqrt()
     return gain * torch.sigmoid(25 * (spread - _LEAST_GAIN_SPREAD))
 
 
-def against_background(
+def relative_to_background(
     spectra: Tensor, level: Tensor, usual_level: Tensor, deviation: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Each epoch's excess over the background, and the background's shape beside the usual one.

@@ -29,7 +29,7 @@ class GraphBuilder:
         return self.channel_graph.channels
 
     def graph(self, window: Window) -> SleepGraph:
-        return self.channel_graph.over(len(window.epochs)).update(self._values([window]))
+        return self.channel_graph.sequence_graph(len(window.epochs)).update(self._values([window]))
 
     def batch(self, windows: Sequence[Window]) -> Batch:
         """Return what `Batch.from_data_list` of the windows' graphs would, but far faster."""
@@ -77,7 +77,7 @@ def _template(channel_graph: ChannelGraph, lengths: tuple[int, ...]) -> Batch:
     """A collated batch whose values are yet to come."""
     graphs = {}
     for length in set(lengths):
-        graphs[length] = channel_graph.over(length)
+        graphs[length] = channel_graph.sequence_graph(length)
         graphs[length].x = torch.empty(length * len(channel_graph.channels), 0)
     return Batch.from_data_list([graphs[length] for length in lengths])
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch_geometric.data import Batch, Dataset
 
-from stgraph_kd.config import Reading
+from stgraph_kd.config import ReadingSettings
 from stgraph_kd.config.parsing import make_settings
 from stgraph_kd.data.builder import GraphBuilder
 from stgraph_kd.data.graph import ChannelGraph, SleepGraph
@@ -17,7 +17,7 @@ from stgraph_kd.data.windows import Window, consecutive_windows
 from stgraph_kd.errors import InputError
 from stgraph_kd.io import Night
 from stgraph_kd.io.cohorts.opening import open_cohort
-from stgraph_kd.io.recordings.formats import Data
+from stgraph_kd.io.recordings.formats import DataPaths
 from stgraph_kd.sleep import SFREQ, STAGES
 
 Transform = Callable[[SleepGraph], SleepGraph]
@@ -33,12 +33,12 @@ class SleepDataset(Dataset):
             `"signals"` [sample] in microvolts. By default the first, and a feature night's
             features as they are.
         transform: Applied to each graph as it is taken out.
-        **options: Those of `stgraph_kd.config.Reading`, such as `channels`.
+        **options: Those of `stgraph_kd.config.ReadingSettings`, such as `channels`.
     """
 
     def __init__(
         self,
-        data: Data,
+        data: DataPaths,
         length: int = 256,
         *,
         preprocessing: str | None = None,
@@ -47,7 +47,7 @@ class SleepDataset(Dataset):
     ) -> None:
         if length < 1:
             raise InputError(f"length must be at least 1, not {length}.")
-        reading = make_settings(Reading, options)
+        reading = make_settings(ReadingSettings, options)
         cohort = open_cohort(data, reading)
         if not cohort.nights:
             cohort.report_problems()

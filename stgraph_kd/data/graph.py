@@ -61,7 +61,7 @@ class SleepGraph(Data):
             )
         if y is not None and y.shape != x.shape[:1]:
             raise InputError(f"y must have one stage for each of {len(x)} epochs.")
-        graph = ChannelGraph(tuple(channels)).over(len(x))
+        graph = ChannelGraph(tuple(channels)).sequence_graph(len(x))
         graph.x = x.flatten(0, 1)
         if y is not None:
             graph.y = y
@@ -97,7 +97,7 @@ class ChannelGraph:
         return torch.from_numpy(mask)
 
     @property
-    def most_neighbours(self) -> int:
+    def max_neighbours(self) -> int:
         """The most edges that lead into one channel from others."""
         return int((self.edge_mask.sum(1) - self.edge_mask.diagonal().long()).max())
 
@@ -109,7 +109,7 @@ class ChannelGraph:
         complete = all(len(sources) == size for sources in neighbours)
         return ChannelGraph(self.channels, None if complete else neighbours)
 
-    def over(self, epochs: int) -> SleepGraph:
+    def sequence_graph(self, epochs: int) -> SleepGraph:
         """An unscored sequence of this graph, without its `x`."""
         size = len(self.channels)
         nodes = torch.arange(epochs * size)

@@ -17,7 +17,7 @@ _SAMPLED_EPOCHS = 20_000
 
 class Moments(NamedTuple):
     #: [channel]: whether any night has it alive.
-    seen: Tensor
+    has_data: Tensor
     #: [channel, feature]; for signals, [channel, 1].
     mean: Tensor
     variance: Tensor
@@ -55,7 +55,7 @@ def measure_moments(
         night_means -= backgrounds
     offsets = (night_means - night_means.nanmean(0)) / night_means.isfinite().sum(0).sqrt()
     return Moments(
-        seen=torch.from_numpy(count[:, 0] > 0),
+        has_data=torch.from_numpy(count[:, 0] > 0),
         mean=torch.from_numpy(mean).float(),
         variance=torch.from_numpy(variance).float(),
         night_offsets=offsets.nan_to_num(),

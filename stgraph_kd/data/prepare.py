@@ -15,51 +15,51 @@ from stgraph_kd import cache
 from stgraph_kd.data.preprocessing import Preprocessing, Spectrogram
 from stgraph_kd.data.quality import SignalQuality
 from stgraph_kd.errors import InputError, printable
+from stgraph_kd.io.channel_statistics import ChannelStatistics
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
-from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.io.cohorts.source import NightSource
+from stgraph_kd.io.external.tables import normalise_rows
 from stgraph_kd.io.hypnograms.hypnogram import Stages
-from stgraph_kd.io.label_check import NO_FIT, gather_evidence
+from stgraph_kd.io.label_check import NO_FIT_MESSAGE, label_check_features
 from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Pick
 from stgraph_kd.io.night import OpenNight
-from stgraph_kd.io.outside.tables import as_shares
-from stgraph_kd.io.profile import Profile
 from stgraph_kd.sleep import UNSCORED, most_likely
 
 #: Among a night's arrays, for a network of format 3: the scores of `SignalQuality`.
-QUALITY = "quality"
+SIGNAL_TEST_SCORES = "quality"
 _EVIDENCE = "evidence for the labels"
 _NEARLY_ALL = 0.75
 
 
 @dataclass(frozen=True, eq=False)
 class PreparedNight:
-    source: Source
+    source: NightSource
     #: A hash of the samples.
     content: str
     channels: tuple[str, ...]
     stages: Stages
     #: [epoch, channel]: false where flat.
     present: NDArray[np.bool_]
-    profiles: dict[str, Profile]
+    channel_statistics: dict[str, ChannelStatistics]
     #: What was doubtful in reading it.
     doubts: tuple[str, ...]
     #: For each preprocessing, its output for the whole night, of which `kept` is in use.
     arrays: dict[str, Path]
     kept: slice
     wake_minutes: float | None
-    #: [epoch, stage]: the outside stagers' probabilities, if any has seen this night.
-    outside: NDArray[np.float32] | None = None
+    #: [epoch, stage]: the external teachers' probabilities, if any has seen this night.
+    pseudo_labels: NDArray[np.float32] | None = None
     #: Whether a scorer has scored it as a whole, so that a model can be tested against it.
     is_scored: bool = True
     #: Whether its labels cannot be seen in its signal, and `--skip-bad` keeps it out of training.
-    is_hard: bool = False
-    #: [epoch]: true where `stages` holds an outside stager's, and not a scorer's. None if nowhere.
+    has_label_mismatch: bool = False
+    #: [epoch]: true where `stages` holds a pseudo-label. None if all are a scorer's.
     by_model: NDArray[np.bool_] | None = None
     #: [epoch, stage]: with `--consensus`, the share of its scorers that gave each stage.
     votes: NDArray[np.float32] | None = None
     #: [epoch, stage]: for an unscored night, what a frozen teacher's answers are replaced by.
-    refined: NDArray[np.float32] | None = None
+    refined_probabilities: NDArray[np.float32] | None = None
 
     @property
     def subject(self) -> str:
@@ -71,21 +71,21 @@ class PreparedNight:
         return is_labelled if self.by_model is None else is_labelled & ~self.by_model
 
     @property
-    def is_taught(self) -> bool:
-        """Whether an outside stager labels the epochs that no scorer has.
+    def uses_pseudo_labels(self) -> bool:
+        """Whether an external teacher labels the epochs that no scorer has.
 
         A scorer who has scored nearly all of a night has left the rest out on purpose.
         """
         is_whole = self.is_scored and self.by_scorer.mean() > _NEARLY_ALL
-        return self.outside is not None and not is_whole
+        return self.pseudo_labels is not None and not is_whole
 
     def values(self, preprocessing: str) -> NDArray[np.float32]:
-        return cache.mapped(self.arrays[preprocessing])[self.kept]
+        return cache.memory_map(self.arrays[preprocessing])[self.kept]
 
-    def judged_by_outside(self) -> PreparedNight:
-        """With the outside stagers' stages where no scorer's is, if no night is scored."""
-        assert self.outside is not None
-        stages = np.where(self.by_scorer, self.stages, most_likely(self.outside))
+    def with_pseudo_labels_as_stages(self) -> PreparedNight:
+        """With the external teachers' stages where no scorer's is, if no night is scored."""
+        assert self.pseudo_labels is not None
+        stages = np.where(self.by_scorer, self.stages, most_likely(self.pseudo_labels))
         return replace(self, stages=stages, by_model=~self.by_scorer)
 
     def __len__(self) -> int:
@@ -96,13 +96,15 @@ class _Facts(TypedDict):
     """What the cache keeps of a night beside its arrays."""
 
     absent: list[int]
-    profiles: list[Profile]
+    profiles: list[ChannelStatistics]
     notes: list[str]
 
 
 def _cached_facts(path: Path, arrays: dict[str, Path]) -> _Facts | None:
     try:
-        return json.loads(path.read_text()) if all(map(cache.is_whole, arrays.values())) else None
+        return (
+            json.loads(path.read_text()) if all(map(cache.is_complete, arrays.values())) else None
+        )
     except OSError, ValueError:
         return None
 
@@ -121,16 +123,16 @@ def _preprocess(
     earlier_notes = len(recording.notes)
     outputs: dict[str, NDArray[np.float32]] = {}
     present = np.empty((len(opened.stages), len(picks)), bool)
-    profiles: list[Profile] = []
-    for columns, night in opened.read_in_parts(picks):
+    channel_statistics: list[ChannelStatistics] = []
+    for columns, night in opened.read_channel_groups(picks):
         if columns.start == 0:
-            outputs[_EVIDENCE] = gather_evidence(night, opened.feature_names)
+            outputs[_EVIDENCE] = label_check_features(night, opened.feature_names)
         values = torch.from_numpy(night.signals)
         present[:, columns] = preprocessings[0].present(values)
-        profiles += opened.profile(picks[columns], night)
+        channel_statistics += opened.channel_statistics(picks[columns], night)
         made = {each.name: each(values) for each in preprocessings}
-        if QUALITY in arrays:
-            made[QUALITY] = _signal_quality()(values, made.get(Spectrogram.name))
+        if SIGNAL_TEST_SCORES in arrays:
+            made[SIGNAL_TEST_SCORES] = _signal_quality()(values, made.get(Spectrogram.name))
         for name, output in made.items():
             if name not in outputs:
                 check_size(recording.name, len(picks), len(picks) * output[:, 0].numel())
@@ -140,7 +142,7 @@ def _preprocess(
         cache.save_array(arrays[name], output)
     return _Facts(
         absent=np.flatnonzero(~present).tolist(),
-        profiles=profiles,
+        profiles=channel_statistics,
         notes=[
             note.removeprefix(printable(f"{recording.name}: "))
             for note in recording.notes[earlier_notes:]
@@ -149,15 +151,18 @@ def _preprocess(
 
 
 def _prepare(
-    night: CohortNight, cohort: Cohort, preprocessings: Sequence[Preprocessing], screens: bool
+    night: CohortNight,
+    cohort: Cohort,
+    preprocessings: Sequence[Preprocessing],
+    with_signal_tests: bool,
 ) -> PreparedNight:
     opened = night.opened
     picks = opened.pick(cohort.channels[night.source.cohort])
     digests = night.digests()
     key = digests, picks, opened.start, len(opened.stages), opened.recording.gaps
     arrays = {each.name: cache.entry(key, each.name, suffix=".npy") for each in preprocessings}
-    if screens:
-        arrays[QUALITY] = cache.entry(key, QUALITY, suffix=".npy")
+    if with_signal_tests:
+        arrays[SIGNAL_TEST_SCORES] = cache.entry(key, SIGNAL_TEST_SCORES, suffix=".npy")
     arrays[_EVIDENCE] = cache.entry(key, _EVIDENCE, opened.feature_names, suffix=".npy")
     facts_path = cache.entry(key, suffix=".json")
     if (facts := _cached_facts(facts_path, arrays)) is None:
@@ -173,14 +178,16 @@ def _prepare(
             f"{opened.recording.name} has no scored epoch in which a channel is alive. Check its "
             "units, or choose other --channels."
         )
-    misfit = night.misfit(np.load(arrays.pop(_EVIDENCE)))
-    is_hard = (
-        bool(misfit and misfit.endswith(NO_FIT)) and cohort.skip_bad and not cohort.trust_labels
+    mismatch = night.label_mismatch(np.load(arrays.pop(_EVIDENCE)))
+    has_label_mismatch = (
+        bool(mismatch and mismatch.endswith(NO_FIT_MESSAGE))
+        and cohort.skip_bad
+        and not cohort.trust_labels
     )
-    if is_hard:
-        opened.recording.note(f"{misfit} Nothing learns from it, but it may be tested.")
+    if has_label_mismatch:
+        opened.recording.note(f"{mismatch} Nothing learns from it, but it may be tested.")
     else:
-        cohort.judge_labels(night, misfit)
+        cohort.check_label_mismatch(night, mismatch)
 
     def where_alive(rows: NDArray[np.float32] | None) -> NDArray[np.float32] | None:
         return None if rows is None else (rows * present.any(1, keepdims=True))[night.kept]
@@ -191,28 +198,34 @@ def _prepare(
         channels=tuple(pick.name for pick in picks),
         stages=stages,
         present=present[night.kept],
-        profiles={
-            pick.name: Profile(*each) for pick, each in zip(picks, facts["profiles"], strict=True)
+        channel_statistics={
+            pick.name: ChannelStatistics(*each)
+            for pick, each in zip(picks, facts["profiles"], strict=True)
         },
         doubts=tuple(opened.recording.notes),
         arrays=arrays,
         kept=night.kept,
         wake_minutes=night.wake_minutes,
-        outside=where_alive(night.outside),
+        pseudo_labels=where_alive(night.pseudo_labels),
         is_scored=night.is_scored,
-        is_hard=is_hard,
-        votes=where_alive(None if night.votes is None else as_shares(night.votes)),
+        has_label_mismatch=has_label_mismatch,
+        votes=where_alive(None if night.votes is None else normalise_rows(night.votes)),
     )
 
 
 def prepare(
-    cohort: Cohort, preprocessings: Sequence[Preprocessing], *, screens: bool = False
+    cohort: Cohort, preprocessings: Sequence[Preprocessing], *, with_signal_tests: bool = False
 ) -> list[PreparedNight]:
-    """Prepare a cohort whose channels have been chosen. With `screens`, `QUALITY` is added."""
+    """Prepare a cohort whose channels have been chosen.
+
+    With `with_signal_tests`, each night also gets the array `SIGNAL_TEST_SCORES`.
+    """
     prepare_one = functools.partial(
-        _prepare, cohort=cohort, preprocessings=preprocessings, screens=screens
+        _prepare, cohort=cohort, preprocessings=preprocessings, with_signal_tests=with_signal_tests
     )
-    nights = cohort.each(prepare_one, "preparing")
-    cohort.doubt_gains([{name: p.amplitude for name, p in n.profiles.items()} for n in nights])
+    nights = cohort.map_nights(prepare_one, "preparing")
+    cohort.note_unusual_gains(
+        [{name: p.amplitude for name, p in n.channel_statistics.items()} for n in nights]
+    )
     cohort.report_problems()
     return nights

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from stgraph_kd.data.spectrum import BandPower
-from stgraph_kd.errors import choose
+from stgraph_kd.errors import look_up
 from stgraph_kd.sleep import (
     ABSURD_MICROVOLTS,
     EPOCH_SECONDS,
@@ -21,8 +21,8 @@ from stgraph_kd.sleep import (
     SFREQ,
 )
 
-SECOND = round(SFREQ)
-EPOCH_SAMPLES = EPOCH_SECONDS * SECOND
+SAMPLES_PER_SECOND = round(SFREQ)
+EPOCH_SAMPLES = EPOCH_SECONDS * SAMPLES_PER_SECOND
 _LEAST_POWER = 1e-3
 
 
@@ -49,14 +49,14 @@ class Signals(Preprocessing):
 
     def present(self, x: Tensor) -> Tensor:
         # Exported, a slice of the signals themselves would be a copy of the night.
-        seconds = x.reshape(*x.shape[:-1], EPOCH_SAMPLES // SECOND, SECOND)
+        seconds = x.reshape(*x.shape[:-1], EPOCH_SAMPLES // SAMPLES_PER_SECOND, SAMPLES_PER_SECOND)
         highest = seconds.amax(-1)
         lowest = seconds.amin(-1)
         is_signal = highest.amax(-1) - lowest.amin(-1) < ABSURD_MICROVOLTS
-        return self.spans_enough(highest, lowest) & is_signal
+        return self.is_not_flat(highest, lowest) & is_signal
 
     @staticmethod
-    def spans_enough(highest: Tensor, lowest: Tensor) -> Tensor:
+    def is_not_flat(highest: Tensor, lowest: Tensor) -> Tensor:
         """`present`, from the extremes [..., second] of an epoch."""
         return highest[..., 1:-1].amax(-1) - lowest[..., 1:-1].amin(-1) >= FLAT_MICROVOLTS
 
@@ -70,11 +70,11 @@ class _OfBandPower(Signals):
 
     def forward(self, x: Tensor) -> Tensor:
         power = self.band_power(x.reshape(-1, FRAME_SAMPLES))
-        return self.of_power(
+        return self.from_power(
             power.reshape(*x.shape[:-1], FRAMES, len(self.band_power.band_weights))
         )
 
-    def of_power(self, power: Tensor) -> Tensor:
+    def from_power(self, power: Tensor) -> Tensor:
         """From square microvolts [..., frame, band]."""
         raise NotImplementedError
 
@@ -88,7 +88,7 @@ class Spectrogram(_OfBandPower):
     def __init__(self) -> None:
         super().__init__(list(pairwise(self.EDGES)))
 
-    def of_power(self, power: Tensor) -> Tensor:
+    def from_power(self, power: Tensor) -> Tensor:
         return (torch.cat([power.mean(-2, keepdim=True), power], -2) + _LEAST_POWER).log()
 
 
@@ -102,7 +102,7 @@ class DifferentialEntropy(_OfBandPower):
             [(0.5, 4), (2, 6), (4, 8), (6, 11), (8, 14), (11, 22), (14, 31), (22, 40), (31, 50)]
         )
 
-    def of_power(self, power: Tensor) -> Tensor:
+    def from_power(self, power: Tensor) -> Tensor:
         return (2 * math.pi * math.e * (power.mean(-2) + _LEAST_POWER)).log() / 2
 
 
@@ -110,4 +110,4 @@ _KINDS = {kind.name: kind for kind in (Preprocessing, Signals, Spectrogram, Diff
 
 
 def make_preprocessing(name: str) -> Preprocessing:
-    return choose(_KINDS, name, "preprocessing")()
+    return look_up(_KINDS, name, "preprocessing")()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from stgraph_kd.data.preprocessing import Spectrogram
 from stgraph_kd.sleep import FRAME_SAMPLES, FRAMES
 
-TESTS = ("white noise", "steady noise", "spikes", "saturation", "tone")
+SIGNAL_TESTS = ("white noise", "steady noise", "spikes", "saturation", "tone")
 #: These come first. A chin channel is noise by nature, and carries the heartbeat in REM.
 NOISE_TESTS = 2
 TESTS_THAT_MUSCLE_FAILS = 3
@@ -69,11 +69,11 @@ class SignalQuality(nn.Module):
         """Give the signals' `Spectrogram` where it is at hand."""
         if spectrogram is None:
             spectrogram = self.spectrogram(signals)
-        shapes = wave_shapes(signals.reshape(-1, FRAME_SAMPLES))
+        shapes = frame_inverse_kurtosis(signals.reshape(-1, FRAME_SAMPLES))
         return self.scores(spectrogram, shapes.reshape(*signals.shape[:-1], FRAMES, 2))
 
     def scores(self, spectrogram: Tensor, shapes: Tensor) -> Tensor:
-        """From an epoch's `Spectrogram` and its frames' `wave_shapes`."""
+        """From an epoch's `Spectrogram` and its frames' `frame_inverse_kurtosis`."""
         spectrum = spectrogram[..., :1, _JUDGED]
         density = spectrum - self.log_bins
         density = (density - density.mean(-1, keepdim=True)) * self.precision
@@ -100,7 +100,7 @@ class SignalQuality(nn.Module):
         return torch.cat(scores, -1)
 
 
-def wave_shapes(frames: Tensor) -> Tensor:
+def frame_inverse_kurtosis(frames: Tensor) -> Tensor:
     """[frame, 2]: one over the kurtosis of each frame, and of its slope. Zero for a flat one."""
     # Every other sample is enough for moments, and sees 50 Hz hum as a constant.
     wave = frames[:, ::2]

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 
-class Surroundings(NamedTuple):
+class NightContext(NamedTuple):
     """Epochs of the nights around some sequences: one half from before, and one from after."""
 
     #: [sequence, epoch, channel, band]: their log power.
@@ -15,8 +15,8 @@ class Surroundings(NamedTuple):
     #: [sequence, epoch, channel]: how many of the night's epochs each stands for.
     weights: Tensor
 
-    def to(self, device: torch.device) -> Surroundings:
-        return Surroundings(self.spectra.to(device), self.weights.to(device))
+    def to(self, device: torch.device) -> NightContext:
+        return NightContext(self.spectra.to(device), self.weights.to(device))
 
 
 class Sequences(NamedTuple):
@@ -36,7 +36,7 @@ class Sequences(NamedTuple):
     is_context: Tensor | None = None
     #: In training, for a network that reads the night's background. Without them, each sequence
     #: counts as a whole night.
-    surroundings: Surroundings | None = None
+    night_context: NightContext | None = None
 
     @property
     def unpadded(self) -> Tensor:

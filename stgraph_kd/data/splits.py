@@ -10,7 +10,7 @@ from stgraph_kd.errors import InputError, listing
 from stgraph_kd.io.cohorts.source import Part
 
 
-class NobodyUnseenError(InputError):
+class NoUnseenSubjectsError(InputError):
     """The weights that training starts from have seen those whom it would hold out."""
 
 
@@ -104,12 +104,12 @@ def _single_test(
     unseen = [subject for subject in order if inherited.get(subject, "test") == "test"]
     if named := [subject for subject in order if listed.get(subject) == "test"]:
         if seen := sorted(set(named) - set(unseen)):
-            raise NobodyUnseenError(
+            raise NoUnseenSubjectsError(
                 f"The manifest would test {listing(seen)}, whom the earlier run has seen."
             )
         return named
     if not unseen:
-        raise NobodyUnseenError(
+        raise NoUnseenSubjectsError(
             "The earlier run has seen every one of these subjects, so none is left for a test. "
             "Add subjects, or take the weights or tables from a run that was not refitted."
         )
@@ -125,7 +125,7 @@ def _validation(
 ) -> list[str]:
     if named := [subject for subject in rest if listed.get(subject) == "validation"]:
         if seen := [subject for subject in named if inherited.get(subject) == "train"]:
-            raise NobodyUnseenError(
+            raise NoUnseenSubjectsError(
                 f"The manifest would validate on {listing(seen)}, whom the earlier run trained on."
             )
         return named
@@ -133,7 +133,7 @@ def _validation(
     before = [subject for subject in free if inherited.get(subject) == "validation"]
     new = [subject for subject in free if inherited.get(subject, "test") == "test"]
     if free and not before + new:
-        raise NobodyUnseenError(
+        raise NoUnseenSubjectsError(
             "The earlier run was trained on all of these subjects but those for the test, so none "
             "is left to validate on. Add subjects."
         )

@@ -10,7 +10,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import BaseTransform
 
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.io.signal_labels import understand_label
+from stgraph_kd.io.signal_labels import interpret_label
 
 
 class NearestChannels(BaseTransform):
@@ -111,7 +111,7 @@ class PickChannels(BaseTransform):
 
 
 def _channel_key(name: str) -> str:
-    return understand_label(name).name.lower()
+    return interpret_label(name).name.lower()
 
 
 def edge_fields(data: Data) -> list[str]:

@@ -59,7 +59,7 @@ def random_windows(
     ]
 
 
-def some_as_clips(windows: Sequence[Window], rng: np.random.Generator) -> list[Window]:
+def with_short_clips(windows: Sequence[Window], rng: np.random.Generator) -> list[Window]:
     """A network that has seen only whole nights would find sleep in any recording of wake."""
     drawn = list(windows)
     for index in np.flatnonzero(rng.random(len(drawn)) < _SHARE_OF_CLIPS):

@@ -150,7 +150,7 @@ class Distiller(nn.Module):
         return terms
 
     def _check_needs(self, teacher: Output, student: Output, y: Tensor | None) -> None:
-        reasons = self.method.unusable(teacher, student)
+        reasons = self.method.unusable_weights(teacher, student)
         if y is None:
             needs = self.method.needs()
             reasons |= {name: "there is no y" for name in needs if "labels" in needs[name]}

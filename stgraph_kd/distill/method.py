@@ -85,7 +85,9 @@ class Method:
         return {each.name: each.metadata["needs"] for each in weights if each.name != "stage"}
 
     @classmethod
-    def unusable(cls, teacher: Output, student: Output, neighbours: int = 2) -> dict[str, str]:
+    def unusable_weights(
+        cls, teacher: Output, student: Output, neighbours: int = 2
+    ) -> dict[str, str]:
         """The weights whose terms these networks cannot have, each with the reason.
 
         Args:

@@ -11,11 +11,11 @@ from torch import Tensor
 from stgraph_kd import losses
 from stgraph_kd.distill.method import Method, Terms, Value, setting, weight
 from stgraph_kd.distill.pair import Pair
-from stgraph_kd.errors import InputError, choose
+from stgraph_kd.errors import InputError, look_up
 from stgraph_kd.shapes import zero_masked
 
 #: The paper's weights, 1:5:1 with KL.
-PAPER: dict[str, Value] = {"beta": 5.0, "gamma": 1.0, "divergence": "kl"}
+PAPER_WEIGHTS: dict[str, Value] = {"beta": 5.0, "gamma": 1.0, "divergence": "kl"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class Mutual(Method):
 
     name = "mutual"
     teacher = "learning"
-    first_trials = (PAPER, {"beta": 0.0, "gamma": 0.0}, {}, {"beta": 0.0}, {"gamma": 0.0})
+    first_trials = (PAPER_WEIGHTS, {"beta": 0.0, "gamma": 0.0}, {}, {"beta": 0.0}, {"gamma": 0.0})
 
     beta: float = weight(0.1, (0.01, 10), term="spatial", needs=("graph", "rows"))
     gamma: float = weight(1.0, (0.1, 10), term="temporal", needs=("epochs",))
@@ -191,7 +191,7 @@ METHODS: dict[str, type[Method]] = {
 def method_class(name: str | type[Method]) -> type[Method]:
     """Return one of `METHODS`, or a user's subclass of `Method`, named as `module:Class`."""
     if isinstance(name, str) and ":" not in name:
-        return choose(METHODS, name, "method")
+        return look_up(METHODS, name, "method")
     try:
         kind = pkgutil.resolve_name(name) if isinstance(name, str) else name
     except (ValueError, ImportError, AttributeError) as error:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 #: By name, the two ends of a range, or a list of choices. A range above zero is logarithmic.
 Ranges = Mapping[str, Sequence[Value]]
 #: A logarithmic range holds no zero. So a trial without a term has `use_beta=False` and no `beta`.
-SWITCH = "use_"
+SWITCH_PREFIX = "use_"
 
 
 def suggest(trial: BaseTrial, method: str = "mutual", **fixed: Value) -> dict[str, Any]:
@@ -31,10 +31,10 @@ def suggest(trial: BaseTrial, method: str = "mutual", **fixed: Value) -> dict[st
     """
     space = make_method(method, **fixed).space()
     ranges = {name: span for name, span in space.items() if name not in fixed}
-    return {"method": method, **fixed, **draw(trial, ranges, fixed)}
+    return {"method": method, **fixed, **suggest_params(trial, ranges, fixed)}
 
 
-def draw(
+def suggest_params(
     trial: BaseTrial, ranges: Ranges, given: Mapping[str, Value], integers: Collection[str] = ()
 ) -> dict[str, Value]:
     """Return the trial's value for each range that has an effect.
@@ -55,7 +55,7 @@ def draw(
         is_log = float(span[0]) > 0
         ends = [float(each) for each in (*span, value) if each is not None]
         if is_log and value == 0:
-            trial.suggest_categorical(SWITCH + name, [False])
+            trial.suggest_categorical(SWITCH_PREFIX + name, [False])
             values[name] = 0.0
         elif name in integers:
             values[name] = trial.suggest_int(name, int(min(ends)), int(max(ends)), log=is_log)

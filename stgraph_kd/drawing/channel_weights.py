@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from stgraph_kd.drawing import panels, styled
-from stgraph_kd.drawing.heads import draw_outline, from_above
+from stgraph_kd.drawing.heads import draw_outline, project_to_plane
 from stgraph_kd.metrics.scores import Array
 
 _TICKS = (0.25, 0.5, 1, 2, 4)
@@ -24,7 +24,7 @@ def weights_on_head(
     colours = {"cmap": "RdBu_r", "norm": LogNorm(_TICKS[0], _TICKS[-1], clip=True)}
     weights = weights.clip(_TICKS[0] / 100)
     mean = weights.mean(0)
-    places = from_above(np.zeros((len(channels), 3)) if positions is None else positions)
+    places = project_to_plane(np.zeros((len(channels), 3)) if positions is None else positions)
     size = min(3000 / len(channels), 200)
     head.scatter(*places.T, s=size, c=mean, edgecolors="0.4", linewidths=0.4, zorder=2, **colours)
     draw_outline(head)

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from stgraph_kd.drawing import ACCENT, FAINT, INK, PAGE_WIDTH, STAGE_COLOURS, panels, styled
-from stgraph_kd.drawing.matrices import EVEN_SHARES
+from stgraph_kd.drawing.matrices import RELATIVE_WEIGHT_LABEL
 from stgraph_kd.metrics.graphs import pair_correlation
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.sleep import STAGES
@@ -19,7 +19,7 @@ _MOST_EDGES = 60
 
 
 @styled
-def movement(histories: Mapping[str, tuple[Sequence[str], Array, Array]]) -> Figure:
+def weights_by_pass(histories: Mapping[str, tuple[Sequence[str], Array, Array]]) -> Figure:
     """For each network its channels, the passes, and its weights [pass, pair]."""
     figure, axes = panels(len(histories), (PAGE_WIDTH / 2, 2.8))
     for axis, (role, (channels, passes, weights)) in zip(axes, histories.items(), strict=True):
@@ -31,15 +31,15 @@ def movement(histories: Mapping[str, tuple[Sequence[str], Array, Array]]) -> Fig
         for pair in np.sort(edges[:_NAMED_EDGES]):
             first, second = (channels[index] for index in ends[pair])
             axis.plot(passes, weights[:, pair], marker=".", label=f" {first} · {second}")
-        axis.set(title=role, xlabel="pass", ylabel=EVEN_SHARES)
+        axis.set(title=role, xlabel="pass", ylabel=RELATIVE_WEIGHT_LABEL)
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
         axis.legend(fontsize=6.5, loc="upper center", bbox_to_anchor=(0.5, -0.22), ncols=2)
     return figure
 
 
 @styled
-def outvoting(networks: Mapping[str, tuple[str, Array]], columns: int = 2) -> Figure:
-    """For each network its spoilt channel, and what `weight_of_a_spoilt_channel` returns."""
+def weight_during_artefact(networks: Mapping[str, tuple[str, Array]], columns: int = 2) -> Figure:
+    """For each network its spoilt channel, and what `corrupted_channel_weight` returns."""
     figure, axes = panels(len(networks), (PAGE_WIDTH / 2, 2.2), columns, sharey=True)
     for axis, (role, (channel, (of_edges, with_detector))) in zip(
         axes, networks.items(), strict=True
@@ -50,13 +50,13 @@ def outvoting(networks: Mapping[str, tuple[str, Array]], columns: int = 2) -> Fi
         axis.plot(of_edges, color=FAINT, label="measured edges alone")
         axis.plot(with_detector, color=INK, label="with the detector")
         axis.set(title=f"{role}: {channel} is spoilt in the shade", xlabel="epoch")
-    axes[0].set_ylabel(f"its {EVEN_SHARES}")
+    axes[0].set_ylabel(f"its {RELATIVE_WEIGHT_LABEL}")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
 
 
 @styled
-def against_distance(networks: Mapping[str, tuple[Array, Array]]) -> Figure:
+def weight_against_distance(networks: Mapping[str, tuple[Array, Array]]) -> Figure:
     """For each network, the distances and the weights [pair]."""
     figure, axes = panels(len(networks), (PAGE_WIDTH / 2, 2.2))
     for axis, (role, (distances, weights)) in zip(axes, networks.items(), strict=True):
@@ -66,7 +66,7 @@ def against_distance(networks: Mapping[str, tuple[Array, Array]]) -> Figure:
         axis.set(
             title=role if r is None else f"{role}: r = {r:z.2f}",
             xlabel="distance between channels, in head radii",
-            ylabel=EVEN_SHARES,
+            ylabel=RELATIVE_WEIGHT_LABEL,
         )
     return figure
 

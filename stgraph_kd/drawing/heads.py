@@ -16,7 +16,7 @@ from stgraph_kd.drawing import FAINT, PAGE_WIDTH, panels, styled
 from stgraph_kd.metrics.scores import Array
 
 #: So few channels may be in line on a head. They lie in a ring, with a number on each edge.
-MOST_IN_A_RING = 4
+MAX_CHANNELS_IN_RING = 4
 _MOST_LABELS = 12
 _MOST_EDGES = 48
 # So that what is all but nothing stays pale.
@@ -39,7 +39,9 @@ class Edges(NamedTuple):
 
 def edges_shown(channels: int) -> int:
     return (
-        channels * (channels - 1) // 2 if channels <= MOST_IN_A_RING else min(channels, _MOST_EDGES)
+        channels * (channels - 1) // 2
+        if channels <= MAX_CHANNELS_IN_RING
+        else min(channels, _MOST_EDGES)
     )
 
 
@@ -78,7 +80,7 @@ def _scale(*graphs: Edges) -> Normalize:
     )
     if graphs[0].is_difference:
         return Normalize(-largest, largest)
-    shows_weak_edges = any(len(each.channels) <= MOST_IN_A_RING for each in graphs)
+    shows_weak_edges = any(len(each.channels) <= MAX_CHANNELS_IN_RING for each in graphs)
     return Normalize(0 if shows_weak_edges else 1, max(largest, 1 + _LEAST_SCALE))
 
 
@@ -86,8 +88,8 @@ def _graph(
     axis: Any, edges: Edges, values: Array, scale: Normalize, label_size: float | None
 ) -> LineCollection:
     count = len(edges.channels)
-    is_ring = count <= MOST_IN_A_RING
-    places = _in_a_ring(count) if is_ring else from_above(edges.positions)
+    is_ring = count <= MAX_CHANNELS_IN_RING
+    places = _in_a_ring(count) if is_ring else project_to_plane(edges.positions)
     by_size = np.argsort(np.nan_to_num(np.abs(values), nan=-1))
     shown = by_size[-edges_shown(count) :]
     shown = shown[np.isfinite(values[shown])]
@@ -158,7 +160,7 @@ def _in_a_ring(count: int) -> Array:
     return np.stack([np.cos(angles), np.sin(angles)], 1)
 
 
-def from_above(positions: Array) -> Array:
+def project_to_plane(positions: Array) -> Array:
     """The azimuthal projection of EEG maps. Channels of unknown place line up below the head."""
     polar = np.arctan2(np.hypot(positions[:, 0], positions[:, 1]), positions[:, 2]) / (np.pi / 2)
     bearing = np.arctan2(positions[:, 1], positions[:, 0])

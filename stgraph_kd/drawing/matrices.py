@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from stgraph_kd.drawing import PAGE_WIDTH, panels, styled
 
-EVEN_SHARES = "weight ÷ an even share"
+RELATIVE_WEIGHT_LABEL = "weight ÷ an even share"
 _MOST_LABELS = 16
 _TICKS = (0.25, 0.5, 1, 2, 4)
 
 
-def against_even_share(adjacency: NDArray[Any]) -> NDArray[Any]:
+def relative_to_uniform(adjacency: NDArray[Any]) -> NDArray[Any]:
     """A graph [channel, channel] as multiples of what its edges would weigh if all were alike.
 
     So a flat graph is all ones, however many neighbours a channel has. Self-edges and absent ones
@@ -31,9 +31,9 @@ def against_even_share(adjacency: NDArray[Any]) -> NDArray[Any]:
 def show_adjacency(axis: Any, channels: Sequence[str], adjacency: NDArray[Any]) -> Any:
     """On the one scale that all such pictures share. Returns the image."""
     scale = LogNorm(_TICKS[0], _TICKS[-1], clip=True)
-    weights = against_even_share(adjacency)
+    weights = relative_to_uniform(adjacency)
     image = axis.imshow(weights, cmap="RdBu_r", norm=scale, interpolation="nearest")
-    bar = axis.figure.colorbar(image, shrink=0.8, label=f"{EVEN_SHARES}; grey is no edge")
+    bar = axis.figure.colorbar(image, shrink=0.8, label=f"{RELATIVE_WEIGHT_LABEL}; grey is no edge")
     bar.set_ticks(_TICKS, labels=[f"{tick:g}" for tick in _TICKS])
     bar.ax.yaxis.set_minor_locator(NullLocator())
     ticks = range(0, len(channels), -(-len(channels) // _MOST_LABELS))

@@ -46,7 +46,7 @@ def sensitivity(trials: Rows, searched: Sequence[str], key: str, winner: int) ->
 
 
 @styled
-def front(trials: Rows, on_front: Rows) -> Figure:
+def pareto_front(trials: Rows, on_front: Rows) -> Figure:
     figure, axes = panels(2, (PAGE_WIDTH / 2, 2.4), sharex=True)
     by_number = {trial["number"]: trial for trial in trials}
     best = [by_number[row["trial"]] for row in on_front]

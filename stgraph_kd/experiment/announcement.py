@@ -9,7 +9,7 @@ from stgraph_kd.errors import listing
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.jobs import ROLES, Job
 from stgraph_kd.experiment.loaders import caches_teacher
-from stgraph_kd.experiment.networks import Design
+from stgraph_kd.experiment.networks import NetworkPlan
 from stgraph_kd.experiment.trainers import build_trainer, job_store
 from stgraph_kd.progress import log
 
@@ -20,8 +20,8 @@ _SHARE_WITH_CACHED_TEACHER = 0.4
 def estimate_seconds(experiment: Experiment, job: Job) -> float:
     """About how long a job takes, from a few of its steps with untrained networks."""
     experiment = experiment.for_job(job)
-    design = experiment.design(job.role)
-    if design.is_trained or design.is_frozen or job_store(experiment).is_done(job):
+    plan = experiment.network_plan(job.role)
+    if plan.is_trained or plan.is_frozen or job_store(experiment).is_done(job):
         return 0.0
     trainer = build_trainer(experiment, job)
     trainer.set_training_mode()
@@ -44,7 +44,7 @@ def seconds_of_teachers(experiment: Experiment, job: Job) -> float:
 def announce(experiment: Experiment, seconds: float) -> None:
     _tell_of_data(experiment)
     for role in ROLES:
-        log.info(f"The {role} {_describe_network(experiment.design(role))}")
+        log.info(f"The {role} {_describe_network(experiment.network_plan(role))}")
     log.info(
         f"Estimated time: about {_duration(seconds)}. "
         f"Watch it with: tensorboard --logdir {experiment.run.path / 'tensorboard'}"
@@ -77,14 +77,14 @@ def _tell_of_data(experiment: Experiment) -> None:
         )
 
 
-def _describe_network(design: Design) -> str:
-    spec = design.spec
-    text = f"has {design.parameters:,} parameters and reads {listing(spec.channels)}."
+def _describe_network(plan: NetworkPlan) -> str:
+    spec = plan.spec
+    text = f"has {plan.parameter_count:,} parameters and reads {listing(spec.channels)}."
     if spec.neighbours is None:
         return text
     graph = ChannelGraph(spec.channels, spec.neighbours)
-    text += f" Its graph is thinned: a channel is joined to at most {graph.most_neighbours} more."
-    if design.untransformed is None:
+    text += f" Its graph is thinned: a channel is joined to at most {graph.max_neighbours} more."
+    if plan.untransformed is None:
         text += " --neighbours sets how many."
         if unplaced := int((~graph.pos.any(1)).sum()):
             text += f" The {unplaced} of unknown place are joined by their order in the montage."

@@ -18,9 +18,9 @@ from stgraph_kd.data.graph import ChannelGraph, repeat_edges
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.data.windows import Window
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.experiment.networks import Design
+from stgraph_kd.experiment.networks import NetworkPlan
 
-WIDEST_COMPLETE_GRAPH = 32
+MAX_COMPLETE_GRAPH_CHANNELS = 32
 DEFAULT_NEIGHBOURS = 8
 # A transform that gives one answer this often is taken to draw nothing.
 _REPEATS = 16
@@ -38,7 +38,7 @@ class NamedTransform:
     name: str
 
     @classmethod
-    def of(cls, given: Any) -> NamedTransform:
+    def from_option(cls, given: Any) -> NamedTransform:
         """From a callable, or from its name as `"package.module:name"`."""
         if isinstance(given, str):
             try:
@@ -79,31 +79,31 @@ def _without_addresses(value: object) -> str:
 
 
 def with_graph(
-    design: Design, neighbours: int | None, transform: Transform | None, night: PreparedNight
-) -> Design:
-    """The design with the edges that its network keeps, in training and ever after.
+    plan: NetworkPlan, neighbours: int | None, transform: Transform | None, night: PreparedNight
+) -> NetworkPlan:
+    """The plan with the edges that its network keeps, in training and ever after.
 
     A transform's edges are kept if they are the same for every epoch. What it changes at random
     is augmentation, and of random edges all are kept that it ever draws. Any other change is
     refused, since the exported student could not repeat it.
     """
-    spec = design.spec
+    spec = plan.spec
     graph = ChannelGraph(spec.channels, spec.neighbours)
-    inherits_graph = design.weights is not None and spec.neighbours is not None
-    keeps_graph = design.is_trained or (inherits_graph and neighbours is None)
+    inherits_graph = plan.weights is not None and spec.neighbours is not None
+    keeps_graph = plan.is_trained or (inherits_graph and neighbours is None)
     if neighbours and not keeps_graph:
         graph = _thinned(graph, neighbours)
     transformed = _after(transform, GraphBuilder(spec.front, graph), night) if transform else graph
     if transformed != graph:
-        if design.is_trained:
+        if plan.is_trained:
             raise InputError(
                 "The transform would change the graph that --teacher was trained on. To thin the "
                 "student's alone, give --neighbours."
             )
-        return replace(design.with_spec(neighbours=transformed.neighbours), untransformed=graph)
-    if not (neighbours or keeps_graph) and len(spec.channels) > WIDEST_COMPLETE_GRAPH:
+        return replace(plan.with_spec(neighbours=transformed.neighbours), untransformed=graph)
+    if not (neighbours or keeps_graph) and len(spec.channels) > MAX_COMPLETE_GRAPH_CHANNELS:
         graph = _thinned(graph, DEFAULT_NEIGHBOURS)
-    return design.with_spec(neighbours=graph.neighbours)
+    return plan.with_spec(neighbours=graph.neighbours)
 
 
 def _thinned(graph: ChannelGraph, neighbours: int) -> ChannelGraph:

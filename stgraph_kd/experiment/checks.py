@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stgraph_kd.config import LossSettings, Splitting, TrainSettings
+from stgraph_kd.config import LossSettings, SplitSettings, TrainSettings
 from stgraph_kd.config.parsing import flag
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.distill import Distiller
@@ -68,7 +68,7 @@ def stages_among(nights: Sequence[PreparedNight], spec: Spec) -> list[str]:
 
 def _check_labels(experiment: Experiment, subjects: Sequence[str], part: str) -> None:
     spec = experiment.student.spec
-    nights = experiment.data.nights + (experiment.data.hard_nights if part == "test" else [])
+    nights = experiment.data.nights + (experiment.data.test_only_nights if part == "test" else [])
     stages = stages_among([night for night in nights if night.subject in subjects], spec)
     if not stages:
         raise InputError(
@@ -94,24 +94,23 @@ def _check_student_sees_all(experiment: Experiment) -> None:
 
 def _check_networks(experiment: Experiment) -> None:
     settings = experiment.settings
-    designs = [experiment.design(role) for role in ROLES]
-    for role, design in zip(ROLES, designs, strict=True):
+    plans = [experiment.network_plan(role) for role in ROLES]
+    for role, plan in zip(ROLES, plans, strict=True):
         width = getattr(settings, f"{role}_width")
-        if width and width != design.spec.width:
-            source = "its adapter" if design.adapter else "the earlier run"
+        if width and width != plan.spec.width:
+            source = "its adapter" if plan.adapter else "the earlier run"
             raise InputError(f"The {role}'s width comes from {source}. Leave --{role}-width out.")
-        if getattr(settings, f"{role}_adapter") and not design.adapter:
+        if getattr(settings, f"{role}_adapter") and not plan.adapter:
             raise InputError(f"The {role} comes from the earlier run. Leave its adapter out.")
     # A teacher that is given or adapted stands beside a student of --model, and the other way.
-    ours = [design for design in designs if not (design.adapter or design.is_trained)]
+    ours = [plan for plan in plans if not (plan.adapter or plan.is_trained)]
     found = {
-        "model": {design.spec.model for design in ours},
+        "model": {plan.spec.model for plan in ours},
         "encoder": {
             name
-            for design in ours
-            for name, preprocessing in design.kind.ENCODERS.items()
-            if preprocessing == design.spec.front
-            and (name != "absolute" or not design.spec.relative)
+            for plan in ours
+            for name, preprocessing in plan.network_class.ENCODERS.items()
+            if preprocessing == plan.spec.front and (name != "absolute" or not plan.spec.relative)
         },
     }
     for option, names in found.items():
@@ -125,7 +124,7 @@ def _check_networks(experiment: Experiment) -> None:
         raise InputError("A student must learn, and pretrained=True would keep it as it is.")
     if experiment.teacher.is_frozen and settings.feedback:
         raise InputError("A pretrained teacher is frozen, so --feedback has no effect.")
-    if settings.channel_dropout and student.kind.FIXED_MONTAGE:
+    if settings.channel_dropout and student.network_class.FIXED_MONTAGE:
         raise InputError(
             f"{student.spec.model} has a fixed montage. Use --channel-dropout with stgcn."
         )
@@ -153,10 +152,10 @@ def _check_splitting(experiment: Experiment) -> None:
     settings = experiment.settings
     listed = {night.source.part for night in experiment.data.nights}
     has_folds = len(experiment.data.splits) > 1
-    if settings.test_share != Splitting.test_share and (has_folds or "test" in listed):
+    if settings.test_share != SplitSettings.test_share and (has_folds or "test" in listed):
         chooser = "The folds choose" if has_folds else "The manifest's split chooses"
         raise InputError(f"{chooser} who is tested. Leave --test-share out.")
-    if settings.validation_share != Splitting.validation_share and "validation" in listed:
+    if settings.validation_share != SplitSettings.validation_share and "validation" in listed:
         raise InputError(
             "The manifest's split chooses who validates. Leave --validation-share out."
         )

@@ -10,11 +10,11 @@ from stgraph_kd.data.prepare import PreparedNight, prepare
 from stgraph_kd.data.preprocessing import Spectrogram, make_preprocessing
 from stgraph_kd.data.splits import Split, split_subjects
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.experiment.dry_run import staged_by
-from stgraph_kd.experiment.networks import Design
+from stgraph_kd.experiment.dry_run import with_pseudo_labels_from
+from stgraph_kd.experiment.networks import NetworkPlan
 from stgraph_kd.io.cohorts.cohort import Cohort
-from stgraph_kd.io.cohorts.history import History
-from stgraph_kd.io.cohorts.opening import Inputs
+from stgraph_kd.io.cohorts.history import SubjectHistory
+from stgraph_kd.io.cohorts.opening import OpenedCohorts
 
 Preparation = Callable[[Cohort], list[PreparedNight]]
 
@@ -25,32 +25,34 @@ class ExperimentData:
     nights: list[PreparedNight]
     unlabelled: list[PreparedNight]
     #: Those whose labels cannot be seen in their signal. Only a test uses them.
-    hard_nights: list[PreparedNight]
+    test_only_nights: list[PreparedNight]
     splits: list[Split]
     #: For each channel, how it was asked for.
     requests: Mapping[str, str]
     #: These nights and those of the earlier runs, and the part that each person had in those.
-    history: History
+    history: SubjectHistory
     #: Of the cohort as a whole. Each night has its own.
     doubts: tuple[str, ...]
-    #: What results call the outside stagers. Empty if there are none.
-    outside_name: str
+    #: What results call the external teachers. Empty if there are none.
+    external_teacher_name: str
 
     @property
     def reference(self) -> str | None:
-        """The outside stagers' name, if scores are against them for want of any scorer."""
-        return None if self.nights[0].is_scored else self.outside_name
+        """The external teachers' name, if scores are against them for want of any scorer."""
+        return None if self.nights[0].is_scored else self.external_teacher_name
 
     def nights_of(self, subjects: Collection[str]) -> list[PreparedNight]:
         return [night for night in self.nights if night.subject in subjects]
 
     def test_nights(self, split: Split) -> list[PreparedNight]:
         """To leave out the nights whose signal says little would flatter the student."""
-        return [night for night in self.nights + self.hard_nights if night.subject in split.test]
+        return [
+            night for night in self.nights + self.test_only_nights if night.subject in split.test
+        ]
 
     def unlabelled_for(self, train: Collection[str]) -> list[PreparedNight]:
         """Return the unlabelled nights of everyone who is not held out from this training."""
-        held_out = {night.subject for night in self.nights + self.hard_nights} - set(train)
+        held_out = {night.subject for night in self.nights + self.test_only_nights} - set(train)
         return [
             night
             for night in self.unlabelled
@@ -63,20 +65,20 @@ class ExperimentData:
 
 def prepare_data(
     paths: Sequence[Path],
-    inputs: Inputs,
+    inputs: OpenedCohorts,
     settings: Settings,
-    designs: Sequence[Design],
+    plans: Sequence[NetworkPlan],
     *,
     one_montage: bool,
 ) -> ExperimentData:
     """Prepare the nights for all these networks, of which the first is the teacher."""
-    cohort, unscored, history, inherited, outside_name = inputs
-    prepare_nights = _preparation(designs)
+    cohort, unscored, history, inherited, external_teacher_name = inputs
+    prepare_nights = _preparation(plans)
     prepared = prepare_nights(cohort)
     # The order of files must not change a result.
     prepared.sort(key=lambda night: (night.subject, night.source.recording.name, night.content))
-    nights = [night for night in prepared if not night.is_hard]
-    hard_nights = [night for night in prepared if night.is_hard and night.is_scored]
+    nights = [night for night in prepared if not night.has_label_mismatch]
+    test_only_nights = [night for night in prepared if night.has_label_mismatch and night.is_scored]
     if not nights:
         raise InputError("No night's labels fit its signal. --trust-labels keeps them.")
     unlabelled = _prepare_unlabelled(unscored, cohort, prepare_nights, one_montage)
@@ -84,16 +86,16 @@ def prepare_data(
         unlabelled = [night for night in nights if not night.is_scored] + unlabelled
         nights = [night for night in nights if night.is_scored]
     else:
-        hard_nights = []
-        if any(night.outside is None for night in nights):
-            _check_has_stager(nights, designs[0])
-            nights = staged_by(designs[0], nights)
-            outside_name = outside_name or "the teacher"
+        test_only_nights = []
+        if any(night.pseudo_labels is None for night in nights):
+            _check_has_stager(nights, plans[0])
+            nights = with_pseudo_labels_from(plans[0], nights)
+            external_teacher_name = external_teacher_name or "the teacher"
         if any(night.by_scorer.any() for night in nights):
-            outside_name += ", as corrected"
-        nights = [night.judged_by_outside() for night in nights]
+            external_teacher_name += ", as corrected"
+        nights = [night.with_pseudo_labels_as_stages() for night in nights]
 
-    everyone = nights + hard_nights
+    everyone = nights + test_only_nights
     splits = split_subjects(
         {night.subject: night.source.cohort for night in everyone},
         seed=settings.seed,
@@ -102,18 +104,19 @@ def prepare_data(
         folds=settings.folds if isinstance(settings, CompareSettings) else 1,
         listed={night.subject: night.source.part for night in everyone if night.source.part},
         inherited=inherited,
-        test_only={night.subject for night in hard_nights} - {night.subject for night in nights},
+        test_only={night.subject for night in test_only_nights}
+        - {night.subject for night in nights},
     )
     return ExperimentData(
         paths=[path.resolve() for path in paths],
         nights=nights,
-        unlabelled=[night for night in unlabelled if not night.is_hard],
-        hard_nights=hard_nights,
+        unlabelled=[night for night in unlabelled if not night.has_label_mismatch],
+        test_only_nights=test_only_nights,
         splits=splits,
         requests=cohort.requests,
         history=history,
         doubts=tuple(cohort.notes + unscored.notes),
-        outside_name=outside_name,
+        external_teacher_name=external_teacher_name,
     )
 
 
@@ -122,14 +125,14 @@ def with_splits(data: ExperimentData, stored: Sequence[Mapping[str, list[str]]])
     return replace(data, splits=splits)
 
 
-def _preparation(designs: Sequence[Design]) -> Preparation:
-    specs = [design.spec for design in designs]
+def _preparation(plans: Sequence[NetworkPlan]) -> Preparation:
+    specs = [plan.spec for plan in plans]
     names = [spec.front for spec in specs]
     names += [Spectrogram.name for spec in specs if spec.detects_artefacts]
     return partial(
         prepare,
         preprocessings=[make_preprocessing(name) for name in dict.fromkeys(names)],
-        screens=any(spec.screens for spec in specs),
+        with_signal_tests=any(spec.screens for spec in specs),
     )
 
 
@@ -145,9 +148,9 @@ def _prepare_unlabelled(
     return prepare_nights(cohort)
 
 
-def _check_has_stager(nights: Sequence[PreparedNight], teacher: Design) -> None:
+def _check_has_stager(nights: Sequence[PreparedNight], teacher: NetworkPlan) -> None:
     if not teacher.is_frozen:
-        names = (night.source.name for night in nights if night.outside is None)
+        names = (night.source.name for night in nights if night.pseudo_labels is None)
         raise InputError(
             f"{listing(names, 3)}: only scattered epochs are scored, and those are no test set. To "
             "learn from a scorer's corrections, keep them in the stager's whole tables, and give "

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from stgraph_kd.config import Settings, TuneSettings
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.experiment.networks import Design
+from stgraph_kd.experiment.networks import NetworkPlan
 from stgraph_kd.runs import Run
-from stgraph_kd.training.hyperparameters import WIDTH, Hyperparameters
+from stgraph_kd.training.hyperparameters import WIDTH_PARAM, Hyperparameters
 from stgraph_kd.training.schedule import Schedule
 
 _FEWEST_TRIAL_PASSES = 2
@@ -48,7 +48,7 @@ class Defaults:
     pseudo_labels: bool = True
 
     @classmethod
-    def of(cls, run: Run, *, paper: bool) -> Defaults:
+    def for_run(cls, run: Run, *, paper: bool) -> Defaults:
         """Return those that the run has stored, or else today's."""
         defaults = cls(**run.stored_defaults)
         return defaults.as_in_paper() if paper else defaults
@@ -68,7 +68,7 @@ class Defaults:
             pseudo_labels=False,
         )
 
-    def teachers(self, settings: Settings, teacher: Design, student: Design) -> int:
+    def teachers(self, settings: Settings, teacher: NetworkPlan, student: NetworkPlan) -> int:
         if settings.teachers:
             return settings.teachers
         if needs_learning_teacher(settings) or not _is_cheap_study(settings, teacher, student):
@@ -83,22 +83,22 @@ class Defaults:
         montages = {frozenset(night.channels) for night in nights}
         return self.montage_dropout if len(montages) > 1 else 0.0
 
-    def dead_channels(self, settings: Settings, student: Design) -> float:
-        is_open = settings.channel_dropout is None and not student.kind.FIXED_MONTAGE
+    def dead_channels(self, settings: Settings, student: NetworkPlan) -> float:
+        is_open = settings.channel_dropout is None and not student.network_class.FIXED_MONTAGE
         return self.dead_channel_share if is_open else 0.0
 
     def trial_passes(self, settings: TuneSettings, usual: Schedule) -> int:
         if settings.trial_passes:
             return settings.trial_passes
         # The students on a Pareto front of widths are the trials themselves.
-        if settings.passes or WIDTH in settings.space:
+        if settings.passes or WIDTH_PARAM in settings.space:
             return usual.passes
         fewest, most = (steps // usual.steps for steps in self.trial_steps)
         share = min(int(self.trial_share * usual.passes), most)
         return min(usual.passes, max(share, fewest, _FEWEST_TRIAL_PASSES))
 
     def final_passes(
-        self, settings: Settings, usual: Schedule, teacher: Design, student: Design
+        self, settings: Settings, usual: Schedule, teacher: NetworkPlan, student: NetworkPlan
     ) -> int:
         if settings.student_passes or not _is_cheap_study(settings, teacher, student):
             return settings.student_passes or usual.passes
@@ -107,7 +107,7 @@ class Defaults:
 
     def trials_freeze_teacher(self, settings: TuneSettings) -> bool:
         learns_on = Hyperparameters.from_settings(settings).method.teacher == "learning"
-        is_short = WIDTH not in settings.space and not needs_learning_teacher(settings)
+        is_short = WIDTH_PARAM not in settings.space and not needs_learning_teacher(settings)
         return self.freezes_teacher_in_trials and learns_on and is_short
 
 
@@ -117,6 +117,6 @@ def needs_learning_teacher(settings: Settings) -> bool:
     return is_searched or bool(Hyperparameters.from_settings(settings).params.get("feedback"))
 
 
-def _is_cheap_study(settings: Settings, *designs: Design) -> bool:
-    is_cheap = not any(design.has_large_steps or design.adapter for design in designs)
+def _is_cheap_study(settings: Settings, *plans: NetworkPlan) -> bool:
+    is_cheap = not any(plan.has_large_steps or plan.adapter for plan in plans)
     return is_cheap and isinstance(settings, TuneSettings)

@@ -11,8 +11,8 @@ from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.data.windows import Window
 from stgraph_kd.distill import Method, Output
 from stgraph_kd.distill.methods import Mutual
-from stgraph_kd.experiment.channel_graphs import WIDEST_COMPLETE_GRAPH
-from stgraph_kd.experiment.networks import Design
+from stgraph_kd.experiment.channel_graphs import MAX_COMPLETE_GRAPH_CHANNELS
+from stgraph_kd.experiment.networks import NetworkPlan
 from stgraph_kd.models import Network
 from stgraph_kd.training.batches import channels_among
 from stgraph_kd.training.prediction import predict
@@ -31,21 +31,25 @@ class DryRun:
 
     @classmethod
     @torch.no_grad()
-    def of(
-        cls, teacher_design: Design, student_design: Design, night: PreparedNight, allows_head: bool
+    def from_plans(
+        cls,
+        teacher_plan: NetworkPlan,
+        student_plan: NetworkPlan,
+        night: PreparedNight,
+        allows_head: bool,
     ) -> DryRun:
-        teacher = teacher_design.build().eval()
-        student = student_design.build().eval()
+        teacher = teacher_plan.build().eval()
+        student = student_plan.build().eval()
         batch = to_dense(student.builder.graph(Window(night, 0, 1)))
         teacher_batch = to_dense(teacher.builder.graph(Window(night, 0, 1)))
         channels = channels_among(student.spec.channels, teacher.spec.channels)
-        taught = teacher.teach(teacher_batch, batch, channels)
+        taught = teacher.forward_as_teacher(teacher_batch, batch, channels)
         own = student(batch)
-        neighbours = student.channel_graph.most_neighbours
+        neighbours = student.channel_graph.max_neighbours
 
-        teachers_neighbours = teacher.channel_graph.most_neighbours
-        has_graph = "beta" not in Mutual.unusable(taught, taught, teachers_neighbours)
-        is_small = len(teacher.spec.channels) <= WIDEST_COMPLETE_GRAPH
+        teachers_neighbours = teacher.channel_graph.max_neighbours
+        has_graph = "beta" not in Mutual.unusable_weights(taught, taught, teachers_neighbours)
+        is_small = len(teacher.spec.channels) <= MAX_COMPLETE_GRAPH_CHANNELS
         can_predict_it = neighbours < 2 and own.epochs is not None
         return cls(
             taught, own, neighbours, allows_head and has_graph and is_small and can_predict_it
@@ -54,9 +58,9 @@ class DryRun:
     def needs_graph_head(self, method: Method) -> bool:
         return self.has_graph_head and isinstance(method, Mutual)
 
-    def unusable(self, method: Method) -> dict[str, str]:
+    def unusable_weights(self, method: Method) -> dict[str, str]:
         """Return the weights whose terms these networks cannot have, each with the reason."""
-        reasons = method.unusable(self.teacher, self.student, self.neighbours)
+        reasons = method.unusable_weights(self.teacher, self.student, self.neighbours)
         if self.needs_graph_head(method):
             del reasons["beta"]
             reasons["joint"] = "the student learns a graph over channels that it lacks"
@@ -70,11 +74,15 @@ def epoch_width(network: Network, night: PreparedNight) -> int:
     return network(batch).epochs.size(-1)
 
 
-def staged_by(design: Design, nights: Sequence[PreparedNight]) -> list[PreparedNight]:
-    """The nights, with a user's trained model as the outside stager of those that have none."""
-    network = design.build()
+def with_pseudo_labels_from(
+    plan: NetworkPlan, nights: Sequence[PreparedNight]
+) -> list[PreparedNight]:
+    """The nights, with a user's trained model as the external teacher of those that have none."""
+    network = plan.build()
     network.scaler.fit(network.channel_graph.montage, measure_moments(network.builder, nights))
     return [
-        night if night.outside is not None else replace(night, outside=predict(network, night))
+        night
+        if night.pseudo_labels is not None
+        else replace(night, pseudo_labels=predict(network, night))
         for night in nights
     ]

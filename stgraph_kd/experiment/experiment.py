@@ -10,7 +10,7 @@ from stgraph_kd.experiment.data import ExperimentData
 from stgraph_kd.experiment.defaults import Defaults
 from stgraph_kd.experiment.dry_run import DryRun
 from stgraph_kd.experiment.jobs import Job, Role
-from stgraph_kd.experiment.networks import Design
+from stgraph_kd.experiment.networks import NetworkPlan
 from stgraph_kd.runs import Run
 
 
@@ -19,15 +19,15 @@ class Experiment:
     settings: Settings
     defaults: Defaults
     data: ExperimentData
-    teacher: Design
-    student: Design
+    teacher: NetworkPlan
+    student: NetworkPlan
     dry_run: DryRun
     run: Run
     device: torch.device
     #: The rows of a comparison that have other networks.
     variants: Mapping[str, Experiment] = field(default_factory=dict)
 
-    def design(self, role: Role) -> Design:
+    def network_plan(self, role: Role) -> NetworkPlan:
         return self.teacher if role == "teacher" else self.student
 
     def for_job(self, job: Job) -> Experiment:

@@ -13,7 +13,7 @@ from stgraph_kd.metrics.graphs import power_coupling, sums_by_class
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
 from stgraph_kd.sleep import STAGES
-from stgraph_kd.training.fault_probe import weight_of_a_spoilt_channel
+from stgraph_kd.training.artefact_probe import corrupted_channel_weight
 from stgraph_kd.training.prediction import night_outputs
 
 # Enough to steady a stage's mean graph, which wide montages pay for with each night.
@@ -23,9 +23,9 @@ _MOST_POOLED_NODES = 400_000
 def graph_arrays(
     networks: Mapping[Role, Network],
     nights: Sequence[PreparedNight],
-    movements: Mapping[Role, Mapping[int, Any]],
+    graphs_by_pass: Mapping[Role, Mapping[int, Any]],
 ) -> dict[str, Any]:
-    """Each epoch's graphs are kept for the first night. `movements` are mean graphs by pass."""
+    """Each epoch's graphs are kept for the first night. `graphs_by_pass` holds mean graphs."""
     first = nights[0]
     alike = [night for night in nights if night.channels == first.channels]
     alike = alike[: max(1, min(20, _MOST_POOLED_NODES // first.present.size))]
@@ -50,10 +50,10 @@ def graph_arrays(
             assert graphs is not None
             by_stage += sums_by_class(graphs, night.stages, len(STAGES))
         arrays[f"{role}_by_stage"] = by_stage
-        if (weights := weight_of_a_spoilt_channel(network, first)) is not None:
+        if (weights := corrupted_channel_weight(network, first)) is not None:
             arrays[f"{role}_spoilt"] = weights
             arrays[f"{role}_spoilt_channel"] = network.spec.channels[0]
-        if by_pass := movements.get(role):
+        if by_pass := graphs_by_pass.get(role):
             arrays[f"{role}_history"] = list(by_pass.values())
             arrays[f"{role}_history_passes"] = list(by_pass)
         is_first_graph = "coupling" not in arrays and len(outputs.channels) > 2

@@ -1,4 +1,4 @@
-"""The `Trainers` of a user's own PyG models on their own graphs."""
+"""The `TrainerFactory` of a user's own PyG models on their own graphs."""
 
 import copy
 from collections.abc import Sequence
@@ -11,11 +11,11 @@ from torch_geometric.data import Data
 from stgraph_kd.distill import Distiller
 from stgraph_kd.experiment.jobs import Job, Role
 from stgraph_kd.runs import Run
-from stgraph_kd.training.checkpoint import State
+from stgraph_kd.training.checkpoint import StateDict
 from stgraph_kd.training.graph_batches import GraphPair, GraphSet
 from stgraph_kd.training.graph_task import GraphTask
-from stgraph_kd.training.optimisers import GENTLE_RATE, Learner, Optimisers
-from stgraph_kd.training.schedule import FEWEST_STEPS
+from stgraph_kd.training.optimisers import FINE_TUNING_RATE_FACTOR, Optimisers, ParameterGroup
+from stgraph_kd.training.schedule import MIN_STEPS
 from stgraph_kd.training.torch_state import seed_torch
 from stgraph_kd.training.trainer import Trainer
 
@@ -23,7 +23,7 @@ _USUAL_PASSES = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class GraphTrainers:
+class GraphTrainerFactory:
     #: Every job starts from copies of these.
     teacher: nn.Module
     student: nn.Module
@@ -40,7 +40,7 @@ class GraphTrainers:
     threads: int
     draws_pictures: bool = True
 
-    def given_weights(self, job: Job) -> State | None:
+    def given_weights(self, job: Job) -> StateDict | None:
         is_given = job.role == "teacher" and self.teacher_is_trained
         return self.teacher.state_dict() if is_given else None
 
@@ -54,14 +54,14 @@ class GraphTrainers:
         seed_torch(job.seed, self.device)
         task = self.task(job, teachers)
         rate = job.hyperparameters.rate * self.learning_rate
-        learners = [Learner(task.student, rate), Learner(task.distiller, rate)]
+        groups = [ParameterGroup(task.student, rate), ParameterGroup(task.distiller, rate)]
         if task.teacher is not None and task.distiller.trains_teacher:
-            factor = GENTLE_RATE if teachers else 1
-            learners.append(Learner(task.teacher, factor * self.learning_rate))
+            factor = FINE_TUNING_RATE_FACTOR if teachers else 1
+            groups.append(ParameterGroup(task.teacher, factor * self.learning_rate))
         return Trainer(
             task=task,
-            optimisers=Optimisers(learners),
-            passes=job.passes or max(_USUAL_PASSES, FEWEST_STEPS // task.steps),
+            optimisers=Optimisers(groups),
+            passes=job.passes or max(_USUAL_PASSES, MIN_STEPS // task.steps),
             seed=job.seed,
             device=self.device,
         )

@@ -14,11 +14,11 @@ from torch import nn
 
 from stgraph_kd.experiment.jobs import Job, Role
 from stgraph_kd.runs import Run
-from stgraph_kd.training.checkpoint import Checkpoint, State
+from stgraph_kd.training.checkpoint import Checkpoint, StateDict
 from stgraph_kd.training.trainer import Trainer
 
 
-class Trainers[N: nn.Module](Protocol):
+class TrainerFactory[N: nn.Module](Protocol):
     """What turns jobs into networks and trainers: for sleep staging, or for a user's models."""
 
     @property
@@ -36,7 +36,7 @@ class Trainers[N: nn.Module](Protocol):
     @property
     def draws_pictures(self) -> bool: ...
 
-    def given_weights(self, job: Job) -> State | None:
+    def given_weights(self, job: Job) -> StateDict | None:
         """Return the result of a job whose network is trained already."""
 
     def student_parameters(self, job: Job) -> int: ...
@@ -49,7 +49,7 @@ class Trainers[N: nn.Module](Protocol):
 
 @dataclass(frozen=True)
 class JobStore[N: nn.Module]:
-    trainers: Trainers[N]
+    trainer_factory: TrainerFactory[N]
 
     def lock(self, name: str) -> FileLock:
         return FileLock(self._path(name, ".lock"))
@@ -80,17 +80,17 @@ class JobStore[N: nn.Module]:
     def discard_checkpoint(self, job: Job) -> None:
         self.checkpoint_path(job).unlink(missing_ok=True)
 
-    def forget(self, job: Job) -> None:
+    def delete(self, job: Job) -> None:
         self._result_path(job).unlink(missing_ok=True)
         self.discard_checkpoint(job)
 
-    def _network(self, job: Job, role: Role, state: State) -> N:
-        network = self.trainers.build_network(job, role)
+    def _network(self, job: Job, role: Role, state: StateDict) -> N:
+        network = self.trainer_factory.build_network(job, role)
         network.load_state_dict(state)
-        return network.to(self.trainers.device).eval()
+        return network.to(self.trainer_factory.device).eval()
 
     def _result_path(self, job: Job) -> Path:
         return self._path(job.name, ".safetensors")
 
     def _path(self, name: str, suffix: str) -> Path:
-        return self.trainers.run.path / "work" / f"{name}{suffix}"
+        return self.trainer_factory.run.path / "work" / f"{name}{suffix}"

@@ -20,7 +20,9 @@ class Job:
     validation: tuple[str, ...] = ()
     #: The network that it is for. A teacher's own training has no other.
     role: Role = "student"
-    hyperparameters: Hyperparameters = field(default_factory=lambda: Hyperparameters.of(BASELINE))
+    hyperparameters: Hyperparameters = field(
+        default_factory=lambda: Hyperparameters.from_params(BASELINE)
+    )
     freeze_teacher: bool = False
     #: The jobs that must be done first, since they train this one's teachers.
     teachers: tuple[Job, ...] = ()
@@ -38,7 +40,7 @@ class Job:
 
     def without_teacher(self, name: str) -> Job:
         """Return the job of the same student, steps and learning rate."""
-        scratch = Hyperparameters.of(BASELINE).method
+        scratch = Hyperparameters.from_params(BASELINE).method
         hyperparameters = replace(self.hyperparameters, method=scratch)
         return replace(
             self, name=name, hyperparameters=hyperparameters, freeze_teacher=False, teachers=()

@@ -6,7 +6,7 @@ Nothing that the student gets here depends on the method, so the student alone i
 from collections.abc import Sequence
 
 from stgraph_kd.data import SleepDataset
-from stgraph_kd.data.amplifier import Amplifiers
+from stgraph_kd.data.amplifier import AmplifierAugmentation
 from stgraph_kd.data.augmentation import Augmentation
 from stgraph_kd.data.builder import GraphBuilder
 from stgraph_kd.data.graph import ChannelGraph
@@ -14,12 +14,12 @@ from stgraph_kd.data.moments import Moments, measure_moments
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.jobs import ROLES, Job, Role
-from stgraph_kd.experiment.networks import Design
+from stgraph_kd.experiment.networks import NetworkPlan
 from stgraph_kd.models import Network
 from stgraph_kd.models.cnn_rnn import CnnRnn
-from stgraph_kd.training.batches import Input, TrainingBatches
+from stgraph_kd.training.batches import NetworkInput, TrainingBatches
 from stgraph_kd.training.schedule import Schedule
-from stgraph_kd.training.targets import with_outside_targets, with_refined_answers
+from stgraph_kd.training.targets import with_improved_pseudo_labels, with_refined_probabilities
 from stgraph_kd.training.teacher_cache import TRUNK, with_trunk
 
 
@@ -28,7 +28,7 @@ class MomentsOnDemand(dict[Role, Moments]):
 
     def __init__(self, experiment: Experiment, job: Job) -> None:
         self._inputs = {
-            role: (_builder(design := experiment.design(role)), design.spec.relative)
+            role: (_builder(plan := experiment.network_plan(role)), plan.spec.relative)
             for role in ROLES
         }
         self._nights = experiment.data.training_nights(job.train)
@@ -40,9 +40,9 @@ class MomentsOnDemand(dict[Role, Moments]):
         return moments
 
 
-def _builder(design: Design) -> GraphBuilder:
-    graph = design.untransformed or ChannelGraph(design.spec.channels, design.spec.neighbours)
-    return GraphBuilder(design.spec.front, graph)
+def _builder(plan: NetworkPlan) -> GraphBuilder:
+    graph = plan.untransformed or ChannelGraph(plan.spec.channels, plan.spec.neighbours)
+    return GraphBuilder(plan.spec.front, graph)
 
 
 def training_batches(
@@ -56,7 +56,7 @@ def training_batches(
 ) -> TrainingBatches:
     """For the job's own network, beside its teachers if it has any."""
     settings = experiment.settings
-    design = experiment.design(job.role)
+    plan = experiment.network_plan(job.role)
     teacher = teachers[0] if teachers else None
     labelled, unlabelled = _nights(experiment, job, network, teachers)
     schedule = job_schedule(experiment, job)
@@ -66,44 +66,48 @@ def training_batches(
         unlabelled = with_trunk(teacher, unlabelled)
         teacher_builder = GraphBuilder(TRUNK, teacher_builder.channel_graph)
 
-    def network_input(role: Role, builder: GraphBuilder, augmented: bool) -> Input:
+    def network_input(role: Role, builder: GraphBuilder, augmented: bool) -> NetworkInput:
         transform = settings.transform and settings.transform.function
         dataset = SleepDataset.from_nights(labelled, builder, schedule.sequence, transform)
         augmentation = None
         if augmented and experiment.defaults.augments:
             augmentation = Augmentation(builder.preprocessing, moments[role], experiment.device)
-        return Input(dataset, augmentation, experiment.design(role).spec.relative)
+        return NetworkInput(dataset, augmentation, experiment.network_plan(role).spec.relative)
 
-    is_undisturbed = teacher_is_scorer(experiment, job) or experiment.teacher.is_frozen
+    is_undisturbed = teacher_gives_pseudo_labels(experiment, job) or experiment.teacher.is_frozen
     # Where both read one preprocessing alike, the teacher's input is augmented and serves both.
     reads_alike = (
-        teacher_builder.preprocessing == design.spec.front
-        and experiment.teacher.spec.relative == design.spec.relative
+        teacher_builder.preprocessing == plan.spec.front
+        and experiment.teacher.spec.relative == plan.spec.relative
     )
     shares_input = teacher is not None and reads_alike and not is_undisturbed
     teacher_input = None
     if teacher is not None:
-        augmented = design.kind.AUGMENTED if shares_input else experiment.teacher.kind.AUGMENTED
+        augmented = (
+            plan.network_class.AUGMENTED
+            if shares_input
+            else experiment.teacher.network_class.AUGMENTED
+        )
         teacher_input = network_input("teacher", teacher_builder, augmented and not is_undisturbed)
     amplifiers = None
-    if design.spec.relative and experiment.defaults.augments:
+    if plan.spec.relative and experiment.defaults.augments:
         usual_level = moments[job.role].mean.to(experiment.device)
-        amplifiers = Amplifiers(
-            usual_level, changes_gain=design.spec.causal and design.spec.recovers
+        amplifiers = AmplifierAugmentation(
+            usual_level, changes_gain=plan.spec.causal and plan.spec.recovers
         )
     is_student = job.role == "student"
     return TrainingBatches(
         labelled=labelled,
         unlabelled=[night for night in unlabelled if teacher or _has_labels(night)],
         schedule=schedule,
-        context=max(design.kind.CONTEXT, experiment.teacher.kind.CONTEXT),
+        context=max(plan.network_class.CONTEXT, experiment.teacher.network_class.CONTEXT),
         student=network_input(
-            job.role, _builder(design), design.kind.AUGMENTED and not shares_input
+            job.role, _builder(plan), plan.network_class.AUGMENTED and not shares_input
         ),
         teacher=teacher_input,
         shares_input=shares_input,
         amplifiers=amplifiers,
-        dead_channels=experiment.defaults.dead_channels(settings, design) if is_student else 0.0,
+        dead_channels=experiment.defaults.dead_channels(settings, plan) if is_student else 0.0,
         channel_dropout=experiment.channel_dropout if is_student else 0.0,
         device=experiment.device,
     )
@@ -116,13 +120,13 @@ def caches_teacher(experiment: Experiment, job: Job) -> bool:
         allowed
         and not settings.transform
         and len(job.teachers) == 1
-        and experiment.teacher.kind is CnnRnn
+        and experiment.teacher.network_class is CnnRnn
     )
 
 
-def teacher_is_scorer(experiment: Experiment, job: Job) -> bool:
+def teacher_gives_pseudo_labels(experiment: Experiment, job: Job) -> bool:
     """With unlabelled nights to score, a trained teacher does best frozen, on undisturbed input."""
-    has_unlabelled = any(n.outside is None for n in experiment.data.unlabelled_for(job.train))
+    has_unlabelled = any(n.pseudo_labels is None for n in experiment.data.unlabelled_for(job.train))
     return has_unlabelled and bool(job.teachers) and experiment.defaults.pseudo_labels
 
 
@@ -131,41 +135,41 @@ def _nights(
 ) -> tuple[list[PreparedNight], list[PreparedNight]]:
     """Those of the training subjects, and those that no scorer has labelled."""
 
-    def screened(night: PreparedNight) -> PreparedNight:
+    def without_artefacts(night: PreparedNight) -> PreparedNight:
         if teachers and teachers[0].spec.channels != network.spec.channels:
-            night = teachers[0].screened(night)
-        return network.screened(night)
+            night = teachers[0].without_artefacts(night)
+        return network.without_artefacts(night)
 
-    labelled = [screened(night) for night in experiment.data.nights_of(job.train)]
-    unlabelled = [screened(night) for night in _unlabelled(experiment, job)]
-    if teachers and teacher_is_scorer(experiment, job):
-        unlabelled = with_refined_answers(teachers, unlabelled, labelled)
+    labelled = [without_artefacts(night) for night in experiment.data.nights_of(job.train)]
+    unlabelled = [without_artefacts(night) for night in _unlabelled(experiment, job)]
+    if teachers and teacher_gives_pseudo_labels(experiment, job):
+        unlabelled = with_refined_probabilities(teachers, unlabelled, labelled)
     nights = labelled + unlabelled
-    if any(night.is_taught for night in nights):
-        nights = with_outside_targets(_builder(experiment.teacher), nights)
+    if any(night.uses_pseudo_labels for night in nights):
+        nights = with_improved_pseudo_labels(_builder(experiment.teacher), nights)
     return nights[: len(labelled)], nights[len(labelled) :]
 
 
 def _unlabelled(experiment: Experiment, job: Job) -> list[PreparedNight]:
-    """Our teacher can learn only from a night that has a scorer's or an outside stager's labels."""
+    """Our teacher can learn only from a night that has a scorer's labels or pseudo-labels."""
     nights = experiment.data.unlabelled_for(job.train)
     return [night for night in nights if job.role == "student" or _has_labels(night)]
 
 
 def _has_labels(night: PreparedNight) -> bool:
-    return night.outside is not None or bool(night.by_scorer.any())
+    return night.pseudo_labels is not None or bool(night.by_scorer.any())
 
 
 def job_schedule(experiment: Experiment, job: Job) -> Schedule:
-    design = experiment.design(job.role)
+    plan = experiment.network_plan(job.role)
     nights = experiment.data.nights_of(job.train) + _unlabelled(experiment, job)
     # A student's steps suit its teacher too, even where it is trained alone.
-    designs = design, experiment.teacher
+    plans = plan, experiment.teacher
     return Schedule.plan(
         sum(map(len, nights)),
-        largest_step=min(each.kind.step_epochs(each.spec) for each in designs),
-        longest_sequence=design.spec.sequence,
-        usual_passes=design.kind.PASSES,
+        largest_step=min(each.network_class.step_epochs(each.spec) for each in plans),
+        longest_sequence=plan.spec.sequence,
+        usual_passes=plan.network_class.PASSES,
         sequence=experiment.settings.sequence,
         passes=job.passes or experiment.settings.passes,
     )

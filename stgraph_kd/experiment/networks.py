@@ -10,7 +10,7 @@ import torch
 from stgraph_kd.config import ModelSettings
 from stgraph_kd.data.graph import ChannelGraph
 from stgraph_kd.data.preprocessing import EPOCH_SAMPLES, make_preprocessing
-from stgraph_kd.errors import InputError, choose, listing
+from stgraph_kd.errors import InputError, listing, look_up
 from stgraph_kd.experiment.jobs import ROLES, Role, teacher_name
 from stgraph_kd.io.channel_choice import student_channels
 from stgraph_kd.io.cohorts.cohort import Cohort
@@ -25,7 +25,7 @@ _FEWEST_FEATURES_OF_A_LARGE_STEP = 1024
 
 
 @dataclass(frozen=True)
-class Design:
+class NetworkPlan:
     """How to get one network: built new, or with the weights of an earlier run."""
 
     spec: Spec
@@ -37,7 +37,7 @@ class Design:
     untransformed: ChannelGraph | None = None
 
     @property
-    def kind(self) -> type[Network]:
+    def network_class(self) -> type[Network]:
         return network_class(self.spec.model, self.adapter)
 
     @property
@@ -46,7 +46,7 @@ class Design:
         return self.adapter is not None and self.adapter.pretrained
 
     @property
-    def parameters(self) -> int:
+    def parameter_count(self) -> int:
         with torch.device("cpu" if self.adapter else "meta"):
             return self.build().parameter_count
 
@@ -65,12 +65,12 @@ class Design:
     def build(self) -> Network:
         return build_network(self.spec, self.adapter)
 
-    def with_spec(self, **changes: Any) -> Design:
+    def with_spec(self, **changes: Any) -> NetworkPlan:
         return replace(self, spec=replace(self.spec, **changes))
 
 
 @dataclass(frozen=True)
-class Start:
+class WarmStart:
     """The weights that earlier runs hand on."""
 
     weights: dict[Role, Path]
@@ -81,7 +81,7 @@ class Start:
         return read_spec(self.weights[role]) if role in self.weights else None
 
 
-def needs_one_montage(settings: ModelSettings, start: Start) -> bool:
+def needs_one_montage(settings: ModelSettings, start: WarmStart) -> bool:
     for role in ROLES:
         adapter = _adapter(role, settings)
         model = ADAPTED if adapter else settings.model or DEFAULT_MODEL
@@ -92,36 +92,37 @@ def needs_one_montage(settings: ModelSettings, start: Start) -> bool:
     return False
 
 
-def design_networks(
-    settings: ModelSettings, start: Start, cohort: Cohort, detects_artefacts: bool
-) -> tuple[Design, Design]:
+def plan_networks(
+    settings: ModelSettings, start: WarmStart, cohort: Cohort, detects_artefacts: bool
+) -> tuple[NetworkPlan, NetworkPlan]:
     """Return the teacher and the student for a cohort whose channels have been chosen."""
 
-    def design(role: Role, channels: tuple[str, ...]) -> Design:
+    def plan(role: Role, channels: tuple[str, ...]) -> NetworkPlan:
         features = cohort.features
         if role in start.weights:
-            return _inherited_design(role, settings, start, channels, features, detects_artefacts)
-        return new_design(role, settings, channels, features, detects_artefacts)
+            return _inherited_plan(role, settings, start, channels, features, detects_artefacts)
+        return new_plan(role, settings, channels, features, detects_artefacts)
 
     channels = cohort.all_channels
-    teacher = design("teacher", channels)
+    teacher = plan("teacher", channels)
     own = student_channels(settings.student_channels, channels) or _earlier_part(start, channels)
     of_wearable = tuple(cohort.companion_channels)
-    student = design("student", own or of_wearable or teacher.spec.channels)
-    if settings.max_parameters and student.parameters > settings.max_parameters:
+    student = plan("student", own or of_wearable or teacher.spec.channels)
+    if settings.max_parameters and student.parameter_count > settings.max_parameters:
         raise InputError(
-            f"This student has {student.parameters} parameters, which is over --max-parameters."
+            f"This student has {student.parameter_count} parameters, which is over "
+            "--max-parameters."
         )
     return teacher, student
 
 
-def new_design(
+def new_plan(
     role: Role,
     settings: ModelSettings,
     channels: tuple[str, ...],
     features: int | None,
     detects_artefacts: bool = True,
-) -> Design:
+) -> NetworkPlan:
     adapter = _adapter(role, settings)
     model = ADAPTED if adapter else settings.model or DEFAULT_MODEL
     kind = network_class(model, adapter)
@@ -147,28 +148,28 @@ def new_design(
         centred=preprocessing == "signals",
         relative=kind is SleepSTGCN and not features and encoder in (None, "spectrogram"),
     )
-    design = _with_safeguards(Design(spec, adapter), detects_artefacts)
+    plan = _with_safeguards(NetworkPlan(spec, adapter), detects_artefacts)
     budget = settings.max_parameters
     if budget is None and preprocessing != "signals":
         budget = kind.STUDENT_BUDGET
     if role == "student" and budget and not (adapter or settings.student_width):
-        return widest_within(budget, design)
-    return design
+        return widest_within(budget, plan)
+    return plan
 
 
-def _with_safeguards(design: Design, detects_artefacts: bool) -> Design:
+def _with_safeguards(plan: NetworkPlan, detects_artefacts: bool) -> NetworkPlan:
     """Give a network that is about to be trained its defences against bad signal."""
-    spec = design.spec
+    spec = plan.spec
     reads_signals = spec.front != "features"
     if not detects_artefacts:
-        return design.with_spec(screens=reads_signals)
-    return design.with_spec(
+        return plan.with_spec(screens=reads_signals)
+    return plan.with_spec(
         screens=False,
         # Nothing is fitted for a user's pretrained teacher.
-        detects_artefacts=reads_signals and not design.is_frozen,
+        detects_artefacts=reads_signals and not plan.is_frozen,
         recovers=spec.relative,
         measures_edges=spec.relative and len(spec.channels) > 1,
-        needs_all_channels=design.kind.FIXED_MONTAGE and not design.is_frozen,
+        needs_all_channels=plan.network_class.FIXED_MONTAGE and not plan.is_frozen,
     )
 
 
@@ -189,23 +190,23 @@ def _preprocessing(
         return "features", features
     for_signals = {name: each for name, each in kind.ENCODERS.items() if each != "features"}
     encoder = encoder or next(iter(for_signals))
-    name = choose(for_signals, encoder, f"encoder of signals for {model} called")
+    name = look_up(for_signals, encoder, f"encoder of signals for {model} called")
     return name, make_preprocessing(name)(torch.zeros(1, EPOCH_SAMPLES)).size(-1)
 
 
-def widest_within(budget: int, design: Design) -> Design:
+def widest_within(budget: int, plan: NetworkPlan) -> NetworkPlan:
     def parameters(width: int) -> int:
-        return design.with_spec(width=width).parameters
+        return plan.with_spec(width=width).parameter_count
 
     if not (fitting := bisect_right(WIDTHS, budget, key=parameters)):
         raise InputError(
-            f"The smallest {design.spec.model} has {parameters(WIDTHS[0])} parameters. Raise "
+            f"The smallest {plan.spec.model} has {parameters(WIDTHS[0])} parameters. Raise "
             "--max-parameters."
         )
-    return design.with_spec(width=WIDTHS[fitting - 1])
+    return plan.with_spec(width=WIDTHS[fitting - 1])
 
 
-def _earlier_part(start: Start, channels: tuple[str, ...]) -> tuple[str, ...]:
+def _earlier_part(start: WarmStart, channels: tuple[str, ...]) -> tuple[str, ...]:
     """A student that saw a part of its teacher's channels goes on with that part."""
     teacher = start.spec("teacher")
     student = start.spec("student")
@@ -215,14 +216,14 @@ def _earlier_part(start: Start, channels: tuple[str, ...]) -> tuple[str, ...]:
     return student.channels if saw_a_part and set(student.channels) <= set(channels) else ()
 
 
-def _inherited_design(
+def _inherited_plan(
     role: Role,
     settings: ModelSettings,
-    start: Start,
+    start: WarmStart,
     channels: tuple[str, ...],
     features: int | None,
     detects_artefacts: bool,
-) -> Design:
+) -> NetworkPlan:
     """The network of an earlier run. One that is fine-tuned takes another montage, if it can."""
     weights = start.weights[role]
     spec = read_spec(weights)
@@ -233,20 +234,20 @@ def _inherited_design(
         raise InputError(f"{weights} reads {reads}, and these nights hold something else.")
     if role == "student" and settings.causal and not spec.causal:
         raise InputError(f"{weights} is not causal, so a causal student cannot start from it.")
-    design = Design(spec, adapter, weights, is_trained)
-    if is_trained or design.kind.FIXED_MONTAGE:
+    plan = NetworkPlan(spec, adapter, weights, is_trained)
+    if is_trained or plan.network_class.FIXED_MONTAGE:
         if set(spec.channels) != set(channels):
             raise InputError(
                 f"{weights} reads {listing(spec.channels)}, and not {listing(channels)}."
             )
     elif channels != spec.channels:
-        design = design.with_spec(channels=channels, neighbours=None)
+        plan = plan.with_spec(channels=channels, neighbours=None)
     if is_trained:
-        return design
-    design = design.with_spec(
+        return plan
+    plan = plan.with_spec(
         restarts=True,
         sequence=settings.sequence or spec.sequence,
         paper=settings.paper,
         temperature=1.0,
     )
-    return _with_safeguards(design, detects_artefacts)
+    return _with_safeguards(plan, detects_artefacts)

@@ -14,29 +14,29 @@ from stgraph_kd.experiment.jobs import BASELINE, ROLES, Job, Role
 from stgraph_kd.experiment.loaders import caches_teacher
 from stgraph_kd.experiment.trainers import job_store, uses_graph_head
 from stgraph_kd.exporting.costs import measure_cost
-from stgraph_kd.exporting.description import describe
-from stgraph_kd.metrics import graph_liveliness, summarise
+from stgraph_kd.exporting.model_card import make_card
+from stgraph_kd.metrics import graph_variability, summarise
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
-from stgraph_kd.report.finishing import describe_data, finish, without_folders
+from stgraph_kd.report.saving import describe_data, finish_run, without_folders
 from stgraph_kd.runs import Predictions, Results
-from stgraph_kd.runs.curves import CURVES, History, as_curves
+from stgraph_kd.runs.curves import CURVES, TrainingHistory, as_curves
 from stgraph_kd.runs.failures import find_failures
 from stgraph_kd.runs.predictions import ALL_TEACHERS
 from stgraph_kd.runs.quality import save_quality
 from stgraph_kd.runs.results import Details, Outcome
 from stgraph_kd.sleep import STAGES
-from stgraph_kd.staging.card import Card
-from stgraph_kd.staging.doubts import find_doubts, of_quality
+from stgraph_kd.staging.card import ModelCard
+from stgraph_kd.staging.doubts import find_doubts, quality_doubts
 
 #: [method][seed][night]: probabilities [epoch, stage].
-Answers = Mapping[str, Sequence[Sequence[Array]]]
+ProbabilitiesByRow = Mapping[str, Sequence[Sequence[Array]]]
 
 
 def write_results(
     experiment: Experiment,
     nights: Sequence[PreparedNight],
-    answers: Answers,
+    answers: ProbabilitiesByRow,
     *,
     method: str,
     jobs: Mapping[str, Job],
@@ -53,15 +53,15 @@ def write_results(
         details: What the command adds to the results.
         baseline: The row that the others are tested against.
     """
-    outside = _outside_row(experiment, nights, answers)
-    predictions = Predictions.gather(nights, {**answers, **outside}, method, outside)
+    external = _external_teacher_row(experiment, nights, answers)
+    predictions = Predictions.from_nights(nights, {**answers, **external}, method, external)
     store = job_store(experiment)
     job = jobs[method]
     histories = {name: store.load(each).history for name, each in jobs.items()}
     experiment.run.write_json(CURVES, as_curves(histories))
     tested = experiment.data.test_nights(experiment.data.splits[0])
-    movements = _movements(job, histories[method], histories.get("teacher", ()))
-    graphs = graph_arrays(networks, tested, movements)
+    graphs_by_pass = _graphs_by_pass(job, histories[method], histories.get("teacher", ()))
+    graphs = graph_arrays(networks, tested, graphs_by_pass)
     experiment.run.write_arrays("graphs.npz", graphs)
     if (student := networks["student"]).detector:
         save_quality(experiment.run, (_own_quality(student, night) for night in tested))
@@ -74,10 +74,10 @@ def write_results(
             sizes = measure_cost(store.network(jobs[name])).sizes
         if name == ALL_TEACHERS:
             sizes = {key: details["teachers"] * size for key, size in sizes.items()}
-        row |= dict.fromkeys(sizes) if name in outside else sizes
+        row |= dict.fromkeys(sizes) if name in external else sizes
 
     def with_graph(role: Role, name: str) -> Results:
-        return rows[name] | {"graph": graph_liveliness(graphs[role]) if role in graphs else None}
+        return rows[name] | {"graph": graph_variability(graphs[role]) if role in graphs else None}
 
     experiment = experiment.for_job(job)
     settings = experiment.settings
@@ -89,7 +89,7 @@ def write_results(
         methods=rows,
         baseline=baseline,
         reference=experiment.data.reference,
-        outside=next(iter(outside), None),
+        outside=next(iter(external), None),
         graph_head=uses_graph_head(experiment, job),
         unseen_stages=_unseen_stages(experiment),
         doubts=_doubts(experiment, job, student),
@@ -98,50 +98,57 @@ def write_results(
         model=experiment.student.spec.model,
         channels={role: list(network.spec.channels) for role, network in networks.items()},
         neighbours={
-            role: network.channel_graph.most_neighbours
+            role: network.channel_graph.max_neighbours
             for role, network in networks.items()
             if network.spec.neighbours
         },
         cached_teacher_encoder=caches_teacher(experiment, job),
         data=describe_data(experiment.data.nights, settings) | _labels(experiment, job),
-        notes=_notes_on_outside(predictions),
+        notes=_notes_on_external_teacher(predictions),
         milliseconds_per_epoch={role: cost.milliseconds for role, cost in costs.items()},
         preprocessing={role: cost.preprocessing for role, cost in costs.items()},
     )
     results = {**outcome, **details}
-    return finish(experiment.run, settings.COMMAND, predictions, results, report=settings.report)
+    return finish_run(
+        experiment.run, settings.COMMAND, predictions, results, report=settings.report
+    )
 
 
 def _own_quality(network: Network, night: PreparedNight) -> tuple[str, list[str], Array]:
     is_read = np.isin(night.channels, network.spec.channels)
-    quality = network.judge(night).quality.numpy()[:, is_read]
+    quality = network.assess_channels(night).quality.numpy()[:, is_read]
     return night.source.name, list(compress(night.channels, is_read)), quality
 
 
 def student_failures(
-    experiment: Experiment, nights: Sequence[PreparedNight], answers: Answers, method: str
+    experiment: Experiment,
+    nights: Sequence[PreparedNight],
+    answers: ProbabilitiesByRow,
+    method: str,
 ) -> list[str]:
     """Return what the test shows to be wrong with one row's student."""
-    predictions = Predictions.gather(nights, answers, method)
+    predictions = Predictions.from_nights(nights, answers, method)
     scores = summarise(predictions.confusions(method).mean(0).sum(0))
     return find_failures(scores, _unseen_stages(experiment), experiment.data.reference)
 
 
-def _outside_row(experiment: Experiment, nights: Sequence[PreparedNight], ours: Answers) -> Answers:
-    """The outside stagers' answers, if a scorer can judge them on every test night."""
-    probabilities = [night.outside for night in nights if night.outside is not None]
+def _external_teacher_row(
+    experiment: Experiment, nights: Sequence[PreparedNight], ours: ProbabilitiesByRow
+) -> ProbabilitiesByRow:
+    """The external teachers' answers, if a scorer can judge them on every test night."""
+    probabilities = [night.pseudo_labels for night in nights if night.pseudo_labels is not None]
     if experiment.data.reference or len(probabilities) < len(nights):
         return {}
-    name = experiment.data.outside_name
+    name = experiment.data.external_teacher_name
     is_taken = name in (*ours, "teacher", "student", BASELINE)
     seeds = len(next(iter(ours.values())))
     return {f"{name} (outside)" if is_taken else name: [probabilities] * seeds}
 
 
-def _notes_on_outside(predictions: Predictions) -> list[str]:
+def _notes_on_external_teacher(predictions: Predictions) -> list[str]:
     notes = []
     for name in predictions.methods[predictions.is_outside].tolist():
-        if blank := int((predictions.by(name)[0, predictions.counted] < 0).sum()):
+        if blank := int((predictions.predicted_by(name)[0, predictions.counted] < 0).sum()):
             notes.append(f"The row {name} leaves out {blank:,} test epochs that it did not stage.")
     return notes
 
@@ -152,9 +159,9 @@ def _labels(experiment: Experiment, job: Job) -> Results:
     nights = experiment.data.nights_of(job.train) + unlabelled
     of_scorer = sum(int(night.by_scorer.sum()) for night in nights)
     of_model = sum(
-        int((night.outside.any(1) & ~night.by_scorer).sum())
+        int((night.pseudo_labels.any(1) & ~night.by_scorer).sum())
         for night in nights
-        if night.outside is not None and night.is_taught
+        if night.pseudo_labels is not None and night.uses_pseudo_labels
     )
     return {
         "unlabelled_nights": len(unlabelled),
@@ -162,22 +169,24 @@ def _labels(experiment: Experiment, job: Job) -> Results:
     }
 
 
-def experiment_card(experiment: Experiment, job: Job, network: Network) -> Card:
+def experiment_card(experiment: Experiment, job: Job, network: Network) -> ModelCard:
     nights = experiment.data.training_nights(job.train)
-    profiles = [night.profiles for night in nights]
+    channel_statistics = [night.channel_statistics for night in nights]
     any_montage = experiment.channel_dropout > 0
-    return describe(network, experiment.data.requests, profiles, any_montage=any_montage)
+    return make_card(network, experiment.data.requests, channel_statistics, any_montage=any_montage)
 
 
 def _doubts(experiment: Experiment, job: Job, student: Network) -> list[str]:
     """What was doubted in reading, and the nights that are unlike the student's training set."""
     card = experiment_card(experiment, job, student)
     doubts = list(experiment.data.doubts)
-    nights = experiment.data.nights + experiment.data.hard_nights + experiment.data.unlabelled
+    nights = experiment.data.nights + experiment.data.test_only_nights + experiment.data.unlabelled
     for night in nights:
-        own = {name: each for name, each in night.profiles.items() if name in card.channels}
-        quality = student.judge(night).quality.numpy()
-        found = find_doubts(card, own) + of_quality(card, night.channels, quality)
+        own = {
+            name: each for name, each in night.channel_statistics.items() if name in card.channels
+        }
+        quality = student.assess_channels(night).quality.numpy()
+        found = find_doubts(card, own) + quality_doubts(card, night.channels, quality)
         doubts += [*night.doubts, *(f"{night.source.recording}: {doubt}" for doubt in found)]
     return without_folders(doubts, [night.source.recording for night in nights])
 
@@ -192,14 +201,16 @@ def _unseen_stages(experiment: Experiment) -> list[str]:
     return [stage for stage in STAGES if not all(stage in stages for stages in seen)]
 
 
-def _movements(job: Job, own: History, teachers: History) -> dict[Role, dict[int, Any]]:
+def _graphs_by_pass(
+    job: Job, own: TrainingHistory, teachers: TrainingHistory
+) -> dict[Role, dict[int, Any]]:
     """Each network's mean graph by pass. A frozen teacher's are those of its own training."""
 
-    def by_pass(history: History, role: Role) -> dict[int, Any]:
+    def by_pass(history: TrainingHistory, role: Role) -> dict[int, Any]:
         records = enumerate(history, 1)
         return {n: each["graphs"][role] for n, each in records if role in each.get("graphs", ())}
 
-    movements = {role: by_pass(own, role) for role in ROLES}
-    if job.teachers and not movements["teacher"]:
-        movements["teacher"] = by_pass(teachers, "student")
-    return movements
+    graphs_by_pass = {role: by_pass(own, role) for role in ROLES}
+    if job.teachers and not graphs_by_pass["teacher"]:
+        graphs_by_pass["teacher"] = by_pass(teachers, "student")
+    return graphs_by_pass

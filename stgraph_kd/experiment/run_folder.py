@@ -10,8 +10,8 @@ import xxhash
 from safetensors.torch import save
 
 from stgraph_kd.cache import file_digest
-from stgraph_kd.config import Settings, Sharing
-from stgraph_kd.config.parsing import UNSTORED_OPTIONS, WINNER, Options, as_options
+from stgraph_kd.config import Settings, StudySettings
+from stgraph_kd.config.parsing import UNSTORED_OPTIONS, WINNER_TABLE, Options, as_options
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.errors import InputError, printable
 from stgraph_kd.experiment.experiment import Experiment
@@ -21,7 +21,7 @@ from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.models.catalogue import DEFAULT_MODEL
 from stgraph_kd.runs.folder import describe_nights
 from stgraph_kd.sleep import UNSCORED
-from stgraph_kd.training.checkpoint import copied, state_digest
+from stgraph_kd.training.checkpoint import cpu_copy, state_digest
 
 # `describe_inputs` knows these by their content, or by the nights that they let in.
 _KNOWN_BY_CONTENT = (
@@ -39,7 +39,7 @@ def describe_settings(settings: Settings) -> Options:
     options["model"] = settings.model or DEFAULT_MODEL
     for role in ROLES:
         (options[f"{role}_adapter"] or {}).pop("weights", None)
-    storage = settings.storage if isinstance(settings, Sharing) else None
+    storage = settings.storage if isinstance(settings, StudySettings) else None
     return {
         "command": settings.COMMAND,
         "storage": (storage or "the run folder").partition(":")[0],
@@ -60,7 +60,9 @@ def describe_inputs(experiment: Experiment) -> Options:
     soft_labels = []
     # A model's own last digits depend on the machine, so only files are compared.
     if data.history.stager_files and not settings.pretrained:
-        soft_labels = [n.outside for n in data.nights + data.unlabelled if n.outside is not None]
+        soft_labels = [
+            n.pseudo_labels for n in data.nights + data.unlabelled if n.pseudo_labels is not None
+        ]
     soft_labels += [night.votes for night in data.nights if night.votes is not None]
     teacher = experiment.teacher
     work: Options = {
@@ -73,10 +75,10 @@ def describe_inputs(experiment: Experiment) -> Options:
     if teacher.adapter and teacher.is_frozen:
         work["the pretrained teacher"] = state_digest(teacher.adapter.build().state_dict())
     for role in ROLES:
-        design = experiment.design(role)
-        work[f"the earlier {role}"] = design.weights and file_digest(design.weights)
+        plan = experiment.network_plan(role)
+        work[f"the earlier {role}"] = plan.weights and file_digest(plan.weights)
         work[f"the {role}'s graph"] = None
-        if neighbours := design.spec.neighbours:
+        if neighbours := plan.spec.neighbours:
             digest = xxhash.xxh32_hexdigest(repr(neighbours).encode())
             work[f"the {role}'s graph"] = f"{sum(map(len, neighbours))} edges ({digest})"
     return work
@@ -90,10 +92,10 @@ def claim_folder(experiment: Experiment) -> None:
     splits = [asdict(split) for split in experiment.data.splits]
     run.claim(work, splits, asdict(experiment.defaults))
     for role in ROLES:
-        adapter = experiment.design(role).adapter
+        adapter = experiment.network_plan(role).adapter
         path = run.path / _weights_file(role)
         if adapter and adapter.brings_weights and not path.exists():
-            write_file(path, save(copied(adapter.build().state_dict())))
+            write_file(path, save(cpu_copy(adapter.build().state_dict())))
     path = run.path / "config.toml"
     # A winner stays there until the study has another.
     if not path.exists() or not path.read_bytes().startswith(config.encode()):
@@ -106,11 +108,11 @@ def config_text(experiment: Experiment, winner: Options | None = None) -> str:
     options: dict[str, Any] = {"data": [str(path) for path in experiment.data.paths]}
     options |= as_options(experiment.settings)
     for role in ROLES:
-        adapter = experiment.design(role).adapter
+        adapter = experiment.network_plan(role).adapter
         if adapter and adapter.brings_weights:
             options[f"{role}_adapter"]["weights"] = _weights_file(role)
     if winner:
-        options[WINNER] = winner
+        options[WINNER_TABLE] = winner
     try:
         return printable(tomli_w.dumps(options))
     except TypeError as error:

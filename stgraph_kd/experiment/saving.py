@@ -19,10 +19,10 @@ from stgraph_kd.exporting.costs import measure_cost
 from stgraph_kd.exporting.onnx_file import to_onnx
 from stgraph_kd.files import write_file
 from stgraph_kd.metrics import confusion_matrix
-from stgraph_kd.metrics.scores import macro_f1, number
+from stgraph_kd.metrics.scores import json_float, macro_f1
 from stgraph_kd.models import Network, save_network
 from stgraph_kd.runs import Results, save_history
-from stgraph_kd.runs.folder import BEFORE_REFIT, front_folder
+from stgraph_kd.runs.folder import BEFORE_REFIT, pareto_front_folder
 from stgraph_kd.runs.predictions import ALL_TEACHERS
 from stgraph_kd.runs.results import Details
 from stgraph_kd.sleep import most_likely
@@ -67,7 +67,7 @@ def save_student_run(
         nights = experiment.data.test_nights(split)
         teachers = [network for name, network in tested.items() if name.startswith("teacher")]
         rows = {"teacher": teachers[:1], ALL_TEACHERS: teachers if teachers[1:] else []}
-        rows |= {each.method: [tested[each.method]] for each in sorted(students, key=_is_alone)}
+        rows |= {each.method: [tested[each.method]] for each in sorted(students, key=_is_baseline)}
         answers = {
             name: [[predict_together(networks, night) for night in nights]]
             for name, networks in rows.items()
@@ -95,7 +95,9 @@ def save_student_run(
         if winner:
             write_file(run.path / "config.toml", config_text(experiment, winner))
         if pareto_front:
-            details["front"] = [_save_on_front(experiment, *each) for each in pareto_front.items()]
+            details["front"] = [
+                _save_pareto_student(experiment, *each) for each in pareto_front.items()
+            ]
 
         shown: dict[Role, Network] = {"teacher": teachers[0]} if teachers else {}
         shown["student"] = tested[job.method]
@@ -114,7 +116,7 @@ def save_student_run(
         )
 
 
-def _is_alone(job: Job) -> bool:
+def _is_baseline(job: Job) -> bool:
     return job.method == BASELINE
 
 
@@ -138,7 +140,7 @@ def _save(
     for name, network in networks.items():
         if name == BASELINE != job.method or name.startswith("teacher"):
             save_network(network, path / f"{name}.safetensors")
-    if _is_alone(job):  # It may be left from before the study was extended.
+    if _is_baseline(job):  # It may be left from before the study was extended.
         (path / f"{BASELINE}.safetensors").unlink(missing_ok=True)
     _save_student(experiment, job, networks[job.method], path, failures)
 
@@ -146,7 +148,7 @@ def _save(
     unlabelled = [night.subject for night in experiment.data.unlabelled_for(job.train)]
     for subject in (*job.train, *unlabelled):
         parts[subject] = "train"
-    save_history(experiment.run, experiment.data.history.after(parts), folder)
+    save_history(experiment.run, experiment.data.history.with_parts(parts), folder)
 
 
 def _save_student(
@@ -162,14 +164,16 @@ def _save_student(
         warn(f"{error} Its weights are saved, but there is no student.onnx.")
 
 
-def _save_on_front(experiment: Experiment, trial: int, job: Job) -> Results:
+def _save_pareto_student(experiment: Experiment, trial: int, job: Job) -> Results:
     student = job_store(experiment).network(job)
     calibrate(student, experiment.data.nights_of(job.validation))
     nights = experiment.data.test_nights(experiment.data.splits[0])
     probabilities = [predict(student, night) for night in nights]
     failures = student_failures(experiment, nights, {job.method: [probabilities]}, job.method)
-    _save_student(experiment, job, student, experiment.run.path / front_folder(trial), failures)
+    _save_student(
+        experiment, job, student, experiment.run.path / pareto_front_folder(trial), failures
+    )
     stages = np.concatenate([night.stages for night in nights])
     confusion = confusion_matrix(stages, most_likely(np.concatenate(probabilities)))
-    test = {"macro_f1": number(macro_f1(confusion))}
+    test = {"macro_f1": json_float(macro_f1(confusion))}
     return {"trial": trial, "width": student.spec.width, **measure_cost(student).sizes, **test}

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
-from stgraph_kd.config import CompareSettings, Inheritance, Settings
+from stgraph_kd.config import CompareSettings, Settings, WarmStartSettings
 from stgraph_kd.config.options import NETWORK_OPTIONS
 from stgraph_kd.config.parsing import Options, make_settings
-from stgraph_kd.data.splits import NobodyUnseenError
+from stgraph_kd.data.splits import NoUnseenSubjectsError
 from stgraph_kd.experiment.channel_graphs import with_graph
 from stgraph_kd.experiment.checks import check_experiment
 from stgraph_kd.experiment.data import ExperimentData, prepare_data, with_splits
@@ -19,11 +19,11 @@ from stgraph_kd.experiment.defaults import Defaults
 from stgraph_kd.experiment.dry_run import DryRun
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.jobs import Role
-from stgraph_kd.experiment.networks import Design, Start, design_networks, needs_one_montage
+from stgraph_kd.experiment.networks import NetworkPlan, WarmStart, needs_one_montage, plan_networks
 from stgraph_kd.experiment.run_folder import describe_inputs, describe_settings
-from stgraph_kd.experiment.trainers import SleepTrainers
+from stgraph_kd.experiment.trainers import SleepTrainerFactory
 from stgraph_kd.io.cohorts.cohort import Cohort
-from stgraph_kd.io.cohorts.history import History
+from stgraph_kd.io.cohorts.history import SubjectHistory
 from stgraph_kd.io.cohorts.opening import open_inputs
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run, load_history, open_run
@@ -42,24 +42,24 @@ def set_up(
     """Yield the experiment, with torch set up for it until the block ends."""
     device = choose_device(settings.device)
     run = Run(Path(out).absolute())
-    run.check(describe_settings(settings))
+    run.check_work(describe_settings(settings))
     with training_state(device):
         try:
             experiment = _experiment(paths, run, settings, device, before_refit=False)
-        except NobodyUnseenError:
+        except NoUnseenSubjectsError:
             experiment = _experiment(paths, run, settings, device, before_refit=True)
             log.info("The earlier run's refit has seen these subjects, so we start from before it.")
-        run.check(describe_inputs(experiment))
+        run.check_work(describe_inputs(experiment))
         for each in (experiment, *experiment.variants.values()):
             check_experiment(each)
-        torch.set_num_threads(SleepTrainers(experiment).threads)
+        torch.set_num_threads(SleepTrainerFactory(experiment).threads)
         yield experiment
 
 
 def _experiment(
     paths: Sequence[Path], run: Run, settings: Settings, device: torch.device, *, before_refit: bool
 ) -> Experiment:
-    defaults = Defaults.of(run, paper=settings.paper)
+    defaults = Defaults.for_run(run, paper=settings.paper)
     start, earlier = _inherit(settings, before_refit)
     variants = {_MAIN: settings} | _variants_with_own_networks(settings)
     one_montage = any(needs_one_montage(each, start) for each in variants.values())
@@ -68,17 +68,17 @@ def _experiment(
         settings,
         unlabelled=settings.unlabelled,
         earlier=earlier,
-        outside=settings,
+        external=settings,
         unscored_too=bool(settings.teacher_adapter and settings.teacher_adapter.pretrained),
         trace=trace_tables,
     )
     _choose_channels(inputs.labelled, settings, start, one_montage)
     pairs = {
-        name: design_networks(each, start, inputs.labelled, defaults.detects_artefacts)
+        name: plan_networks(each, start, inputs.labelled, defaults.detects_artefacts)
         for name, each in variants.items()
     }
-    designs = [design for pair in pairs.values() for design in pair]
-    data = prepare_data(paths, inputs, settings, designs, one_montage=one_montage)
+    plans = [plan for pair in pairs.values() for plan in pair]
+    data = prepare_data(paths, inputs, settings, plans, one_montage=one_montage)
     if run.splits:  # However its nights are now put into folders.
         data = with_splits(data, run.splits)
 
@@ -112,26 +112,34 @@ def _variants_with_own_networks(settings: Settings) -> dict[str, Settings]:
 
 
 def _try_networks(
-    settings: Settings, defaults: Defaults, data: ExperimentData, teacher: Design, student: Design
-) -> tuple[Design, Design, DryRun]:
+    settings: Settings,
+    defaults: Defaults,
+    data: ExperimentData,
+    teacher: NetworkPlan,
+    student: NetworkPlan,
+) -> tuple[NetworkPlan, NetworkPlan, DryRun]:
     """Give both their channel graphs, and run them on an epoch of a training night."""
     example = data.nights_of(data.splits[0].train)[0]
     transform = settings.transform and settings.transform.function
     teacher = with_graph(teacher, settings.neighbours, transform, example)
     student = with_graph(student, settings.neighbours, transform, example)
-    return teacher, student, DryRun.of(teacher, student, example, defaults.allows_graph_head)
+    return (
+        teacher,
+        student,
+        DryRun.from_plans(teacher, student, example, defaults.allows_graph_head),
+    )
 
 
-def _inherit(settings: Settings, before_refit: bool) -> tuple[Start, History]:
+def _inherit(settings: Settings, before_refit: bool) -> tuple[WarmStart, SubjectHistory]:
     def opened(path: str) -> tuple[Run, str]:
         run = open_run(path)
         can_go_back = before_refit and (run.path / BEFORE_REFIT / "seen.json").exists()
         return run, BEFORE_REFIT if can_go_back else ""
 
     weights: dict[Role, Path] = {}
-    history = History()
-    if not isinstance(settings, Inheritance):
-        return Start(weights), history
+    history = SubjectHistory()
+    if not isinstance(settings, WarmStartSettings):
+        return WarmStart(weights), history
     if settings.init:
         run, folder = opened(settings.init)
         weights["student"] = run.file(f"{folder}student.safetensors")
@@ -141,11 +149,13 @@ def _inherit(settings: Settings, before_refit: bool) -> tuple[Start, History]:
     if settings.teacher:
         run, folder = opened(settings.teacher)
         weights["teacher"] = run.file(f"{folder}teacher.safetensors")
-        history = history.plus(load_history(run, folder))
-    return Start(weights, teacher_is_trained=bool(settings.teacher)), history
+        history = history.merged_with(load_history(run, folder))
+    return WarmStart(weights, teacher_is_trained=bool(settings.teacher)), history
 
 
-def _choose_channels(cohort: Cohort, settings: Settings, start: Start, one_montage: bool) -> None:
+def _choose_channels(
+    cohort: Cohort, settings: Settings, start: WarmStart, one_montage: bool
+) -> None:
     if not cohort.nights:
         cohort.report_problems()
     requests = settings.channels

@@ -37,7 +37,7 @@ def student_job(
     """Return a job on the teachers' subjects, without the terms that the networks cannot have."""
     wanted = Hyperparameters.from_settings(loss)
     method = wanted.method
-    dropped = dict.fromkeys(experiment.dry_run.unusable(method), 0.0)
+    dropped = dict.fromkeys(experiment.dry_run.unusable_weights(method), 0.0)
     if experiment.dry_run.needs_graph_head(method):
         # The head has not measured better, so it takes a study or the user to switch it on.
         dropped["beta"] = float(fixed_params(loss).get("beta", 0.0))
@@ -79,7 +79,7 @@ def warn_of_dropped_terms(*rows: tuple[Experiment, LossSettings]) -> dict[str, s
     dropped = {}
     for experiment, loss in rows:
         wanted = Hyperparameters.from_settings(loss)
-        for weight, reason in experiment.dry_run.unusable(wanted.method).items():
+        for weight, reason in experiment.dry_run.unusable_weights(wanted.method).items():
             if wanted.params[weight]:
                 dropped[wanted.method.term_names()[weight]] = reason
     warn(*(f"The {term} term is dropped, since {reason}." for term, reason in dropped.items()))

@@ -7,7 +7,7 @@ import loky
 import torch
 from safetensors.torch import load_file
 
-from stgraph_kd.config import CompareSettings, Sharing
+from stgraph_kd.config import CompareSettings, StudySettings
 from stgraph_kd.distill import Distiller, GraphHead
 from stgraph_kd.experiment.dry_run import epoch_width
 from stgraph_kd.experiment.experiment import Experiment
@@ -16,7 +16,7 @@ from stgraph_kd.experiment.jobs import Job, Role
 from stgraph_kd.experiment.loaders import (
     MomentsOnDemand,
     caches_teacher,
-    teacher_is_scorer,
+    teacher_gives_pseudo_labels,
     training_batches,
 )
 from stgraph_kd.io import channel_distances
@@ -24,9 +24,9 @@ from stgraph_kd.models import Network
 from stgraph_kd.models.catalogue import read_spec
 from stgraph_kd.models.cnn import use_mixed_precision
 from stgraph_kd.runs import Run
-from stgraph_kd.training.checkpoint import State
+from stgraph_kd.training.checkpoint import StateDict
 from stgraph_kd.training.detector_fitting import fit_detector
-from stgraph_kd.training.optimisers import GENTLE_RATE, Learner, Optimisers
+from stgraph_kd.training.optimisers import FINE_TUNING_RATE_FACTOR, Optimisers, ParameterGroup
 from stgraph_kd.training.prediction import STAGE_WEIGHTS
 from stgraph_kd.training.sleep_task import SleepTask
 from stgraph_kd.training.teacher_outputs import TeacherOutputs
@@ -39,8 +39,8 @@ _MOST_WORKERS_BY_DEFAULT = 4
 
 
 @dataclass(frozen=True)
-class SleepTrainers:
-    """The `Trainers` of an experiment."""
+class SleepTrainerFactory:
+    """The `TrainerFactory` of an experiment."""
 
     experiment: Experiment
     #: Those for the latest study's trials, by all that decides their teachers and batches.
@@ -57,7 +57,7 @@ class SleepTrainers:
     @property
     def workers(self) -> int:
         settings = self.experiment.settings
-        if not isinstance(settings, Sharing):
+        if not isinstance(settings, StudySettings):
             return 1
         # A helper process would get copies of these, and the user's own would miss its trials.
         if settings.workers or settings.sampler or settings.callbacks or self.device.type != "cpu":
@@ -79,21 +79,21 @@ class SleepTrainers:
         settings = self.experiment.settings
         return settings.report and not isinstance(settings, CompareSettings)
 
-    def given_weights(self, job: Job) -> State | None:
+    def given_weights(self, job: Job) -> StateDict | None:
         experiment = self.experiment.for_job(job)
-        design = experiment.design(job.role)
-        if design.is_trained and (path := design.weights_of(job.member)):
+        plan = experiment.network_plan(job.role)
+        if plan.is_trained and (path := plan.weights_of(job.member)):
             return load_file(path)
-        if design.is_frozen:  # Its scaling is still fitted.
+        if plan.is_frozen:  # Its scaling is still fitted.
             moments = MomentsOnDemand(experiment, job)
             return _new_network(experiment, job, job.role, moments).state_dict()
         return None
 
     def student_parameters(self, job: Job) -> int:
-        return self.experiment.for_job(job).student.parameters
+        return self.experiment.for_job(job).student.parameter_count
 
     def build_network(self, job: Job, role: Role) -> Network:
-        return self.experiment.for_job(job).design(role).build()
+        return self.experiment.for_job(job).network_plan(role).build()
 
     def build_trainer(self, job: Job, teachers: Sequence[Network] = ()) -> Trainer:
         experiment = self.experiment.for_job(job)
@@ -113,7 +113,7 @@ class SleepTrainers:
 
 
 def job_store(experiment: Experiment) -> JobStore[Network]:
-    return JobStore(SleepTrainers(experiment))
+    return JobStore(SleepTrainerFactory(experiment))
 
 
 def build_trainer(
@@ -152,7 +152,7 @@ def build_trainer(
         head=distiller.regressor if isinstance(distiller.regressor, GraphHead) else None,
         training=training_batches(experiment, job, moments, student, teachers, is_cached=is_cached),
         validation=experiment.data.nights_of(job.validation),
-        sharpness=_SHARPNESS if teacher_is_scorer(experiment, job) else 1.0,
+        sharpness=_SHARPNESS if teacher_gives_pseudo_labels(experiment, job) else 1.0,
         teacher_outputs=None if distiller.trains_teacher else teacher_outputs,
     )
     return Trainer(
@@ -170,22 +170,22 @@ def uses_graph_head(experiment: Experiment, job: Job) -> bool:
 
 
 def _new_network(experiment: Experiment, job: Job, role: Role, moments: MomentsOnDemand) -> Network:
-    design = experiment.design(role)
-    network = design.build()
-    if design.weights:
-        weights = load_file(design.weights_of(job.member) or design.weights)
+    plan = experiment.network_plan(role)
+    network = plan.build()
+    if plan.weights:
+        weights = load_file(plan.weights_of(job.member) or plan.weights)
         fitted = ("scaler.", "screen.", "detector.")
         learned = {name: value for name, value in weights.items() if not name.startswith(fitted)}
         # With another number of channels, the layers for measured edges may come or go.
-        has_same_edges = read_spec(design.weights).measures_edges == design.spec.measures_edges
+        has_same_edges = read_spec(plan.weights).measures_edges == plan.spec.measures_edges
         network.load_state_dict(network.state_dict() | learned, strict=has_same_edges)
     montage = network.channel_graph.montage
     network.scaler.fit(montage, moments[role])
     if network.screen is not None:
-        network.screen.fit(design.spec.channels, montage, experiment.data.nights_of(job.train))
+        network.screen.fit(plan.spec.channels, montage, experiment.data.nights_of(job.train))
     if network.detector is not None:
         nights = experiment.data.training_nights(job.train)
-        fit_detector(network.detector, design.spec.channels, nights, experiment.settings.seed)
+        fit_detector(network.detector, plan.spec.channels, nights, experiment.settings.seed)
     return network
 
 
@@ -196,7 +196,7 @@ def _distiller(experiment: Experiment, job: Job, has_head: bool) -> Distiller:
     is_frozen = job.freeze_teacher or is_given or len(job.teachers) > 1
     return Distiller(
         job.hyperparameters.method,
-        freeze_teacher=is_frozen or teacher_is_scorer(experiment, job),
+        freeze_teacher=is_frozen or teacher_gives_pseudo_labels(experiment, job),
         class_weights=torch.tensor(STAGE_WEIGHTS) if defaults.weighs_stages else None,
         cost=torch.from_numpy(channel_distances(graph_owner.spec.channels)),
         standardize=defaults.standardizes_graphs,
@@ -204,17 +204,19 @@ def _distiller(experiment: Experiment, job: Job, has_head: bool) -> Distiller:
 
 
 def _optimisers(experiment: Experiment, job: Job, task: SleepTask) -> Optimisers:
-    def learner(network: Network, factor: float, is_trained: bool) -> Learner:
+    def parameter_group(network: Network, factor: float, is_trained: bool) -> ParameterGroup:
         rate = factor * (experiment.settings.learning_rate or network.learning_rate)
-        return Learner(
-            network, GENTLE_RATE * rate if is_trained else rate, network.hidden_matrices()
+        return ParameterGroup(
+            network,
+            FINE_TUNING_RATE_FACTOR * rate if is_trained else rate,
+            network.hidden_matrices(),
         )
 
-    is_fine_tuned = experiment.design(job.role).weights is not None
-    student = learner(task.student, job.hyperparameters.rate, is_fine_tuned)
-    learners = [student, Learner(task.distiller, student.peak_rate)]
+    is_fine_tuned = experiment.network_plan(job.role).weights is not None
+    student = parameter_group(task.student, job.hyperparameters.rate, is_fine_tuned)
+    groups = [student, ParameterGroup(task.distiller, student.peak_rate)]
     if task.teacher and task.distiller.trains_teacher:
-        learners.append(
-            learner(task.teacher, 1.0, bool(job.teachers or experiment.teacher.weights))
+        groups.append(
+            parameter_group(task.teacher, 1.0, bool(job.teachers or experiment.teacher.weights))
         )
-    return Optimisers(learners)
+    return Optimisers(groups)

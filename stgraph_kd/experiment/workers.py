@@ -9,7 +9,7 @@ from filelock import Timeout
 from loky.process_executor import ShutdownExecutorError
 from torch import nn
 
-from stgraph_kd.experiment.job_store import JobStore, Trainers
+from stgraph_kd.experiment.job_store import JobStore, TrainerFactory
 from stgraph_kd.experiment.jobs import Job
 from stgraph_kd.processes import process_pool
 from stgraph_kd.progress import log
@@ -20,18 +20,18 @@ from stgraph_kd.training.trainer import Callback
 
 
 class Worker[N: nn.Module]:
-    def __init__(self, trainers: Trainers[N], *, draws_bars: bool = True) -> None:
-        self.trainers = trainers
-        self.store = JobStore(trainers)
+    def __init__(self, trainer_factory: TrainerFactory[N], *, draws_bars: bool = True) -> None:
+        self.trainer_factory = trainer_factory
+        self.store = JobStore(trainer_factory)
         self.draws_bars = draws_bars
 
-    def complete(self, *jobs: Job) -> None:
+    def ensure_trained(self, *jobs: Job) -> None:
         """Train these jobs and their teachers, or wait for the workers that are training them."""
         self.train_unclaimed(teacher for job in jobs for teacher in job.teachers)
         self.train_unclaimed(jobs)
         for job in jobs:
             if not self.store.is_done(job):
-                self.complete(*job.teachers)
+                self.ensure_trained(*job.teachers)
                 with self.store.lock(job.name):
                     self._train_and_tell(job)
 
@@ -47,11 +47,11 @@ class Worker[N: nn.Module]:
         """Train a job whose lock is held and whose teachers are done."""
         if self.store.is_done(job):
             return self.store.load(job)
-        if (weights := self.trainers.given_weights(job)) is not None:
+        if (weights := self.trainer_factory.given_weights(job)) is not None:
             result = Checkpoint({"student": weights})
         else:
             teachers = [self.store.network(teacher) for teacher in job.teachers]
-            trainer = self.trainers.build_trainer(job, teachers)
+            trainer = self.trainer_factory.build_trainer(job, teachers)
             with self._logger(job) as logger:
                 result = trainer.fit(
                     [logger, *callbacks],
@@ -62,8 +62,8 @@ class Worker[N: nn.Module]:
         return result
 
     def _logger(self, job: Job) -> TensorBoardLogger:
-        folder = self.trainers.run.path / "tensorboard" / job.name
-        pictures = self.trainers.draws_pictures
+        folder = self.trainer_factory.run.path / "tensorboard" / job.name
+        pictures = self.trainer_factory.draws_pictures
         return TensorBoardLogger(folder, job.role, is_trial=job.is_trial, pictures=pictures)
 
     def _train_and_tell(self, job: Job) -> None:
@@ -72,13 +72,13 @@ class Worker[N: nn.Module]:
         result = self.train(job)
         outcome = "kept as it is"
         if result.history:
-            outcome = describe_scores(result.kept) if result.validations else "trained"
+            outcome = describe_scores(result.kept_pass) if result.validations else "trained"
         log.info(f"{job.name}: {outcome}")
 
 
 @contextmanager
-def with_helpers[N: nn.Module](
-    trainers: Trainers[N], work: Callable[[Worker[N]], object]
+def worker_pool[N: nn.Module](
+    trainer_factory: TrainerFactory[N], work: Callable[[Worker[N]], object]
 ) -> Iterator[Worker[N]]:
     """Yield this process's worker, while helper processes each call `work` with their own.
 
@@ -86,21 +86,21 @@ def with_helpers[N: nn.Module](
     failed helper has left.
     """
     with ExitStack() as stack:
-        if helpers := trainers.workers - 1:
+        if helpers := trainer_factory.workers - 1:
             pool = stack.enter_context(process_pool(helpers))
             for _ in range(helpers):
-                helper = pool.submit(_help, trainers, work, log.level)
+                helper = pool.submit(_help, trainer_factory, work, log.level)
                 helper.add_done_callback(_tell_of_failure)
-        yield Worker(trainers)
+        yield Worker(trainer_factory)
 
 
 def _help[N: nn.Module](
-    trainers: Trainers[N], work: Callable[[Worker[N]], object], level: int
+    trainer_factory: TrainerFactory[N], work: Callable[[Worker[N]], object], level: int
 ) -> None:
     log.setLevel(level)
-    with training_state(trainers.device):
-        torch.set_num_threads(trainers.threads)
-        work(Worker(trainers, draws_bars=False))
+    with training_state(trainer_factory.device):
+        torch.set_num_threads(trainer_factory.threads)
+        work(Worker(trainer_factory, draws_bars=False))
 
 
 def _tell_of_failure(helper: Future[None]) -> None:

@@ -9,7 +9,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from stgraph_kd.data.preprocessing import EPOCH_SAMPLES
-from stgraph_kd.exporting.deployed import Summariser, conclude
+from stgraph_kd.exporting.deployed import EpochEncoder, classify_encodings
 from stgraph_kd.models import Network
 
 _EPOCHS = 120
@@ -28,17 +28,17 @@ class Cost(NamedTuple):
 @torch.no_grad()
 def measure_cost(network: Network) -> Cost:
     spec = network.spec
-    summariser = Summariser(copy.deepcopy(network).cpu()).eval().requires_grad_(False)
-    montage = summariser.network.channel_graph.montage
+    encoder = EpochEncoder(copy.deepcopy(network).cpu()).eval().requires_grad_(False)
+    montage = encoder.network.channel_graph.montage
     epochs = min(_EPOCHS, _MOST_NODES // len(spec.channels))
     size = spec.features if spec.front == "features" else EPOCH_SAMPLES
     signals = 20 * torch.randn(epochs, len(spec.channels), size)
-    x, rest = summariser.preprocess(signals, montage)
+    x, rest = encoder.preprocess(signals, montage)
 
     def run_network() -> None:
-        conclude(summariser.network, summariser.summarise(x, rest, montage), montage, None)
+        classify_encodings(encoder.network, encoder.encode_epochs(x, rest, montage), montage, None)
 
-    before = _per_epoch(lambda: summariser.preprocess(signals, montage), epochs)
+    before = _per_epoch(lambda: encoder.preprocess(signals, montage), epochs)
     own = _per_epoch(run_network, epochs)
     sizes = {
         "parameters": network.parameter_count,

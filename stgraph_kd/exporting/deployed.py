@@ -12,11 +12,11 @@ from stgraph_kd.models import Network
 from stgraph_kd.models.adapted import AdaptedGraphModel
 from stgraph_kd.models.detector import DESCRIPTION_SIZE
 from stgraph_kd.models.sleep_stgcn import SleepSTGCN
-from stgraph_kd.sleep import LEAST_QUALITY, STAGES
-from stgraph_kd.staging.card import EARLIER, MONTAGE, STATE
+from stgraph_kd.sleep import MIN_QUALITY, STAGES
+from stgraph_kd.staging.card import EARLIER_ENCODINGS, MONTAGE, STATE
 
 
-class Summariser(nn.Module):
+class EpochEncoder(nn.Module):
     """Signals [epoch, channel, sample] to [epoch, channel, feature], each epoch by itself.
 
     The network's own features come first, and then what its detector describes, if it has one.
@@ -33,7 +33,7 @@ class Summariser(nn.Module):
 
     def forward(self, signals: Tensor, montage: Tensor | None = None) -> Tensor:
         montage = self.network.channel_graph.montage if montage is None else montage
-        return self.summarise(*self.preprocess(signals, montage), montage)
+        return self.encode_epochs(*self.preprocess(signals, montage), montage)
 
     def preprocess(self, signals: Tensor, montage: Tensor) -> tuple[Tensor, Tensor]:
         """Return the network's input, and all that follows its own features."""
@@ -43,15 +43,17 @@ class Summariser(nn.Module):
         if (network.detector or self.tests) and network.front is not self.spectrogram:
             spectrogram = _where_present(self.spectrogram(signals), present)
         if self.tests:
-            live = network.passes_screen(self.tests(signals, spectrogram), present, montage)
+            live = network.passes_artefact_rejection(
+                self.tests(signals, spectrogram), present, montage
+            )
         flags = (2 * live.float() - present.float()).unsqueeze(-1)
         if network.detector is None:
             return x, flags
         return x, torch.cat([network.detector.describe(spectrogram, montage), flags], -1)
 
-    def summarise(self, x: Tensor, rest: Tensor, montage: Tensor) -> Tensor:
-        summaries = self.network.summarise(as_sequence(x, rest[..., -1] > 0, montage))[0]
-        return torch.cat([summaries, rest], -1)
+    def encode_epochs(self, x: Tensor, rest: Tensor, montage: Tensor) -> Tensor:
+        encodings = self.network.encode_epochs(as_sequence(x, rest[..., -1] > 0, montage))[0]
+        return torch.cat([encodings, rest], -1)
 
 
 def _where_present(values: Tensor, present: Tensor) -> Tensor:
@@ -59,8 +61,8 @@ def _where_present(values: Tensor, present: Tensor) -> Tensor:
     return torch.where(present[(..., *[None] * (values.dim() - 2))], values, 0.0)
 
 
-class Deployed(nn.Module):
-    """One night [epoch, channel, sample] to what `conclude` returns.
+class DeployedNetwork(nn.Module):
+    """One night [epoch, channel, sample] to what `classify_encodings` returns.
 
     Args:
         optional: The names of the further inputs, in their order.
@@ -68,36 +70,37 @@ class Deployed(nn.Module):
 
     def __init__(self, network: Network, optional: Sequence[str] = ()) -> None:
         super().__init__()
-        self.summariser = Summariser(network)
+        # The exported file names its weights after this attribute.
+        self.summariser = EpochEncoder(network)
         self.optional = optional
 
     def forward(self, signals: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
         network = self.summariser.network
         inputs = dict(zip(self.optional, given, strict=True))
         montage = inputs.get(MONTAGE, network.channel_graph.montage)
-        summaries = self.summariser(signals, montage)
-        if EARLIER in inputs:
-            values = torch.cat([inputs[EARLIER], summaries.flatten()])
-            summaries = values.reshape(-1, summaries.size(1), int(summaries.size(2)))
-        return conclude(network, summaries, montage, inputs.get(STATE))
+        encodings = self.summariser(signals, montage)
+        if EARLIER_ENCODINGS in inputs:
+            values = torch.cat([inputs[EARLIER_ENCODINGS], encodings.flatten()])
+            encodings = values.reshape(-1, encodings.size(1), int(encodings.size(2)))
+        return classify_encodings(network, encodings, montage, inputs.get(STATE))
 
 
-def conclude(
-    network: Network, summaries: Tensor, montage: Tensor, state: Tensor | None
+def classify_encodings(
+    network: Network, encodings: Tensor, montage: Tensor, state: Tensor | None
 ) -> tuple[Tensor, ...]:
     """Return the probabilities, each channel's quality, and after a `state` the next one."""
-    carried = None
+    running_state = None
     if isinstance(network, SleepSTGCN) and state is not None:
-        carried = network.carried(state, summaries.size(1))
-    x = summaries[..., :-1]
-    flags = summaries[..., -1]
+        running_state = network.unpack_running_state(state, encodings.size(1))
+    x = encodings[..., :-1]
+    flags = encodings[..., -1]
     trust = usable = flags > 0
-    quality = torch.maximum(flags, -LEAST_QUALITY * flags)
+    quality = torch.maximum(flags, -MIN_QUALITY * flags)
     if network.detector:
         descriptions = x[None, ..., -DESCRIPTION_SIZE:]
-        verdict = network.detector(descriptions, usable[None], montage, carried)
-        quality = verdict.quality[0]
-        trust = verdict.trust[0]
+        assessment = network.detector(descriptions, usable[None], montage, running_state)
+        quality = assessment.quality[0]
+        trust = assessment.trust[0]
         usable = trust > 0
         x = x[..., :-DESCRIPTION_SIZE]
         if network.FIXED_MONTAGE:  # It reads zeros for a lost channel, as in training.
@@ -108,9 +111,9 @@ def conclude(
         batch = network.with_own_edges(batch)
     next_state: list[Tensor] = []
     if isinstance(network, SleepSTGCN) and state is not None:
-        logits, *next_state = network.resume(batch.x, batch, state, carried)
+        logits, *next_state = network.classify_stream(batch.x, batch, state, running_state)
     else:
-        logits = network.relate(network.as_nodes(batch.x, batch), batch).logits
+        logits = network.classify(network.node_features(batch.x, batch), batch).logits
     return network.probabilities(logits.reshape(-1, len(STAGES)), trust), quality, *next_state
 
 

@@ -18,7 +18,7 @@ _FEWEST_VALUES = 48
 
 
 @torch.no_grad()
-def rounded(network: Network) -> Network:
+def quantise_weights(network: Network) -> Network:
     """A copy in which each learned matrix holds multiples of one step."""
     network = copy.deepcopy(network)
     for weight in network.parameters():
@@ -28,8 +28,8 @@ def rounded(network: Network) -> Network:
     return network
 
 
-def pack(graph: onnx.GraphProto, *, in_one_step: bool = False) -> None:
-    """Store as bytes those constants that lose nothing by it, as `rounded` ones do.
+def pack_int8(graph: onnx.GraphProto, *, in_one_step: bool = False) -> None:
+    """Store as bytes those constants that lose nothing by it, as `quantise_weights` ones do.
 
     Args:
         in_one_step: Unpack by `DequantizeLinear`, which needs half the memory. It is not for ONNX

@@ -13,22 +13,22 @@ import torch
 from torch import Tensor, nn
 
 from stgraph_kd.errors import TrainingError
-from stgraph_kd.exporting.deployed import Deployed, Summariser, has_edge_list
-from stgraph_kd.exporting.int8 import pack
+from stgraph_kd.exporting.deployed import DeployedNetwork, EpochEncoder, has_edge_list
+from stgraph_kd.exporting.int8 import pack_int8
 from stgraph_kd.models import Network
 from stgraph_kd.models.sleep_stgcn import SleepSTGCN
 from stgraph_kd.staging.card import (
     CHECK_EPOCHS,
-    EARLIER,
+    EARLIER_ENCODINGS,
+    ENCODER_KEY,
+    ENCODINGS,
     INPUT,
     MONTAGE,
     NEXT_STATE,
     OUTPUT,
     QUALITY,
     STATE,
-    SUMMARIES,
-    SUMMARISER_KEY,
-    Card,
+    ModelCard,
 )
 from stgraph_kd.staging.stager import open_session, with_quality_output
 
@@ -69,7 +69,9 @@ def trace(
     return onnx.load_from_string(file.getvalue())
 
 
-def _trace_halves(network: Network, card: Card) -> tuple[onnx.ModelProto, onnx.ModelProto | None]:
+def _trace_halves(
+    network: Network, card: ModelCard
+) -> tuple[onnx.ModelProto, onnx.ModelProto | None]:
     """The whole model, and its first half if it can read a night in pieces."""
     signals = {INPUT: torch.from_numpy(card.reference_input(_TRACED_EPOCHS))}
     # A copy, or the tracer would take the network's own montage for this input too.
@@ -83,7 +85,10 @@ def _trace_halves(network: Network, card: Card) -> tuple[onnx.ModelProto, onnx.M
         model = trace(module, signals | defaults, outputs, axes | {outputs[0]: {0: "rows"}}, opset)
         # An input that is also an initializer is optional.
         given = {each.name for each in model.graph.input} & defaults.keys()
-        initial = {name: defaults[name][: 0 if name == EARLIER else None] for name in sorted(given)}
+        initial = {
+            name: defaults[name][: 0 if name == EARLIER_ENCODINGS else None]
+            for name in sorted(given)
+        }
         model.graph.initializer.extend(
             onnx.numpy_helper.from_array(value.numpy(), name) for name, value in initial.items()
         )
@@ -95,15 +100,15 @@ def _trace_halves(network: Network, card: Card) -> tuple[onnx.ModelProto, onnx.M
         return model
 
     first_half = None
-    if card.sfreq and network.SUMMARISES:
-        first_half = with_defaults(Summariser(network), [SUMMARIES])
-        defaults[EARLIER] = Summariser(network)(signals[INPUT][:2]).flatten()
-        axes[EARLIER] = {0: "value"}
+    if card.sfreq and network.HAS_COMPACT_ENCODING:
+        first_half = with_defaults(EpochEncoder(network), [ENCODINGS])
+        defaults[EARLIER_ENCODINGS] = EpochEncoder(network)(signals[INPUT][:2]).flatten()
+        axes[EARLIER_ENCODINGS] = {0: "value"}
     if isinstance(network, SleepSTGCN) and card.causal:
         defaults[STATE] = network.initial_state()
         axes[STATE] = {0: "row"}
     outputs = [OUTPUT, QUALITY, NEXT_STATE] if card.causal else [OUTPUT, QUALITY]
-    return with_defaults(Deployed(network, list(defaults)), outputs), first_half
+    return with_defaults(DeployedNetwork(network, list(defaults)), outputs), first_half
 
 
 def _has_subgraphs(graph: onnx.GraphProto) -> bool:
@@ -149,28 +154,28 @@ def _shorten_names(graph: onnx.GraphProto) -> None:
 
 
 @torch.no_grad()
-def to_onnx(network: Network, card: Card, *, int8: bool = False) -> bytes:
+def to_onnx(network: Network, card: ModelCard, *, int8: bool = False) -> bytes:
     """Export, and check the result against torch at other lengths and with a dead channel.
 
     Args:
-        int8: Store as bytes the matrices that `int8.rounded` has made fit for it.
+        int8: Store as bytes the matrices that `quantise_weights` has made fit for it.
     """
     network = copy.deepcopy(network).cpu().eval()
-    reference = Deployed(network).eval()
+    reference = DeployedNetwork(network).eval()
     try:
         model, first_half = _trace_halves(network, card)
         for half in filter(None, (model, first_half) if int8 else ()):
-            pack(half.graph)
+            pack_int8(half.graph)
         session = open_session(with_quality_output(model.SerializeToString()), threads=1)
-        summariser = first_half and open_session(first_half.SerializeToString(), threads=1)
+        encoder = first_half and open_session(first_half.SerializeToString(), threads=1)
         for epochs in _CHECKED_EPOCHS:
             signals = card.reference_input(epochs)
             signals[5:9, 0] = signals[12:14] = 0
             expected = np.hstack(reference(torch.from_numpy(signals)))
             feeds = [{INPUT: signals}]
-            if summariser:
-                (summaries,) = summariser.run(None, feeds[0])
-                feeds.append({INPUT: signals[-1:], EARLIER: summaries[:-1].ravel()})
+            if encoder:
+                (encodings,) = encoder.run(None, feeds[0])
+                feeds.append({INPUT: signals[-1:], EARLIER_ENCODINGS: encodings[:-1].ravel()})
             for feed in feeds:
                 answer = np.hstack(session.run([OUTPUT, QUALITY], feed))
                 np.testing.assert_allclose(answer, expected, atol=1e-3, err_msg=f"{epochs} epochs")
@@ -182,6 +187,6 @@ def to_onnx(network: Network, card: Card, *, int8: bool = False) -> bytes:
     check = check.double().round(decimals=6)
     metadata = replace(card, check=check.tolist()).as_metadata()
     if first_half:
-        metadata[SUMMARISER_KEY] = base64.b64encode(first_half.SerializeToString()).decode()
+        metadata[ENCODER_KEY] = base64.b64encode(first_half.SerializeToString()).decode()
     onnx.helper.set_model_props(model, metadata)
     return model.SerializeToString()

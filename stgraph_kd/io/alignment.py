@@ -8,8 +8,8 @@ import numpy as np
 
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.hypnograms.hypnogram import (
-    DAY,
-    SLACK,
+    GRID_TOLERANCE_SECONDS,
+    SECONDS_PER_DAY,
     Hypnogram,
     Stages,
     off_grid,
@@ -40,8 +40,11 @@ def _is_elapsed(hypnogram: Hypnogram, recording: Recording) -> bool:
     """Times that begin at 00:00:00 are midnight's, or count from the recording's start."""
     if hypnogram.time_of_day != 0 or hypnogram.dates or recording.clock is None:
         return False
-    to_midnight = -seconds_of_day(recording.clock) % DAY
-    if to_midnight > SLACK and to_midnight + hypnogram.end <= recording.duration + EPOCH_SECONDS:
+    to_midnight = -seconds_of_day(recording.clock) % SECONDS_PER_DAY
+    if (
+        to_midnight > GRID_TOLERANCE_SECONDS
+        and to_midnight + hypnogram.end <= recording.duration + EPOCH_SECONDS
+    ):
         raise InputError(
             f"{hypnogram.name} begins at 00:00:00, which may be midnight or the start of "
             f"{recording.name}. Head its times 'elapsed', or add their dates."
@@ -55,8 +58,8 @@ def clock_offset(hypnogram: Hypnogram, recording: Recording) -> float:
         return 0.0
     # A recording whose clock was never set starts at midnight.
     began = seconds_of_day(recording.clock) if recording.clock else 0.0
-    days = np.arange(-1, MAX_DAYS + 1, hypnogram.period / DAY)
-    offsets = hypnogram.time_of_day - began + DAY * days
+    days = np.arange(-1, MAX_DAYS + 1, hypnogram.period / SECONDS_PER_DAY)
+    offsets = hypnogram.time_of_day - began + SECONDS_PER_DAY * days
     overlap = np.minimum(offsets + hypnogram.end, recording.duration) - np.maximum(
         offsets + hypnogram.onsets[0], 0
     )
@@ -70,7 +73,7 @@ def clock_offset(hypnogram: Hypnogram, recording: Recording) -> float:
     dated = [recording.clock.date() + timedelta(day // 1) in hypnogram.dates for day in days]
     if (fits := dated & (overlap > 0)).any():
         return float(offsets[np.where(fits, overlap, 0).argmax()])
-    if overlap.max() > 0 and (overlap > overlap.max() - SLACK).sum() > 1:
+    if overlap.max() > 0 and (overlap > overlap.max() - GRID_TOLERANCE_SECONDS).sum() > 1:
         raise InputError(
             f"{hypnogram.name} fits several days of {recording.name}. Add dates to its times."
         )

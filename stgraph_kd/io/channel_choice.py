@@ -5,7 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.io.channels import CAPS, channel_names, expand_channels, parse_channel, spell_out
+from stgraph_kd.io.channels import (
+    CAPS,
+    channel_names,
+    expand_channels,
+    parse_channel,
+    with_explicit_name,
+)
 from stgraph_kd.io.montage import Montage
 from stgraph_kd.io.signal_labels import UNKNOWN_CAP
 
@@ -74,7 +80,7 @@ def channels_of_cohorts(
     """
     everyone = [montage for montages in cohorts.values() for montage in montages]
     labels = {label for montage in everyone for label in montage.labels}
-    requests = [spell_out(request, labels) for request in expand_channels(requests)]
+    requests = [with_explicit_name(request, labels) for request in expand_channels(requests)]
     chosen = {}
     notes = []
     for name, montages in cohorts.items():
@@ -123,7 +129,7 @@ def eeg_by_preference(montage: Montage) -> list[str]:
     return sorted(names, key=lambda name: ranks.get(parse_channel(name).active, len(ranks)))
 
 
-def channels_at_hand(montage: Montage, wanted: Sequence[str]) -> list[str]:
+def available_channels(montage: Montage, wanted: Sequence[str]) -> list[str]:
     """For a student of any montage: those wanted that are there, or else the recording's own."""
     found = {request: pick for request in wanted if (pick := montage.find(request))}
     if not any(parse_channel(pick.name).kind == "eeg" for pick in found.values()):

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-KINDS = ("eeg", "eog", "emg", "other")
+CHANNEL_KINDS = ("eeg", "eog", "emg", "other")
 MASTOIDS = ("M1", "M2")
 # References that stand for "a quiet place", so that one may substitute for another.
 NEUTRAL_REFERENCES = (*MASTOIDS, "LER", "CLE", "AVG", "")
@@ -119,7 +119,7 @@ def expand_channels(requests: Sequence[str]) -> tuple[str, ...]:
     return tuple(each for name in requests for each in CHANNEL_SETS.get(name.lower(), (name,)))
 
 
-def spell_out(request: str, labels: Collection[str]) -> str:
+def with_explicit_name(request: str, labels: Collection[str]) -> str:
     """A request that is a label with an "=" in it, as `name=label`. Others stay as they are."""
     return (
         f"{parse_channel(request).name}={request}"

@@ -49,7 +49,7 @@ class Jump(NamedTuple):
     seconds: float
 
 
-class Placement(NamedTuple):
+class ClockAlignment(NamedTuple):
     """The second recording's time t is `offset + t * pace` in the first, plus its jumps so far."""
 
     offset: float
@@ -68,7 +68,7 @@ class Energy(NamedTuple):
     coarse: Array
 
     @classmethod
-    def of(cls, channels: Sequence[Samples]) -> Energy:
+    def from_signals(cls, channels: Sequence[Samples]) -> Energy:
         """From signals at 100 Hz, of one length."""
         energies = np.mean([_log_energies(channel) for channel in channels], 0)
         fine = energies - ndimage.uniform_filter1d(energies, _SLOW_TICKS)
@@ -87,7 +87,7 @@ def _log_energies(samples: Samples) -> Array:
     return np.log1p(energies / (typical + 1e-12))
 
 
-def place_finely(first: Energy, second: Energy) -> Placement | None:
+def align_finely(first: Energy, second: Energy) -> ClockAlignment | None:
     """To a few hundredths of a second. None if the two share no waveforms."""
     finds = _find_stretches(first, second)
     drift = _common_drift(finds)
@@ -110,7 +110,7 @@ def place_finely(first: Energy, second: Energy) -> Placement | None:
         jumps.append(Jump(earliest, between.start + stop, offsets[index] - offsets[index - 1]))
         confirmed[earliest:] = matches[index][earliest:]
     ends = _unconfirmed_ends(confirmed, pieces[0][0, 0], pieces[-1][-1, 0])
-    return Placement(offsets[0], 1 + drift, tuple(jumps), ends)
+    return ClockAlignment(offsets[0], 1 + drift, tuple(jumps), ends)
 
 
 def _find_stretches(first: Energy, second: Energy) -> Array:
@@ -206,11 +206,11 @@ def _unconfirmed_ends(match: Array, first_find: float, last_find: float) -> tupl
     return seconds(inside[inside < first_find]), seconds(inside[inside > last_find][::-1])
 
 
-def can_judge(first: Energy, second: Energy) -> bool:
+def can_align(first: Energy, second: Energy) -> bool:
     return min(first.coarse.shape[1], second.coarse.shape[1]) >= _FEWEST_EPOCHS_TO_JUDGE
 
 
-def place_roughly(first: Energy, second: Energy) -> float | None:
+def align_roughly(first: Energy, second: Energy) -> float | None:
     """The offset to within an epoch, by the course of the night. None if that is another."""
     ours, theirs = (
         (each.coarse - each.coarse.mean(1, keepdims=True))

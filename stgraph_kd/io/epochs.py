@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stgraph_kd.errors import InputError, listing, warn
-from stgraph_kd.io.cohorts.names import BLANK, subject_heading
-from stgraph_kd.io.hypnograms.labels import plain
+from stgraph_kd.io.cohorts.names import BLANK_CELLS, subject_heading
+from stgraph_kd.io.hypnograms.labels import normalise_text
 from stgraph_kd.io.positions import align_positions, channel_positions
 from stgraph_kd.io.recordings.recording import guess_microvolts
 from stgraph_kd.io.recordings.signals import PLAUSIBLE_MICROVOLTS
-from stgraph_kd.io.signal_labels import is_no_eeg, understand_signals
+from stgraph_kd.io.signal_labels import interpret_signals, is_no_eeg
 
 if TYPE_CHECKING:
     from mne import BaseEpochs, Info
@@ -60,7 +60,7 @@ def _eeg_channels(info: Info) -> tuple[list[int], NDArray[np.float32]]:
     # Bad channels still help to show which cap this is.
     scalp = [index for index, kind in enumerate(types) if kind in _ON_THE_SCALP]
     labels = [info.ch_names[index] for index in scalp]
-    understood = dict(zip(scalp, understand_signals(labels, [""] * len(labels)), strict=True))
+    understood = dict(zip(scalp, interpret_signals(labels, [""] * len(labels)), strict=True))
     good = [
         index
         for index, kind in enumerate(types)
@@ -142,10 +142,12 @@ def read_subjects(epochs: BaseEpochs, subject: str | int | None) -> Sequence[str
     rows: list[dict[Any, Any]] = []
     if epochs.metadata is not None:
         rows = epochs.metadata.to_dict("records")
-    records = [{plain(str(name)): str(value) for name, value in row.items()} for row in rows]
+    records = [
+        {normalise_text(str(name)): str(value) for name, value in row.items()} for row in rows
+    ]
     if (heading := subject_heading("The metadata", records)) is None:
         return [None] * len(epochs)
     subjects = [record[heading] for record in records]
-    if any(plain(name) in BLANK for name in set(subjects)):
+    if any(normalise_text(name) in BLANK_CELLS for name in set(subjects)):
         raise InputError(f"The metadata's column {heading} is empty for some trials. Fill it in.")
     return subjects

@@ -13,9 +13,9 @@ import numpy as np
 
 from stgraph_kd import cache
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.clocks import Energy, Placement, can_judge, place_finely, place_roughly
-from stgraph_kd.io.hypnograms.hypnogram import DAY, seconds_of_day
-from stgraph_kd.io.montage import Montage, of_further_file
+from stgraph_kd.io.clocks import ClockAlignment, Energy, align_finely, align_roughly, can_align
+from stgraph_kd.io.hypnograms.hypnogram import SECONDS_PER_DAY, seconds_of_day
+from stgraph_kd.io.montage import Montage, companion_channel_name
 from stgraph_kd.io.night import OpenNight, open_night
 from stgraph_kd.io.recordings.recording import Recording, Samples, Signal, microvolts_in
 from stgraph_kd.sleep import EPOCH_SECONDS
@@ -28,7 +28,7 @@ _ROUNDED_CLOCK_ERROR = 1.0
 _USUAL_WAKE_SECONDS = 1200
 
 
-def join(night: OpenNight, path: Path, digests: object) -> OpenNight:
+def join_companion(night: OpenNight, path: Path, digests: object) -> OpenNight:
     """The night with the signals of a further file, on the night's own time.
 
     Args:
@@ -42,7 +42,7 @@ def join(night: OpenNight, path: Path, digests: object) -> OpenNight:
         signal if signal.kind or not microvolts_in(signal.unit) else replace(signal, kind="eeg")
         for signal in other.recording.signals
     ]
-    other = replace(other, montage=Montage.of(other.recording))
+    other = replace(other, montage=Montage.from_recording(other.recording))
     recording = night.recording
     placement = _place(night, other, cache.entry(digests, str(path.name), "pieces", suffix=".json"))
 
@@ -52,15 +52,15 @@ def join(night: OpenNight, path: Path, digests: object) -> OpenNight:
     for signal, channel in zip(other.recording.signals, other.montage.channels, strict=True):
         if {signal.label, channel.name} & taken:
             kind = channel.kind if channel.kind == "eeg" else "other"
-            label = of_further_file(channel.name, number)
+            label = companion_channel_name(channel.name, number)
             signal = replace(signal, label=label, alias="", kind=kind)
         moved = _moved(signal, placement, other.recording.duration)
         recording.signals.append(replace(moved, file=number))
     recording.notes += other.recording.notes
-    return replace(night, montage=Montage.of(recording))
+    return replace(night, montage=Montage.from_recording(recording))
 
 
-def _place(night: OpenNight, other: OpenNight, cached: Path) -> Placement:
+def _place(night: OpenNight, other: OpenNight, cached: Path) -> ClockAlignment:
     recording = night.recording
     name = Path(other.recording.name).name
     by_clock = _clock_offset(recording, other.recording)
@@ -77,7 +77,7 @@ def _place(night: OpenNight, other: OpenNight, cached: Path) -> Placement:
         problem = f"its clock seems wrong by about {(by_clock or 0) - rough:+.0f} s"
     else:
         recording.note(f"{name} is joined by its clock alone, which no waveform confirms.")
-        return Placement(by_clock or 0.0)
+        return ClockAlignment(by_clock or 0.0)
     raise InputError(
         f"{recording.name} cannot be joined with {name}: {problem}. Check that they belong "
         "together, and the start time in their headers."
@@ -85,7 +85,7 @@ def _place(night: OpenNight, other: OpenNight, cached: Path) -> Placement:
 
 
 def _tell_of_start(
-    recording: Recording, name: str, placement: Placement, by_clock: float | None
+    recording: Recording, name: str, placement: ClockAlignment, by_clock: float | None
 ) -> None:
     """Samples that were lost before the first shared waveform look like a clock that is behind."""
     unconfirmed, _ = placement.unconfirmed
@@ -100,7 +100,7 @@ def _tell_of_start(
         recording.note(text, is_doubt=by_clock is None and unconfirmed > _USUAL_WAKE_SECONDS)
 
 
-def _tell_of_jumps(recording: Recording, name: str, placement: Placement) -> None:
+def _tell_of_jumps(recording: Recording, name: str, placement: ClockAlignment) -> None:
     for earliest, latest, seconds in placement.jumps:
         recording.note(
             f"{name} has {'lost' if seconds > 0 else 'gained'} {abs(seconds):.1f} s, about "
@@ -122,11 +122,13 @@ def _clock_offset(first: Recording, second: Recording) -> float | None:
         return None
     if abs(exact := (second.clock - first.clock).total_seconds()) < first.duration:
         return exact
-    return (seconds_of_day(second.clock) - seconds_of_day(first.clock) + DAY / 2) % DAY - DAY / 2
+    return (
+        seconds_of_day(second.clock) - seconds_of_day(first.clock) + SECONDS_PER_DAY / 2
+    ) % SECONDS_PER_DAY - SECONDS_PER_DAY / 2
 
 
 class _Comparison(NamedTuple):
-    fine: Placement | None
+    fine: ClockAlignment | None
     rough: float | None
     #: Whether both are long enough for `rough` to mean anything.
     is_judged: bool
@@ -136,7 +138,7 @@ def _compare(night: OpenNight, other: OpenNight, cached: Path) -> _Comparison:
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(cached.read_bytes(), type=_Comparison)
     energies = _energy(open_night(night.recording.name, labelled=False)), _energy(other)
-    found = _Comparison(place_finely(*energies), place_roughly(*energies), can_judge(*energies))
+    found = _Comparison(align_finely(*energies), align_roughly(*energies), can_align(*energies))
     cache.save(cached, msgspec.json.encode(found))
     return found
 
@@ -151,7 +153,7 @@ def _energy(night: OpenNight) -> Energy:
     chosen = sorted(of_brain or picks, key=lambda pick: not pick.name.startswith(("F", "AF")))
     quiet = replace(night, recording=replace(night.recording, notes=[], remarks=[]))
     signals = quiet.read(chosen[:_CHANNELS_COMPARED]).signals
-    return Energy.of([signals[:, column].ravel() for column in range(signals.shape[1])])
+    return Energy.from_signals([signals[:, column].ravel() for column in range(signals.shape[1])])
 
 
 class _Piece(NamedTuple):
@@ -162,7 +164,7 @@ class _Piece(NamedTuple):
     delay: int
 
 
-def _moved(signal: Signal, placement: Placement, duration: float) -> Signal:
+def _moved(signal: Signal, placement: ClockAlignment, duration: float) -> Signal:
     """The seconds around a jump, which may belong to either piece, are left out."""
     sfreq = signal.sfreq / placement.pace
     starts = [0, *(jump.latest for jump in placement.jumps)]

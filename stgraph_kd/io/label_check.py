@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.label_slips import find_slip
 from stgraph_kd.io.night import Night
-from stgraph_kd.io.signal_labels import understand_label
+from stgraph_kd.io.signal_labels import interpret_label
 from stgraph_kd.sleep import EPOCH_SECONDS, N1, N2, N3, REM, STAGES, UNSCORED, W
 
 Array = NDArray[np.float64]
 
-NO_FIT = (
+NO_FIT_MESSAGE = (
     "its labels do not fit its signal, at any shift. They may be another night's, or its channels "
     "may show no sleep."
 )
@@ -55,7 +55,7 @@ _TO_FIND_NO_FIT = _Enough(epochs=300, changes=25)
 
 
 def _is_eeg(night: Night) -> NDArray[np.bool_]:
-    return np.array([understand_label(name).kind == "eeg" for name in night.channels])
+    return np.array([interpret_label(name).kind == "eeg" for name in night.channels])
 
 
 def live_eeg_first(night: Night) -> NDArray[np.intp]:
@@ -63,7 +63,7 @@ def live_eeg_first(night: Night) -> NDArray[np.intp]:
     return np.lexsort((~_is_eeg(night), night.amplitudes == 0))
 
 
-def gather_evidence(night: Night, feature_names: Sequence[str] = ()) -> NDArray[np.float32]:
+def label_check_features(night: Night, feature_names: Sequence[str] = ()) -> NDArray[np.float32]:
     """[epoch, 1 + measure]: a measure of slow waves, NaN if none is known, and all the others.
 
     An epoch in which a channel that is used is flat is NaN throughout.
@@ -104,7 +104,7 @@ def _log_powers(epochs: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.log(powers[:, : len(_HERTZ)] + powers[:, len(_HERTZ) :] + 1e-6)
 
 
-def find_misfit(evidence: NDArray[np.float32], stages: Stages) -> str | None:
+def find_label_mismatch(evidence: NDArray[np.float32], stages: Stages) -> str | None:
     """What is wrong with the labels. None if they fit, or if the night cannot tell."""
     is_live = ~np.isnan(evidence[:, 1])
     judged = stages[is_live & (stages != UNSCORED)]
@@ -142,7 +142,7 @@ def find_misfit(evidence: NDArray[np.float32], stages: Stages) -> str | None:
             "Check where the hypnogram begins."
         )
     if has(_TO_FIND_NO_FIT) and gain(here) < _FITS + lead:
-        return NO_FIT
+        return NO_FIT_MESSAGE
     if _has_shallow_n3(evidence[is_live, 0], components[is_live], stages[is_live]):
         return "its N3 is not its deepest sleep. Check --coding, which says what the labels mean."
     return None

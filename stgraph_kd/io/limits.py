@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from stgraph_kd.errors import InputError, reading
+from stgraph_kd.errors import InputError, as_input_error
 
 MAX_DAYS = 7
 MAX_SECONDS = MAX_DAYS * 86_400
@@ -37,7 +37,7 @@ def check_size(name: object, channels: int, values: float) -> None:
 
 def read_small_file(path: Path) -> bytes:
     """The bytes of a hypnogram, manifest or sidecar."""
-    with reading(path, "a file"):
+    with as_input_error(path, "a file"):
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(
                 f"{path} is over the limit of {MAX_TABLE_BYTES // 2**20} MiB for labels and "

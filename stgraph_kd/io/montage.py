@@ -20,9 +20,9 @@ from stgraph_kd.io.limits import MAX_SFREQ, MIN_SFREQ
 from stgraph_kd.io.recordings.recording import Recording
 from stgraph_kd.io.signal_labels import (
     UNKNOWN_CAP,
+    interpret_label,
+    interpret_signals,
     is_ten_five,
-    understand_label,
-    understand_signals,
 )
 
 _EYES = {"E1", "E2"}
@@ -30,12 +30,12 @@ _EYES = {"E1", "E2"}
 _HEADBAND_LABELS = {"AF7": "HB_1", "AF8": "HB_2"}
 
 
-def of_further_file(name: str, file: int) -> str:
+def companion_channel_name(name: str, file: int) -> str:
     """What a joined file's channel is called, if the night has one of its name already."""
     return f"{name} (file {file + 1})"
 
 
-def in_own_file(name: str) -> str:
+def name_in_own_file(name: str) -> str:
     return re.sub(r" \(file \d+\)$", "", name)
 
 
@@ -66,7 +66,7 @@ class Montage:
     files: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, recording: Recording) -> Montage:
+    def from_recording(cls, recording: Recording) -> Montage:
         signals = recording.signals
         labels = tuple(s.label for s in signals)
         rates = tuple(s.sfreq for s in signals)
@@ -81,7 +81,7 @@ class Montage:
             return [parse_channel(label) for label in self.labels]
         aliases = self.aliases or self.labels
         meant = [alias or label for alias, label in zip(aliases, self.labels, strict=True)]
-        return understand_signals(meant, self.stated_kinds)
+        return interpret_signals(meant, self.stated_kinds)
 
     @cached_property
     def cap_electrodes(self) -> dict[int, str]:
@@ -103,7 +103,7 @@ class Montage:
     def _stored(self, source: str, *, is_label: bool) -> int | None:
         if match := re.fullmatch(r"#(\d{1,4})", source):
             return int(match[1]) - 1 if 0 < int(match[1]) <= len(self.labels) else None
-        names = {parse(source).name.lower() for parse in (parse_channel, understand_label)}
+        names = {parse(source).name.lower() for parse in (parse_channel, interpret_label)}
         found = [i for i, channel in enumerate(self.channels) if channel.name.lower() in names]
         exact = [i for i, label in enumerate(self.labels) if label.lower() == source.lower()]
         if not is_label and parse_channel(source).is_known:

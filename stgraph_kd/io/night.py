@@ -13,14 +13,18 @@ from numpy.typing import NDArray
 from stgraph_kd.errors import InputError, warn
 from stgraph_kd.io.alignment import align
 from stgraph_kd.io.channel_choice import shared_channels
-from stgraph_kd.io.hypnograms.hypnogram import Account, Hypnogram, Stages
+from stgraph_kd.io.channel_statistics import (
+    ChannelStatistics,
+    StatisticsAccumulator,
+    feature_statistics,
+)
+from stgraph_kd.io.hypnograms.hypnogram import Hypnogram, ParseLog, Stages
 from stgraph_kd.io.limits import check_size
 from stgraph_kd.io.montage import Montage, Pick
-from stgraph_kd.io.profile import Profile, Profiler, profile_features
 from stgraph_kd.io.recordings.features import FeatureFile, open_features
-from stgraph_kd.io.recordings.formats import FEATURE_SUFFIX, PathOrName, Readable, open_recording
+from stgraph_kd.io.recordings.formats import FEATURE_SUFFIX, PathOrName, PathOrRaw, open_recording
 from stgraph_kd.io.recordings.recording import Recording, Samples
-from stgraph_kd.io.recordings.signals import Piece, gap_epochs, read_pieces, typical_spans
+from stgraph_kd.io.recordings.signals import Piece, gap_epochs, median_peak_to_peak, read_pieces
 from stgraph_kd.sleep import EPOCH_SECONDS, SFREQ, UNSCORED
 
 _CHANNELS_AT_ONCE = 8
@@ -53,7 +57,7 @@ class OpenNight:
     stages: Stages
     features: FeatureFile | None
     #: How the labels were read. None without labels.
-    account: Account | None = None
+    parse_log: ParseLog | None = None
 
     @property
     def epoch_count(self) -> int:
@@ -72,17 +76,17 @@ class OpenNight:
     def feature_names(self) -> tuple[str, ...]:
         return self.features.feature_names if self.features else ()
 
-    def place(self, hypnogram: Hypnogram) -> Stages:
+    def align_hypnogram(self, hypnogram: Hypnogram) -> Stages:
         """The stages of a further hypnogram, on this night's own epochs."""
         if (hypnogram.stages == UNSCORED).all():
             return np.full(self.epoch_count, UNSCORED)
         # That a model or a second scorer has left epochs out is no doubt about the night.
         start, stages = align(hypnogram, replace(self.recording, notes=[]))
-        stages = self.from_grid(start, stages, UNSCORED)
+        stages = self.align_rows(start, stages, UNSCORED)
         stages[gap_epochs(self.recording, self.start, self.epoch_count)] = UNSCORED
         return stages
 
-    def from_grid(self, start: float, rows: NDArray[Any], absent: int) -> NDArray[Any]:
+    def align_rows(self, start: float, rows: NDArray[Any], absent: int) -> NDArray[Any]:
         """Of rows for the epochs from `start`, the one at the middle of each of the night's own."""
         middles = self.start + EPOCH_SECONDS * (np.arange(self.epoch_count) + 0.5)
         places = ((middles - start) // EPOCH_SECONDS).astype(int)
@@ -101,7 +105,7 @@ class OpenNight:
                     picks[column] = replace(pick, is_marked_bad=True)
         return picks
 
-    def read_in_parts(self, picks: Sequence[Pick]) -> Iterator[tuple[slice, Night]]:
+    def read_channel_groups(self, picks: Sequence[Pick]) -> Iterator[tuple[slice, Night]]:
         """A few channels at a time, with their place among `picks`, so that a wide night fits."""
         check_size(self.recording.name, len(picks), 0)
         step = len(picks) if self.features else _CHANNELS_AT_ONCE
@@ -128,13 +132,13 @@ class OpenNight:
         """For each channel, the lowest rate among the signals that it is made from."""
         return [min(self.montage.rates[index] for index, _ in pick.terms) for pick in picks]
 
-    def profile(self, picks: Sequence[Pick], night: Night) -> list[Profile]:
+    def channel_statistics(self, picks: Sequence[Pick], night: Night) -> list[ChannelStatistics]:
         """Of what `read` gave for these picks."""
         if self.features:
-            return profile_features(night.signals)
-        profiler = Profiler(self.stored_rates(picks))
-        profiler.add(night.signals)
-        return profiler.profiles()
+            return feature_statistics(night.signals)
+        accumulator = StatisticsAccumulator(self.stored_rates(picks))
+        accumulator.add(night.signals)
+        return accumulator.result()
 
     def read(self, picks: Sequence[Pick], sfreq: float = SFREQ) -> Night:
         if self.features:
@@ -142,8 +146,8 @@ class OpenNight:
             values = values[round(self.start / EPOCH_SECONDS) :][: len(self.stages)]
             amplitudes = np.zeros(len(picks), np.float32)
         else:
-            ((values, spans),) = self.read_in_pieces(picks, self.epoch_count, sfreq)
-            amplitudes = typical_spans(spans)
+            ((values, peak_to_peak),) = self.read_in_pieces(picks, self.epoch_count, sfreq)
+            amplitudes = median_peak_to_peak(peak_to_peak)
         return Night(
             signals=values,
             channels=tuple(pick.name for pick in picks),
@@ -160,7 +164,7 @@ def describe_kind(features: int | None) -> str:
 
 
 def open_night(
-    source: Readable,
+    source: PathOrRaw,
     hypnogram: PathOrName | Hypnogram | None = None,
     coding: str | None = None,
     *,
@@ -174,7 +178,7 @@ def open_night(
         montage = Montage(str(source), features.channels)
     else:
         recording = open_recording(source, coding)
-        montage = Montage.of(recording)
+        montage = Montage.from_recording(recording)
         if not recording.signals:
             raise InputError(f"{recording.name} holds annotations only. Give the recording.")
     labels = None
@@ -188,12 +192,12 @@ def open_night(
     if (in_gap := gap_epochs(recording, start, len(stages))).any():
         recording.note(f"{in_gap.sum()} epochs lie in a gap; they are kept in place, unscored.")
         stages[in_gap] = UNSCORED
-    account = labels.account if labels else None
-    return OpenNight(recording, montage, start, stages, features, account)
+    parse_log = labels.account if labels else None
+    return OpenNight(recording, montage, start, stages, features, parse_log)
 
 
 def read_night(
-    recording: Readable,
+    recording: PathOrRaw,
     hypnogram: PathOrName | None = None,
     *,
     channels: Sequence[str] | None = None,

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stgraph_kd.io.channels import CAPS, KINDS, parse_channel
+from stgraph_kd.io.channels import CAPS, CHANNEL_KINDS, parse_channel
 
-IDENTITY = 0
-KIND = 1
-ACTIVE = slice(2, 5)
+IDENTITY_COLUMN = 0
+KIND_COLUMN = 1
+ACTIVE_COLUMNS = slice(2, 5)
 REFERENCE = slice(5, 8)
 MONTAGE_COLUMNS = 8
 
@@ -71,9 +71,9 @@ def describe_montage(names: Sequence[str]) -> NDArray[np.float32]:
     for row, channel in zip(rows, map(parse_channel, names), strict=True):
         stand_in = places.get({"eog": "EOG", "emg": "Chin"}.get(channel.kind, ""), 0.0)
         # 24 bits are what float32 holds exactly.
-        row[IDENTITY] = zlib.crc32(channel.name.encode()) % 2**24
-        row[KIND] = KINDS.index(channel.kind)
-        row[ACTIVE] = places.get(channel.active, stand_in)
+        row[IDENTITY_COLUMN] = zlib.crc32(channel.name.encode()) % 2**24
+        row[KIND_COLUMN] = CHANNEL_KINDS.index(channel.kind)
+        row[ACTIVE_COLUMNS] = places.get(channel.active, stand_in)
         row[REFERENCE] = places.get(channel.reference, 0.0)
     return rows
 
@@ -89,8 +89,8 @@ def channel_positions(names: Sequence[str]) -> NDArray[np.float32]:
         bool(row[REFERENCE].any()) and parse_channel(name).reference not in ("M1", "M2")
         for row, name in zip(rows, names, strict=True)
     ]
-    midpoints = (rows[:, ACTIVE] + rows[:, REFERENCE]) / 2
-    return np.where(np.array(bipolar)[:, None], midpoints, rows[:, ACTIVE])
+    midpoints = (rows[:, ACTIVE_COLUMNS] + rows[:, REFERENCE]) / 2
+    return np.where(np.array(bipolar)[:, None], midpoints, rows[:, ACTIVE_COLUMNS])
 
 
 def align_positions(

@@ -40,9 +40,9 @@ UNKNOWN_CAP = "cap:"
 
 
 @lru_cache(maxsize=4096)
-def understand_label(label: str) -> Channel:
+def interpret_label(label: str) -> Channel:
     """
-    >>> [understand_label(label).name for label in ("PG1-M2", "EOG2:A1", "L Chin-R Chin")]
+    >>> [interpret_label(label).name for label in ("PG1-M2", "EOG2:A1", "L Chin-R Chin")]
     ['E1-M2', 'E2-M1', 'Chin']
     """
     channel = parse_channel(label)
@@ -75,11 +75,11 @@ def is_ten_five(channel: Channel) -> bool:
     return not channel.is_known and bool(_TEN_FIVE.fullmatch(channel.active.upper()))
 
 
-def understand_signals(labels: Sequence[str], stated_kinds: Sequence[str]) -> list[Channel]:
+def interpret_signals(labels: Sequence[str], stated_kinds: Sequence[str]) -> list[Channel]:
     """`stated_kinds` are those of `Signal.kind`."""
     cap = _cap_electrodes(labels)
     return [
-        _with_stated_kind(cap.get(label) or understand_label(label), label, stated)
+        _with_stated_kind(cap.get(label) or interpret_label(label), label, stated)
         for label, stated in zip(labels, stated_kinds, strict=True)
     ]
 

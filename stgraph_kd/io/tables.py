@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
 
-from stgraph_kd.errors import InputError, reading
-from stgraph_kd.io.hypnograms.labels import plain
+from stgraph_kd.errors import InputError, as_input_error
+from stgraph_kd.io.hypnograms.labels import normalise_text
 from stgraph_kd.io.limits import MAX_TABLE_BYTES, read_small_file
 
 _MAX_COLUMNS = 256
@@ -105,7 +105,7 @@ def read_rows(path: Path) -> list[Row]:
 
 @lru_cache(maxsize=4)  # Several readers look at one table in turn.
 def _parse(path: Path, content: bytes) -> list[Row]:
-    with reading(path, "a table"):
+    with as_input_error(path, "a table"):
         table: Iterator[tuple[int, list[str]]]
         if path.suffix.lower() == ".xlsx":
             table = enumerate(_sheet(path, io.BytesIO(content)), 1)
@@ -121,7 +121,7 @@ def _distinct_names(header: Row, width: int) -> list[str]:
     """A heading that is repeated gets a number, and so does a column without any."""
     names: list[str] = []
     for column in range(width):
-        name = plain(header.get(column)) or f"column{column + 1}"
+        name = normalise_text(header.get(column)) or f"column{column + 1}"
         numbered = (f"{name}{number}" for number in count(2))
         names.append(next(each for each in chain([name], numbered) if each not in names))
     return names
@@ -130,7 +130,7 @@ def _distinct_names(header: Row, width: int) -> list[str]:
 def read_records(path: Path, headings: set[str]) -> list[tuple[int, dict[str, str]]]:
     """The line number and the cells by heading, for each row below one of `headings`."""
     rows = read_rows(path)
-    headers = [i for i, row in enumerate(rows) if headings & set(map(plain, row.cells))]
+    headers = [i for i, row in enumerate(rows) if headings & set(map(normalise_text, row.cells))]
     headers = [i for i in headers if not rows[i].cells[0].startswith("#")] or headers
     if not headers:
         raise InputError(

@@ -69,7 +69,7 @@ def needs_cost(name: str) -> bool:
     return name in ["mmd", "wasserstein"]
 
 
-def diverge(name: str, log_p: Tensor, log_q: Tensor, cost: Tensor) -> Tensor:
+def compute_divergence(name: str, log_p: Tensor, log_q: Tensor, cost: Tensor) -> Tensor:
     """The divergence of this name."""
     if name == "kl":
         return kl(log_p, log_q)

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.utils import scatter
 
 from stgraph_kd.errors import InputError
-from stgraph_kd.losses.divergences import diverge, log_softmax, needs_cost
+from stgraph_kd.losses.divergences import compute_divergence, log_softmax, needs_cost
 from stgraph_kd.losses.masking import distinct_pairs, masked_mean
 from stgraph_kd.shapes import (
     at_least_float32,
@@ -118,7 +118,7 @@ def _dense_loss(
         cost = cost / _one_if_alike(_median(cost, pairs), counted.any(-1))[..., None, None]
     log_p = _log_rows(teacher, edges, standardize)
     log_q = _log_rows(student, edges, standardize)
-    return masked_mean(diverge(divergence, log_p, log_q, cost), counted)
+    return masked_mean(compute_divergence(divergence, log_p, log_q, cost), counted)
 
 
 def _one_if_alike(medians: Tensor, counted: Tensor) -> Tensor:
@@ -168,7 +168,7 @@ def _edge_list_loss(
         cost = _between_neighbours(cost.to(teacher), edge_index, slots, mask)
     log_p = _log_rows(teacher[slots], edges, standardize, batch)
     log_q = _log_rows(student[slots], edges, standardize, batch)
-    divergences = diverge(divergence, log_p.unsqueeze(1), log_q.unsqueeze(1), cost)
+    divergences = compute_divergence(divergence, log_p.unsqueeze(1), log_q.unsqueeze(1), cost)
     return masked_mean(divergences[:, 0], edges.sum(-1) >= 2)
 
 

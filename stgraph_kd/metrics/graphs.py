@@ -7,7 +7,7 @@ import numpy as np
 from stgraph_kd.metrics.scores import Array
 
 
-class Liveliness(TypedDict):
+class GraphVariability(TypedDict):
     #: Of the rows, as a share of its maximum: 1 for a flat graph.
     entropy: float
     #: The share of the variance that lies between epochs: 0 for a fixed graph.
@@ -22,7 +22,7 @@ def without_self_edges(adjacency: Array) -> Array:
     return others / others.sum(-1, keepdims=True).clip(1e-30)
 
 
-def graph_liveliness(adjacency: Array) -> Liveliness | None:
+def graph_variability(adjacency: Array) -> GraphVariability | None:
     """Of graphs [epoch, channel, channel]. None where no channel has two neighbours to weigh."""
     adjacency = without_self_edges(adjacency)
     edges = adjacency.max(0) > 0
@@ -35,7 +35,7 @@ def graph_liveliness(adjacency: Array) -> Liveliness | None:
     greatest_entropy = (live_epochs * np.log(degrees.clip(1))).sum()
     entropy = -(weights * np.log(weights.clip(1e-12))).sum()
     variance = weights.var()
-    return Liveliness(
+    return GraphVariability(
         entropy=float(entropy / greatest_entropy),
         variance_share=float(weights.var(0).mean() / variance) if variance > 1e-12 else 0.0,
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stgraph_kd.metrics.scores import Array, number, sensitivity, specificity
+from stgraph_kd.metrics.scores import Array, json_float, sensitivity, specificity
 from stgraph_kd.metrics.uncertainty import compare_methods
 
 
@@ -56,7 +56,7 @@ def _agreement(
     confusion = confusions.sum(0)
 
     def by_stage(shares: Array) -> dict[str, float | None]:
-        return dict(zip(stage_names, map(number, shares), strict=True))
+        return dict(zip(stage_names, map(json_float, shares), strict=True))
 
     return {
         "epochs": round(confusion.sum()),

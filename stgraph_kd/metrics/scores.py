@@ -71,7 +71,7 @@ def kappa(confusion: Array) -> Array:
 SCORES = {"accuracy": accuracy, "macro_f1": macro_f1, "kappa": kappa}
 
 
-def number(value: Any) -> float | None:
+def json_float(value: Any) -> float | None:
     """A float for JSON, which has no NaN."""
     return float(value) if np.isfinite(value) else None
 
@@ -79,7 +79,7 @@ def number(value: Any) -> float | None:
 def summarise(confusion: Array) -> dict[str, Any]:
     """Accuracy, macro-F1, kappa and each class's F1. Five classes are named as the stages."""
     names = STAGES if len(confusion) == len(STAGES) else map(str, range(len(confusion)))
-    return {name: number(score(confusion)) for name, score in SCORES.items()} | {
-        "f1": dict(zip(names, map(number, stage_f1(confusion)), strict=True)),
+    return {name: json_float(score(confusion)) for name, score in SCORES.items()} | {
+        "f1": dict(zip(names, map(json_float, stage_f1(confusion)), strict=True)),
         "confusion": confusion.tolist(),
     }

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stgraph_kd.errors import InputError
-from stgraph_kd.metrics.scores import SCORES, Array, macro_f1, number, summarise
+from stgraph_kd.metrics.scores import SCORES, Array, json_float, macro_f1, summarise
 
-LEVEL = 0.05
+SIGNIFICANCE_LEVEL = 0.05
 #: With fewer, one odd subject decides a score, and no interval keeps its coverage.
-FEWEST_SUBJECTS = 5
+MIN_SUBJECTS = 5
 
 Score = Callable[[Array], Array]
 
@@ -55,7 +55,7 @@ def compare_methods(
     }
     tested = [each for each in differences.values() if each["p"] is not None]
     for difference, p in zip(tested, holm(np.array([each["p"] for each in tested])), strict=True):
-        difference |= {"p": float(p), "established": bool(p <= LEVEL)}
+        difference |= {"p": float(p), "established": bool(p <= SIGNIFICANCE_LEVEL)}
     for name, difference in differences.items():
         rows[name]["difference"] = difference
     return rows
@@ -64,7 +64,7 @@ def compare_methods(
 def mean_difference(by_subject: Array) -> tuple[float, list[float] | None, float | None]:
     """The mean of paired differences, its interval and its p-value. Seeds are not counted."""
     gap = float(by_subject.mean())
-    if (subjects := len(by_subject)) < FEWEST_SUBJECTS:
+    if (subjects := len(by_subject)) < MIN_SUBJECTS:
         return gap, None, None
     variance = _of_subjects((by_subject.sum() - by_subject) / (subjects - 1))
     return gap, [gap - _reach(variance), gap + _reach(variance)], _p_value(gap, variance)
@@ -93,7 +93,7 @@ def _checked(confusions: Mapping[str, ArrayLike]) -> dict[str, Array]:
 
 def _interval(confusions: Array, name: str) -> list[float] | None:
     """On the logit scale, since a few very bad nights skew scores downwards."""
-    if confusions.shape[1] < FEWEST_SUBJECTS:
+    if confusions.shape[1] < MIN_SUBJECTS:
         return None
     lowest = -1.0 if name == "kappa" else 0.0
     score = SCORES[name]
@@ -111,8 +111,8 @@ def _interval(confusions: Array, name: str) -> list[float] | None:
 def _difference(confusions: Array, baseline: Array) -> dict[str, Any]:
     """Subjects are paired. Seeds are not, which errs on the safe side where they go together."""
     gap = float(macro_f1(confusions.mean(0).sum(0)) - macro_f1(baseline.mean(0).sum(0)))
-    difference = {"macro_f1": number(gap), "interval": None, "p": None, "established": False}
-    if confusions.shape[1] < FEWEST_SUBJECTS or min(len(confusions), len(baseline)) < 2:
+    difference = {"macro_f1": json_float(gap), "interval": None, "p": None, "established": False}
+    if confusions.shape[1] < MIN_SUBJECTS or min(len(confusions), len(baseline)) < 2:
         return difference
     paired = _without_each_subject(confusions, macro_f1) - _without_each_subject(baseline, macro_f1)
     seeds = _of_seeds(confusions, macro_f1), _of_seeds(baseline, macro_f1)
@@ -151,7 +151,9 @@ def _reach(variance: _Variance) -> float:
     """Half of an interval."""
     from scipy.special import stdtrit
 
-    return float(stdtrit(variance.degrees_of_freedom, 1 - LEVEL / 2) * np.sqrt(variance.value))
+    return float(
+        stdtrit(variance.degrees_of_freedom, 1 - SIGNIFICANCE_LEVEL / 2) * np.sqrt(variance.value)
+    )
 
 
 def _p_value(gap: float, variance: _Variance) -> float:

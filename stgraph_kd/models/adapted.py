@@ -20,13 +20,13 @@ from stgraph_kd.models.windows import cut_into_pieces, join_pieces
 from stgraph_kd.sleep import STAGES
 
 
-class Adapted(Network):
+class AdaptedModel(Network):
     """A model of tensors."""
 
     ENCODERS: ClassVar = {name: name for name in ("signals", "spectrogram", "entropy", "features")}
     TEACHER_WIDTH = STUDENT_WIDTH = 0
     LEARNING_RATE = 1e-3
-    SUMMARISES = False
+    HAS_COMPACT_ENCODING = False
 
     def __init__(self, spec: Spec, adapter: Adapter) -> None:
         super().__init__(spec)
@@ -45,7 +45,7 @@ class Adapted(Network):
         """Shows what cannot work before training does, and gives lazy layers their sizes."""
         size = self.spec.features if self.spec.front == "features" else EPOCH_SAMPLES
         x = self.front(torch.arange(float(size)).sin().expand(3, len(self.spec.channels), size))
-        graph = self.channel_graph.over(3).update({"x": x.flatten(0, 1)})
+        graph = self.channel_graph.sequence_graph(3).update({"x": x.flatten(0, 1)})
         try:
             self.eval()(graph)
         except Exception as error:
@@ -81,7 +81,7 @@ class Adapted(Network):
             for hook in hooks:
                 hook.remove()
 
-    def relate(self, nodes: Tensor, batch: Sequences) -> Output:
+    def classify(self, nodes: Tensor, batch: Sequences) -> Output:
         adapter = self.adapter
         by_epoch = adapter.takes == "epochs"
         # A model of sequences gets them at the one length that it was trained on.
@@ -115,12 +115,12 @@ class Adapted(Network):
         return Output(logits, epochs, torch.cat(parts, -1) if parts else None)
 
 
-class AdaptedGraphModel(Adapted):
+class AdaptedGraphModel(AdaptedModel):
     """A PyG model."""
 
     TAKES_EDGE_LISTS = True
 
-    def relate(self, nodes: Tensor, batch: Sequences) -> Output:
+    def classify(self, nodes: Tensor, batch: Sequences) -> Output:
         sequences, epochs, channels = batch.mask.shape
         graphs = self._as_graphs(nodes, batch)
         with self._recording_layers() as outputs:

@@ -60,7 +60,7 @@ class Adapter:
     weights: str | PathLike[str] | None = None
 
     @classmethod
-    def of(cls, given: Any) -> Adapter:
+    def from_option(cls, given: Any) -> Adapter:
         """From an adapter, a table of its fields, or a bare model."""
         if isinstance(given, cls):
             adapter = given

@@ -123,7 +123,7 @@ class Bstt(Network):
     def score_edges(self, nodes: Tensor, batch: Sequences) -> Tensor:
         return _scores(self.spatial.infer(nodes))
 
-    def relate(self, nodes: Tensor, batch: Sequences) -> Output:
+    def classify(self, nodes: Tensor, batch: Sequences) -> Output:
         joined = batch.mask.unsqueeze(-1) & batch.mask.unsqueeze(-2)
         if (edge_mask := self.edge_mask(batch)) is not None:
             joined = joined & edge_mask

@@ -8,9 +8,9 @@ import msgspec
 from safetensors import safe_open
 from safetensors.torch import load_file, save
 
-from stgraph_kd.errors import InputError, choose, reading
+from stgraph_kd.errors import InputError, as_input_error, look_up
 from stgraph_kd.files import write_file
-from stgraph_kd.models.adapted import Adapted, AdaptedGraphModel
+from stgraph_kd.models.adapted import AdaptedGraphModel, AdaptedModel
 from stgraph_kd.models.adapter import Adapter
 from stgraph_kd.models.bstt import Bstt
 from stgraph_kd.models.cnn_rnn import CnnRnn, TinySleepNet
@@ -32,15 +32,15 @@ MODELS: dict[str, type[Network]] = {
 
 def network_class(model: str, adapter: Adapter | None) -> type[Network]:
     if model != ADAPTED:
-        return choose(MODELS, model, "model")
+        return look_up(MODELS, model, "model")
     if adapter is None:
         raise InputError("These weights belong to a model of your own. Give its adapter again.")
-    return AdaptedGraphModel if adapter.takes == "graphs" else Adapted
+    return AdaptedGraphModel if adapter.takes == "graphs" else AdaptedModel
 
 
 def build_network(spec: Spec, adapter: Adapter | None = None) -> Network:
     kind = network_class(spec.model, adapter)
-    return kind(spec, adapter) if adapter and issubclass(kind, Adapted) else kind(spec)
+    return kind(spec, adapter) if adapter and issubclass(kind, AdaptedModel) else kind(spec)
 
 
 def save_network(network: Network, path: Path) -> None:
@@ -52,7 +52,7 @@ def save_network(network: Network, path: Path) -> None:
 
 
 def read_spec(path: Path) -> Spec:
-    with reading(path, "a network's weights"), safe_open(path, "pt") as file:
+    with as_input_error(path, "a network's weights"), safe_open(path, "pt") as file:
         return msgspec.json.decode(file.metadata()["spec"], type=Spec)
 
 
@@ -64,6 +64,6 @@ def load_network(path: str | Path, adapter: Adapter | None = None) -> Network:
         adapter: The one that it was trained with, if it is a model of your own.
     """
     network = build_network(read_spec(Path(path)), adapter)
-    with reading(path, "a network's weights"):
+    with as_input_error(path, "a network's weights"):
         network.load_state_dict(load_file(path))
     return network.eval()

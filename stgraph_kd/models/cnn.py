@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stgraph_kd.data.preprocessing import EPOCH_SAMPLES, SECOND
+from stgraph_kd.data.preprocessing import EPOCH_SAMPLES, SAMPLES_PER_SECOND
 
-_KERNEL = SECOND // 2
+_KERNEL = SAMPLES_PER_SECOND // 2
 _TAPS = 8
 _FIRST_POOL = 8
 _LAST_POOL = 4
@@ -31,7 +31,7 @@ def use_mixed_precision(network: nn.Module) -> None:
             module.mixed_precision = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def halve(x: Tensor, training: bool) -> Tensor:
+def dropout(x: Tensor, training: bool) -> Tensor:
     """Dropout of 0.5. One random word decides eight values, where torch draws one for each."""
     if not training:
         return x
@@ -45,7 +45,7 @@ class CnnEncoder(nn.Module):
     """[..., sample] to [..., `features`]."""
 
     def __init__(
-        self, width: int, *, paper: bool, stride: int = SECOND // 4, norm: bool = False
+        self, width: int, *, paper: bool, stride: int = SAMPLES_PER_SECOND // 4, norm: bool = False
     ) -> None:
         super().__init__()
         self.paper = paper
@@ -80,8 +80,8 @@ class CnnEncoder(nn.Module):
     def trunk(self, x: Tensor) -> Tensor:
         """All but the last convolution: [n, sample] to [n, position, width]."""
         h = self.norms[0](self._first(x))
-        h = functional.max_pool2d(halve(h, self.training and self.paper), (1, _FIRST_POOL)).relu()
-        h = halve(h, self.training and not self.paper)
+        h = functional.max_pool2d(dropout(h, self.training and self.paper), (1, _FIRST_POOL)).relu()
+        h = dropout(h, self.training and not self.paper)
         for index in range(2):
             h = self._convolve(index, h, self.steps // _FIRST_POOL).relu_()
         return h.squeeze(2).transpose(1, 2)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from stgraph_kd.data import Sequences
-from stgraph_kd.data.preprocessing import SECOND
+from stgraph_kd.data.preprocessing import SAMPLES_PER_SECOND
 from stgraph_kd.distill import Output
-from stgraph_kd.models.cnn import CnnEncoder, halve
+from stgraph_kd.models.cnn import CnnEncoder, dropout
 from stgraph_kd.models.network import Network
 from stgraph_kd.models.recurrent import BidirectionalLSTM
 from stgraph_kd.models.spec import Spec
@@ -36,14 +36,14 @@ class CnnRnn(Network):
     def encode(self, x: Tensor, batch: Sequences) -> Tensor:
         return self.encoder(x, batch.mask)
 
-    def relate(self, nodes: Tensor, batch: Sequences) -> Output:
+    def classify(self, nodes: Tensor, batch: Sequences) -> Output:
         # A night is staged in pieces of the length that the LSTM was trained on.
         length = self.spec.sequence
-        pieces = cut_into_pieces(halve(nodes.flatten(2), self.training), length)
+        pieces = cut_into_pieces(dropout(nodes.flatten(2), self.training), length)
         starts = torch.arange(0, nodes.size(1), length, device=nodes.device)
         lengths = (batch.lengths.unsqueeze(1) - starts).clamp(0, length)
         epochs = join_pieces(self.recurrent(pieces, lengths.flatten()), nodes)
-        return Output(self.head(halve(epochs.contiguous(), self.training)), epochs, nodes)
+        return Output(self.head(dropout(epochs.contiguous(), self.training)), epochs, nodes)
 
 
 class TinySleepNet(Network):
@@ -56,7 +56,9 @@ class TinySleepNet(Network):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self.encoder = CnnEncoder(spec.width, paper=spec.paper, stride=SECOND // 16, norm=True)
+        self.encoder = CnnEncoder(
+            spec.width, paper=spec.paper, stride=SAMPLES_PER_SECOND // 16, norm=True
+        )
         self.recurrent = nn.LSTM(
             len(spec.channels) * self.encoder.features, spec.width, batch_first=True
         )
@@ -70,10 +72,10 @@ class TinySleepNet(Network):
     def encode(self, x: Tensor, batch: Sequences) -> Tensor:
         return self.encoder(x, batch.mask)
 
-    def relate(self, nodes: Tensor, batch: Sequences) -> Output:
-        h = halve(nodes.flatten(2), self.training)
+    def classify(self, nodes: Tensor, batch: Sequences) -> Output:
+        h = dropout(nodes.flatten(2), self.training)
         if self.spec.restarts:
             epochs = join_pieces(self.recurrent(cut_into_pieces(h, self.spec.sequence))[0], h)
         else:
             epochs = self.recurrent(h)[0]
-        return Output(self.head(halve(epochs.contiguous(), self.training)), epochs, nodes)
+        return Output(self.head(dropout(epochs.contiguous(), self.training)), epochs, nodes)

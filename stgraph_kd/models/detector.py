@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from stgraph_kd.data.preprocessing import Spectrogram
-from stgraph_kd.data.running import Carried, fading_mean, local_mean
-from stgraph_kd.io.channels import KINDS
-from stgraph_kd.io.positions import KIND
+from stgraph_kd.data.running_means import RunningState, exponential_mean, moving_mean
+from stgraph_kd.io.channels import CHANNEL_KINDS
+from stgraph_kd.io.positions import KIND_COLUMN
 from stgraph_kd.models.scaler import Scaler
 from stgraph_kd.nn.softmax import masked_softmax
-from stgraph_kd.sleep import LEAST_QUALITY, USABLE_QUALITY
+from stgraph_kd.sleep import MIN_QUALITY, USABLE_QUALITY
 
 #: What `describe` says of each epoch and channel: its level, burstiness, novelty and noise.
 DESCRIPTION_SIZE = 4
@@ -29,7 +29,7 @@ _LIVE_MEMORY_EPOCHS = 100
 _EDGE_NATS = 0.5
 _SURE_QUALITY = 0.95
 _LEAST_MARGIN = 0.2
-_MUSCLE = KINDS.index("emg")
+_MUSCLE = CHANNEL_KINDS.index("emg")
 
 #: "Loud" and "novel" are against the night's own reference, and "local" means within minutes.
 EVIDENCE = (
@@ -49,7 +49,7 @@ RULES = {
 }
 
 
-class Verdict(NamedTuple):
+class ChannelAssessment(NamedTuple):
     """For each epoch and channel."""
 
     #: The chance that it is usable, and zero where it is flat.
@@ -89,7 +89,7 @@ class ArtefactDetector(nn.Module):
             self.register_buffer(name, value, persistent=False)
 
     @property
-    def carried_size(self) -> int:
+    def running_state_size(self) -> int:
         """The values for each channel that a causal detector carries from epoch to epoch."""
         return (_LOCAL_EPOCHS - 1) * (4 + 3) + 3
 
@@ -131,7 +131,7 @@ class ArtefactDetector(nn.Module):
         descriptions: Tensor,
         present: Tensor,
         montage: Tensor,
-        carried: Carried | None = None,
+        running_state: RunningState | None = None,
         memory: float | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Return `EVIDENCE` and the local level, for [sequence, epoch, channel]."""
@@ -139,16 +139,18 @@ class ArtefactDetector(nn.Module):
         level = descriptions[..., :1]
         logits = 4 * torch.tanh(descriptions[..., 2:] / 6)
         own = torch.cat([level, logits], -1)
-        local = local_mean(own, weights, _LOCAL_EPOCHS, self.causal, carried)
+        local = moving_mean(own, weights, _LOCAL_EPOCHS, self.causal, running_state)
         local_noise = local[..., 2:]
 
         # The reference is what looks like the training set, or on another device all but noise.
         is_familiar = torch.sigmoid(-2.1 * local[..., 1:2] - 0.9 * logits[..., :1] - 3)
         trust = weights * (is_familiar + 0.03 * torch.sigmoid(-2 * local_noise) + 1e-4)
         memory = memory or (_LIVE_MEMORY_EPOCHS if self.causal else _MEMORY_EPOCHS)
-        reference = fading_mean(own[..., :2], trust, trust / memory, self.causal, carried)
+        reference = exponential_mean(
+            own[..., :2], trust, trust / memory, self.causal, running_state
+        )
         changes = 3 * torch.tanh((own[..., :2] - reference) / 3)
-        local_changes = local_mean(changes, weights, _LOCAL_EPOCHS, self.causal, carried)
+        local_changes = moving_mean(changes, weights, _LOCAL_EPOCHS, self.causal, running_state)
 
         # An epoch beside a fault is not at fault itself.
         least = (changes[..., :1] - _EDGE_NATS).clamp_max(0)
@@ -166,23 +168,29 @@ class ArtefactDetector(nn.Module):
         evidence.append(_against_other_channels(local[..., :2], present, montage))
         return torch.cat(evidence, -1), local[..., :1]
 
-    def rules(self, evidence: Tensor) -> Tensor:
+    def rule_logits(self, evidence: Tensor) -> Tensor:
         """Return each rule's logit [..., rule] that the channel is unusable."""
         return evidence @ (self.signs * self.rule_weights.abs()).T + self.rule_biases
 
     def forward(
-        self, descriptions: Tensor, present: Tensor, montage: Tensor, carried: Carried | None = None
-    ) -> Verdict:
+        self,
+        descriptions: Tensor,
+        present: Tensor,
+        montage: Tensor,
+        running_state: RunningState | None = None,
+    ) -> ChannelAssessment:
         """Judge descriptions [sequence, epoch, channel, `DESCRIPTION_SIZE`]."""
-        evidence, level = self.evidence(descriptions, present, montage, carried)
-        by_rules = torch.sigmoid(-self.rules(evidence).amax(-1)).clamp_min(LEAST_QUALITY) * present
+        evidence, level = self.evidence(descriptions, present, montage, running_state)
+        by_rules = (
+            torch.sigmoid(-self.rule_logits(evidence).amax(-1)).clamp_min(MIN_QUALITY) * present
+        )
         # Far above the training set's level a fault is likelier, but so is another gain. So this
         # never takes the quality below a half, and changes no probability.
         by_level = 1 - 0.49 * torch.sigmoid(1.2 * level[..., 0] - 4.5)
         margin = (by_rules - USABLE_QUALITY) / (_SURE_QUALITY - USABLE_QUALITY)
         trust = margin.clamp(_LEAST_MARGIN, 1)
         trust = trust * trust * _usable(by_rules, montage)
-        return Verdict(torch.minimum(by_rules, by_level), trust)
+        return ChannelAssessment(torch.minimum(by_rules, by_level), trust)
 
 
 def _usable(quality: Tensor, montage: Tensor) -> Tensor:
@@ -201,7 +209,7 @@ def _has_one_channel(montage: Tensor) -> bool:
 
 
 def _is_muscle(montage: Tensor) -> Tensor:
-    return (montage[..., KIND : KIND + 1] == _MUSCLE).float()
+    return (montage[..., KIND_COLUMN : KIND_COLUMN + 1] == _MUSCLE).float()
 
 
 def _against_other_channels(local: Tensor, present: Tensor, montage: Tensor) -> Tensor:

@@ -62,7 +62,7 @@ class GraphSleepNet(Network):
     def score_edges(self, nodes: Tensor, batch: Sequences) -> Tensor:
         return self.adjacency.scores(nodes)
 
-    def relate(self, nodes: Tensor, batch: Sequences) -> Output:
+    def classify(self, nodes: Tensor, batch: Sequences) -> Output:
         scores = self.score_edges(nodes, batch)
         adj = self.adjacency.normalize(scores, batch.mask, self.edge_mask(batch))
         windows = sliding_windows(nodes, self.CONTEXT)

@@ -10,15 +10,15 @@ from torch_geometric.data import Data
 from stgraph_kd.data import Sequences, to_dense
 from stgraph_kd.data.builder import GraphBuilder
 from stgraph_kd.data.graph import ChannelGraph, repeat_edges
-from stgraph_kd.data.prepare import QUALITY, PreparedNight
+from stgraph_kd.data.prepare import SIGNAL_TEST_SCORES, PreparedNight
 from stgraph_kd.data.preprocessing import Spectrogram, make_preprocessing
 from stgraph_kd.distill import Output
-from stgraph_kd.io.positions import IDENTITY
-from stgraph_kd.models.detector import ArtefactDetector, Verdict
+from stgraph_kd.io.positions import IDENTITY_COLUMN
+from stgraph_kd.models.artefact_rejection import ArtefactRejection
+from stgraph_kd.models.detector import ArtefactDetector, ChannelAssessment
 from stgraph_kd.models.scaler import Scaler
-from stgraph_kd.models.screen import Screen
 from stgraph_kd.models.spec import Spec
-from stgraph_kd.sleep import LEAST_QUALITY, STAGES
+from stgraph_kd.sleep import MIN_QUALITY, STAGES
 
 # A step's memory grows with both. Up to 32 channels, neither binds.
 _MOST_NODES_IN_A_STEP = 2**16
@@ -26,7 +26,7 @@ _MOST_EDGES_IN_A_STEP = 2**21
 
 
 class Network(nn.Module):
-    """`encode` each epoch and channel by itself, then `relate` them across channels and epochs.
+    """`encode` each epoch and channel by itself, then `classify` the epochs in their context.
 
     A subclass states below what it needs and how it is best trained.
     """
@@ -48,8 +48,8 @@ class Network(nn.Module):
     AUGMENTED: ClassVar[bool] = False
     #: Whether it runs a thinned graph as an edge list, and not as a mask on dense products.
     TAKES_EDGE_LISTS: ClassVar[bool] = False
-    #: Whether `summarise` makes an epoch small, so that a long recording can be read in pieces.
-    SUMMARISES: ClassVar[bool] = True
+    #: Whether `encode_epochs` makes an epoch small, so that a long recording can be read in pieces.
+    HAS_COMPACT_ENCODING: ClassVar[bool] = True
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ class Network(nn.Module):
         self.detector = None
         if spec.detects_artefacts:
             self.detector = ArtefactDetector(len(spec.channels), causal=spec.causal)
-        self.screen = Screen(len(spec.channels)) if spec.screens else None
+        self.screen = ArtefactRejection(len(spec.channels)) if spec.screens else None
         self.channel_graph = ChannelGraph(spec.channels, spec.neighbours)
         self.builder = GraphBuilder(spec.front, self.channel_graph)
 
@@ -73,16 +73,18 @@ class Network(nn.Module):
         """
         if isinstance(batch, Data):
             batch = to_dense(batch)
-        return self.relate(self.as_nodes(self.summarise(batch), batch), batch)
+        return self.classify(self.node_features(self.encode_epochs(batch), batch), batch)
 
-    def teach(self, batch: Sequences, student_batch: Sequences, channels: Tensor | None) -> Output:
+    def forward_as_teacher(
+        self, batch: Sequences, student_batch: Sequences, channels: Tensor | None
+    ) -> Output:
         """`forward`, with nodes and scores for the student's graph of the same epochs.
 
         Args:
             channels: The student's channels among this network's. None if they are the same.
         """
-        encoded = self.as_nodes(self.summarise(batch), batch)
-        output = self.relate(encoded, batch)
+        encoded = self.node_features(self.encode_epochs(batch), batch)
+        output = self.classify(encoded, batch)
         if channels is None and _same_edges(batch, student_batch):
             return output
         if channels is not None:
@@ -96,8 +98,9 @@ class Network(nn.Module):
         """Return them calibrated, and all zero for an epoch with too few usable channels.
 
         Args:
-            trust: [..., channel], as in a `Verdict`. Where it is under 1, all stages move towards
-                one another, since the network is as sure of an artefact's stage as of any other.
+            trust: [..., channel], as in a `ChannelAssessment`. Where it is under 1, all stages
+                move towards one another, since the network is as sure of an artefact's stage as of
+                any other.
         """
         trust = trust.float()
         trust = (trust.amin(-1) if self.spec.needs_all_channels else trust.amax(-1)).unsqueeze(-1)
@@ -106,21 +109,21 @@ class Network(nn.Module):
         # NaN fails every comparison, and must never become a stage.
         return torch.where(trust * own > 0, probabilities, 0.0)
 
-    def passes_screen(self, scores: Tensor, present: Tensor, montage: Tensor) -> Tensor:
+    def passes_artefact_rejection(self, scores: Tensor, present: Tensor, montage: Tensor) -> Tensor:
         """Return [epoch, channel]: neither flat nor failed by its `SignalQuality`."""
         assert self.screen is not None
         return self.screen(scores, present, self.scaler.rows(montage), montage)
 
     @torch.no_grad()
-    def judge(self, night: PreparedNight) -> Verdict:
+    def assess_channels(self, night: PreparedNight) -> ChannelAssessment:
         """Judge a night [epoch, channel]. A live channel that this network does not read passes."""
         live = torch.from_numpy(night.present).float()
-        verdict = Verdict(live, live.clone())
+        assessment = ChannelAssessment(live, live.clone())
         columns = [index for index, name in enumerate(night.channels) if name in self.spec.channels]
         if not (columns and (self.detector or self.screen)):
-            return verdict
+            return assessment
         montage = ChannelGraph(tuple(night.channels[i] for i in columns)).montage.to(self.device)
-        values = night.values(Spectrogram.name if self.detector else QUALITY)[:, columns]
+        values = night.values(Spectrogram.name if self.detector else SIGNAL_TEST_SCORES)[:, columns]
         given = torch.from_numpy(values).to(self.device)
         present = live[:, columns].to(self.device) > 0
         if self.detector:
@@ -128,23 +131,23 @@ class Network(nn.Module):
                 self.detector.describe(given, montage)[None], present[None], montage
             )
         else:
-            passed = self.passes_screen(given, present, montage)[None].float()
-            own = Verdict(passed.maximum(LEAST_QUALITY * present), passed)
-        for whole, part in zip(verdict, own, strict=True):
+            passed = self.passes_artefact_rejection(given, present, montage)[None].float()
+            own = ChannelAssessment(passed.maximum(MIN_QUALITY * present), passed)
+        for whole, part in zip(assessment, own, strict=True):
             whole[:, columns] = part[0].cpu()
-        return verdict
+        return assessment
 
-    def screened(self, night: PreparedNight) -> PreparedNight:
+    def without_artefacts(self, night: PreparedNight) -> PreparedNight:
         """Return the night, with this network's channels absent wherever they are not usable."""
-        return replace(night, present=self.judge(night).trust.numpy() > 0)
+        return replace(night, present=self.assess_channels(night).trust.numpy() > 0)
 
-    def summarise(self, batch: Sequences) -> Tensor:
+    def encode_epochs(self, batch: Sequences) -> Tensor:
         """[sequence, epoch, channel, feature]: all that it needs of each epoch and channel."""
         return self.encode(self.scale(batch), batch)
 
-    def as_nodes(self, summaries: Tensor, batch: Sequences) -> Tensor:
-        """What `relate` takes. Here a network may set an epoch against the rest of the night."""
-        return summaries
+    def node_features(self, encodings: Tensor, batch: Sequences) -> Tensor:
+        """What `classify` takes. Here a network may set an epoch against the rest of the night."""
+        return encodings
 
     def scale(self, batch: Sequences) -> Tensor:
         return self.scaler(batch.x, batch.montage, batch.mask)
@@ -153,7 +156,7 @@ class Network(nn.Module):
         """Scaled input to [sequence, epoch, channel, feature]."""
         return x
 
-    def relate(self, nodes: Tensor, batch: Sequences) -> Output:
+    def classify(self, nodes: Tensor, batch: Sequences) -> Output:
         raise NotImplementedError
 
     def score_edges(self, nodes: Tensor, batch: Sequences) -> Tensor | None:
@@ -175,8 +178,8 @@ class Network(nn.Module):
 
     def _own_edges(self, montage: Tensor) -> Tensor:
         """[..., channel, channel] for any montage. A channel that is new is joined to all."""
-        identities = self.channel_graph.montage[:, IDENTITY].to(montage)
-        places = (montage[..., IDENTITY : IDENTITY + 1] == identities).float()
+        identities = self.channel_graph.montage[:, IDENTITY_COLUMN].to(montage)
+        places = (montage[..., IDENTITY_COLUMN : IDENTITY_COLUMN + 1] == identities).float()
         unjoined = (~self.channel_graph.edge_mask).to(montage)
         known_to_be_apart = places @ unjoined @ places.transpose(-1, -2) > 0.5
         return ~known_to_be_apart

@@ -9,24 +9,24 @@ from torch.nn.functional import silu
 
 from stgraph_kd.data import Sequences
 from stgraph_kd.data.background import (
-    DEPTH,
+    BACKGROUND_ITERATIONS,
     LIVE_MEMORY_EPOCHS,
     MEMORY_EPOCHS,
-    against_background,
     background,
-    fading_background,
+    exponential_background,
     gain_changes,
     live_gain,
+    relative_to_background,
 )
 from stgraph_kd.data.preprocessing import Spectrogram
-from stgraph_kd.data.running import Carried
+from stgraph_kd.data.running_means import RunningState
 from stgraph_kd.distill import Output
-from stgraph_kd.io.positions import ACTIVE
+from stgraph_kd.io.positions import ACTIVE_COLUMNS
 from stgraph_kd.models.cnn import CnnEncoder
 from stgraph_kd.models.network import Network
-from stgraph_kd.models.scaler import BOUND, one_hot_kind
+from stgraph_kd.models.scaler import MAX_Z_SCORE, one_hot_kind
 from stgraph_kd.models.spec import Spec
-from stgraph_kd.models.stgcn import STATE_ROWS, STGCN, Mixed
+from stgraph_kd.models.stgcn import STATE_ROWS, STGCN, SpatialOutput
 from stgraph_kd.nn import MeasuredEdges
 from stgraph_kd.sleep import STAGES
 
@@ -68,14 +68,14 @@ class _RelativeEncoder(nn.Module):
         self.mix = nn.Linear(bands + bursts, hidden)
         self.shape_mix = nn.Linear(_SHAPE_FEATURES, hidden, bias=False)
 
-    def summarise(self, x: Tensor, deviation: Tensor) -> Tensor:
+    def encode_epochs(self, x: Tensor, deviation: Tensor) -> Tensor:
         """Each epoch's spectrum as it is, and its bursts."""
         responses = self.burst_filters(x[..., :_BURST_BANDS] / deviation[..., :_BURST_BANDS])
         bursts = responses.amax(-2) - responses[..., 0, :]
         return torch.cat([x[..., 0, :], bursts], -1)
 
     def forward(self, excess: Tensor, bursts: Tensor, shape: Tensor) -> Tensor:
-        own = torch.cat([excess.clamp(-BOUND, BOUND), bursts], -1)
+        own = torch.cat([excess.clamp(-MAX_Z_SCORE, MAX_Z_SCORE), bursts], -1)
         return self.mix(own) + self.shape_mix(self.shape_filters(shape))
 
 
@@ -145,69 +145,73 @@ class SleepSTGCN(Network):
         layers = nn.ModuleList([self.encoder, self.narrow, self.body.spatial, self.body.temporal])
         return [parameter for parameter in layers.parameters() if parameter.dim() == 2]
 
-    def summarise(self, batch: Sequences) -> Tensor:
+    def encode_epochs(self, batch: Sequences) -> Tensor:
         if not isinstance(self.encoder, _RelativeEncoder):
-            return super().summarise(batch)
+            return super().encode_epochs(batch)
         _, deviation = self.scaler.statistics(batch.montage)
-        return self.encoder.summarise(batch.x, deviation[:, None, :, None])
+        return self.encoder.encode_epochs(batch.x, deviation[:, None, :, None])
 
     def encode(self, x: Tensor, batch: Sequences) -> Tensor:
         return self._with_identity(self.encoder(x, batch.mask), batch)
 
-    def as_nodes(
-        self, summaries: Tensor, batch: Sequences, carried: Carried | None = None
+    def node_features(
+        self, encodings: Tensor, batch: Sequences, running_state: RunningState | None = None
     ) -> Tensor:
         """Where edges are measured, each node's amplitudes in all bands follow its features."""
         if not self.spec.relative:
-            return summaries
+            return encodings
         usual_level, deviation = (
             each.unsqueeze(1) for each in self.scaler.statistics(batch.montage)
         )
-        spectra = summaries[..., : self.spec.features].detach()
-        level = self._background(spectra, batch, carried)
-        excess, shape = against_background(spectra, level, usual_level, deviation)
-        encoded = self.encoder(excess, summaries[..., self.spec.features :], shape)
+        spectra = encodings[..., : self.spec.features].detach()
+        level = self._background(spectra, batch, running_state)
+        excess, shape = relative_to_background(spectra, level, usual_level, deviation)
+        encoded = self.encoder(excess, encodings[..., self.spec.features :], shape)
         nodes = self._with_identity(encoded, batch)
         if self.edges is None:
             return nodes
         # Beside a zero, an excess that is alike in all bands has a size too, and is no flat line.
         zero = torch.zeros_like(excess[..., :1])
-        return torch.cat([nodes, zero, torch.exp(excess.clamp(-BOUND, BOUND) / 2)], -1)
+        return torch.cat([nodes, zero, torch.exp(excess.clamp(-MAX_Z_SCORE, MAX_Z_SCORE) / 2)], -1)
 
-    def _background(self, spectra: Tensor, batch: Sequences, carried: Carried | None) -> Tensor:
+    def _background(
+        self, spectra: Tensor, batch: Sequences, running_state: RunningState | None
+    ) -> Tensor:
         spec = self.spec
         epochs = spectra.size(1)
         weights = batch.mask.to(spectra.dtype)
         side = 0
-        if batch.surroundings is not None:
-            side = batch.surroundings.weights.size(1) // 2
+        if batch.night_context is not None:
+            side = batch.night_context.weights.size(1) // 2
             spectra, weights = (
                 torch.cat([around[:, :side], own, around[:, side:]], 1)
-                for around, own in zip(batch.surroundings, (spectra, weights), strict=True)
+                for around, own in zip(batch.night_context, (spectra, weights), strict=True)
             )
         weights = weights.unsqueeze(-1)
         # A sample of the night around a training sequence is too sparse to follow a gain by.
         if not spec.causal and (side or not spec.recovers):
             return background(spectra, weights)
         if not spec.recovers:
-            level = fading_background(spectra, weights, math.inf, True, carried)
+            level = exponential_background(spectra, weights, math.inf, True, running_state)
         elif spec.causal:
-            gain = live_gain(spectra, weights, carried)
-            level = fading_background(spectra - gain, weights, LIVE_MEMORY_EPOCHS, True, carried)
+            gain = live_gain(spectra, weights, running_state)
+            level = exponential_background(
+                spectra - gain, weights, LIVE_MEMORY_EPOCHS, True, running_state
+            )
             level = level + gain
         else:
             gain = gain_changes(spectra, weights)
-            level = fading_background(spectra - gain, weights, MEMORY_EPOCHS, False) + gain
+            level = exponential_background(spectra - gain, weights, MEMORY_EPOCHS, False) + gain
         return level[:, side : side + epochs] if side else level
 
     def _with_identity(self, encoded: Tensor, batch: Sequences) -> Tensor:
         kinds = one_hot_kind(batch.montage)[..., :3]
-        electrodes = batch.montage[..., ACTIVE.start :]
+        electrodes = batch.montage[..., ACTIVE_COLUMNS.start :]
         identity = self.embedding(torch.cat([kinds, electrodes], -1)).unsqueeze(1)
         return self.narrow(silu(encoded + identity))
 
     def _with_edges(self, nodes: Tensor, batch: Sequences) -> tuple[Tensor, Tensor | None]:
-        """Part what `as_nodes` gives into the nodes' features and those of the edges."""
+        """Part what `node_features` gives into the nodes' features and those of the edges."""
         if self.edges is None:
             return nodes, None
         features = nodes[..., : self.spec.width]
@@ -229,7 +233,7 @@ class SleepSTGCN(Network):
             return self.body.dense_scores(nodes, edge_attr)
         return self.body.adjacency.scores(nodes.flatten(0, 2), batch.edge_index, edge_attr)
 
-    def _mix_channels(self, nodes: Tensor, batch: Sequences) -> Mixed:
+    def _mix_channels(self, nodes: Tensor, batch: Sequences) -> SpatialOutput:
         nodes, edge_attr = self._with_edges(nodes, batch)
         if batch.edge_index is None:
             return self.body.mix_channels_dense(nodes, batch.mask, self.edge_mask(batch), edge_attr)
@@ -243,45 +247,49 @@ class SleepSTGCN(Network):
             edge_attr,
         )
         pooled = flat.epochs.reshape(sequences, epochs, self.spec.width)
-        return Mixed(pooled, flat.nodes.reshape(nodes.shape), flat.scores)
+        return SpatialOutput(pooled, flat.nodes.reshape(nodes.shape), flat.scores)
 
-    def relate(self, nodes: Tensor, batch: Sequences) -> Output:
+    def classify(self, nodes: Tensor, batch: Sequences) -> Output:
         mixed = self._mix_channels(nodes, batch)
         epochs = self.body.mix_epochs(mixed.epochs, batch.lengths)
         return Output(self.body.head(epochs), epochs, mixed.nodes, mixed.scores)
 
     @property
-    def _carried_size(self) -> int:
+    def _running_state_size(self) -> int:
         """The values for each channel that the detector and the background carry on."""
-        size = self.detector.carried_size if self.detector else 0
+        size = self.detector.running_state_size if self.detector else 0
         if self.spec.relative:
             # Each mean has sums and counts. The first counts are the same in all bands.
-            size += (2 * DEPTH - 1) * self.spec.features + 1 + 2 * self.spec.recovers
+            size += (
+                (2 * BACKGROUND_ITERATIONS - 1) * self.spec.features + 1 + 2 * self.spec.recovers
+            )
         return size
 
     def initial_state(self) -> Tensor:
-        """Return the body's rows, and then those that hold what is `Carried`."""
+        """Return the body's rows, and then those that hold what is `RunningState`."""
         columns = self.spec.width + 1
-        carried = self._carried_size * len(self.spec.channels)
-        return torch.zeros(STATE_ROWS + carried // columns + bool(carried), columns)
+        running_state = self._running_state_size * len(self.spec.channels)
+        return torch.zeros(STATE_ROWS + running_state // columns + bool(running_state), columns)
 
-    def carried(self, state: Tensor, channels: int) -> Carried | None:
-        if not self._carried_size:
+    def unpack_running_state(self, state: Tensor, channels: int) -> RunningState | None:
+        if not self._running_state_size:
             return None
-        values = _fitted(state[STATE_ROWS:], channels * self._carried_size)
-        return Carried(values.reshape(-1, self._carried_size))
+        values = _fitted(state[STATE_ROWS:], channels * self._running_state_size)
+        return RunningState(values.reshape(-1, self._running_state_size))
 
-    def resume(
-        self, summaries: Tensor, batch: Sequences, state: Tensor, carried: Carried | None
+    def classify_stream(
+        self, encodings: Tensor, batch: Sequences, state: Tensor, running_state: RunningState | None
     ) -> tuple[Tensor, Tensor]:
         """Return a causal network's logits for the epochs that follow `state`, and the next."""
-        nodes = self.as_nodes(summaries, batch, carried)
-        logits, rows = self.body.resume(self._mix_channels(nodes, batch).epochs[0], state)
-        if carried is None:
+        nodes = self.node_features(encodings, batch, running_state)
+        logits, rows = self.body.classify_stream(self._mix_channels(nodes, batch).epochs[0], state)
+        if running_state is None:
             return logits, rows
         columns = self.spec.width + 1
-        size = (summaries.size(2) * self._carried_size // columns + 1) * columns
-        return logits, torch.cat([rows, _fitted(carried.next_values(), size).reshape(-1, columns)])
+        size = (encodings.size(2) * self._running_state_size // columns + 1) * columns
+        return logits, torch.cat(
+            [rows, _fitted(running_state.next_values(), size).reshape(-1, columns)]
+        )
 
 
 def _fitted(values: Tensor, size: int) -> Tensor:

@@ -30,7 +30,7 @@ STATE_ROWS = HISTORY + 2
 _MOST_PAIR_FEATURES = 2**26
 
 
-class Mixed(NamedTuple):
+class SpatialOutput(NamedTuple):
     """What the graph convolution makes of each epoch's channels."""
 
     epochs: Tensor
@@ -173,14 +173,14 @@ class STGCN(nn.Module):
         epochs: int,
         mask: Tensor,
         edge_attr: Tensor | None = None,
-    ) -> Mixed:
+    ) -> SpatialOutput:
         """Convolve the nodes [node, hidden] over their learned graph, and pool each epoch's."""
         if edge_attr is not None:
             edge_attr = zero_masked(edge_attr, mask[edge_index[0]] & mask[edge_index[1]])
         scores = self.adjacency.scores(x, edge_index, edge_attr)
         weights = self.adjacency.normalize(scores, edge_index, x.size(0), mask)
         x = x + silu(self.spatial(x, edge_index, weights))
-        return Mixed(self.pooling(x, epoch_index, epochs, mask), x, scores)
+        return SpatialOutput(self.pooling(x, epoch_index, epochs, mask), x, scores)
 
     def mix_channels_dense(
         self,
@@ -188,17 +188,17 @@ class STGCN(nn.Module):
         mask: Tensor | None,
         edge_mask: Tensor | None,
         edge_attr: Tensor | None = None,
-    ) -> Mixed:
+    ) -> SpatialOutput:
         """Do the same for nodes [sequence, epoch, N, hidden]."""
         if int(x.size(2)) == 1:
             # A lone channel hears nobody. The result is the same, in far fewer operations.
             weight: Tensor = self.spatial.lins[0].weight  # type: ignore[assignment]
             own = nn.functional.linear(x, weight, self.spatial.bias)
             x = zero_masked(x + silu(own), mask)
-            return Mixed(x[:, :, 0], x, torch.zeros_like(x[..., :1]))
+            return SpatialOutput(x[:, :, 0], x, torch.zeros_like(x[..., :1]))
         scores = self.dense_scores(x, edge_attr)
         x = x + silu(self.spatial.dense(x, normalize_dense(scores, mask, edge_mask)))
-        return Mixed(self.pooling.dense(x, mask), x, scores)
+        return SpatialOutput(self.pooling.dense(x, mask), x, scores)
 
     def dense_scores(self, x: Tensor, edge_attr: Tensor | None = None) -> Tensor:
         """Score all pairs of the nodes [sequence, epoch, N, hidden]."""
@@ -219,7 +219,7 @@ class STGCN(nn.Module):
         context = self.recurrent(h)[0] if self.causal else self.recurrent(h, lengths)
         return h + context[..., : self.hidden_channels]
 
-    def resume(self, h: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def classify_stream(self, h: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Return a causal model's logits for the epochs [epoch, hidden] that follow `state`.
 
         The state is [`STATE_ROWS`, hidden + 1], and zero at the start. Its last column says that an

@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-NAMES = ("sleep-edf", "sleep-edf-live")
+PACKAGED_STUDENTS = ("sleep-edf", "sleep-edf-live")
 
 
 def resolve_model(model: str | PathLike[str]) -> Path:
@@ -13,7 +13,7 @@ def resolve_model(model: str | PathLike[str]) -> Path:
     A run folder of the user's own goes first. A folder of recordings of that name does not.
     """
     path = Path(model)
-    if str(path) in NAMES and not (path / "run.json").exists():
+    if str(path) in PACKAGED_STUDENTS and not (path / "run.json").exists():
         return FOLDER / path
     return path
 

@@ -30,23 +30,23 @@ class PValue(float):
     """It is shown to three places, and stored whole."""
 
 
-def fixed(value: float | None, digits: int) -> Decimal | None:
+def fixed_point(value: float | None, digits: int) -> Decimal | None:
     """A number that keeps its trailing zeros."""
     return None if value is None else Decimal(f"{value:z.{digits}f}")
 
 
-def significant(value: Any, digits: int = 3) -> Any:
+def significant_digits(value: Any, digits: int = 3) -> Any:
     """A float to so many digits. Anything else stays as it is."""
     return (
         Decimal(format(Decimal(f"{value:.{digits}g}"), "f")) if isinstance(value, float) else value
     )
 
 
-def points(fraction: float | None, digits: int = 1) -> Decimal | None:
-    return None if fraction is None else fixed(100 * fraction, digits)
+def percentage_points(fraction: float | None, digits: int = 1) -> Decimal | None:
+    return None if fraction is None else fixed_point(100 * fraction, digits)
 
 
-def shown(cell: Any) -> str:
+def format_cell(cell: Any) -> str:
     match cell:
         case None:
             return ""
@@ -90,7 +90,7 @@ def as_one_line(text: str) -> str:
 
 def as_text(table: Table, left: int = 1) -> str:
     """Columns for a terminal. The first `left` are aligned to the left."""
-    rows = [[as_one_line(shown(cell)) for cell in row] for row in table]
+    rows = [[as_one_line(format_cell(cell)) for cell in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(
@@ -110,5 +110,5 @@ def as_latex(table: Table) -> str:
 
 
 def _in_latex(cell: Any) -> str:
-    text = shown(cell).translate(_LATEX)
+    text = format_cell(cell).translate(_LATEX)
     return text if isinstance(cell, str) else re.sub(r"(?<!e)-", "$-$", text)

@@ -10,9 +10,9 @@ from stgraph_kd.drawing.curves import learning_curves
 from stgraph_kd.drawing.matrices import confusions
 from stgraph_kd.metrics import macro_f1, sleep_statistics
 from stgraph_kd.metrics.calibration import accuracy_after_review, reliability
-from stgraph_kd.report.learned_graphs import Exhibit, graph_exhibits
+from stgraph_kd.report.learned_graphs import CaptionedFigure, graph_figures
 from stgraph_kd.report.study import has_log_loss
-from stgraph_kd.report.tables import measure
+from stgraph_kd.report.tables import accuracy_key
 from stgraph_kd.runs import Predictions, Run
 from stgraph_kd.runs.curves import load_curves
 from stgraph_kd.runs.quality import load_quality
@@ -36,7 +36,9 @@ _STATISTICS = {
 def agreement(predictions: Predictions, results: Mapping[str, Any]) -> dict[str, Any]:
     """For each sleep statistic, [night, 2]: the scorer's and the student's, on scored epochs."""
     scorer = np.where(predictions.counted, predictions.stages, UNSCORED)
-    student = np.where(predictions.counted, predictions.by(results["method"])[0], UNSCORED)
+    student = np.where(
+        predictions.counted, predictions.predicted_by(results["method"])[0], UNSCORED
+    )
     parts = map(predictions.epochs_of, range(len(predictions.nights)))
     names = predictions.stage_names
     found = [
@@ -60,7 +62,7 @@ def _is_trimmed(results: Mapping[str, Any], latencies: Any) -> bool:
     return bool(counts.max() > max(1, len(latencies) / 2))
 
 
-def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator[Exhibit]:
+def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator[CaptionedFigure]:
     student = results["method"]
     methods = results["methods"]
     baseline = results.get("baseline", "scratch")
@@ -87,7 +89,8 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
         "Left, a reliability diagram: where points lie on the line, the student's confidence "
         "can be believed; a larger one holds more epochs. Right: taking the least confident "
         "fifth of the epochs from "
-        f"{scorer} lifts the {measure(results)} from {accuracies[0]:.1%} to {accuracies[20]:.1%}.",
+        f"{scorer} lifts the {accuracy_key(results)} from {accuracies[0]:.1%} "
+        f"to {accuracies[20]:.1%}.",
         scores.calibration(reliability(*judged), shares, accuracies, scorer),
     )
 
@@ -111,7 +114,7 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
     shown = {
         f"{names[night]}: {rank}, macro-F1 {100 * by_night[student][night]:.1f}": (
             predictions.stages[part := predictions.epochs_of(night)],
-            predictions.by(student)[0, part],
+            predictions.predicted_by(student)[0, part],
         )
         for night, rank in ranks.items()
     }
@@ -131,9 +134,9 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
     yield "agreement", caption, scores.bland_altman(pairs, scorer)
 
 
-def gallery(run: Run, results: Mapping[str, Any]) -> Iterator[Exhibit]:
+def gallery(run: Run, results: Mapping[str, Any]) -> Iterator[CaptionedFigure]:
     """Each figure's name, its caption, and the figure."""
-    yield from _of_scores(Predictions.of(run), results)
+    yield from _of_scores(Predictions.load(run), results)
     if quality := load_quality(run):
         caption = (
             "Signal quality: the student's estimate of the chance that each channel is usable, in "
@@ -151,7 +154,7 @@ def gallery(run: Run, results: Mapping[str, Any]) -> Iterator[Exhibit]:
         yield "curves", caption, learning_curves(curves, results["method"])
     if (run.path / "graphs.npz").exists():
         scorer = results.get("reference") or "the scorer"
-        yield from graph_exhibits(run.read_arrays("graphs.npz"), scorer)
+        yield from graph_figures(run.read_arrays("graphs.npz"), scorer)
     if results.get("searched"):
         caption = (
             "Each searched setting against the validation score of the complete trials. The other "
@@ -163,4 +166,4 @@ def gallery(run: Run, results: Mapping[str, Any]) -> Iterator[Exhibit]:
         yield "sensitivity", caption, figure
         if "front" in results:
             caption = "The line joins the trials that no smaller one beats in validation log loss."
-            yield "front", caption, studies.front(trials, results["front"])
+            yield "front", caption, studies.pareto_front(trials, results["front"])

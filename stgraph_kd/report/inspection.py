@@ -16,7 +16,7 @@ from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.label_check import live_eeg_first
 from stgraph_kd.io.night import Night
 from stgraph_kd.ownership import write_new
-from stgraph_kd.progress import bar
+from stgraph_kd.progress import progress_bar
 from stgraph_kd.report.page import render
 
 _FRAME_SECONDS = 3
@@ -49,7 +49,7 @@ def spectrogram(night: Night) -> tuple[str, NDArray[np.float16]]:
 
 def write_page(panels: Sequence[Panel], path: Path | None) -> Path:
     nights = []
-    with bar(len(panels), "drawing", "night") as progress:
+    with progress_bar(len(panels), "drawing", "night") as progress:
         for panel in sorted(panels, key=lambda each: (not each.misfit, not each.doubts)):
             figure = labelled_night(panel.stages, panel.image, panel.channel, panel.is_spectrum)
             nights.append((panel, base64.b64encode(as_png(figure, 135)).decode()))

@@ -8,17 +8,17 @@ from matplotlib.figure import Figure
 
 from stgraph_kd.drawing import graphs, heads
 from stgraph_kd.drawing.heads import Edges
-from stgraph_kd.drawing.matrices import EVEN_SHARES, against_even_share
+from stgraph_kd.drawing.matrices import RELATIVE_WEIGHT_LABEL, relative_to_uniform
 from stgraph_kd.metrics.graphs import by_pair, pair_correlation, sums_by_class
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.sleep import STAGES
 
-Exhibit = tuple[str, str, Figure]
+CaptionedFigure = tuple[str, str, Figure]
 Arrays = Mapping[str, Any]
 _ROLES = ("teacher", "student")
 
 
-def graph_exhibits(arrays: Arrays, scorer: str) -> Iterator[Exhibit]:
+def graph_figures(arrays: Arrays, scorer: str) -> Iterator[CaptionedFigure]:
     # Two channels have one way to be joined, so their graph says nothing.
     roles = [role for role in _ROLES if role in arrays and arrays[role].shape[-1] > 2]
     if roles:
@@ -44,7 +44,7 @@ def stage_changes(arrays: Arrays, role: str) -> Array:
     if role == "signal":
         values = by_pair(arrays["coupling"])
     else:
-        values = by_pair(against_even_share(_by_stage(arrays, role)))
+        values = by_pair(relative_to_uniform(_by_stage(arrays, role)))
     return values - np.ma.masked_invalid(values).mean(0).filled(np.nan)
 
 
@@ -66,19 +66,21 @@ def _edges(arrays: Arrays, role: str, values: Array, unit: str, *, is_difference
 
 
 def _mean_weights(arrays: Arrays, role: str) -> Array:
-    return by_pair(against_even_share(_by_stage(arrays, role).sum(0)))
+    return by_pair(relative_to_uniform(_by_stage(arrays, role).sum(0)))
 
 
-def _strongest(arrays: Arrays, roles: list[str]) -> Exhibit:
+def _strongest(arrays: Arrays, roles: list[str]) -> CaptionedFigure:
     panels = {
-        role: _edges(arrays, role, _mean_weights(arrays, role), EVEN_SHARES, is_difference=False)
+        role: _edges(
+            arrays, role, _mean_weights(arrays, role), RELATIVE_WEIGHT_LABEL, is_difference=False
+        )
         for role in roles
     }
     caption = (
         f"The mean channel graphs over {_source(arrays)}. An edge's weight is how much two "
         "channels take from each other; at 1, a channel would weigh all its neighbours alike. "
     )
-    if any(len(edges.channels) > heads.MOST_IN_A_RING for edges in panels.values()):
+    if any(len(edges.channels) > heads.MAX_CHANNELS_IN_RING for edges in panels.values()):
         caption += "A head is seen from above, nose up, with its strongest edges only. "
     if both := _on_the_students_edges(arrays, roles):
         teacher, student = both
@@ -104,10 +106,12 @@ def _on_the_students_edges(arrays: Arrays, roles: list[str]) -> tuple[Array, Arr
     teacher = _by_stage(arrays, "teacher").sum(0)[np.ix_(shared, shared)]
     student = _by_stage(arrays, "student").sum(0)
     both = (teacher > 0) & (student > 0)
-    return by_pair(against_even_share(teacher * both)), by_pair(against_even_share(student * both))
+    return by_pair(relative_to_uniform(teacher * both)), by_pair(
+        relative_to_uniform(student * both)
+    )
 
 
-def _stages(arrays: Arrays, roles: list[str], scorer: str) -> Exhibit:
+def _stages(arrays: Arrays, roles: list[str], scorer: str) -> CaptionedFigure:
     rows = {
         role: _edges(arrays, role, stage_changes(arrays, role), "weight − mean", is_difference=True)
         for role in roles
@@ -131,7 +135,7 @@ def _stages(arrays: Arrays, roles: list[str], scorer: str) -> Exhibit:
     return "stages", caption, heads.by_stage(rows, STAGES)
 
 
-def _movement(arrays: Arrays, roles: list[str]) -> Iterator[Exhibit]:
+def _movement(arrays: Arrays, roles: list[str]) -> Iterator[CaptionedFigure]:
     histories = {}
     for role in roles:
         history = arrays.get(f"{role}_history")
@@ -143,29 +147,29 @@ def _movement(arrays: Arrays, roles: list[str]) -> Iterator[Exhibit]:
             names if len(names) == history.shape[-1] else [f"{n}" for n in range(history.shape[-1])]
         )
         passes = arrays.get(f"{role}_history_passes", arrays.get("history_passes"))
-        histories[role] = names, passes, by_pair(against_even_share(history))
+        histories[role] = names, passes, by_pair(relative_to_uniform(history))
     if histories:
         caption = (
             "Each line is one edge of the mean graph during training, on a validation night. Those "
             "that moved most are named. Lines that stay at 1 mean that no graph was learned."
         )
-        yield "movement", caption, graphs.movement(histories)
+        yield "movement", caption, graphs.weights_by_pass(histories)
 
 
-def _outvoting(arrays: Arrays, roles: list[str]) -> Exhibit:
+def _outvoting(arrays: Arrays, roles: list[str]) -> CaptionedFigure:
     caption = (
         f"Whom the graph trusts. We added made-up faults to one channel of {arrays['night']}. The "
         "lines show the weight that the other channels give it. Where a line falls to zero, that "
         "channel is outvoted and has no part in the stage."
     )
     networks = {r: (str(arrays[f"{r}_spoilt_channel"]), arrays[f"{r}_spoilt"]) for r in roles}
-    return "outvoting", caption, graphs.outvoting(networks)
+    return "outvoting", caption, graphs.weight_during_artefact(networks)
 
 
-def _distance(arrays: Arrays, roles: list[str]) -> Exhibit:
+def _distance(arrays: Arrays, roles: list[str]) -> CaptionedFigure:
     caption = (
         "Each point is one edge of the mean graph. A falling cloud means that near channels take "
         "most from each other, and a rising one that the network contrasts distant ones."
     )
     networks = {r: (by_pair(arrays[f"{r}_distances"]), _mean_weights(arrays, r)) for r in roles}
-    return "distance", caption, graphs.against_distance(networks)
+    return "distance", caption, graphs.weight_against_distance(networks)

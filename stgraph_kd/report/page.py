@@ -13,13 +13,13 @@ from markupsafe import Markup, escape
 from stgraph_kd.drawing import PAGE_WIDTH, as_png_and_pdf
 from stgraph_kd.files import as_csv, write_file
 from stgraph_kd.processes import process_pool
-from stgraph_kd.report.answers import answers
-from stgraph_kd.report.cells import as_latex, shown, text_columns, with_numeric_intervals
+from stgraph_kd.report.cells import as_latex, format_cell, text_columns, with_numeric_intervals
+from stgraph_kd.report.conclusions import conclusions
 from stgraph_kd.report.gallery import gallery
+from stgraph_kd.report.glossary import GLOSSARY, WEIGHT_MEANINGS, explain_rows
 from stgraph_kd.report.settings import settings_tables
 from stgraph_kd.report.study import which_weights_matter
 from stgraph_kd.report.tables import all_tables
-from stgraph_kd.report.words import GLOSSARY, WEIGHTS, explain_rows
 from stgraph_kd.runs import Predictions, Run
 
 _PAGE_PIXELS = 1000
@@ -30,7 +30,11 @@ def render(template: str, **values: Any) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("stgraph_kd.report", "."), autoescape=True, trim_blocks=True
     )
-    templates.filters |= {"shown": shown, "text_columns": text_columns, "with_code": _with_code}
+    templates.filters |= {
+        "shown": format_cell,
+        "text_columns": text_columns,
+        "with_code": _with_code,
+    }
     return templates.get_template(template).render(**values)
 
 
@@ -39,7 +43,7 @@ def _with_code(text: str) -> Markup:
 
 
 def write_report(run: Run, results: Mapping[str, Any]) -> None:
-    tables = all_tables(results, Predictions.of(run)) | settings_tables(run, results)
+    tables = all_tables(results, Predictions.load(run)) | settings_tables(run, results)
     for name, table in tables.items():
         path = run.path / "tables" / name
         write_file(path.with_suffix(".csv"), as_csv(with_numeric_intervals(table)), durable=False)
@@ -49,10 +53,10 @@ def write_report(run: Run, results: Mapping[str, Any]) -> None:
         "page.html.jinja",
         name=run.path.resolve().name,
         results=results,
-        answers=answers(results),
+        answers=conclusions(results),
         which_weights_matter=which_weights_matter(results),
         rows=explain_rows(results["methods"], results.get("outside")),
-        searched={name: WEIGHTS.get(name) for name in results.get("searched", ())},
+        searched={name: WEIGHT_MEANINGS.get(name) for name in results.get("searched", ())},
         glossary=GLOSSARY,
         channels={f"{role} reads": ", ".join(each) for role, each in results["channels"].items()},
         tables=tables,

@@ -8,8 +8,8 @@ from typing import Any
 
 from stgraph_kd.config import CompareSettings, TuneSettings
 from stgraph_kd.config.parsing import PATH_OPTIONS, flag, read_config
-from stgraph_kd.report.cells import Table, significant
-from stgraph_kd.report.words import WEIGHTS
+from stgraph_kd.report.cells import Table, significant_digits
+from stgraph_kd.report.glossary import WEIGHT_MEANINGS
 from stgraph_kd.runs import Run
 
 
@@ -20,7 +20,10 @@ def settings_tables(run: Run, results: Mapping[str, Any]) -> dict[str, Table]:
     knobs = results["knobs"]
     if results["command"] == "compare":
         knobs = knobs[results["method"]][0]
-    weights = ([name, significant(value), WEIGHTS.get(name)] for name, value in knobs.items())
+    weights = (
+        [name, significant_digits(value), WEIGHT_MEANINGS.get(name)]
+        for name, value in knobs.items()
+    )
     return {
         "weights": [["setting", "value", "meaning"], *weights],
         "settings": _options_table(read_config(run.path / "config.toml")),

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from stgraph_kd.metrics.uncertainty import FEWEST_SUBJECTS
+from stgraph_kd.metrics.uncertainty import MIN_SUBJECTS
 from stgraph_kd.report.cells import (
     Interval,
     Table,
-    fixed,
-    points,
-    significant,
+    fixed_point,
+    percentage_points,
+    significant_digits,
     without_empty_columns,
 )
 
@@ -31,7 +31,7 @@ def study_tables(results: Mapping[str, Any]) -> dict[str, Table]:
 
 
 def _loss(value: float | None) -> Decimal | None:
-    return fixed(value, 4)
+    return fixed_point(value, 4)
 
 
 def _trials_table(results: Mapping[str, Any]) -> Table:
@@ -44,8 +44,8 @@ def _trials_table(results: Mapping[str, Any]) -> Table:
             state = "best taught"
         if state == "complete" and trial.get("alone"):
             state = "alone"
-        scores = [points(trial["macro_f1"]), *(_loss(trial["log_loss"]) for _ in losses)]
-        table.append([trial["number"], state, *map(significant, values), *scores])
+        scores = [percentage_points(trial["macro_f1"]), *(_loss(trial["log_loss"]) for _ in losses)]
+        table.append([trial["number"], state, *map(significant_digits, values), *scores])
     return table
 
 
@@ -82,7 +82,11 @@ def _front_table(results: Mapping[str, Any]) -> Table:
     ]
     for row in results["front"]:
         trial = results["trials"][row["trial"]]
-        scores = _loss(trial["log_loss"]), points(trial["macro_f1"]), points(row["macro_f1"])
+        scores = (
+            _loss(trial["log_loss"]),
+            percentage_points(trial["macro_f1"]),
+            percentage_points(row["macro_f1"]),
+        )
         table.append([row["trial"], row["width"], row["parameters"], *scores])
     return table
 
@@ -91,9 +95,9 @@ def which_weights_matter(results: Mapping[str, Any]) -> list[str]:
     """Nothing for a study of format 1 or 2."""
     if not results.get("effects") and not results.get("importances"):
         return []
-    if (subjects := len(results["split"]["validation"])) < FEWEST_SUBJECTS:
+    if (subjects := len(results["split"]["validation"])) < MIN_SUBJECTS:
         return [
-            f"Which weights matter was not tested. That takes {FEWEST_SUBJECTS} validation "
+            f"Which weights matter was not tested. That takes {MIN_SUBJECTS} validation "
             f"subjects, and this study has {subjects}."
         ]
     lines = [

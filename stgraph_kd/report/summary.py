@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stgraph_kd.report.answers import answers
 from stgraph_kd.report.cells import as_one_line, as_text
+from stgraph_kd.report.conclusions import conclusions
 from stgraph_kd.report.study import (
     has_log_loss,
     study_tables,
@@ -44,6 +44,6 @@ def summary(results: Mapping[str, Any]) -> str:
         parts.append(as_text(cohorts_table(results), left=2))
     if len(results.get("scorers", ())) > 1:
         parts.append(as_text(scorers_table(results), left=2))
-    for question, lines in answers(results):
+    for question, lines in conclusions(results):
         parts.append("\n  ".join([question, *map(as_one_line, lines)]))
     return "\n\n".join(parts)

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stgraph_kd.metrics.scores import SCORES, number
+from stgraph_kd.metrics.scores import SCORES, json_float
 from stgraph_kd.report.cells import (
     Interval,
     PValue,
     Table,
-    fixed,
-    points,
-    significant,
+    fixed_point,
+    percentage_points,
+    significant_digits,
     without_empty_columns,
 )
 from stgraph_kd.report.study import study_tables
@@ -18,38 +18,45 @@ from stgraph_kd.runs import Predictions
 
 
 def _interval(ends: Sequence[float] | None, digits: int = 1) -> Interval | None:
-    return Interval(points(ends[0], digits), points(ends[1], digits)) if ends else None
+    return (
+        Interval(percentage_points(ends[0], digits), percentage_points(ends[1], digits))
+        if ends
+        else None
+    )
 
 
-def measure(results: Mapping[str, Any]) -> str:
+def accuracy_key(results: Mapping[str, Any]) -> str:
     """What the share of matching epochs is called."""
     return "agreement" if results.get("reference") else "accuracy"
 
 
 def _scores(row: Mapping[str, Any]) -> list[Any]:
     return [
-        points(row.get("accuracy", row.get("agreement"))),
-        points(row["macro_f1"]),
-        fixed(row["kappa"], 3),
+        percentage_points(row.get("accuracy", row.get("agreement"))),
+        percentage_points(row["macro_f1"]),
+        fixed_point(row["kappa"], 3),
     ]
 
 
 def methods_table(results: Mapping[str, Any]) -> Table:
-    scores = measure(results), "macro-F1", "kappa", "macro-F1 95 % CI"
+    scores = accuracy_key(results), "macro-F1", "kappa", "macro-F1 95 % CI"
     versus = f"vs {results.get('baseline', 'scratch')}", "difference 95 % CI", "p (Holm)"
     table: Table = [["method", "parameters", *scores, *versus]]
     for name, row in results["methods"].items():
         difference: list[Any] = [None] * len(versus)
         if gap := row.get("difference"):
             p = None if gap["p"] is None else PValue(gap["p"])
-            difference = [points(gap["macro_f1"], 2), _interval(gap["interval"], 2), p]
+            difference = [percentage_points(gap["macro_f1"], 2), _interval(gap["interval"], 2), p]
         interval = _interval(row["intervals"]["macro_f1"])
         table.append([name, row["parameters"], *_scores(row), interval, *difference])
     return without_empty_columns(table)
 
 
 def stages_table(results: Mapping[str, Any]) -> Table:
-    rows = ([name, *map(points, row["f1"].values())] for name, row in results["methods"].items())
+    rows = (
+        [name, *map(percentage_points, row["f1"].values())]
+        for name, row in results["methods"].items()
+    )
     return [["method", *(f"F1 {stage}" for stage in results["student"]["f1"])], *rows]
 
 
@@ -58,7 +65,7 @@ def costs_table(results: Mapping[str, Any]) -> Table:
     for role, milliseconds in results["milliseconds_per_epoch"].items():
         row = results[role]
         channels = len(results["channels"][role])
-        size = row["parameters"], fixed(row["bytes"] / 1000, 1)
+        size = row["parameters"], fixed_point(row["bytes"] / 1000, 1)
         # Formats 1 and 2 have the sums only.
         parts = {"with its preprocessing": (*size, row["flops"], milliseconds)}
         if before := results.get("preprocessing", {}).get(role):
@@ -67,7 +74,7 @@ def costs_table(results: Mapping[str, Any]) -> Table:
             if before["flops"]:
                 parts["preprocessing"] = (None, None, before["flops"], before["milliseconds"])
         for part, (*counts, time) in parts.items():
-            table.append([role, part, channels, *counts, significant(time, 2)])
+            table.append([role, part, channels, *counts, significant_digits(time, 2)])
     return table
 
 
@@ -78,7 +85,7 @@ def cohorts_table(results: Mapping[str, Any]) -> Table:
         for cohort, scores in row["cohorts"].items()
     )
     return [
-        ["cohort", "method", measure(results), "macro-F1", "kappa"],
+        ["cohort", "method", accuracy_key(results), "macro-F1", "kappa"],
         *sorted(rows, key=lambda row: row[0]),
     ]
 
@@ -87,7 +94,7 @@ def scorers_table(results: Mapping[str, Any]) -> Table:
     table: Table = [["who", "against", "epochs", "agreement", "macro-F1", "kappa", "kappa 95 % CI"]]
     for row in results["scorers"]:
         ends = row["kappa_interval"]
-        interval = Interval(fixed(ends[0], 3), fixed(ends[1], 3)) if ends else None
+        interval = Interval(fixed_point(ends[0], 3), fixed_point(ends[1], 3)) if ends else None
         table.append([row["who"], row["against"], row["epochs"], *_scores(row), interval])
     return without_empty_columns(table)
 
@@ -97,13 +104,15 @@ def sensitivity_table(results: Mapping[str, Any]) -> Table:
     table: Table = [["who", "against", "measure", *stages]]
     for row in results["scorers"]:
         for measure in ("sensitivity", "specificity"):
-            shares = (points(row[measure][stage]) for stage in stages)
+            shares = (percentage_points(row[measure][stage]) for stage in stages)
             table.append([row["who"], row["against"], measure, *shares])
     return table
 
 
 def nights_table(results: Mapping[str, Any], predictions: Predictions) -> Table:
-    table: Table = [["night", "subject", "scored epochs", measure(results), "macro-F1", "kappa"]]
+    table: Table = [
+        ["night", "subject", "scored epochs", accuracy_key(results), "macro-F1", "kappa"]
+    ]
     confusions = predictions.confusions(results["method"]).mean(0)
     for night, subject, confusion in zip(
         predictions.nights.tolist(), predictions.subjects.tolist(), confusions, strict=True
@@ -113,7 +122,7 @@ def nights_table(results: Mapping[str, Any], predictions: Predictions) -> Table:
                 night,
                 subject,
                 round(confusion.sum()),
-                *_scores({name: number(score(confusion)) for name, score in SCORES.items()}),
+                *_scores({name: json_float(score(confusion)) for name, score in SCORES.items()}),
             ]
         )
     return table

@@ -7,14 +7,14 @@ from typing import Any
 
 from safetensors import safe_open
 
-from stgraph_kd.errors import reading
+from stgraph_kd.errors import as_input_error
 from stgraph_kd.runs.folder import Run
 
 CURVES = "curves.json"
-History = Sequence[Mapping[str, Any]]
+TrainingHistory = Sequence[Mapping[str, Any]]
 
 
-def as_curves(histories: Mapping[str, History]) -> dict[str, dict[str, Any]]:
+def as_curves(histories: Mapping[str, TrainingHistory]) -> dict[str, dict[str, Any]]:
     """Of those that were trained here."""
     return {name: _curve(history) for name, history in histories.items() if history}
 
@@ -33,12 +33,12 @@ def load_curves(run: Run, results: Mapping[str, Any]) -> dict[str, dict[str, Any
     histories = {}
     for name, file in files.items():
         if (path := run.path / "work" / f"{file}.safetensors").exists():
-            with reading(path, "weights"), safe_open(path, "numpy") as stored:
+            with as_input_error(path, "weights"), safe_open(path, "numpy") as stored:
                 histories[name] = json.loads(stored.metadata()["history"])
     return as_curves(histories)
 
 
-def _curve(history: History) -> dict[str, Any]:
+def _curve(history: TrainingHistory) -> dict[str, Any]:
     validated = {number: each for number, each in enumerate(history, 1) if "student" in each}
     curve: dict[str, Any] = {
         "passes": list(validated),

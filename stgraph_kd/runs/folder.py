@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stgraph_kd.errors import InputError, listing, printable, reading
-from stgraph_kd.files import PARTIAL, replacing, write_file
+from stgraph_kd.errors import InputError, as_input_error, listing, printable
+from stgraph_kd.files import PARTIAL_SUFFIX, atomic_write, write_file
 from stgraph_kd.ownership import rewriting
-from stgraph_kd.pretrained import NAMES, resolve_model
+from stgraph_kd.pretrained import PACKAGED_STUDENTS, resolve_model
 from stgraph_kd.runs.results import Results
 from stgraph_kd.runs.upgrade import upgrade
 
 if TYPE_CHECKING:
-    from stgraph_kd.io.cohorts.source import Source
+    from stgraph_kd.io.cohorts.source import NightSource
 
 FORMAT = 4
 #: Where a refitted run keeps the networks that were tested, and whom they have seen.
@@ -35,12 +35,12 @@ _REWRITTEN = (
 )  # fmt: skip
 
 
-def front_folder(trial: int) -> str:
+def pareto_front_folder(trial: int) -> str:
     """Where a study of widths keeps the student of a trial on its front."""
     return f"front/trial-{trial:02d}/"
 
 
-def describe_nights(nights: Iterable[tuple[Source, str, object, Any]]) -> dict[str, str]:
+def describe_nights(nights: Iterable[tuple[NightSource, str, object, Any]]) -> dict[str, str]:
     """Hashes by name, for a run's work. Takes each night's source, mark, facts and stages."""
     import xxhash
 
@@ -87,19 +87,19 @@ class Run:
         return upgrade(self, name, self.stored_json(name))
 
     def stored_json(self, name: str) -> dict[str, Any]:
-        with reading(self.path / name, "JSON"):
+        with as_input_error(self.path / name, "JSON"):
             return dict(json.loads((self.path / name).read_text("utf-8")))
 
     def write_json(self, name: str, content: Mapping[str, Any]) -> None:
         write_file(self.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
     def read_arrays(self, name: str) -> dict[str, Any]:
-        with reading(self.path / name, "arrays"), np.load(self.path / name) as arrays:
+        with as_input_error(self.path / name, "arrays"), np.load(self.path / name) as arrays:
             content = dict(arrays)
         return upgrade(self, name, content)
 
     def write_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
-        with replacing(self.path / name) as file:
+        with atomic_write(self.path / name) as file:
             np.savez_compressed(file, allow_pickle=False, **arrays)
 
     @property
@@ -132,13 +132,15 @@ class Run:
             )
         return self.path / name
 
-    def check(self, work: Mapping[str, Any]) -> None:
+    def check_work(self, work: Mapping[str, Any]) -> None:
         """Refuse a folder that holds anything but this same work."""
         if printable(str(self.path)) != str(self.path):
             raise InputError("--out is not UTF-8, which weights and studies need. Choose another.")
         if self.path.is_file():
             raise InputError(f"{self.path} is a file. Give --out a new or empty folder.")
-        held = [p.name for p in self.path.glob("*") if p.name != _LOCK and p.suffix != PARTIAL]
+        held = [
+            p.name for p in self.path.glob("*") if p.name != _LOCK and p.suffix != PARTIAL_SUFFIX
+        ]
         if held and _RECORD not in held:
             raise InputError(
                 f"{self.path} already holds {listing(held, 3)}. Give --out a new or empty folder."
@@ -191,11 +193,11 @@ class Run:
         defaults: Mapping[str, Any] | None = None,
     ) -> None:
         """Make the folder this work's. It keeps its splits and defaults, whatever comes later."""
-        self.check(work)
+        self.check_work(work)
         self.check_can_resume()
         self.path.mkdir(parents=True, exist_ok=True)
         with self.lock():
-            self.check(work)
+            self.check_work(work)
             record = self._record_if_any or {"id": uuid.uuid4().hex, "work": work}
             if record.get("splits", splits := json.loads(json.dumps(splits))) != splits:
                 raise InputError(f"Another command has just begun other work in {self.path}.")
@@ -203,10 +205,10 @@ class Run:
                 settled = {"format": FORMAT, "splits": splits, "defaults": defaults or {}}
                 self.write_json(_RECORD, record | settled)
 
-    def holds(self, work: Mapping[str, Any]) -> bool:
+    def holds_work(self, work: Mapping[str, Any]) -> bool:
         return self._record_if_any.get("work") == json.loads(json.dumps(work))
 
-    def begin(self, work: Mapping[str, Any]) -> None:
+    def replace_work(self, work: Mapping[str, Any]) -> None:
         """Give the folder to this work, whatever it held."""
         self.write_json(_RECORD, {"id": uuid.uuid4().hex, "work": work, "format": FORMAT})
 
@@ -234,7 +236,7 @@ def open_run(path: str | PathLike[str]) -> Run:
     if not (run.path / _RECORD).is_file():
         raise InputError(
             f"{path} is no run folder: it has no {_RECORD}. Give what --out named, or a student "
-            f"that comes with the package: {' or '.join(NAMES)}."
+            f"that comes with the package: {' or '.join(PACKAGED_STUDENTS)}."
         )
     if run.record and not run.finished:
         run.check_can_resume()

@@ -16,14 +16,14 @@ import numpy as np
 
 from stgraph_kd.errors import InputError
 from stgraph_kd.files import write_file
-from stgraph_kd.io.cohorts.history import History
+from stgraph_kd.io.cohorts.history import SubjectHistory
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.ownership import LEDGER, digest, open_ledger
 from stgraph_kd.runs.folder import Run, open_run
 from stgraph_kd.runs.seen import load_history
 
 if TYPE_CHECKING:
-    from stgraph_kd.io.outside.opinions import Opinion
+    from stgraph_kd.io.external.predictions import ExternalPrediction
 
 # A table is known again by this many rows, even if a spreadsheet has rounded them.
 _ROWS_COMPARED = 40
@@ -60,24 +60,24 @@ def note_table(probabilities: Samples, run: Run) -> None:
             file.write(f"{line}\n")
 
 
-def trace_tables(opinions: Sequence[Opinion]) -> tuple[History, list[Path]]:
+def trace_tables(predictions: Sequence[ExternalPrediction]) -> tuple[SubjectHistory, list[Path]]:
     """Whom the runs that wrote these tables have seen, and the tables whose run is not found."""
-    runs: dict[Path, History | None] = {}
+    runs: dict[Path, SubjectHistory | None] = {}
     untraced = []
-    for opinion in opinions:
-        if not opinion.is_ours:
+    for prediction in predictions:
+        if not prediction.is_from_stage_command:
             continue
-        paths = {*_in_ledger(opinion.files[0]), *_in_cache(opinion.probabilities)}
+        paths = {*_in_ledger(prediction.files[0]), *_in_cache(prediction.probabilities)}
         runs |= {path: _history_of(path) for path in sorted(paths - runs.keys())}
         if not any(runs[path] for path in paths):
-            untraced.append(opinion.files[0])
-    history = History()
+            untraced.append(prediction.files[0])
+    history = SubjectHistory()
     for each in filter(None, runs.values()):
-        history = history.plus(each)
+        history = history.merged_with(each)
     return history, untraced
 
 
-def _history_of(path: Path) -> History | None:
+def _history_of(path: Path) -> SubjectHistory | None:
     try:
         return load_history(open_run(path))
     except InputError:

@@ -37,16 +37,16 @@ class Predictions:
     probabilities: Array
     #: [epoch]: whether its stage is a scorer's, and not a model's.
     by_scorer: Array
-    #: [method]: whether it is an outside stager.
+    #: [method]: whether it is an external teacher.
     is_outside: Array
 
     @classmethod
-    def gather(
+    def from_nights(
         cls,
         nights: Sequence[ScoredNight],
         probabilities: Mapping[str, Sequence[Sequence[Array]]],
         student: str,
-        outside: Collection[str] = (),
+        external: Collection[str] = (),
     ) -> Predictions:
         """From probabilities [method][seed][night], of which `student`'s are kept."""
         lengths = [len(night.stages) for night in nights]
@@ -70,11 +70,11 @@ class Predictions:
             predicted=np.array(predicted, np.int8),
             probabilities=own,
             by_scorer=np.concatenate([night.by_scorer for night in nights]),
-            is_outside=np.array([name in outside for name in probabilities]),
+            is_outside=np.array([name in external for name in probabilities]),
         )
 
     @classmethod
-    def of(cls, run: Run) -> Predictions:
+    def load(cls, run: Run) -> Predictions:
         arrays = run.read_arrays(_FILE)
         return cls(**{each.name: arrays[each.name] for each in fields(cls)})
 
@@ -85,7 +85,7 @@ class Predictions:
     def stage_names(self) -> tuple[str, ...]:
         return stage_names(self.probabilities.shape[1])
 
-    def by(self, method: str) -> Array:
+    def predicted_by(self, method: str) -> Array:
         """[seed, epoch]"""
         return self.predicted[self.methods.tolist().index(method)]
 
@@ -107,7 +107,7 @@ class Predictions:
                     confusion_matrix(stages[part], seed[part], len(self.stage_names))
                     for part in parts
                 ]
-                for seed in self.by(method)
+                for seed in self.predicted_by(method)
             ]
         )
 

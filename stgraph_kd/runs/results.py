@@ -66,7 +66,7 @@ class Outcome(TypedDict):
     teacher: Results | None
     student: Results
     #: The names of the student's row, of the row that the others are tested against, of the
-    #: stager whose stages stand in for a scorer's, and of the outside stager's row.
+    #: stager whose stages stand in for a scorer's, and of the external teacher's row.
     method: str
     baseline: str
     reference: str | None

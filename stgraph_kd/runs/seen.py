@@ -1,18 +1,18 @@
-"""`seen.json`: a run's `History`, by which nobody is tested on weights that have seen them."""
+"""`seen.json`: a run's `SubjectHistory`, which keeps its training subjects out of later tests."""
 
 from pathlib import Path
 from typing import Any
 
-from stgraph_kd.io.cohorts.history import History
+from stgraph_kd.io.cohorts.history import SubjectHistory
 from stgraph_kd.io.cohorts.signature import Signature
-from stgraph_kd.io.cohorts.source import Name
+from stgraph_kd.io.cohorts.source import SubjectName
 from stgraph_kd.io.cohorts.subjects import NightIdentity
 from stgraph_kd.runs.folder import Run
 
 _FILE = "seen.json"
 
 
-def save_history(run: Run, history: History, folder: str = "") -> None:
+def save_history(run: Run, history: SubjectHistory, folder: str = "") -> None:
     content: dict[str, list[Any]] = {"nights": [], "test_nights": []}
     for night in sorted(history.identities, key=lambda each: (each.known_as, each.path)):
         part = history.parts[night.known_as]
@@ -31,12 +31,12 @@ def save_history(run: Run, history: History, folder: str = "") -> None:
     run.write_json(folder + _FILE, content)
 
 
-def load_history(run: Run, folder: str = "") -> History:
+def load_history(run: Run, folder: str = "") -> SubjectHistory:
     content = run.read_json(folder + _FILE)
     nights = content["nights"] + content["test_nights"]
     identities = [
         NightIdentity(
-            names=tuple(Name(*name) for name in night["names"]),
+            names=tuple(SubjectName(*name) for name in night["names"]),
             path=Path(night["file"]),
             content=night["content"],
             signature=Signature(
@@ -48,4 +48,4 @@ def load_history(run: Run, folder: str = "") -> History:
     ]
     parts = {night["subject"]: night["part"] for night in nights}
     files = frozenset(content["stager_files"])
-    return History(identities, parts, tuple(content["subject_patterns"]), files)
+    return SubjectHistory(identities, parts, tuple(content["subject_patterns"]), files)

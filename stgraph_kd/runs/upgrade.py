@@ -64,7 +64,7 @@ def _results(run: Run, results: Content) -> Content:
     stored = results["format"]
     # Format 1 counted no luck of training in its intervals, and looked for no failures.
     if stored == 1 and (run.path / "predictions.npz").exists():
-        for name, row in Predictions.of(run).scores("scratch").items():
+        for name, row in Predictions.load(run).scores("scratch").items():
             results["methods"][name] |= {k: row[k] for k in ("intervals", "difference") if k in row}
         results["student"] |= results["methods"][results["method"]]
         results["failures"] = find_failures(results["student"])
@@ -96,7 +96,7 @@ def _stager_files(run: Run) -> list[str]:
     """Before format 4, only the config names them."""
     from stgraph_kd.cache import file_digest
     from stgraph_kd.config.parsing import read_config
-    from stgraph_kd.io.outside.folders import stager_files
+    from stgraph_kd.io.external.folders import stager_files
 
     folders = read_config(run.file("config.toml")).get("teacher_outputs", ())
     files = (file for folder in folders for file in stager_files(Path(folder)))

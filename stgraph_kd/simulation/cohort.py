@@ -10,7 +10,7 @@ from typing import Any
 import edfio
 import numpy as np
 
-from stgraph_kd.errors import InputError, choose
+from stgraph_kd.errors import InputError, look_up
 from stgraph_kd.files import as_csv
 from stgraph_kd.io.channels import expand_channels
 from stgraph_kd.io.hypnograms.hypnogram import Stages
@@ -18,7 +18,7 @@ from stgraph_kd.io.limits import MAX_SFREQ, MIN_SFREQ, check_duration, check_siz
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.io.recordings.signals import thread_count
 from stgraph_kd.ownership import write_new
-from stgraph_kd.progress import bar
+from stgraph_kd.progress import progress_bar
 from stgraph_kd.simulation.physiology import draw_signals, draw_stages
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGES
 
@@ -90,7 +90,7 @@ def simulate(
     """Write one night for each of `subjects` simulated people into a new or empty folder."""
     folder = Path(folder)
     labels = expand_channels(channels)
-    write_stages = choose(_LAYOUTS, layout, "layout")
+    write_stages = look_up(_LAYOUTS, layout, "layout")
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} is not empty. Give a new or empty folder.")
     if not (
@@ -113,7 +113,10 @@ def simulate(
         return path
 
     rows = [["recording", "hypnogram", "subject"]]
-    with ThreadPoolExecutor(thread_count()) as pool, bar(subjects, "simulating", "night") as shown:
+    with (
+        ThreadPoolExecutor(thread_count()) as pool,
+        progress_bar(subjects, "simulating", "night") as shown,
+    ):
         for path in pool.map(write_night, range(1, subjects + 1)):
             rows.append([path.name, f"{path.stem}.txt", path.stem])
             shown.update()

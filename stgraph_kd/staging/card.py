@@ -6,14 +6,14 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from stgraph_kd.errors import InputError, reading
+from stgraph_kd.errors import InputError, as_input_error
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.sleep import EPOCH_SECONDS, SFREQ, STAGES
 
 FORMAT = 3
-KEY = "stgraph_kd"
-#: Of a second model in the metadata, in Base64: the first half of this one, up to `SUMMARIES`.
-SUMMARISER_KEY = "stgraph_kd summariser"
+CARD_KEY = "stgraph_kd"
+#: Of a second model in the metadata, in Base64: the first half of this one, up to `ENCODINGS`.
+ENCODER_KEY = "stgraph_kd summariser"
 INPUT = "signals"
 OUTPUT = "probabilities"
 #: [epoch, channel]: the chance that a channel is usable, and zero where it is flat. Since format 3
@@ -23,9 +23,9 @@ QUALITY = "quality"
 QUALITY_KEY = "stgraph_kd quality"
 MONTAGE = "montage"
 #: [epoch, channel, feature]. The last is 1 where usable, 0 where flat, and -1 where not EEG.
-SUMMARIES = "summaries"
-#: The summaries, flattened, of epochs that came before the signals.
-EARLIER = "earlier"
+ENCODINGS = "summaries"
+#: The encodings, flattened, of epochs that came before the signals.
+EARLIER_ENCODINGS = "earlier"
 STATE = "state"
 NEXT_STATE = "next_state"
 CHECK_EPOCHS = 3
@@ -34,7 +34,7 @@ SETTLING_EPOCHS = 60
 
 
 @dataclass(frozen=True, kw_only=True)
-class Card:
+class ModelCard:
     format: int = FORMAT
     model: str
     channels: list[str]
@@ -59,7 +59,8 @@ class Card:
     check: list[list[float]]
     #: Whether it reads power against the night's background, and so ignores gain and filters.
     relative: bool = False
-    #: For each channel, the training data's `Profile.levels`. Empty for features and in format 1.
+    #: For each channel, the training data's `ChannelStatistics.levels`.
+    #: It is empty for features and in format 1.
     levels: list[list[float]] = field(default_factory=list)
     #: None in format 1.
     parameters: int | None = None
@@ -81,14 +82,14 @@ class Card:
         return self.channels.index(channel) if channel in self.channels else None
 
     def as_metadata(self) -> dict[str, str]:
-        return {KEY: json.dumps(asdict(self)), QUALITY_KEY: QUALITY}
+        return {CARD_KEY: json.dumps(asdict(self)), QUALITY_KEY: QUALITY}
 
     @classmethod
-    def from_metadata(cls, name: object, metadata: Mapping[str, str]) -> Card:
-        if KEY not in metadata:
+    def from_metadata(cls, name: object, metadata: Mapping[str, str]) -> ModelCard:
+        if CARD_KEY not in metadata:
             raise InputError(f"{name} is an ONNX model, but not one that stgraph_kd exported.")
-        with reading(name, "an exported student"):
-            content = json.loads(metadata[KEY])
+        with as_input_error(name, "an exported student"):
+            content = json.loads(metadata[CARD_KEY])
             if content["format"] > FORMAT:
                 raise InputError(
                     f"{name} has format {content['format']}, and this version of stgraph_kd reads "

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stgraph_kd.io.channel_statistics import BANDS, ChannelStatistics
 from stgraph_kd.io.channels import parse_channel
-from stgraph_kd.io.profile import BANDS, Profile
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.sleep import EPOCH_SECONDS, USABLE_QUALITY
-from stgraph_kd.staging.card import SETTLING_EPOCHS, Card
+from stgraph_kd.staging.card import SETTLING_EPOCHS, ModelCard
 
 _FEATURE_DEVIATIONS = 3.0
 USUAL_SHARE_UNUSABLE = 0.04
@@ -33,21 +33,21 @@ _OF_ABSOLUTE_POWER = _Tolerance(2.5, 8, (8,) * len(BANDS))
 _OF_RELATIVE_POWER = _Tolerance(10, 12, (25, 10, 10, 10, 10, np.inf, np.inf))
 
 
-def find_doubts(card: Card, profiles: Mapping[str, Profile]) -> list[str]:
+def find_doubts(card: ModelCard, channel_statistics: Mapping[str, ChannelStatistics]) -> list[str]:
     """One sentence for each, to follow the night's name."""
     doubts = []
-    for name, profile in profiles.items():
+    for name, statistics in channel_statistics.items():
         row = card.row_of(name)
-        if profile.is_dead:
+        if statistics.is_dead:
             doubts.append(f"{name} is dead, and {_effect_of_a_gap(card)}.")
         elif row is not None and card.sfreq is None:
-            doubts += _of_features(card, row, name, profile)
+            doubts += _of_features(card, row, name, statistics)
         elif row is not None:
-            doubts += _of_signals(card, row, name, profile)
+            doubts += _of_signals(card, row, name, statistics)
     return doubts
 
 
-def of_quality(card: Card, names: Sequence[str], quality: Samples) -> list[str]:
+def quality_doubts(card: ModelCard, names: Sequence[str], quality: Samples) -> list[str]:
     """Take the quality [epoch, channel] of these channels."""
     counts = ((quality > 0) & (quality < USABLE_QUALITY)).sum(0).tolist()
     return [
@@ -58,7 +58,7 @@ def of_quality(card: Card, names: Sequence[str], quality: Samples) -> list[str]:
     ]
 
 
-def of_length(card: Card, probabilities: Samples) -> list[str]:
+def length_doubts(card: ModelCard, probabilities: Samples) -> list[str]:
     staged = int(probabilities.any(1).sum())
     if not card.relative or staged >= SETTLING_EPOCHS:
         return []
@@ -68,25 +68,27 @@ def of_length(card: Card, probabilities: Samples) -> list[str]:
     ]
 
 
-def _effect_of_a_gap(card: Card) -> str:
+def _effect_of_a_gap(card: ModelCard) -> str:
     if card.needs_all_channels:
         return "this kind of model gives no stage"
     return "is left out" if card.masks_channels else "misleads this kind of model"
 
 
-def _of_features(card: Card, row: int, name: str, profile: Profile) -> Iterator[str]:
-    shift = np.mean(np.abs(np.subtract(profile.levels, card.typical[row])) / card.deviation[row])
+def _of_features(
+    card: ModelCard, row: int, name: str, statistics: ChannelStatistics
+) -> Iterator[str]:
+    shift = np.mean(np.abs(np.subtract(statistics.levels, card.typical[row])) / card.deviation[row])
     if shift > _FEATURE_DEVIATIONS:
         yield f"the features of {name} lie {shift:.0f} deviations from the training data."
 
 
-def tolerated_gain(card: Card, channel: str) -> float:
+def tolerated_gain(card: ModelCard, channel: str) -> float:
     """Return the factor by which a channel's amplitude may differ from the training data's."""
     tolerance = _OF_RELATIVE_POWER if card.relative else _OF_ABSOLUTE_POWER
     return tolerance.gain * (1 if parse_channel(channel).kind == "eeg" else _SLACK_BESIDE_EEG)
 
 
-def _of_amplitude(card: Card, row: int, name: str, amplitude: float) -> Iterator[str]:
+def _of_amplitude(card: ModelCard, row: int, name: str, amplitude: float) -> Iterator[str]:
     factor = amplitude / card.typical[row][0]
     if max(factor, 1 / factor) > tolerated_gain(card, name):
         yield (
@@ -108,7 +110,7 @@ class LiveDoubts(NamedTuple):
     def start(cls, channels: int) -> LiveDoubts:
         return cls(0, *np.zeros((3, channels), np.float32))
 
-    def after(self, quality: Samples, amplitude: Samples) -> LiveDoubts:
+    def updated(self, quality: Samples, amplitude: Samples) -> LiveDoubts:
         epochs = min(self.epochs + 1, LIVE_MEMORY_EPOCHS)
         share = self.share_unusable + ((quality < USABLE_QUALITY) - self.share_unusable) / epochs
         is_live = quality > 0
@@ -117,7 +119,7 @@ class LiveDoubts(NamedTuple):
         log_amplitude = self.log_amplitude + is_live * change / np.maximum(live_epochs, 1)
         return LiveDoubts(epochs, *np.array([share, live_epochs, log_amplitude], np.float32))
 
-    def describe(self, card: Card) -> Iterator[str]:
+    def describe(self, card: ModelCard) -> Iterator[str]:
         for row, name in enumerate(card.channels):
             if card.sfreq and self.live_epochs[row]:
                 yield from _of_amplitude(card, row, name, float(np.exp(self.log_amplitude[row])))
@@ -126,29 +128,31 @@ class LiveDoubts(NamedTuple):
                 yield f"{name} was flat or not EEG in {100 * share:.0f} % of the latest epochs."
 
 
-def _of_signals(card: Card, row: int, name: str, profile: Profile) -> Iterator[str]:
+def _of_signals(
+    card: ModelCard, row: int, name: str, statistics: ChannelStatistics
+) -> Iterator[str]:
     tolerance = _OF_RELATIVE_POWER if card.relative else _OF_ABSOLUTE_POWER
     is_eeg = parse_channel(name).kind == "eeg"
     slack = 1 if is_eeg else _SLACK_BESIDE_EEG
-    yield from _of_amplitude(card, row, name, profile.amplitude)
-    if profile.is_steady and is_eeg:
+    yield from _of_amplitude(card, row, name, statistics.amplitude)
+    if statistics.is_steady and is_eeg:
         yield (
             f"the spectrum of {name} is the same all night, and that of sleep is not. Look for "
             "noise, a heartbeat, or spikes and waves."
         )
 
-    is_slow = profile.sfreq < 2 * BANDS[-1][1]
-    if card.levels and card.levels[row] and profile.levels:
-        decibels = _DECIBELS_IN_A_NAT * np.subtract(profile.levels, card.levels[row])
+    is_slow = statistics.sfreq < 2 * BANDS[-1][1]
+    if card.levels and card.levels[row] and statistics.levels:
+        decibels = _DECIBELS_IN_A_NAT * np.subtract(statistics.levels, card.levels[row])
         decibels -= np.median(decibels[_MIDDLE])
         limits = np.where(decibels > 0, tolerance.louder, tolerance.quieter)
         if (beyond := np.abs(decibels) / limits).max() > slack:
-            yield _of_band(name, int(beyond.argmax()), decibels, profile.sfreq)
+            yield _of_band(name, int(beyond.argmax()), decibels, statistics.sfreq)
     elif is_slow and not card.relative:
         yield (
-            f"{name} is sampled at {profile.sfreq:g} Hz, and so lacks {profile.sfreq / 2:g} to "
-            f"{BANDS[-1][1]} Hz, which this student reads. Unless it was trained at that rate, the "
-            "stages are doubtful: train it again."
+            f"{name} is sampled at {statistics.sfreq:g} Hz, and so lacks "
+            f"{statistics.sfreq / 2:g} to {BANDS[-1][1]} Hz, which this student reads. Unless it "
+            "was trained at that rate, the stages are doubtful: train it again."
         )
 
 

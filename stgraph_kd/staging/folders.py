@@ -12,7 +12,7 @@ from stgraph_kd.errors import InputError, listing, printable, warn
 from stgraph_kd.files import as_csv
 from stgraph_kd.io.recordings.formats import (
     UNREAD_FORMAT,
-    Data,
+    DataPaths,
     PathOrName,
     as_paths,
     files_under,
@@ -21,10 +21,10 @@ from stgraph_kd.io.recordings.formats import (
 )
 from stgraph_kd.io.recordings.signals import thread_count
 from stgraph_kd.ownership import Ledger, digest, open_ledger
-from stgraph_kd.progress import bar, log
+from stgraph_kd.progress import log, progress_bar
 from stgraph_kd.runs import Run
 from stgraph_kd.runs.origins import find_origin, note_table
-from stgraph_kd.staging.lights import Moment, lights_columns
+from stgraph_kd.staging.lights import LightsTime, lights_columns
 from stgraph_kd.staging.result import Staging
 from stgraph_kd.staging.review import Stretch
 from stgraph_kd.staging.stager import Stager
@@ -34,7 +34,7 @@ _STRETCHES_SHOWN = 3
 
 
 @dataclass
-class Staged:
+class StagedFiles:
     #: The CSV written for each recording.
     written: dict[Path, Path] = field(default_factory=dict)
     #: Why each of the others could not be staged.
@@ -66,16 +66,16 @@ class Staged:
 
 def stage(
     model: PathOrName,
-    files: Data,
+    files: DataPaths,
     out: PathOrName,
     *,
     channels: Sequence[str] = (),
     edf: bool = False,
     picture: bool = False,
-    lights_off: Moment = None,
-    lights_on: Moment = None,
+    lights_off: LightsTime = None,
+    lights_on: LightsTime = None,
     four_stages: bool = False,
-) -> Staged:
+) -> StagedFiles:
     """Stage files and folders into `out`: a CSV a night, and one table of sleep statistics.
 
     A file that cannot be staged is listed in the result and does not stop the others.
@@ -106,9 +106,11 @@ def stage(
             return error
 
     warn(*stager.warnings)
-    staged = Staged(is_calibrated=stager.card.calibrated is not False, about=stager.card.about)
+    staged = StagedFiles(is_calibrated=stager.card.calibrated is not False, about=stager.card.about)
     try:
-        with bar(len(recordings), "staging", "night", shown=len(recordings) > 1) as progress:
+        with progress_bar(
+            len(recordings), "staging", "night", shown=len(recordings) > 1
+        ) as progress:
             for path, staging in zip(recordings, _a_few_ahead(attempt, recordings), strict=True):
                 progress.update()
                 if isinstance(staging, InputError):
@@ -149,7 +151,7 @@ def _a_few_ahead[T](work: Callable[[Path], T], paths: Sequence[Path]) -> Iterato
             yield pending.popleft().result()
 
 
-def _recordings(data: Data) -> list[Path]:
+def _recordings(data: DataPaths) -> list[Path]:
     found: dict[Path, Path] = {}
     for path in as_paths(data):
         files = files_under(path) if path.is_dir() else []

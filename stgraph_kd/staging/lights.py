@@ -1,14 +1,14 @@
 """The epochs between lights off and lights on."""
 
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.hypnograms.hypnogram import DAY, seconds_of_day
-from stgraph_kd.io.hypnograms.labels import plain
+from stgraph_kd.io.hypnograms.hypnogram import SECONDS_PER_DAY, seconds_of_day
+from stgraph_kd.io.hypnograms.labels import normalise_text
 from stgraph_kd.io.recordings.recording import UNKNOWN_DATE, Recording
 from stgraph_kd.io.times import as_dates, as_number, as_time_of_day
 from stgraph_kd.sleep import EPOCH_SECONDS
 
 #: Seconds from the start, or a clock time.
-Moment = float | str | None
+LightsTime = float | str | None
 
 _MARKS = {"off": ("lightsoff", "lightoff", "lightsout"), "on": ("lightson", "lighton")}
 
@@ -25,18 +25,26 @@ def _seconds(moment: float | str, recording: Recording, *, after: float | None) 
     offset = time - seconds_of_day(recording.clock)
     if recording.clock.date() != UNKNOWN_DATE and (dates := as_dates(str(moment))):
         days = min(((date - recording.clock.date()).days for date in dates), key=abs)
-        return offset + days * DAY
+        return offset + days * SECONDS_PER_DAY
     if after is not None:
-        return after + (offset - after) % DAY
+        return after + (offset - after) % SECONDS_PER_DAY
     # The lights may have gone off before the recording began.
-    return offset % DAY if offset % DAY < recording.duration else offset % DAY - DAY
+    return (
+        offset % SECONDS_PER_DAY
+        if offset % SECONDS_PER_DAY < recording.duration
+        else offset % SECONDS_PER_DAY - SECONDS_PER_DAY
+    )
 
 
 def time_in_bed(
-    recording: Recording, epochs: int, lights_off: Moment, lights_on: Moment, start: float = 0.0
+    recording: Recording,
+    epochs: int,
+    lights_off: LightsTime,
+    lights_on: LightsTime,
+    start: float = 0.0,
 ) -> slice:
     """`start` is the second of the recording at which the first epoch begins."""
-    events = [(plain(event.text), event.onset) for event in recording.events()]
+    events = [(normalise_text(event.text), event.onset) for event in recording.events()]
     marks = {
         kind: [onset for text, onset in events if text in words] for kind, words in _MARKS.items()
     }

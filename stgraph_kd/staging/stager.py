@@ -11,41 +11,41 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnxruntime
 
-from stgraph_kd.errors import InputError, listing, reading, warn
-from stgraph_kd.io.channel_choice import channels_at_hand, eeg_by_preference
+from stgraph_kd.errors import InputError, as_input_error, listing, warn
+from stgraph_kd.io.channel_choice import available_channels, eeg_by_preference
+from stgraph_kd.io.channel_statistics import ChannelStatistics, StatisticsAccumulator
 from stgraph_kd.io.channels import expand_channels, split_request
-from stgraph_kd.io.montage import Montage, Pick, in_own_file
+from stgraph_kd.io.montage import Montage, Pick, name_in_own_file
 from stgraph_kd.io.night import Night, OpenNight, describe_kind, open_night
 from stgraph_kd.io.positions import describe_montage
-from stgraph_kd.io.profile import Profile, Profiler
-from stgraph_kd.io.recordings.formats import PathOrName, Readable, recordings_among
+from stgraph_kd.io.recordings.formats import PathOrName, PathOrRaw, recordings_among
 from stgraph_kd.io.recordings.recording import Samples
-from stgraph_kd.io.recordings.signals import epoch_spans
+from stgraph_kd.io.recordings.signals import epoch_peak_to_peak
 from stgraph_kd.memory import keep_freed_memory
 from stgraph_kd.ownership import digest
-from stgraph_kd.pretrained import NAMES, is_packaged, resolve_model
+from stgraph_kd.pretrained import PACKAGED_STUDENTS, is_packaged, resolve_model
 from stgraph_kd.runs import Run, open_run
 from stgraph_kd.sleep import (
     FLAT_MICROVOLTS,
-    LEAST_QUALITY,
+    MIN_QUALITY,
     in_four_stages,
     most_likely,
     without_absurd_epochs,
 )
 from stgraph_kd.staging.card import (
     CHECK_EPOCHS,
-    EARLIER,
+    EARLIER_ENCODINGS,
+    ENCODER_KEY,
     INPUT,
     MONTAGE,
     OUTPUT,
     QUALITY,
     QUALITY_KEY,
     STATE,
-    SUMMARISER_KEY,
-    Card,
+    ModelCard,
 )
-from stgraph_kd.staging.doubts import find_doubts, of_length, of_quality
-from stgraph_kd.staging.lights import Moment, time_in_bed
+from stgraph_kd.staging.doubts import find_doubts, length_doubts, quality_doubts
+from stgraph_kd.staging.lights import LightsTime, time_in_bed
 from stgraph_kd.staging.result import Staging
 from stgraph_kd.staging.stream import Stream
 
@@ -81,7 +81,7 @@ def with_quality_output(model: bytes) -> bytes:
     return model + message
 
 
-class Answer(NamedTuple):
+class StagerOutput(NamedTuple):
     #: [epoch, stage], all zero where there is no stage.
     probabilities: Samples
     #: [epoch, channel]: the chance that the channel is usable, and zero where it is flat.
@@ -108,7 +108,7 @@ class Stager:
         model = resolve_model(model)
         _check_exists(model)
         self.path = open_run(model).file("student.onnx") if model.is_dir() else model
-        with reading(self.path, "an ONNX model; it is damaged, or something else"):
+        with as_input_error(self.path, "an ONNX model; it is damaged, or something else"):
             content = self.path.read_bytes()
             #: Identifies the model's file.
             self.digest = digest(content)
@@ -116,14 +116,14 @@ class Stager:
             if self._has_quality:
                 content = with_quality_output(content)
             self._content = content
-            # Behind a summariser, to optimise the graph takes as long as to run it on 50 nights.
-            has_summariser = SUMMARISER_KEY.encode() in content
-            self._session = open_session(content, threads, optimised=not has_summariser)
+            # With a separate encoder, optimising the graph takes as long as running 50 nights.
+            has_encoder = ENCODER_KEY.encode() in content
+            self._session = open_session(content, threads, optimised=not has_encoder)
             metadata = self._session.get_modelmeta().custom_metadata_map
-            self.card = Card.from_metadata(self.path, metadata)
-            self._summariser = None
-            if SUMMARISER_KEY in metadata:  # It gets one thread, since others read meanwhile.
-                self._summariser = open_session(base64.b64decode(metadata[SUMMARISER_KEY]), 1)
+            self.card = ModelCard.from_metadata(self.path, metadata)
+            self._encoder = None
+            if ENCODER_KEY in metadata:  # It gets one thread, since others read meanwhile.
+                self._encoder = open_session(base64.b64decode(metadata[ENCODER_KEY]), 1)
             answer = self.probabilities(self.card.reference_input(CHECK_EPOCHS))
             if not np.allclose(answer, self.card.check, atol=2e-3):
                 raise InputError(
@@ -155,7 +155,7 @@ class Stager:
         """[epoch, channel, sample] to [epoch, stage], all zero where no channel is usable."""
         return self.run(signals, channels).probabilities
 
-    def run(self, signals: Samples, channels: Sequence[str] = ()) -> Answer:
+    def run(self, signals: Samples, channels: Sequence[str] = ()) -> StagerOutput:
         """Return the probabilities and each channel's quality, for [epoch, channel, sample].
 
         The ONNX graph holds the preprocessing and the network: see `exporting.deployed`.
@@ -180,36 +180,38 @@ class Stager:
         return np.split(signals, range(size, len(signals), size))
 
     def _epochs_at_once(self, channels: int) -> int:
-        """A file that has no summariser needs the whole night at once."""
-        if self._summariser is None:
+        """A file that has no separate encoder needs the whole night at once."""
+        if self._encoder is None:
             return sys.maxsize
         return max(1, _SAMPLES_AT_ONCE // (channels * self.card.size))
 
-    def _run(self, pieces: Iterable[Samples], channels: Sequence[str]) -> Answer:
+    def _run(self, pieces: Iterable[Samples], channels: Sequence[str]) -> StagerOutput:
         feed = {}
         if channels and list(channels) != self.card.channels and not self.card.any_eeg:
             feed[MONTAGE] = describe_montage(channels)
         parts = []
         for piece in pieces:
             feed[INPUT] = np.ascontiguousarray(piece, np.float32)
-            parts += self._summarise(feed)
+            parts += self._encode(feed)
         if parts:
             earlier = np.concatenate(parts)[:-1].ravel()
-            feed |= {INPUT: feed[INPUT][-1:], EARLIER: earlier}
+            feed |= {INPUT: feed[INPUT][-1:], EARLIER_ENCODINGS: earlier}
         if self._has_quality:
-            return Answer(*self._session.run([OUTPUT, QUALITY], feed))
+            return StagerOutput(*self._session.run([OUTPUT, QUALITY], feed))
         (probabilities,) = self._session.run([OUTPUT], feed)
-        return Answer(np.nan_to_num(probabilities), self._earlier_quality(feed[INPUT], parts))
+        return StagerOutput(np.nan_to_num(probabilities), self._earlier_quality(feed[INPUT], parts))
 
-    def _summarise(self, feed: dict[str, Samples]) -> list[Samples]:
-        return self._summariser.run(None, feed) if self._summariser else []
+    def _encode(self, feed: dict[str, Samples]) -> list[Samples]:
+        return self._encoder.run(None, feed) if self._encoder else []
 
-    def _earlier_quality(self, signals: Samples, summaries: list[Samples]) -> Samples:
+    def _earlier_quality(self, signals: Samples, encodings: list[Samples]) -> Samples:
         """Before format 3, a channel was simply used or not."""
-        if summaries:
-            flags = np.concatenate([part[..., -1] for part in summaries])
-            return np.maximum(flags, -LEAST_QUALITY * flags)
-        is_live = epoch_spans(signals) >= FLAT_MICROVOLTS if self.card.sfreq else signals.any(-1)
+        if encodings:
+            flags = np.concatenate([part[..., -1] for part in encodings])
+            return np.maximum(flags, -MIN_QUALITY * flags)
+        is_live = (
+            epoch_peak_to_peak(signals) >= FLAT_MICROVOLTS if self.card.sfreq else signals.any(-1)
+        )
         return is_live.astype(np.float32)
 
     def _requests(self, montage: Montage, notes: list[str]) -> list[str]:
@@ -224,7 +226,7 @@ class Stager:
         ]
         if not card.any_montage:
             return wanted
-        chosen = channels_at_hand(montage, wanted)
+        chosen = available_channels(montage, wanted)
         if chosen and (missing := [r for r in wanted if not montage.find(r)]):
             notes.append(
                 f"{montage.name} lacks {listing(missing)}; it is staged from {listing(chosen)}."
@@ -242,10 +244,10 @@ class Stager:
 
     def stage(
         self,
-        recording: Readable,
+        recording: PathOrRaw,
         *,
-        lights_off: Moment = None,
-        lights_on: Moment = None,
+        lights_off: LightsTime = None,
+        lights_on: LightsTime = None,
         four_stages: bool = False,
     ) -> Staging:
         """Stage every epoch of a recording, a feature night or an `mne.io.Raw`.
@@ -259,7 +261,7 @@ class Stager:
         return staging
 
     def stage_quietly(
-        self, recording: Readable, lights_off: Moment, lights_on: Moment, four_stages: bool
+        self, recording: PathOrRaw, lights_off: LightsTime, lights_on: LightsTime, four_stages: bool
     ) -> Staging:
         """`stage`, without a warning for each doubt."""
         opened = open_night(recording, labelled=False)
@@ -269,12 +271,12 @@ class Stager:
             picks, answer, some_samples = self._answer_from_usable_eeg(opened)
         elif opened.features:
             night = opened.read(picks)
-            answer = self.answer(opened, picks, night)
+            answer = self.stage_loaded_night(opened, picks, night)
             some_samples = night.signals[..., ::_SAMPLING_STRIDE]
         else:
             answer, some_samples = self._answer_in_pieces(opened, picks)
         probabilities, quality = answer
-        for doubt in of_length(self.card, probabilities):
+        for doubt in length_doubts(self.card, probabilities):
             opened.recording.note(doubt)
         if four_stages:
             probabilities = in_four_stages(probabilities)
@@ -292,33 +294,37 @@ class Stager:
             opened.recording.note(doubt)
         return replace(staging, doubts=tuple(opened.recording.notes))
 
-    def answer(
+    def stage_loaded_night(
         self, opened: OpenNight, picks: Sequence[Pick], night: Night, kept: slice = slice(None)
-    ) -> Answer:
+    ) -> StagerOutput:
         """Stage a night that has been read. Doubts go to the recording's notes."""
         signals = night.signals[kept]
         answer = self._run(self._pieces(signals), night.channels)
-        profiles = opened.profile(picks, replace(night, signals=signals))
-        self._doubt(opened, picks, profiles, answer.quality)
+        channel_statistics = opened.channel_statistics(picks, replace(night, signals=signals))
+        self._doubt(opened, picks, channel_statistics, answer.quality)
         return answer
 
-    def _answer_in_pieces(self, opened: OpenNight, picks: Sequence[Pick]) -> tuple[Answer, Samples]:
-        profiler = Profiler(opened.stored_rates(picks))
+    def _answer_in_pieces(
+        self, opened: OpenNight, picks: Sequence[Pick]
+    ) -> tuple[StagerOutput, Samples]:
+        accumulator = StatisticsAccumulator(opened.stored_rates(picks))
         some_samples = []
 
         def pieces() -> Iterator[Samples]:
             size = max(self._epochs_at_once(len(picks)), _FEWEST_EPOCHS_READ)
             size = min(size, opened.epoch_count)
-            for signals, spans in opened.read_in_pieces(picks, size, threads=self._threads):
-                profiler.add(signals, spans)
+            for signals, peak_to_peak in opened.read_in_pieces(picks, size, threads=self._threads):
+                accumulator.add(signals, peak_to_peak)
                 some_samples.append(signals[..., ::_SAMPLING_STRIDE].copy())
                 yield from self._pieces(signals)
 
         answer = self._run(pieces(), [pick.name for pick in picks])
-        self._doubt(opened, picks, profiler.profiles(), answer.quality)
+        self._doubt(opened, picks, accumulator.result(), answer.quality)
         return answer, np.concatenate(some_samples)
 
-    def _answer_from_usable_eeg(self, opened: OpenNight) -> tuple[list[Pick], Answer, Samples]:
+    def _answer_from_usable_eeg(
+        self, opened: OpenNight
+    ) -> tuple[list[Pick], StagerOutput, Samples]:
         """Pass over a channel that is dead or noisy for most of the night, if another is not."""
         attempts = []
         for name in eeg_by_preference(opened.montage)[:_MOST_CHANNELS_TRIED]:
@@ -337,12 +343,12 @@ class Stager:
         self,
         opened: OpenNight,
         picks: Sequence[Pick],
-        profiles: Sequence[Profile],
+        channel_statistics: Sequence[ChannelStatistics],
         quality: Samples,
     ) -> None:
         names = [pick.name for pick in picks]
-        doubts = find_doubts(self.card, dict(zip(names, profiles, strict=True)))
-        for doubt in doubts + of_quality(self.card, names, quality):
+        doubts = find_doubts(self.card, dict(zip(names, channel_statistics, strict=True)))
+        for doubt in doubts + quality_doubts(self.card, names, quality):
             opened.recording.note(doubt)
 
     def stream(self, rate: float | None = None) -> Stream:
@@ -368,15 +374,13 @@ class Stager:
     def _live_session(self) -> Any:
         return open_session(self._content, self._threads)
 
-    def _resume(self, epoch: Samples, state: Samples | None) -> tuple[Answer, Samples]:
+    def _resume(self, epoch: Samples, state: Samples | None) -> tuple[StagerOutput, Samples]:
         signals = without_absurd_epochs(epoch[None]) if self.card.sfreq else epoch[None]
         feed = {INPUT: np.ascontiguousarray(signals)} | ({} if state is None else {STATE: state})
         probabilities, state, *quality = self._live_session.run(None, feed)
         if not quality:
-            quality.append(
-                self._earlier_quality(feed[INPUT], self._summarise({INPUT: feed[INPUT]}))
-            )
-        return Answer(probabilities, *quality), state
+            quality.append(self._earlier_quality(feed[INPUT], self._encode({INPUT: feed[INPUT]})))
+        return StagerOutput(probabilities, *quality), state
 
 
 def _check_exists(model: Path) -> None:
@@ -386,11 +390,11 @@ def _check_exists(model: Path) -> None:
     if not model.exists() or recordings_among([model]):
         raise InputError(
             f"{model} is no model. Name one first: a run folder, an .onnx file, or a student that "
-            f"comes with the package, {' or '.join(NAMES)}."
+            f"comes with the package, {' or '.join(PACKAGED_STUDENTS)}."
         )
 
 
-def _with_results(card: Card, run: Run) -> Card:
+def _with_results(card: ModelCard, run: Run) -> ModelCard:
     """Before format 3, a file did not hold its training's verdict. Its run folder does."""
     results = run.results if run.finished else {}
     is_calibrated = results.get("calibrated", bool(results)) and not results.get("reference")
@@ -400,4 +404,4 @@ def _with_results(card: Card, run: Run) -> Card:
 def _request_for(name: str, as_in_training: str, montage: Montage) -> str:
     if montage.find(name):
         return name
-    return as_in_training if in_own_file(name) == name else f"{name}={in_own_file(name)}"
+    return as_in_training if name_in_own_file(name) == name else f"{name}={name_in_own_file(name)}"

@@ -10,13 +10,13 @@ from stgraph_kd.errors import InputError
 from stgraph_kd.io.limits import MAX_SFREQ, MIN_SFREQ
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.io.recordings.resampling import Resampler
-from stgraph_kd.io.recordings.signals import epoch_spans
+from stgraph_kd.io.recordings.signals import epoch_peak_to_peak
 from stgraph_kd.sleep import STAGE_NAMES, UNSCORED, USABLE_QUALITY, most_likely
-from stgraph_kd.staging.card import SETTLING_EPOCHS, Card
+from stgraph_kd.staging.card import SETTLING_EPOCHS, ModelCard
 from stgraph_kd.staging.doubts import LiveDoubts
 
 #: An epoch's stage and its probabilities.
-Staged = tuple[str, Samples]
+StagedEpoch = tuple[str, Samples]
 #: From an epoch and the state, if there is one, to its probabilities and quality, and the next.
 Resume = Callable[[Samples, Samples | None], tuple[tuple[Samples, Samples], Samples]]
 
@@ -29,7 +29,7 @@ class Stream:
         channels_used: The names of those that the last epoch was staged from.
     """
 
-    def __init__(self, resume: Resume, card: Card, rate: float | None) -> None:
+    def __init__(self, resume: Resume, card: ModelCard, rate: float | None) -> None:
         if rate is not None and card.sfreq is None:
             raise InputError("This student reads features, which have no rate. Leave it out.")
         if rate is not None and not MIN_SFREQ <= rate <= MAX_SFREQ:
@@ -58,7 +58,7 @@ class Stream:
         """A sentence for each channel whose amplitude or quality was doubtful in the last hour."""
         return list(self._doubts.describe(self._card))
 
-    def feed(self, samples: ArrayLike) -> list[Staged]:
+    def feed(self, samples: ArrayLike) -> list[StagedEpoch]:
         """The epochs that these samples complete. Takes [channel, any length], in microvolts."""
         chunk = self._checked(samples)
         if chunk.ndim != 2 or len(chunk) != self._shape[0]:
@@ -67,13 +67,13 @@ class Stream:
             )
         return self._take(chunk)
 
-    def close(self) -> list[Staged]:
+    def close(self) -> list[StagedEpoch]:
         """The last epoch, if it is whole and the resampler was still holding its end."""
         staged = [] if self._is_closed else self._take(self._waiting[:, :0], last=True)
         self._is_closed = True
         return staged
 
-    def push(self, epoch: ArrayLike) -> Staged:
+    def push(self, epoch: ArrayLike) -> StagedEpoch:
         """Stage one whole epoch [channel, sample or feature], at the student's own rate."""
         signals = self._checked(epoch)
         if self._resampler is not None or self._waiting.size:
@@ -90,7 +90,7 @@ class Stream:
             raise InputError("There are NaN or infinite values. Give zeros for a lost channel.")
         return samples
 
-    def _take(self, chunk: Samples, *, last: bool = False) -> list[Staged]:
+    def _take(self, chunk: Samples, *, last: bool = False) -> list[StagedEpoch]:
         if self._resampler is not None:
             chunk = self._resampler.resample(np.ascontiguousarray(chunk.T), last=last).T
         samples = np.concatenate([self._waiting, chunk], 1)
@@ -98,10 +98,10 @@ class Stream:
         *epochs, self._waiting = np.split(samples, range(size, samples.shape[1] + 1, size), 1)
         return [self._stage(epoch) for epoch in epochs]
 
-    def _stage(self, epoch: Samples) -> Staged:
+    def _stage(self, epoch: Samples) -> StagedEpoch:
         ((probabilities,), (self.quality,)), self._state = self._resume(epoch, self._state)
-        amplitude = epoch_spans(epoch) if self._card.sfreq else np.ones_like(self.quality)
-        self._doubts = self._doubts.after(self.quality, amplitude)
+        amplitude = epoch_peak_to_peak(epoch) if self._card.sfreq else np.ones_like(self.quality)
+        self._doubts = self._doubts.updated(self.quality, amplitude)
         stage = int(most_likely(probabilities))
         is_used = (self.quality >= USABLE_QUALITY) & (stage != UNSCORED)
         self.channels_used = list(compress(self._card.channels, is_used))

@@ -11,36 +11,38 @@ from torch import Tensor
 from torch_geometric.data import Batch
 
 from stgraph_kd.data import Sequences, SleepDataset, SleepLoader, to_dense
-from stgraph_kd.data.amplifier import Amplifiers
-from stgraph_kd.data.augmentation import Augmentation, drop_channels, lose_one_channel
+from stgraph_kd.data.amplifier import AmplifierAugmentation
+from stgraph_kd.data.augmentation import Augmentation, drop_channels, drop_one_channel
+from stgraph_kd.data.night_context import sample_night_context
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.data.sequences import Surroundings
-from stgraph_kd.data.surroundings import draw_surroundings
-from stgraph_kd.data.windows import Window, random_windows, some_as_clips
+from stgraph_kd.data.sequences import NightContext
+from stgraph_kd.data.windows import Window, random_windows, with_short_clips
 from stgraph_kd.training.schedule import Schedule
-from stgraph_kd.training.targets import refined_answers, soft_targets
+from stgraph_kd.training.targets import refined_targets, soft_targets
 from stgraph_kd.training.torch_state import derive_seed, seed_torch
 
 # However few the labelled nights, they fill at least a quarter of each batch.
 _MOST_UNLABELLED = 0.75
 
 
-class Input(NamedTuple):
+class NetworkInput(NamedTuple):
     """What one network is fed."""
 
     dataset: SleepDataset
     augmentation: Augmentation | None
-    #: Whether it reads the night's background, and so needs each sequence's surroundings.
+    #: Whether it reads the night's background, and so needs each sequence's `NightContext`.
     is_relative: bool = False
 
     def batch(
         self, graphs: Batch, windows: Sequence[Window], seed: int, device: torch.device
     ) -> Sequences:
-        """From the graphs of these windows. One seed gives any network the same surroundings."""
+        """From the graphs of these windows. One seed gives any network the same night context."""
         batch = to_dense(graphs)
         if self.is_relative:
-            around = draw_surroundings(self.dataset.builder, windows, np.random.default_rng(seed))
-            batch = batch._replace(surroundings=around)
+            around = sample_night_context(
+                self.dataset.builder, windows, np.random.default_rng(seed)
+            )
+            batch = batch._replace(night_context=around)
         batch = batch.to(device)
         return batch._replace(x=self.augmentation(batch.x)) if self.augmentation else batch
 
@@ -48,10 +50,10 @@ class Input(NamedTuple):
 class BatchPair(NamedTuple):
     teacher: Sequences | None
     student: Sequences
-    #: A class for each epoch or, where an outside stager teaches, probabilities.
+    #: A class for each epoch or, where an external teacher teaches, probabilities.
     y: Tensor
     #: Probabilities that replace the teacher's, where their row is not zero.
-    refined: Tensor | None
+    refined_probabilities: Tensor | None
     #: It identifies the batch, and rises by one with each, so that teachers can take turns.
     seed: int
 
@@ -63,12 +65,12 @@ class TrainingBatches:
     schedule: Schedule
     #: Epochs to add on each side of a sequence, for a network that reads a fixed window.
     context: int
-    student: Input
-    teacher: Input | None
+    student: NetworkInput
+    teacher: NetworkInput | None
     #: Whether the student's values are its channels of the teacher's, augmentation and all.
     shares_input: bool
     #: These three disturb the student's input alone.
-    amplifiers: Amplifiers | None
+    amplifiers: AmplifierAugmentation | None
     channel_dropout: float
     dead_channels: float
     device: torch.device
@@ -83,7 +85,7 @@ class TrainingBatches:
         if free:
             windows += random_windows(self.unlabelled, free, self.schedule.sequence, rng)
         if self.student.is_relative:
-            windows = some_as_clips(windows, rng)
+            windows = with_short_clips(windows, rng)
         return [window._replace(context=self.context) for window in windows]
 
     def load(
@@ -108,26 +110,27 @@ class TrainingBatches:
             else:
                 student = self._students_part(teacher, next(student_graphs))
             soft = soft_targets(each)
-            refined = refined_answers(each)
+            refined = refined_targets(each)
             yield BatchPair(
                 teacher=teacher,
                 student=self._disturbed(student),
                 y=student.y if soft is None else soft.to(self.device),
-                refined=None if refined is None else refined.to(self.device),
+                refined_probabilities=None if refined is None else refined.to(self.device),
                 seed=seed,
             )
 
     def _students_part(self, teacher: Sequences, graphs: Batch) -> Sequences:
         """The teacher's values on the student's own graphs."""
         channels = slice(None) if self.student_channels is None else self.student_channels
-        around = teacher.surroundings
+        around = teacher.night_context
         return (
             to_dense(graphs)
             .to(self.device)
             ._replace(
                 x=teacher.x[:, :, channels],
                 mask=teacher.mask[:, :, channels],
-                surroundings=around and Surroundings._make(part[:, :, channels] for part in around),
+                night_context=around
+                and NightContext._make(part[:, :, channels] for part in around),
             )
         )
 
@@ -137,7 +140,7 @@ class TrainingBatches:
         if self.channel_dropout:
             return batch._replace(mask=drop_channels(batch.mask, self.channel_dropout))
         if self.dead_channels:
-            return batch._replace(mask=lose_one_channel(batch.mask, self.dead_channels))
+            return batch._replace(mask=drop_one_channel(batch.mask, self.dead_channels))
         return batch
 
     @cached_property

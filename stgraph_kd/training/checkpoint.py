@@ -13,9 +13,9 @@ from safetensors.torch import save
 from torch import Tensor
 
 from stgraph_kd.files import write_file
-from stgraph_kd.metrics.graphs import Liveliness
+from stgraph_kd.metrics.graphs import GraphVariability
 
-State = dict[str, Tensor]
+StateDict = dict[str, Tensor]
 
 
 class PassRecord(TypedDict):
@@ -32,7 +32,7 @@ class PassRecord(TypedDict):
     log_losses: NotRequired[list[float]]
     #: By role, the mean adjacency on a part of the validation set, and its statistics.
     graphs: NotRequired[dict[str, list[list[float]]]]
-    liveliness: NotRequired[dict[str, Liveliness]]
+    liveliness: NotRequired[dict[str, GraphVariability]]
 
 
 def log_loss(record: PassRecord) -> float:
@@ -43,17 +43,17 @@ def describe_scores(record: PassRecord) -> str:
     return f"validation macro-F1 {100 * record['student']:.1f}, log loss {log_loss(record):.3f}"
 
 
-def copied(state: State) -> State:
+def cpu_copy(state: StateDict) -> StateDict:
     return {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
 
 
-def state_digest(state: State) -> str:
-    return xxhash.xxh3_64_hexdigest(save(copied(state)))
+def state_digest(state: StateDict) -> str:
+    return xxhash.xxh3_64_hexdigest(save(cpu_copy(state)))
 
 
 @dataclass
 class Checkpoint:
-    states: dict[str, State] = field(default_factory=dict)
+    states: dict[str, StateDict] = field(default_factory=dict)
     history: list[PassRecord] = field(default_factory=list)
 
     @property
@@ -61,7 +61,7 @@ class Checkpoint:
         return [record for record in self.history if "student" in record]
 
     @property
-    def kept(self) -> PassRecord:
+    def kept_pass(self) -> PassRecord:
         """The pass whose weights are kept: the best that is eligible, or else the last."""
         latest_first = [record for record in reversed(self.history) if record["eligible"]]
         return min(latest_first, key=log_loss, default=self.history[-1])
@@ -72,7 +72,7 @@ class Checkpoint:
             for group, state in self.states.items()
             for name, value in state.items()
         }
-        write_file(path, save(copied(tensors), {"history": json.dumps(self.history)}))
+        write_file(path, save(cpu_copy(tensors), {"history": json.dumps(self.history)}))
 
     @classmethod
     def load(cls, path: Path) -> Checkpoint:

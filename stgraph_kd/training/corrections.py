@@ -26,7 +26,7 @@ _NEIGHBOURHOOD_EPOCHS = 3
 _CONFIDENCE_BINS = 10
 
 
-class Labelled(NamedTuple):
+class LabelledNight(NamedTuple):
     """One night."""
 
     #: [epoch, stage]: the model's, with a row of zeros where it says nothing.
@@ -37,12 +37,12 @@ class Labelled(NamedTuple):
     features: Array
 
     @property
-    def unseen(self) -> Array:
+    def unchecked(self) -> Array:
         """[epoch, 1]"""
         return (1 - self.scorers.sum(1, keepdims=True)).clip(0)
 
 
-def corrected(nights: Sequence[Labelled]) -> list[Array]:
+def correct_probabilities(nights: Sequence[LabelledNight]) -> list[Array]:
     """Each night's probabilities, with the errors that the scorer's labels predict taken out."""
     if not any((night.scorers.any(1) & night.probabilities.any(1)).any() for night in nights):
         return [night.probabilities for night in nights]
@@ -50,7 +50,7 @@ def corrected(nights: Sequence[Labelled]) -> list[Array]:
     mended = []
     for night in nights:
         logits = _logits(night) + _predictors(night) @ weights
-        errors = night.scorers - (1 - night.unseen) * softmax(logits, 1)
+        errors = night.scorers - (1 - night.unchecked) * softmax(logits, 1)
         # The kernel is scaled so that an error counts fully at its own epoch.
         peak = _NEIGHBOURHOOD_EPOCHS * np.sqrt(2 * np.pi)
         logits += peak * gaussian_filter1d(errors, _NEIGHBOURHOOD_EPOCHS, axis=0)
@@ -58,7 +58,7 @@ def corrected(nights: Sequence[Labelled]) -> list[Array]:
     return mended
 
 
-def with_implied_checks(night: Labelled) -> Labelled:
+def with_implied_checks(night: LabelledNight) -> LabelledNight:
     """For a table in which a scorer changed stages, but marked none as checked and right.
 
     Changes alone would teach that the model is always wrong. Among epochs of one confidence, the
@@ -78,11 +78,11 @@ def with_implied_checks(night: Labelled) -> Labelled:
     return night._replace(scorers=night.scorers + implied)
 
 
-def _logits(night: Labelled) -> Array:
+def _logits(night: LabelledNight) -> Array:
     return np.log(night.probabilities + _LEAST_PROBABILITY)
 
 
-def _predictors(night: Labelled) -> Array:
+def _predictors(night: LabelledNight) -> Array:
     """[epoch, predictor], each of about the same spread, so that one ridge suits them all."""
     logits = _logits(night)
     return np.column_stack(
@@ -96,7 +96,7 @@ def _predictors(night: Labelled) -> Array:
     )
 
 
-def _fit(nights: Sequence[Labelled]) -> Array:
+def _fit(nights: Sequence[LabelledNight]) -> Array:
     """[predictor, stage]: a logistic regression that starts from the model's own logits."""
     seen_epochs = sum(int(night.scorers.any(1).sum()) for night in nights)
     all_epochs = sum(len(night.scorers) for night in nights)
@@ -106,7 +106,7 @@ def _fit(nights: Sequence[Labelled]) -> Array:
     for night in nights:
         epochs = np.arange(len(night.scorers))[:, None]
         targets = every_seen * (epochs % every_seen == 0) * night.scorers
-        own_answer = _WEIGHT_OF_UNSEEN * night.unseen * night.probabilities
+        own_answer = _WEIGHT_OF_UNSEEN * night.unchecked * night.probabilities
         targets = targets + every_unseen * (epochs % every_unseen == 0) * own_answer
         used = targets.any(1) & night.probabilities.any(1)
         parts.append((_predictors(night)[used], _logits(night)[used], targets[used]))

@@ -10,12 +10,12 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from stgraph_kd import cache
+from stgraph_kd.data.artefact_examples import EXAMPLE_EPOCHS, ArtefactSimulator
 from stgraph_kd.data.builder import GraphBuilder
 from stgraph_kd.data.graph import ChannelGraph
 from stgraph_kd.data.moments import measure_moments
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.data.preprocessing import Spectrogram
-from stgraph_kd.data.spoilt_nights import EPOCHS, Spoiler
 from stgraph_kd.models.detector import EVIDENCE, RULES, ArtefactDetector
 
 _CHANNELS_OF_ALL_EXAMPLES = 300
@@ -39,7 +39,7 @@ _STRANGENESS = (2.0, 2.0)
 class _Example(NamedTuple):
     montage: Tensor
     is_foreign: bool
-    #: All [epoch, channel, ...]. See `ArtefactDetector.measure` and `SpoiltChannel`.
+    #: All [epoch, channel, ...]. See `ArtefactDetector.measure` and `CorruptedChannel`.
     present: Tensor
     measures: Tensor
     inputs: Tensor
@@ -60,7 +60,7 @@ def fit_detector(
     detector.scaler.fit(graph.montage, measure_moments(builder, nights, relative=True))
     contents = [(n.arrays[Spectrogram.name].name, n.kept, n.stages.tobytes()) for n in nights]
     path = cache.entry("detector", contents, channels, detector.causal, seed, suffix=".npy")
-    if not cache.is_whole(path):
+    if not cache.is_complete(path):
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
             examples = _examples(detector, graph, nights, np.random.default_rng(seed))
@@ -86,7 +86,7 @@ def _examples(
         rows = [graph.channels.index(name) for name in names]
         columns = [night.channels.index(name) for name in names]
         is_foreign = rng.random() < _SHARE_FOREIGN
-        spoiler = Spoiler(night, is_foreign, rng)
+        spoiler = ArtefactSimulator(night, is_foreign, rng)
         # Only other channels can show that one is bad all night.
         has_bad_one = len(names) > 1 and rng.random() < _SHARE_WITH_A_BAD_CHANNEL
         spoilt = [
@@ -147,21 +147,21 @@ def _fit_rules(detector: ArtefactDetector, examples: Sequence[_Example]) -> None
     weights = of_faults + of_eeg.unsqueeze(1)
     parameters = [detector.rule_weights, detector.rule_biases]
     targets = of_faults / weights.clamp_min(1e-9)
-    _minimise(parameters, detector.rules, evidence, targets, weights, rate=3 * _RATE)
+    _minimise(parameters, detector.rule_logits, evidence, targets, weights, rate=3 * _RATE)
 
 
 def _own_faults(evidence: Tensor, length: Tensor) -> Tensor:
     """Return [row, rule]: whether the row's fault, if it has one, is for that rule to find."""
     found = dict(zip(EVIDENCE, evidence.T, strict=True))
     is_brief = length <= _MOST_BRIEF_EPOCHS
-    is_long = ~is_brief & (length < EPOCHS)
+    is_long = ~is_brief & (length < EXAMPLE_EPOCHS)
     own = {
         "long and loud": is_long & (found["locally loud"] > _LEAST_CHANGE),
         "long and quiet": is_long & (found["locally loud"] < -_LEAST_CHANGE),
         "brief and loud": is_brief & (found["loud"] > 0),
         "brief and quiet": is_brief & (found["loud"] < 0),
-        "brief noise": (length < EPOCHS) & (found["noise"] > 0),
-        "no EEG at all": (length == EPOCHS) & (found["local noise"] > -1),
+        "brief noise": (length < EXAMPLE_EPOCHS) & (found["noise"] > 0),
+        "no EEG at all": (length == EXAMPLE_EPOCHS) & (found["local noise"] > -1),
         "outvoted": ~is_brief & (found["louder than others"] > _LEAST_CHANGE),
     }
     return torch.stack([own[name] for name in RULES], 1)

@@ -45,7 +45,7 @@ class GraphTask:
         if self.teacher is not None:
             with_scores = bool(self.distiller.weights.get("spatial"))
             with torch.set_grad_enabled(self.distiller.trains_teacher):
-                teacher = teach(self.teacher, batch, with_scores=with_scores)
+                teacher = run_teacher(self.teacher, batch, with_scores=with_scores)
         return self.distiller(
             teacher,
             student,
@@ -98,7 +98,7 @@ class GraphTask:
         ]
 
 
-def teach(teacher: nn.Module, batch: GraphPair, *, with_scores: bool) -> Output:
+def run_teacher(teacher: nn.Module, batch: GraphPair, *, with_scores: bool) -> Output:
     """Run the teacher on all channels, and return its nodes and scores for the student's."""
     output = run_model(teacher, batch.teacher)
     if batch.student_nodes is None:

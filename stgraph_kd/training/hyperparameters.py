@@ -8,13 +8,13 @@ from stgraph_kd.config import LossSettings
 from stgraph_kd.config.parsing import flag
 from stgraph_kd.distill import Method, make_method
 from stgraph_kd.distill.method import Value
-from stgraph_kd.distill.methods import PAPER
+from stgraph_kd.distill.methods import PAPER_WEIGHTS
 from stgraph_kd.errors import InputError
 
 #: Hyperparameters by name, as results and studies store them.
 Params = Mapping[str, Value]
 
-WIDTH = "student_width"
+WIDTH_PARAM = "student_width"
 _WITH_OWN_FLAG = ("beta", "gamma", "divergence", "feedback", "temperature")
 _WITHOUT_OUR_ADDITIONS = {"logit": 0.0, "joint": 0.0, "feedback": 1.0}
 
@@ -32,24 +32,26 @@ class Hyperparameters:
             raise InputError(f"rate must be finite and above zero, not {self.rate}.")
 
     @classmethod
-    def of(cls, method: str | type[Method], params: Params | None = None) -> Hyperparameters:
+    def from_params(
+        cls, method: str | type[Method], params: Params | None = None
+    ) -> Hyperparameters:
         weights = dict(params or {})
         rate = float(weights.pop("rate", 1.0))
-        width = weights.pop(WIDTH, None)
+        width = weights.pop(WIDTH_PARAM, None)
         return cls(make_method(method, **weights), rate, None if width is None else int(width))
 
     @classmethod
     def from_settings(cls, settings: LossSettings) -> Hyperparameters:
-        paper = PAPER if settings.paper and settings.method == "mutual" else {}
-        return cls.of(settings.method, paper | fixed_params(settings))
+        paper = PAPER_WEIGHTS if settings.paper and settings.method == "mutual" else {}
+        return cls.from_params(settings.method, paper | fixed_params(settings))
 
     @property
     def params(self) -> dict[str, Value]:
-        width = {WIDTH: self.student_width} if self.student_width else {}
+        width = {WIDTH_PARAM: self.student_width} if self.student_width else {}
         return asdict(self.method) | {"rate": self.rate} | width
 
     @property
-    def is_alone(self) -> bool:
+    def is_baseline(self) -> bool:
         """Whether no term compares the student with a teacher."""
         declared = self.method.needs()
         return self.method.teacher == "none" or (
@@ -57,12 +59,12 @@ class Hyperparameters:
         )
 
     def replace(self, changes: Params) -> Hyperparameters:
-        return self.of(type(self.method), {**self.params, **changes})
+        return self.from_params(type(self.method), {**self.params, **changes})
 
 
 def fixed_params(settings: LossSettings) -> dict[str, Value]:
     """What the user has set, and a study therefore leaves alone."""
-    known = Hyperparameters.of(settings.method).params
+    known = Hyperparameters.from_params(settings.method).params
     flagged = {name: getattr(settings, name) for name in _WITH_OWN_FLAG}
     given = {name: value for name, value in flagged.items() if value is not None}
     if twice := sorted(given.keys() & settings.weights.keys()):

@@ -10,20 +10,20 @@ from stgraph_kd.training.muon import BatchedMuon
 _WEIGHT_DECAY = 0.05
 _WARM_UP = 0.1
 #: Weights that are trained already move at this share of their learning rate.
-GENTLE_RATE = 0.3
+FINE_TUNING_RATE_FACTOR = 0.3
 
 
-class Learner(NamedTuple):
+class ParameterGroup(NamedTuple):
     module: nn.Module
     peak_rate: float
     hidden_matrices: Sequence[nn.Parameter] = ()
 
 
 class Optimisers:
-    def __init__(self, learners: Sequence[Learner]) -> None:
+    def __init__(self, groups: Sequence[ParameterGroup]) -> None:
         for_muon = []
         for_adam = []
-        for module, rate, matrices in learners:
+        for module, rate, matrices in groups:
             others = [p for p in module.parameters() if all(p is not matrix for matrix in matrices)]
             if matrices:
                 for_muon.append({"params": list(matrices), "peak": rate})

@@ -105,7 +105,7 @@ def validate(network: Network, nights: Sequence[PreparedNight]) -> Validation:
 @torch.no_grad()
 def _run(network: Network, night: PreparedNight) -> tuple[Array, Output, Sequences]:
     """Return the probabilities, and what they came from."""
-    trust = network.judge(night).trust
+    trust = network.assess_channels(night).trust
     graph = network.builder.graph(Window.whole(replace(night, present=trust.numpy() > 0)))
     batch = to_dense(graph).to(network.device)
     output = network.eval()(batch)

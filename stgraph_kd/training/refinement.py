@@ -17,11 +17,13 @@ _RIDGE = 0.02
 _ROUNDS = 3
 
 
-def refine(probabilities: Array, features: Array, say: float, known: Array | None = None) -> Array:
+def refine(
+    probabilities: Array, features: Array, cluster_weight: float, known: Array | None = None
+) -> Array:
     """[epoch, stage], from that and [epoch, feature]. Rows of zeros stay as they are.
 
     Args:
-        say: The weight of the clusters' log likelihood, beside the given log probability.
+        cluster_weight: The weight of the clusters' log likelihood. The given log probability has 1.
         known: A scorer's labels [epoch, stage], which anchor the clusters. Others' rows are zero.
     """
     is_staged = probabilities.any(1)
@@ -32,7 +34,7 @@ def refine(probabilities: Array, features: Array, say: float, known: Array | Non
     for _ in range(_ROUNDS):
         if known is not None:
             shares = known[is_staged] + (1 - known[is_staged].sum(1, keepdims=True)) * shares
-        shares = softmax(say * _closeness(points, shares) + np.log(taught), 1)
+        shares = softmax(cluster_weight * _closeness(points, shares) + np.log(taught), 1)
     refined = np.zeros_like(probabilities)
     refined[is_staged] = shares
     return refined

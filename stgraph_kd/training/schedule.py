@@ -6,7 +6,7 @@ _STEPS_IN_A_PASS = 36
 _SMALLEST_STEP = 256
 _SEQUENCES_IN_A_STEP = 8
 _SHORTEST_SEQUENCE = 64
-FEWEST_STEPS = 500
+MIN_STEPS = 500
 _MOST_EPOCHS_SEEN = 5_000_000
 
 
@@ -49,5 +49,5 @@ class Schedule:
         steps = -(-epochs // (batch * sequence))
         if passes is None:
             passes = min(usual_passes, max(4, _MOST_EPOCHS_SEEN // epochs))
-            passes = max(passes, FEWEST_STEPS // steps)
+            passes = max(passes, MIN_STEPS // steps)
         return cls(sequence, batch, steps, passes)

@@ -16,8 +16,8 @@ from stgraph_kd.distill.method import Terms
 from stgraph_kd.distill.methods import Mutual
 from stgraph_kd.models import Network
 from stgraph_kd.sleep import STAGES
+from stgraph_kd.training.artefact_probe import corrupted_channel_weight
 from stgraph_kd.training.batches import BatchPair, TrainingBatches
-from stgraph_kd.training.fault_probe import weight_of_a_spoilt_channel
 from stgraph_kd.training.prediction import night_outputs, sum_confusions, validate
 from stgraph_kd.training.task import Validation
 from stgraph_kd.training.teacher_outputs import TeacherOutputs
@@ -56,7 +56,7 @@ class SleepTask:
         teachers = [self.teacher, *self.further_teachers]
         turn = batch.seed % len(teachers)
         distiller = self._without_spatial_term if turn else self.distiller
-        teacher = self._teach(teachers[turn], batch)
+        teacher = self._teacher_output(teachers[turn], batch)
         own = graph = batch.student
         student = self.student(own)
         if self.head is not None and batch.teacher is not None:
@@ -80,22 +80,22 @@ class SleepTask:
             terms["spatial"] = len(teachers) * terms["spatial"]
         return terms
 
-    def _teach(self, teacher: Network | None, batch: BatchPair) -> Output | None:
+    def _teacher_output(self, teacher: Network | None, batch: BatchPair) -> Output | None:
         if teacher is None or batch.teacher is None:
             return None
         run = partial(self._run_teacher, teacher, batch.teacher, batch.student)
         output = self.teacher_outputs.get(batch.seed, run) if self.teacher_outputs else run()
         logits = output.logits if self.sharpness == 1 else self.sharpness * output.logits
-        if batch.refined is not None:
-            has_row = batch.refined.any(-1, keepdim=True)
-            logits = (batch.refined + _LEAST_PROBABILITY).log().where(has_row, logits)
+        if batch.refined_probabilities is not None:
+            has_row = batch.refined_probabilities.any(-1, keepdim=True)
+            logits = (batch.refined_probabilities + _LEAST_PROBABILITY).log().where(has_row, logits)
         return output._replace(logits=logits)
 
     def _run_teacher(self, teacher: Network, own: Sequences, students: Sequences) -> Output:
         with torch.set_grad_enabled(self.distiller.trains_teacher):
             if self.head is not None:
                 return teacher(own)
-            return teacher.teach(own, students, self.training.student_channels)
+            return teacher.forward_as_teacher(own, students, self.training.student_channels)
 
     @cached_property
     def _without_spatial_term(self) -> Distiller:
@@ -120,9 +120,9 @@ class SleepTask:
         distances = {name: each.distances for name, each in outputs.items()}
         stages = night.stages[outputs[role].epochs]
         figures = {"epoch similarities": graphs.similarities(distances, stages, columns=1)}
-        if (weights := weight_of_a_spoilt_channel(self.student, night)) is not None:
+        if (weights := corrupted_channel_weight(self.student, night)) is not None:
             spoilt = {role: (self.student.spec.channels[0], weights)}
-            figures["a spoilt channel"] = graphs.outvoting(spoilt, columns=1)
+            figures["a spoilt channel"] = graphs.weight_during_artefact(spoilt, columns=1)
         if self.validation:
             confusion = sum_confusions(self.student, self.validation)
             figures["confusion matrix"] = matrices.confusions({role: confusion}, STAGES)

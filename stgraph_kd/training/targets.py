@@ -11,59 +11,69 @@ from stgraph_kd.data.builder import GraphBuilder, shared_columns
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.data.preprocessing import Signals
 from stgraph_kd.data.windows import Window
-from stgraph_kd.io.outside.tables import as_shares
+from stgraph_kd.io.external.tables import normalise_rows
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.models import Network
 from stgraph_kd.sleep import N2, STAGES, most_likely, one_hot
-from stgraph_kd.training.corrections import Labelled, corrected, with_implied_checks
+from stgraph_kd.training.corrections import (
+    LabelledNight,
+    correct_probabilities,
+    with_implied_checks,
+)
 from stgraph_kd.training.prediction import STAGE_WEIGHTS, predict_together
 from stgraph_kd.training.refinement import recorder_shift, refine
 
 _LEAST_SHARE_PRESENT = 0.9
-_SAY_BESIDE_OUTSIDE = 0.5
+_CLUSTER_WEIGHT_FOR_EXTERNAL_TEACHER = 0.5
 _MOST_CHANNELS = 3
 
 
 def soft_targets(windows: Sequence[Window]) -> Tensor | None:
     """[sequence, epoch, stage], or None if every night has one scorer's stages at most."""
-    if not any(window.night.is_taught or window.night.votes is not None for window in windows):
+    if not any(
+        window.night.uses_pseudo_labels or window.night.votes is not None for window in windows
+    ):
         return None
     return _gathered(windows, _target_of)
 
 
-def refined_answers(windows: Sequence[Window]) -> Tensor | None:
+def refined_targets(windows: Sequence[Window]) -> Tensor | None:
     """[sequence, epoch, stage], or None if no night has any."""
-    if all(window.night.refined is None for window in windows):
+    if all(window.night.refined_probabilities is None for window in windows):
         return None
-    return _gathered(windows, lambda night: night.refined)
+    return _gathered(windows, lambda night: night.refined_probabilities)
 
 
-def with_outside_targets(
+def with_improved_pseudo_labels(
     builder: GraphBuilder, nights: Sequence[PreparedNight]
 ) -> list[PreparedNight]:
-    """The nights, with the outside stagers' probabilities made better to learn from.
+    """The nights, with the external teachers' probabilities made better to learn from.
 
     What a scorer's labels show of the stagers' errors is taken out, in whichever of these nights
     they lie. Then the probabilities are drawn towards each night's clusters.
     """
     labelled = {
         night: with_implied_checks(
-            Labelled(night.outside, _scorers_rows(night), _standardised(builder, night))
+            LabelledNight(night.pseudo_labels, _scorers_rows(night), _standardised(builder, night))
         )
         for night in nights
-        if night.outside is not None
+        if night.pseudo_labels is not None
     }
     targets = {}
-    for (night, own), rows in zip(labelled.items(), corrected([*labelled.values()]), strict=True):
-        if night.is_taught:
-            rows = _refined(builder, night, rows, _SAY_BESIDE_OUTSIDE, own.scorers)
+    for (night, own), rows in zip(
+        labelled.items(), correct_probabilities([*labelled.values()]), strict=True
+    ):
+        if night.uses_pseudo_labels:
+            rows = _refined(builder, night, rows, _CLUSTER_WEIGHT_FOR_EXTERNAL_TEACHER, own.scorers)
             # The loss weighs the rare stages, as the stager's own has. Twice is too much.
-            rows = as_shares(np.divide(rows, STAGE_WEIGHTS, dtype=np.float32))
-            targets[night] = as_shares(own.scorers + own.unseen * rows)
-    return [replace(night, outside=targets.get(night, night.outside)) for night in nights]
+            rows = normalise_rows(np.divide(rows, STAGE_WEIGHTS, dtype=np.float32))
+            targets[night] = normalise_rows(own.scorers + own.unchecked * rows)
+    return [
+        replace(night, pseudo_labels=targets.get(night, night.pseudo_labels)) for night in nights
+    ]
 
 
-def with_refined_answers(
+def with_refined_probabilities(
     teachers: Sequence[Network],
     unscored: Sequence[PreparedNight],
     labelled: Sequence[PreparedNight],
@@ -76,14 +86,22 @@ def with_refined_answers(
     if not teachers[0].front.has_features:
         return list(unscored)
     answers = {
-        night: predict_together(teachers, night) for night in unscored if night.outside is None
+        night: predict_together(teachers, night)
+        for night in unscored
+        if night.pseudo_labels is None
     }
-    at_home = [_mean_in_n2(builder, night, night.stages) for night in labelled]
-    abroad = [_mean_in_n2(builder, night, most_likely(rows)) for night, rows in answers.items()]
-    if not (say := min(recorder_shift(np.array(at_home), np.array(abroad)), 1)):
+    source_means = [_mean_in_n2(builder, night, night.stages) for night in labelled]
+    target_means = [
+        _mean_in_n2(builder, night, most_likely(rows)) for night, rows in answers.items()
+    ]
+    if not (
+        cluster_weight := min(recorder_shift(np.array(source_means), np.array(target_means)), 1)
+    ):
         return list(unscored)
     return [
-        replace(night, refined=_refined(builder, night, answers[night], say))
+        replace(
+            night, refined_probabilities=_refined(builder, night, answers[night], cluster_weight)
+        )
         if night in answers
         else night
         for night in unscored
@@ -100,7 +118,7 @@ def _refined(
     builder: GraphBuilder,
     night: PreparedNight,
     probabilities: Array,
-    say: float,
+    cluster_weight: float,
     known: Array | None = None,
 ) -> Array:
     mostly_there = night.present.mean(0) > _LEAST_SHARE_PRESENT
@@ -109,7 +127,7 @@ def _refined(
         return probabilities
     is_whole = night.present[:, mostly_there].all(1, keepdims=True)
     features = _epoch_features(builder, night)[:, mostly_there].reshape(len(night), -1)
-    refined = refine(probabilities * is_whole, features, say, known)
+    refined = refine(probabilities * is_whole, features, cluster_weight, known)
     return np.where(is_whole, refined, probabilities)
 
 
@@ -145,8 +163,8 @@ def _scorers_rows(night: PreparedNight) -> Array:
 
 
 def _target_of(night: PreparedNight) -> Array | None:
-    """An outside stager's rows have the scorer's among them: see `with_outside_targets`."""
-    return night.outside if night.is_taught else _scorers_rows(night)
+    """Pseudo-labels include the scorer's labels: see `with_improved_pseudo_labels`."""
+    return night.pseudo_labels if night.uses_pseudo_labels else _scorers_rows(night)
 
 
 def _gathered(

@@ -27,7 +27,7 @@ def with_trunk(teacher: CnnRnn, nights: list[PreparedNight]) -> list[PreparedNig
     for night in nights:
         path = cache.entry(night.arrays["signals"].name, weights, suffix=".npy")
         with FileLock(cache.cache_folder() / "trunk.lock"):
-            if not cache.is_whole(path):
+            if not cache.is_complete(path):
                 cache.save_array(path, _trunk(teacher, night).numpy())
         cached.append(replace(night, arrays=night.arrays | {TRUNK: path}))
     return cached
@@ -35,7 +35,7 @@ def with_trunk(teacher: CnnRnn, nights: list[PreparedNight]) -> list[PreparedNig
 
 def _trunk(teacher: CnnRnn, night: PreparedNight) -> torch.Tensor:
     """It covers the untrimmed night, as the night's other arrays do."""
-    signals = torch.tensor(cache.mapped(night.arrays["signals"]), device=teacher.device)[None]
+    signals = torch.tensor(cache.memory_map(night.arrays["signals"]), device=teacher.device)[None]
     montage = ChannelGraph(night.channels).montage[None].to(teacher.device)
     scaled = teacher.scaler(signals, montage, torch.ones_like(signals[..., 0], dtype=torch.bool))
     chunks = scaled.flatten(0, 2).split(teacher.encoder.chunk)

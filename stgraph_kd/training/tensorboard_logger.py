@@ -84,13 +84,13 @@ class TensorBoardLogger(_EventFile, Callback):
         """Those that the validation has computed anyway."""
         if not self._pictures:
             return
-        from stgraph_kd.drawing.film import graph_frame
+        from stgraph_kd.drawing.adjacency_frames import adjacency_png
 
         for role, graph in record.get("graphs", {}).items():
             network = task.student if role == "student" else task.teacher
             whose = "" if role == "student" else " of its teacher"
             title = f"{self._name}, pass {self._step}\nmean channel graph{whose}"
-            png = graph_frame(task.graph_channels(network), np.array(graph), title)
+            png = adjacency_png(task.graph_channels(network), np.array(graph), title)
             self._add_image(f"channel graph{whose}", png)
 
     def log_pictures(self, task: Task) -> None:

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from stgraph_kd.distill.method import Terms
 from stgraph_kd.errors import TrainingError
-from stgraph_kd.metrics import graph_liveliness, macro_f1
-from stgraph_kd.progress import bar
-from stgraph_kd.training.checkpoint import Checkpoint, PassRecord, copied, describe_scores
+from stgraph_kd.metrics import graph_variability, macro_f1
+from stgraph_kd.progress import progress_bar
+from stgraph_kd.training.checkpoint import Checkpoint, PassRecord, cpu_copy, describe_scores
 from stgraph_kd.training.optimisers import Optimisers
 from stgraph_kd.training.task import Task
 from stgraph_kd.training.torch_state import seed_torch
@@ -59,7 +59,9 @@ class Trainer:
         """
         checkpoint = self._resume(path)
         saved = time.monotonic()
-        with bar(self.passes * self.task.steps, label or "", "step", shown=bool(label)) as progress:
+        with progress_bar(
+            self.passes * self.task.steps, label or "", "step", shown=bool(label)
+        ) as progress:
             progress.update(len(checkpoint.history) * self.task.steps)
             for index in range(len(checkpoint.history), self.passes):
                 record = PassRecord(terms=self._train_pass(index, progress.update), eligible=False)
@@ -140,15 +142,15 @@ class Trainer:
             else:
                 record["teacher"] = score
             adjacency = validation.adjacency
-            if adjacency is not None and (liveliness := graph_liveliness(adjacency)):
+            if adjacency is not None and (liveliness := graph_variability(adjacency)):
                 livelinesses[role] = liveliness
                 graphs[role] = adjacency.mean(0).astype(float).round(4).tolist()
         record["eligible"] = index + 1 >= _ELIGIBLE_FROM * self.passes
 
     def _keep_if_best(self, checkpoint: Checkpoint, record: PassRecord) -> None:
-        if checkpoint.kept is record:
+        if checkpoint.kept_pass is record:
             for role, network in self.learners.items():
-                checkpoint.states[f"best {role}"] = copied(network.state_dict())
+                checkpoint.states[f"best {role}"] = cpu_copy(network.state_dict())
 
     @property
     def _parts(self) -> dict[str, nn.Module | Optimisers]:

@@ -13,10 +13,10 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from optuna.trial import FrozenTrial, create_trial
 
 from stgraph_kd.metrics.scores import Array
-from stgraph_kd.metrics.uncertainty import FEWEST_SUBJECTS, LEVEL, holm, mean_difference
+from stgraph_kd.metrics.uncertainty import MIN_SUBJECTS, SIGNIFICANCE_LEVEL, holm, mean_difference
 from stgraph_kd.tuning.space import Space
 from stgraph_kd.tuning.storage import quiet_optuna
-from stgraph_kd.tuning.trials import PARAMS
+from stgraph_kd.tuning.trials import PARAMS_ATTR
 
 _FEWEST_FOR_IMPORTANCES = 6
 
@@ -27,8 +27,8 @@ def term_effects(trials: Sequence[FrozenTrial], space: Space) -> list[dict[str, 
     gaps: dict[tuple[str, float], list[Array]] = defaultdict(list)
     for weight in space.start.method.needs():
         for having, lacking in permutations(scored, 2):
-            value = having[PARAMS][weight]
-            if value and having[PARAMS] | {weight: 0} == lacking[PARAMS]:
+            value = having[PARAMS_ATTR][weight]
+            if value and having[PARAMS_ATTR] | {weight: 0} == lacking[PARAMS_ATTR]:
                 gaps[weight, value].append(np.subtract(having["log_losses"], lacking["log_losses"]))
     keys = sorted(gaps)
     terms = space.start.method.term_names()
@@ -44,7 +44,7 @@ def paired_differences(by_subject: Sequence[Array]) -> list[dict[str, Any]]:
     found = [mean_difference(each) for each in by_subject]
     corrected = holm(np.array([1.0 if p is None else p for _, _, p in found]))
     return [
-        {"log_loss": gap, "interval": interval, "established": bool(p <= LEVEL)}
+        {"log_loss": gap, "interval": interval, "established": bool(p <= SIGNIFICANCE_LEVEL)}
         for (gap, interval, _), p in zip(found, corrected, strict=True)
     ]
 
@@ -56,7 +56,7 @@ def importances(trials: Sequence[FrozenTrial], space: Space) -> dict[str, Any] |
         trial.user_attrs
         for trial in trials
         if trial.user_attrs.get("log_losses")
-        and all(space.holds(name, trial.user_attrs[PARAMS][name]) for name in distributions)
+        and all(space.contains(name, trial.user_attrs[PARAMS_ATTR][name]) for name in distributions)
     ]
     if len(within) < _FEWEST_FOR_IMPORTANCES or not distributions:
         return None
@@ -64,7 +64,7 @@ def importances(trials: Sequence[FrozenTrial], space: Space) -> dict[str, Any] |
     with quiet_optuna(), warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
         study = optuna.create_study()
         for trial, loss in zip(within, losses.mean(1), strict=True):
-            params = {name: trial[PARAMS][name] for name in distributions}
+            params = {name: trial[PARAMS_ATTR][name] for name in distributions}
             study.add_trial(create_trial(params=params, distributions=distributions, value=loss))
         evaluator = PedAnovaImportanceEvaluator(target_quantile=1 / 3)
         shares = get_param_importances(study, evaluator=evaluator)
@@ -79,9 +79,9 @@ def _trials_differ(losses: Array) -> bool:
     """Friedman's test of [trial, subject]: whether the subjects rank the trials alike."""
     from scipy.stats import friedmanchisquare
 
-    if losses.shape[1] < FEWEST_SUBJECTS or not np.ptp(losses, axis=0).any():
+    if losses.shape[1] < MIN_SUBJECTS or not np.ptp(losses, axis=0).any():
         return False
-    return bool(friedmanchisquare(*losses).pvalue <= LEVEL)
+    return bool(friedmanchisquare(*losses).pvalue <= SIGNIFICANCE_LEVEL)
 
 
 def pareto_front(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:

@@ -9,14 +9,14 @@ from stgraph_kd.config.options import NETWORK_OPTIONS
 from stgraph_kd.config.parsing import Options, flag, make_settings, override
 from stgraph_kd.distill import METHODS
 from stgraph_kd.distill.methods import method_class
-from stgraph_kd.errors import InputError, choose, listing
+from stgraph_kd.errors import InputError, listing, look_up
 from stgraph_kd.experiment.checks import check_loss
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.jobs import BASELINE, Job
 from stgraph_kd.experiment.sleep_jobs import student_job, teacher_jobs
 from stgraph_kd.experiment.workers import Worker
 from stgraph_kd.models import Network
-from stgraph_kd.progress import bar
+from stgraph_kd.progress import progress_bar
 from stgraph_kd.training.torch_state import derive_seed
 from stgraph_kd.tuning.sleep_study import search_space, shared_study
 from stgraph_kd.tuning.study import Study
@@ -50,7 +50,7 @@ def comparison_rows(settings: CompareSettings) -> dict[str, LossSettings]:
     for name, row in rows.items():
         checked[name] = make_settings(LossSettings, row | {"paper": settings.paper})
         check_loss(checked[name])
-    choose(dict.fromkeys(("teacher", *rows)), settings.baseline, "row")
+    look_up(dict.fromkeys(("teacher", *rows)), settings.baseline, "row")
     if all(row.method != settings.method for row in checked.values()):
         _refuse_loss_options(given)
     return checked
@@ -130,9 +130,9 @@ class Comparison:
             ]
             grids[name][fold] = [winner, *repeats[1:]]
         jobs = [job for grid in grids.values() for fold in grid for job in fold]
-        with bar(len(jobs), "trainings", "training", shown=worker.draws_bars) as progress:
+        with progress_bar(len(jobs), "trainings", "training", shown=worker.draws_bars) as progress:
             for job in jobs:
                 worker.train_unclaimed([job])
                 progress.update()
-        worker.complete(*jobs)
+        worker.ensure_trained(*jobs)
         return grids

@@ -11,19 +11,19 @@ from stgraph_kd.config.parsing import Options
 from stgraph_kd.distill.methods import import_name
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.jobs import BASELINE, Job
-from stgraph_kd.experiment.loaders import job_schedule, teacher_is_scorer
+from stgraph_kd.experiment.loaders import job_schedule, teacher_gives_pseudo_labels
 from stgraph_kd.experiment.sleep_jobs import refit_job
 from stgraph_kd.experiment.trainers import job_store
-from stgraph_kd.training.hyperparameters import WIDTH
+from stgraph_kd.training.hyperparameters import WIDTH_PARAM
 from stgraph_kd.training.prediction import validate
 from stgraph_kd.tuning.analysis import paired_differences
 from stgraph_kd.tuning.study import Study
 from stgraph_kd.tuning.trials import ranked
 
-_WITH_OWN_KEY = ("beta", "gamma", "divergence", WIDTH)
+_WITH_OWN_KEY = ("beta", "gamma", "divergence", WIDTH_PARAM)
 
 
-def in_full(experiment: Experiment, trial: Job) -> Job:
+def full_training_job(experiment: Experiment, trial: Job) -> Job:
     """Return the job that repeats a trial without its shortcuts, or the trial if it took none."""
     settings = experiment.settings
     usual = job_schedule(experiment, replace(trial, passes=None))
@@ -39,16 +39,16 @@ def in_full(experiment: Experiment, trial: Job) -> Job:
 class FinalTraining:
     #: The best trial that has a teacher, where any has.
     trial: FrozenTrial
-    taught: Job | None
+    distilled: Job | None
     baseline: Job
 
     @classmethod
-    def after(
+    def from_study(
         cls, experiment: Experiment, study: Study, trials: Sequence[FrozenTrial]
     ) -> FinalTraining:
         trials = ranked(trials)
         best = next((t for t in trials if study.job_of(t).method != BASELINE), trials[0])
-        job = in_full(experiment, study.job_of(best))
+        job = full_training_job(experiment, study.job_of(best))
         if job.method == BASELINE:
             return cls(best, None, job)
         width = job.hyperparameters.student_width
@@ -59,7 +59,7 @@ class FinalTraining:
 
     @property
     def students(self) -> list[Job]:
-        return [self.taught, self.baseline] if self.taught else [self.baseline]
+        return [self.distilled, self.baseline] if self.distilled else [self.baseline]
 
     def jobs(self, experiment: Experiment, *, refit: bool) -> list[Job]:
         """Return the longest first, so that the workers end together."""
@@ -70,16 +70,16 @@ class FinalTraining:
 
     def choose(self, experiment: Experiment) -> tuple[Job, dict[str, Any] | None]:
         """Return the student to keep, and the taught one's validation log loss less the other's."""
-        if self.taught is None:
+        if self.distilled is None:
             return self.baseline, None
         store = job_store(experiment)
         nights = experiment.data.nights_of(self.baseline.validation)
         taught, alone = (validate(store.network(job), nights).log_losses for job in self.students)
         (gap,) = paired_differences([np.subtract(taught, alone)])
         # Validation cannot see what was learned of the unlabelled nights' people and recorders.
-        needs_proof = teacher_is_scorer(experiment, self.taught)
+        needs_proof = teacher_gives_pseudo_labels(experiment, self.distilled)
         is_baseline_better = gap["log_loss"] > 0 and (gap["established"] or not needs_proof)
-        return (self.baseline if is_baseline_better else self.taught), gap
+        return (self.baseline if is_baseline_better else self.distilled), gap
 
 
 def winner_options(job: Job) -> Options:

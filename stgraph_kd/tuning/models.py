@@ -25,22 +25,22 @@ from stgraph_kd.distill.methods import import_name
 from stgraph_kd.distill.suggestion import Ranges
 from stgraph_kd.errors import InputError, warn
 from stgraph_kd.experiment.channel_graphs import code_digest
-from stgraph_kd.experiment.graph_trainers import GraphTrainers
+from stgraph_kd.experiment.graph_trainers import GraphTrainerFactory
 from stgraph_kd.experiment.job_store import JobStore
 from stgraph_kd.experiment.jobs import BASELINE, Job
-from stgraph_kd.experiment.workers import Worker, with_helpers
+from stgraph_kd.experiment.workers import Worker, worker_pool
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run
 from stgraph_kd.training.checkpoint import log_loss, state_digest
 from stgraph_kd.training.graph_batches import GraphSet, Transform
-from stgraph_kd.training.graph_task import teach
+from stgraph_kd.training.graph_task import run_teacher
 from stgraph_kd.training.hyperparameters import Hyperparameters
 from stgraph_kd.training.tensorboard_logger import log_winner
 from stgraph_kd.training.torch_state import choose_device, seed_torch, training_state
 from stgraph_kd.tuning import model_checks
 from stgraph_kd.tuning.space import Space
 from stgraph_kd.tuning.study import Study, StudyCallback
-from stgraph_kd.tuning.trials import PARAMS, ranked
+from stgraph_kd.tuning.trials import PARAMS_ATTR, ranked
 
 _VALIDATION_BATCH = 256
 # This file is there for as long as the first call in a folder has not finished.
@@ -124,7 +124,7 @@ def tune_models(
         workers: Processes that train at once. Up to four give the same trials.
         **fixed: Weights that are not searched, such as `beta=1.0`, and `rate`.
     """
-    start = Hyperparameters.of(method, fixed)
+    start = Hyperparameters.from_params(method, fixed)
     counts = trials, 1 if passes is None else passes, batch_size, threads, workers
     if min(counts) < 1 or not learning_rate > 0:
         raise InputError(
@@ -148,7 +148,7 @@ def tune_models(
         model_checks.count_classes("teacher", teacher, (pair.teacher for pair in tried))
         classes = model_checks.count_classes("student", student, (pair.student for pair in tried))
         graphs = [*training_set.graphs, *validation_set.graphs]
-        trainers = GraphTrainers(
+        trainer_factory = GraphTrainerFactory(
             teacher=teacher,
             student=student,
             teacher_is_trained=pretrained,
@@ -169,7 +169,7 @@ def tune_models(
         study = Study(
             name="tune",
             job=replace(baseline, name="trial-", teachers=teachers * needs_trained_teacher),
-            space=_usable_space(start, fixed, space or {}, trainers),
+            space=_usable_space(start, fixed, space or {}, trainer_factory),
             trials=trials,
             sampler=sampler,
             pruner=pruner,
@@ -178,92 +178,101 @@ def tune_models(
         )
         work = partial(_train_all, study, baseline)
         with (
-            _claimed(trainers.run, _describe_work(trainers, study, graphs)),
-            with_helpers(trainers, work) as worker,
+            _claimed(trainer_factory.run, _describe_work(trainer_factory, study, graphs)),
+            worker_pool(trainer_factory, work) as worker,
         ):
             finished = _train_all(study, baseline, worker)
-            return _tuned_models(trainers, study, ranked(finished)[0], baseline)
+            return _tuned_models(trainer_factory, study, ranked(finished)[0], baseline)
 
 
 def _train_all(study: Study, baseline: Job, worker: Worker[nn.Module]) -> list[FrozenTrial]:
-    worker.complete(*study.job.teachers, baseline)
+    worker.ensure_trained(*study.job.teachers, baseline)
     return study.optimize(worker)
 
 
 def _tuned_models(
-    trainers: GraphTrainers, study: Study, trial: FrozenTrial, baseline: Job
+    trainer_factory: GraphTrainerFactory, study: Study, trial: FrozenTrial, baseline: Job
 ) -> TunedModels:
-    store = JobStore(trainers)
+    store = JobStore(trainer_factory)
     best = study.job_of(trial)
     jobs = {job.name: job for job in study.job.teachers} | {"alone": baseline, "student": best}
     results = {name: store.load(job) for name, job in jobs.items()}
-    if log_loss(results["alone"].kept) < log_loss(results["student"].kept):
+    if log_loss(results["alone"].kept_pass) < log_loss(results["student"].kept_pass):
         log.info("The student alone has a lower validation log loss than any trial.")
     student = store.network(best)
-    task = replace(trainers.task(best), student=student)
-    log_winner(trainers.run.path / "tensorboard", best.name, results["student"].history, task)
+    task = replace(trainer_factory.task(best), student=student)
+    log_winner(
+        trainer_factory.run.path / "tensorboard", best.name, results["student"].history, task
+    )
 
     teachers = [store.network(job) for job in study.job.teachers] or store.teachers(best)
-    chosen = study.space.start.replace(trial.user_attrs[PARAMS])
+    chosen = study.space.start.replace(trial.user_attrs[PARAMS_ATTR])
     weights = {name: value for name, value in chosen.params.items() if name != "rate"}
     return TunedModels(
         student=student,
         teacher=teachers[0] if teachers else None,
         alone=store.network(baseline),
-        scores={name: each.kept["student"] for name, each in results.items() if each.history},
+        scores={name: each.kept_pass["student"] for name, each in results.items() if each.history},
         weights={"method": import_name(type(chosen.method)), **weights},
-        learning_rate=chosen.rate * trainers.learning_rate,
-        study=study.load(trainers.run),
+        learning_rate=chosen.rate * trainer_factory.learning_rate,
+        study=study.load(trainer_factory.run),
     )
 
 
 @torch.no_grad()
 def _usable_space(
-    start: Hyperparameters, fixed: dict[str, Value], given: Ranges, trainers: GraphTrainers
+    start: Hyperparameters,
+    fixed: dict[str, Value],
+    given: Ranges,
+    trainer_factory: GraphTrainerFactory,
 ) -> Space:
     """Return the search space without the terms that these models and graphs cannot have."""
-    batch = trainers.validation[0]
+    batch = trainer_factory.validation[0]
     with_scores = bool(start.params.get("beta") or "beta" in given)
-    taught = teach(trainers.teacher, batch, with_scores=with_scores)
+    taught = run_teacher(trainer_factory.teacher, batch, with_scores=with_scores)
     neighbours = int(batch.student.ptr.diff().max()) - 1
     if batch.student.edge_index is not None:
         source, target = batch.student.edge_index
         neighbours = int(target[source != target].bincount(minlength=1).max())
-    unusable = start.method.unusable(taught, run_model(trainers.student, batch.student), neighbours)
+    unusable = start.method.unusable_weights(
+        taught, run_model(trainer_factory.student, batch.student), neighbours
+    )
     for weight, reason in unusable.items():
         if start.params[weight]:
             warn(f"The {start.method.term_names()[weight]} term is dropped, since {reason}.")
-    return Space.around(start.replace(dict.fromkeys(unusable, 0.0)), {*fixed, *unusable}, given)
+    return Space.from_start(start.replace(dict.fromkeys(unusable, 0.0)), {*fixed, *unusable}, given)
 
 
 @torch.no_grad()
-def _describe_work(trainers: GraphTrainers, study: Study, graphs: Sequence[Data]) -> dict[str, Any]:
+def _describe_work(
+    trainer_factory: GraphTrainerFactory, study: Study, graphs: Sequence[Data]
+) -> dict[str, Any]:
     """Return what must be the same for a call to resume in a folder."""
     data = xxhash.xxh3_64()
     for graph in graphs:
         for _, value in sorted(graph.items()):
             is_tensor = isinstance(value, Tensor)
             data.update(value.numpy(force=True).tobytes() if is_tensor else repr(value).encode())
-    batch = trainers.validation[0]
+    batch = trainer_factory.validation[0]
     models = {}
     for role, own in (("teacher", batch.teacher), ("student", batch.student)):
-        model = getattr(trainers, role)
+        model = getattr(trainer_factory, role)
         # Its logits show a change to its code, or to the student's channels.
         logits = run_model(model, own).logits
         models[f"the {role}"] = state_digest({**model.state_dict(), "logits": logits})
-    transform = trainers.training.transform
-    weights = trainers.class_weights
+    transform = trainer_factory.training.transform
+    weights = trainer_factory.class_weights
     return models | {
         "command": "tune_models",
-        "the graphs": [len(trainers.training.graphs), data.hexdigest()],
+        "the graphs": [len(trainer_factory.training.graphs), data.hexdigest()],
         "transform": transform and code_digest(transform),
         "method": [study.space.start.method.name, study.space.start.params],
         "space": study.space.ranges,
         "passes": study.job.passes,
         "seed": study.job.seed,
-        "batch_size": trainers.batch_size,
-        "learning_rate": trainers.learning_rate,
-        "pretrained": trainers.teacher_is_trained,
+        "batch_size": trainer_factory.batch_size,
+        "learning_rate": trainer_factory.learning_rate,
+        "pretrained": trainer_factory.teacher_is_trained,
         "class_weights": None if weights is None else torch.as_tensor(weights).tolist(),
     }
 
@@ -273,7 +282,7 @@ def _claimed(run: Run, work: dict[str, Any]) -> Iterator[None]:
     """Hold a folder that is empty, has this same work, or has one that failed."""
     marker = run.path / _UNFINISHED
     if not marker.exists():
-        run.check(work)
+        run.check_work(work)
     is_new = not any(run.path.glob("*"))
     run.path.mkdir(parents=True, exist_ok=True)
     if is_new:
@@ -283,10 +292,10 @@ def _claimed(run: Run, work: dict[str, Any]) -> Iterator[None]:
     except Timeout:
         raise InputError(f"Another call is working in {run.path}. Give a new folder.") from None
     with lock:
-        if marker.exists() and not run.holds(work):
+        if marker.exists() and not run.holds_work(work):
             for folder in ("tensorboard", "work"):
                 shutil.rmtree(run.path / folder, ignore_errors=True)
             (run.path / "study.db").unlink(missing_ok=True)
-            run.begin(work)
+            run.replace_work(work)
         yield
         marker.unlink(missing_ok=True)

@@ -6,7 +6,7 @@ from optuna.pruners import BasePruner
 from optuna.trial import FrozenTrial, TrialState
 
 #: A trial's attribute: how many of the study's first trials it may know the results of.
-KNOWN_TRIALS = "known_trials"
+KNOWN_TRIALS_ATTR = "known_trials"
 _FEWEST_TRIALS = 8
 # Of ten. Before that, a high rate or a strong term looks bad and may still end best.
 _EARLIEST_STEP = 6
@@ -21,7 +21,7 @@ class CautiousMedianPruner(BasePruner):
         step = trial.last_step
         if step is None or step < _EARLIEST_STEP:
             return False
-        known = study.get_trials(deepcopy=False)[: trial.user_attrs.get(KNOWN_TRIALS)]
+        known = study.get_trials(deepcopy=False)[: trial.user_attrs.get(KNOWN_TRIALS_ATTR)]
         pairs = [
             (each.intermediate_values[step], each.value)
             for each in known

@@ -12,7 +12,7 @@ from stgraph_kd.training.torch_state import derive_seed
 
 #: This many trials are drawn at random, after the planned ones. Those lie so close together that
 #: TPE, given nothing else, would go to the corners of the ranges.
-RANDOM_TRIALS = 4
+RANDOM_STARTUP_TRIALS = 4
 
 
 class StatelessTPESampler(BaseSampler):
@@ -45,5 +45,7 @@ class StatelessTPESampler(BaseSampler):
         seed = derive_seed(self._seed, trial.number, zlib.crc32(param_name.encode()))
         sampler: BaseSampler = RandomSampler(seed)
         if trial.number >= self._n_startup_trials:
-            sampler = TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS, multivariate=False)
+            sampler = TPESampler(
+                seed=seed, n_startup_trials=RANDOM_STARTUP_TRIALS, multivariate=False
+            )
         return sampler.sample_independent(study, trial, param_name, param_distribution)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import sqlalchemy
 
-from stgraph_kd.config import LossSettings, Sharing, TuneSettings
+from stgraph_kd.config import LossSettings, StudySettings, TuneSettings
 from stgraph_kd.distill.suggestion import Ranges
 from stgraph_kd.errors import InputError
 from stgraph_kd.experiment.experiment import Experiment
@@ -14,7 +14,7 @@ from stgraph_kd.experiment.jobs import Job
 from stgraph_kd.experiment.loaders import job_schedule
 from stgraph_kd.experiment.networks import WIDTHS, widest_within
 from stgraph_kd.experiment.sleep_jobs import single_student_job
-from stgraph_kd.training.hyperparameters import WIDTH, fixed_params
+from stgraph_kd.training.hyperparameters import WIDTH_PARAM, fixed_params
 from stgraph_kd.tuning.space import Space
 from stgraph_kd.tuning.study import Study
 
@@ -38,13 +38,18 @@ def tuning_study(
         space = space.without_rate()
     return replace(
         shared_study("tune", trial_job, space, settings.trials, settings, url),
-        plans_baseline=True,
+        enqueues_baseline=True,
         deadline=math.inf if settings.timeout is None else began + settings.timeout,
     )
 
 
 def shared_study(
-    name: str, job: Job, space: Space, trials: int, sharing: Sharing, url: sqlalchemy.URL | None
+    name: str,
+    job: Job,
+    space: Space,
+    trials: int,
+    sharing: StudySettings,
+    url: sqlalchemy.URL | None,
 ) -> Study:
     return Study(
         name=name,
@@ -61,13 +66,13 @@ def shared_study(
 
 def search_space(experiment: Experiment, job: Job, loss: LossSettings, given: Ranges) -> Space:
     start = job.hyperparameters
-    fixed = {*fixed_params(loss), *experiment.dry_run.unusable(start.method)}
+    fixed = {*fixed_params(loss), *experiment.dry_run.unusable_weights(start.method)}
     if len(job.teachers) > 1 or job.freeze_teacher:
         fixed.add("feedback")
-    if WIDTH in given:
-        given = {**given, WIDTH: _widths(experiment, given[WIDTH])}
-        start = start.replace({WIDTH: experiment.student.spec.width})
-    return Space.around(start, fixed, given)
+    if WIDTH_PARAM in given:
+        given = {**given, WIDTH_PARAM: _widths(experiment, given[WIDTH_PARAM])}
+        start = start.replace({WIDTH_PARAM: experiment.student.spec.width})
+    return Space.from_start(start, fixed, given)
 
 
 def _widths(experiment: Experiment, span: Sequence[float | str]) -> list[int]:
@@ -76,16 +81,16 @@ def _widths(experiment: Experiment, span: Sequence[float | str]) -> list[int]:
     student = experiment.student
     if settings.student_width or student.adapter or student.weights:
         raise InputError(
-            f"[space] has {WIDTH}, which comes from an option, an adapter or an earlier run."
+            f"[space] has {WIDTH_PARAM}, which comes from an option, an adapter or an earlier run."
         )
     if len(span) != 2 or not all(end in WIDTHS for end in span):
         raise InputError(
-            f"[space] takes {WIDTH} as two whole numbers from {WIDTHS[0]} to {WIDTHS[-1]}."
+            f"[space] takes {WIDTH_PARAM} as two whole numbers from {WIDTHS[0]} to {WIDTHS[-1]}."
         )
     low, high = map(int, span)
     if settings.max_parameters:
         widest = widest_within(settings.max_parameters, student).spec.width
         if widest < low:
-            raise InputError(f"--max-parameters allows no {WIDTH} over {widest}.")
+            raise InputError(f"--max-parameters allows no {WIDTH_PARAM} over {widest}.")
         high = min(high, widest)
     return [low, high]

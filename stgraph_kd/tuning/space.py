@@ -13,9 +13,9 @@ from optuna.distributions import (
 from optuna.trial import BaseTrial
 
 from stgraph_kd.distill.method import Value
-from stgraph_kd.distill.suggestion import SWITCH, Ranges, draw
+from stgraph_kd.distill.suggestion import SWITCH_PREFIX, Ranges, suggest_params
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.training.hyperparameters import WIDTH, Hyperparameters, Params
+from stgraph_kd.training.hyperparameters import WIDTH_PARAM, Hyperparameters, Params
 
 _RATES = (0.4, 2.5)
 
@@ -29,7 +29,7 @@ class Space:
     given: frozenset[str] = frozenset()
 
     @classmethod
-    def around(cls, start: Hyperparameters, fixed: Collection[str], given: Ranges) -> Space:
+    def from_start(cls, start: Hyperparameters, fixed: Collection[str], given: Ranges) -> Space:
         """The method's own ranges and the user's, without what is fixed."""
         fixed = set(fixed)
         if "beta" in fixed and not start.params["beta"]:
@@ -49,18 +49,22 @@ class Space:
     @property
     def has_width(self) -> bool:
         """If so, the number of parameters is a second objective."""
-        return WIDTH in self.ranges
+        return WIDTH_PARAM in self.ranges
 
     def suggest(self, trial: BaseTrial, enqueued: Params) -> Hyperparameters:
         """Draw all that the trial was not enqueued with."""
-        given = {name: value for name, value in enqueued.items() if not name.startswith(SWITCH)}
-        given |= {name: 0.0 for name in self.ranges if enqueued.get(SWITCH + name) is False}
+        given = {
+            name: value for name, value in enqueued.items() if not name.startswith(SWITCH_PREFIX)
+        }
+        given |= {name: 0.0 for name in self.ranges if enqueued.get(SWITCH_PREFIX + name) is False}
         if foreign := sorted(given.keys() - self.ranges.keys()):
             raise InputError(f"{foreign[0]} is not searched, and {listing(self.ranges)} are.")
         hyperparameters = self.start.replace(given)
-        return hyperparameters.replace(draw(trial, self.ranges, given, integers=[WIDTH]))
+        return hyperparameters.replace(
+            suggest_params(trial, self.ranges, given, integers=[WIDTH_PARAM])
+        )
 
-    def plans(self, *, with_baseline: bool) -> list[Params]:
+    def planned_trials(self, *, with_baseline: bool) -> list[Params]:
         """Return trials to start with, inside the user's ranges. Some differ in one term alone."""
         method = self.start.method
         comparing = method.needs().keys()
@@ -68,18 +72,18 @@ class Space:
         if with_baseline and comparing and all(self._can_drop(weight) for weight in comparing):
             first.insert(2, {**dict.fromkeys(comparing, 0.0), "stage": 1.0})
         if self.has_width:
-            first[1:1] = [{WIDTH: end} for end in self.ranges[WIDTH]]
+            first[1:1] = [{WIDTH_PARAM: end} for end in self.ranges[WIDTH_PARAM]]
         plans: list[Params] = []
         for changes in first:
             plan = {name: changes.get(name, self.start.params[name]) for name in self.ranges}
-            if plan not in plans and all(self.holds(name, plan[name]) for name in self.given):
+            if plan not in plans and all(self.contains(name, plan[name]) for name in self.given):
                 plans.append(plan)
         # Left to chance, a short study would never try some divergences.
         tried = {plan.get("divergence") for plan in plans}
         untried = [name for name in self.ranges.get("divergence", ()) if name not in tried]
         return [*plans, *({"divergence": name} for name in untried)]
 
-    def holds(self, name: str, value: Value) -> bool:
+    def contains(self, name: str, value: Value) -> bool:
         return _nearest(value, self.ranges[name]) == value
 
     def distributions(self) -> dict[str, BaseDistribution]:
@@ -93,7 +97,7 @@ def _distribution(name: str, span: Sequence[Value]) -> BaseDistribution:
     if isinstance(span[0], str):
         return CategoricalDistribution(span)
     low, high = map(float, span)
-    if name == WIDTH:
+    if name == WIDTH_PARAM:
         return IntDistribution(int(low), int(high), log=True)
     return FloatDistribution(low, high, log=low > 0)
 

@@ -18,7 +18,7 @@ from stgraph_kd.errors import InputError, TrainingError
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run
 from stgraph_kd.tuning.space import Space
-from stgraph_kd.tuning.study_upgrade import HAS_LOG_RANGES, upgrade_study
+from stgraph_kd.tuning.study_upgrade import HAS_LOG_RANGES_ATTR, upgrade_study
 
 STORAGE_ERRORS = (DBAPIError, optuna.exceptions.StorageInternalError)
 _PATIENCE_SECONDS = 120
@@ -100,7 +100,7 @@ class SharedStudy(optuna.Study):
             )
             study = cls(name, storage, sampler, pruner, trials)
             if study.metric_names is None:
-                study.set_user_attr(HAS_LOG_RANGES, True)
+                study.set_user_attr(HAS_LOG_RANGES_ATTR, True)
                 with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
                     study.set_metric_names(objectives)
         return study

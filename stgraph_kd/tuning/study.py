@@ -24,13 +24,13 @@ from stgraph_kd.experiment.workers import Worker
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run
 from stgraph_kd.training.checkpoint import PassRecord, describe_scores, log_loss
-from stgraph_kd.training.hyperparameters import WIDTH, Params
+from stgraph_kd.training.hyperparameters import WIDTH_PARAM, Params
 from stgraph_kd.training.tensorboard_logger import log_trial
-from stgraph_kd.tuning.pruner import KNOWN_TRIALS, CautiousMedianPruner
-from stgraph_kd.tuning.sampler import RANDOM_TRIALS, StatelessTPESampler
+from stgraph_kd.tuning.pruner import KNOWN_TRIALS_ATTR, CautiousMedianPruner
+from stgraph_kd.tuning.sampler import RANDOM_STARTUP_TRIALS, StatelessTPESampler
 from stgraph_kd.tuning.space import Space
 from stgraph_kd.tuning.storage import STORAGE_ERRORS, Retry, SharedStudy, quiet_optuna
-from stgraph_kd.tuning.trials import ORIGIN, PARAMS, PruningCallback
+from stgraph_kd.tuning.trials import ORIGIN_ATTR, PARAMS_ATTR, PruningCallback
 
 StudyCallback = Callable[[optuna.Study, FrozenTrial], None]
 
@@ -49,7 +49,7 @@ class Study:
     space: Space
     trials: int
     #: Whether the student alone is one of the planned trials.
-    plans_baseline: bool = False
+    enqueues_baseline: bool = False
     #: False for the studies of a comparison, which share one TensorBoard.
     is_only_study: bool = True
     sampler: BaseSampler | None = None
@@ -70,12 +70,12 @@ class Study:
         if self.pruner and not self.prune:
             raise InputError("A pruner has no effect with --no-prune.")
         if self.pruner and self.space.has_width:
-            raise InputError(f"With {WIDTH} a study has two objectives, and cannot prune.")
+            raise InputError(f"With {WIDTH_PARAM} a study has two objectives, and cannot prune.")
 
     def optimize(self, worker: Worker[Any], *, wait: bool = True) -> list[FrozenTrial]:
         """Train trials until all have finished or, without `wait`, until none is free."""
-        worker.complete(*self.job.teachers)
-        run = worker.trainers.run
+        worker.ensure_trained(*self.job.teachers)
+        run = worker.trainer_factory.run
         retry = Retry(is_remote=self.url is not None)
         study = None
         while True:
@@ -96,11 +96,11 @@ class Study:
         """Train a trial, and tell its score or its fate to the study, TensorBoard and the user."""
         job = self.job_of(stored)
         trial = study.live_trial(stored.number)
-        may_prune = self.prune and stored.user_attrs.get(ORIGIN) == "drawn"
+        may_prune = self.prune and stored.user_attrs.get(ORIGIN_ATTR) == "drawn"
         pruning = PruningCallback(trial, stored.last_step or 0, may_prune=may_prune)
         record = values = None
         try:
-            record = worker.train(job, [] if self.space.has_width else [pruning]).kept
+            record = worker.train(job, [] if self.space.has_width else [pruning]).kept_pass
             values = self._objectives(worker, job, trial, record)
             state, outcome = TrialState.COMPLETE, describe_scores(record)
         except optuna.TrialPruned:
@@ -111,8 +111,8 @@ class Study:
             state, outcome = TrialState.FAIL, f"failed: {error}"
             trial.set_user_attr("cause", f"{type(error).__name__}: {error}")
 
-        params = {name: stored.user_attrs[PARAMS][name] for name in self.space.ranges}
-        folder = worker.trainers.run.path / "tensorboard" / job.name
+        params = {name: stored.user_attrs[PARAMS_ATTR][name] for name in self.space.ranges}
+        folder = worker.trainer_factory.run.path / "tensorboard" / job.name
         log_trial(folder, params, record or state.name.lower(), declare=self.is_only_study)
         finished = study.tell(trial, values, state)
         worker.store.discard_checkpoint(job)
@@ -124,7 +124,7 @@ class Study:
     def _objectives(
         self, worker: Worker[Any], job: Job, trial: optuna.Trial, record: PassRecord
     ) -> list[float]:
-        parameters = worker.trainers.student_parameters(job)
+        parameters = worker.trainer_factory.student_parameters(job)
         trial.set_user_attr("macro_f1", record["student"])
         trial.set_user_attr("parameters", parameters)
         trial.set_user_attr("log_losses", record["log_losses"])
@@ -154,10 +154,10 @@ class Study:
             return not _are_finished(self.open(run).get_trials(deepcopy=False))
 
     def job_of(self, trial: FrozenTrial) -> Job:
-        hyperparameters = self.space.start.replace(trial.user_attrs[PARAMS])
+        hyperparameters = self.space.start.replace(trial.user_attrs[PARAMS_ATTR])
         name = self._job_name(trial.number)
         job = replace(self.job, name=name, hyperparameters=hyperparameters, is_trial=True)
-        return job.without_teacher(name) if hyperparameters.is_alone else job
+        return job.without_teacher(name) if hyperparameters.is_baseline else job
 
     def _job_name(self, number: int) -> str:
         return f"{self.job.name}{number:02d}"
@@ -167,7 +167,7 @@ class Study:
     ) -> FrozenTrial | None:
         """Return a trial whose lock has gone to `locks`, or None if none is free."""
         for running in study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
-            if PARAMS not in running.user_attrs:  # Its worker was killed while it drew them.
+            if PARAMS_ATTR not in running.user_attrs:  # Its worker was killed while it drew them.
                 self._draw(worker, study, study.live_trial(running.number))
         while self._draws_in_rounds and self._may_ask(worker, study):
             self._ask(worker, study)
@@ -199,7 +199,7 @@ class Study:
     @property
     def _first_round(self) -> int:
         """The planned and the random trials, which need no other trial's result."""
-        return len(self._plans) + RANDOM_TRIALS
+        return len(self._plans) + RANDOM_STARTUP_TRIALS
 
     def _known_trials(self, worker: Worker[Any], number: int) -> int:
         """Return how many of the first trials must have finished before this one is drawn."""
@@ -208,7 +208,7 @@ class Study:
             return 0
         if not self._draws_in_rounds:
             return first_round
-        size = max(_TRIALS_IN_A_ROUND, worker.trainers.workers)
+        size = max(_TRIALS_IN_A_ROUND, worker.trainer_factory.workers)
         return number - (number - first_round) % size
 
     def _may_ask(self, worker: Worker[Any], study: SharedStudy) -> bool:
@@ -228,25 +228,27 @@ class Study:
         """A user's sampler draws every trial, since most need all parameters in all trials."""
         if self.sampler:
             return []
-        return self.space.plans(with_baseline=self.plans_baseline)[: max(1, self.trials // 2)]
+        return self.space.planned_trials(with_baseline=self.enqueues_baseline)[
+            : max(1, self.trials // 2)
+        ]
 
     def _ask(self, worker: Worker[Any], study: SharedStudy) -> None:
         trials = study.get_trials(deepcopy=False)
-        planned = sum(trial.user_attrs.get(ORIGIN) == "planned" for trial in trials)
+        planned = sum(trial.user_attrs.get(ORIGIN_ATTR) == "planned" for trial in trials)
         is_waiting = any(trial.state == TrialState.WAITING for trial in trials)
         if planned < len(self._plans) and not is_waiting:
-            study.enqueue_trial(dict(self._plans[planned]), user_attrs={ORIGIN: "planned"})
+            study.enqueue_trial(dict(self._plans[planned]), user_attrs={ORIGIN_ATTR: "planned"})
         self._draw(worker, study, study.ask())
 
     def _draw(self, worker: Worker[Any], study: SharedStudy, trial: optuna.Trial) -> None:
         """Store its hyperparameters last, so that after a kill the trial is drawn again."""
         # Files of this name can only be left from a database that has since been emptied.
-        worker.store.forget(replace(self.job, name=self._job_name(trial.number)))
+        worker.store.delete(replace(self.job, name=self._job_name(trial.number)))
         enqueued = study.enqueued_params(trial.number)
-        if ORIGIN not in trial.user_attrs:
-            trial.set_user_attr(ORIGIN, "drawn" if enqueued is None else "enqueued")
+        if ORIGIN_ATTR not in trial.user_attrs:
+            trial.set_user_attr(ORIGIN_ATTR, "drawn" if enqueued is None else "enqueued")
         if self._draws_in_rounds:
-            trial.set_user_attr(KNOWN_TRIALS, self._known_trials(worker, trial.number))
+            trial.set_user_attr(KNOWN_TRIALS_ATTR, self._known_trials(worker, trial.number))
         try:
             hyperparameters = self.space.suggest(trial, enqueued or {})
         except (ValueError, TypeError) as error:
@@ -256,7 +258,7 @@ class Study:
             trial.set_user_attr("cause", str(error))
             study.tell(trial, state=TrialState.FAIL)
         else:
-            trial.set_user_attr(PARAMS, hyperparameters.params)
+            trial.set_user_attr(PARAMS_ATTR, hyperparameters.params)
 
 
 def _are_finished(trials: Sequence[FrozenTrial]) -> bool:

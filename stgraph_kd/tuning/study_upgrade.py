@@ -10,12 +10,12 @@ import optuna
 from optuna.storages import BaseStorage
 from optuna.trial import FixedTrial, FrozenTrial
 
-from stgraph_kd.distill.suggestion import SWITCH
+from stgraph_kd.distill.suggestion import SWITCH_PREFIX
 from stgraph_kd.tuning.space import Space
-from stgraph_kd.tuning.trials import PARAMS
+from stgraph_kd.tuning.trials import PARAMS_ATTR
 
 #: A study's attribute, which those of format 3 lack.
-HAS_LOG_RANGES = "has_log_ranges"
+HAS_LOG_RANGES_ATTR = "has_log_ranges"
 
 
 def upgrade_study(storage: BaseStorage, name: str, space: Space) -> None:
@@ -27,12 +27,12 @@ def upgrade_study(storage: BaseStorage, name: str, space: Space) -> None:
 
     if name in optuna.get_all_study_names(storage):
         study = optuna.load_study(study_name=name, storage=storage)
-        if study.trials and HAS_LOG_RANGES not in study.user_attrs:
+        if study.trials and HAS_LOG_RANGES_ATTR not in study.user_attrs:
             delete(copy_name)
             upgraded = optuna.create_study(
                 storage=storage, study_name=copy_name, directions=study.directions
             )
-            upgraded.set_user_attr(HAS_LOG_RANGES, True)
+            upgraded.set_user_attr(HAS_LOG_RANGES_ATTR, True)
             upgraded.add_trials(_converted(trial, space) for trial in study.trials)
             delete(name)
     if copy_name in optuna.get_all_study_names(storage):
@@ -46,9 +46,9 @@ def upgrade_study(storage: BaseStorage, name: str, space: Space) -> None:
 def _converted(trial: FrozenTrial, space: Space) -> FrozenTrial:
     converted = copy.copy(trial)
     converted.params, converted.distributions = {}, {}
-    if stored := trial.user_attrs.get(PARAMS):
+    if stored := trial.user_attrs.get(PARAMS_ATTR):
         params = {name: stored[name] for name in space.ranges}
-        replay = FixedTrial(params | {SWITCH + name: False for name in params})
+        replay = FixedTrial(params | {SWITCH_PREFIX + name: False for name in params})
         space.suggest(replay, params)
         converted.params, converted.distributions = replay.params, replay.distributions
     return converted

@@ -11,9 +11,9 @@ from stgraph_kd.training.checkpoint import Checkpoint, log_loss
 from stgraph_kd.training.trainer import Callback, Trainer
 
 #: A trial's attribute: all its hyperparameters, searched or not. It has none until it is drawn.
-PARAMS = "knobs"
+PARAMS_ATTR = "knobs"
 #: A trial's attribute: `planned`, `drawn` or `enqueued`.
-ORIGIN = "origin"
+ORIGIN_ATTR = "origin"
 
 
 class PruningCallback(Callback):
@@ -38,7 +38,7 @@ class PruningCallback(Callback):
 
 def ranked(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
     """Return the trials that we have completed and that meet the constraints, the best first."""
-    complete = [t for t in trials if t.state == TrialState.COMPLETE and PARAMS in t.user_attrs]
+    complete = [t for t in trials if t.state == TrialState.COMPLETE and PARAMS_ATTR in t.user_attrs]
     if not complete:
         causes = dict.fromkeys(t.user_attrs["cause"] for t in trials if "cause" in t.user_attrs)
         fate = f"failed. {' '.join(causes)}" if causes else "were pruned. Give a milder pruner."
@@ -57,10 +57,10 @@ def trial_row(trial: FrozenTrial) -> TrialRow:
         macro_f1=attributes.get("macro_f1"),
         log_loss=trial.values[0] if trial.state == TrialState.COMPLETE else None,
         scores=[score for _, score in sorted(trial.intermediate_values.items())],
-        knobs=attributes.get(PARAMS),
+        knobs=attributes.get(PARAMS_ATTR),
     )
-    if ORIGIN in attributes:
-        row["origin"] = attributes[ORIGIN]
+    if ORIGIN_ATTR in attributes:
+        row["origin"] = attributes[ORIGIN_ATTR]
     if "parameters" in attributes:
         row["parameters"] = attributes["parameters"]
     return row

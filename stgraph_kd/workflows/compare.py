@@ -6,7 +6,7 @@ from typing import Any
 
 from stgraph_kd.config import CompareSettings
 from stgraph_kd.experiment.announcement import announce, estimate_seconds
-from stgraph_kd.experiment.call import read_call
+from stgraph_kd.experiment.arguments import resolve_arguments
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.job_store import JobStore
 from stgraph_kd.experiment.jobs import BASELINE
@@ -14,9 +14,9 @@ from stgraph_kd.experiment.results import write_results
 from stgraph_kd.experiment.run_folder import claim_folder
 from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.experiment.sleep_jobs import warn_of_dropped_terms
-from stgraph_kd.experiment.trainers import SleepTrainers, job_store
-from stgraph_kd.experiment.workers import with_helpers
-from stgraph_kd.io.recordings.formats import Data
+from stgraph_kd.experiment.trainers import SleepTrainerFactory, job_store
+from stgraph_kd.experiment.workers import worker_pool
+from stgraph_kd.io.recordings.formats import DataPaths
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Results, Run
@@ -27,7 +27,7 @@ from stgraph_kd.tuning.storage import check_url
 
 
 def compare(
-    data: Data | None,
+    data: DataPaths | None,
     out: str | PathLike[str],
     *,
     config: str | PathLike[str] | None = None,
@@ -41,7 +41,7 @@ def compare(
         config: A TOML file or the name of a recipe.
         **options: Those of `stgraph_kd.config.CompareSettings`.
     """
-    paths, settings = read_call(CompareSettings, data, config, options)
+    paths, settings = resolve_arguments(CompareSettings, data, config, options)
     rows = comparison_rows(settings)
     url = check_url(settings.storage) if settings.storage else None
     with set_up(paths, out, settings) as experiment:
@@ -56,7 +56,7 @@ def compare(
         claim_folder(experiment)
         announce(experiment, seconds)
 
-        with with_helpers(SleepTrainers(experiment), comparison.work) as worker:
+        with worker_pool(SleepTrainerFactory(experiment), comparison.work) as worker:
             grids = comparison.work(worker)
         with worker.store.lock("results"), experiment.run.rewriting():
             if _is_finished(experiment.run, settings):  # Another machine came first.
@@ -70,8 +70,8 @@ def _write_results(
     grids: dict[str, Grid],
     dropped_terms: dict[str, str],
 ) -> Results:
-    trainers = SleepTrainers(experiment)
-    store = JobStore(trainers)
+    trainer_factory = SleepTrainerFactory(experiment)
+    store = JobStore(trainer_factory)
     splits = experiment.data.splits
     rows = [name for name in grids if name != "teacher"]
     method = settings.method if settings.method in rows else [*rows, BASELINE][1]
@@ -81,7 +81,7 @@ def _write_results(
         folds=[asdict(split) for split in splits],
         seeds=settings.seeds,
         teachers=experiment.teachers,
-        workers=trainers.workers,
+        workers=trainer_factory.workers,
         trials_per_fold=settings.trials,
         knobs={name: [fold[0].hyperparameters.params for fold in grids[name]] for name in rows},
         dropped_terms=dropped_terms,
@@ -119,4 +119,9 @@ def _seconds(experiment: Experiment, comparison: Comparison, settings: CompareSe
         estimate_seconds(experiment, grid[-1][-1]) for grid in comparison.grids.values()
     )
     repeats = settings.seeds + settings.trials
-    return one_of_each * repeats * len(experiment.data.splits) / SleepTrainers(experiment).workers
+    return (
+        one_of_each
+        * repeats
+        * len(experiment.data.splits)
+        / SleepTrainerFactory(experiment).workers
+    )

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from stgraph_kd.config import Reading
+from stgraph_kd.config import ReadingSettings
 from stgraph_kd.config.parsing import make_settings, read_config
 from stgraph_kd.errors import InputError, TrainingError, listing, printable
-from stgraph_kd.exporting.beside import as_onnx
+from stgraph_kd.exporting.cached_onnx import cached_onnx_path
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.opening import open_inputs
-from stgraph_kd.io.label_check import NO_FIT, gather_evidence
-from stgraph_kd.io.recordings.formats import Data, as_paths
+from stgraph_kd.io.label_check import NO_FIT_MESSAGE, label_check_features
+from stgraph_kd.io.recordings.formats import DataPaths, as_paths
 from stgraph_kd.metrics.scorers import compare_with_scorers
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.ownership import digest
 from stgraph_kd.pretrained import is_packaged, resolve_model
 from stgraph_kd.progress import log
-from stgraph_kd.report.finishing import describe_data, finish, without_folders
+from stgraph_kd.report.saving import describe_data, finish_run, without_folders
 from stgraph_kd.runs import Predictions, Results, Run, load_history, open_run
 from stgraph_kd.runs.failures import find_failures
 from stgraph_kd.runs.folder import BEFORE_REFIT, describe_nights
@@ -29,14 +29,14 @@ from stgraph_kd.runs.origins import find_origin
 from stgraph_kd.runs.quality import save_quality
 from stgraph_kd.sleep import UNSCORED, as_four_stages, in_four_stages
 from stgraph_kd.staging import Stager
-from stgraph_kd.staging.card import Card
+from stgraph_kd.staging.card import ModelCard
 
 _ALONE = "scratch"
 
 
 def evaluate(
     run: str | PathLike[str],
-    data: Data,
+    data: DataPaths,
     out: str | PathLike[str] | None = None,
     *,
     four_stages: bool = False,
@@ -56,11 +56,12 @@ def evaluate(
         four_stages: Score wake, light sleep, deep sleep and REM.
         trained_in: The run of such a file, if it was exported on another machine.
         report: Draw the report.
-        **options: Those of `stgraph_kd.config.Reading`. The run's own data is read as it was then.
+        **options: Those of `stgraph_kd.config.ReadingSettings`. The run's own data is read as it
+            was then.
     """
     trained, model = _run_and_model(resolve_model(run), trained_in)
     paths = [path.resolve() for path in as_paths(data)]
-    reading = make_settings(Reading, _own_reading(trained, paths) | options)
+    reading = make_settings(ReadingSettings, _own_reading(trained, paths) | options)
     stager = Stager(model, channels=reading.channels, threads=1)
     inputs = open_inputs(data, reading, earlier=load_history(trained))
     cohort = inputs.labelled
@@ -74,25 +75,25 @@ def evaluate(
         opened = night.opened
         picks = stager.pick(opened)
         values = opened.read(picks)
-        misfit = night.misfit(gather_evidence(values, opened.feature_names))
+        misfit = night.label_mismatch(label_check_features(values, opened.feature_names))
         # To leave out the nights whose signal says little would flatter the student.
-        if misfit and misfit.endswith(NO_FIT):
+        if misfit and misfit.endswith(NO_FIT_MESSAGE):
             opened.recording.note(misfit)
         else:
-            cohort.judge_labels(night, misfit)
+            cohort.check_label_mismatch(night, misfit)
         answers = {}
         for name, by in {**beside, "student": stager}.items():
             own = by.pick(opened)
             read = values if own == picks else opened.read(own)
-            probabilities, quality = by.answer(opened, own, read, night.kept)
+            probabilities, quality = by.stage_loaded_night(opened, own, read, night.kept)
             answers[name] = in_four_stages(probabilities) if four_stages else probabilities
         qualities.append((night.source.name, values.channels, quality))
         return answers
 
-    by_night = cohort.each(score, "staging")
+    by_night = cohort.map_nights(score, "staging")
     cohort.report_problems()
     answers = {name: [[night[name] for night in by_night]] for name in by_night[0]}
-    predictions = Predictions.gather(cohort.nights, answers, "student")
+    predictions = Predictions.from_nights(cohort.nights, answers, "student")
     if not predictions.counted.any():
         raise InputError(f"No scored epoch has {listing(stager.card.channels)} usable.")
     earlier = trained.results
@@ -139,7 +140,7 @@ def evaluate(
     with folder.rewriting():
         if stager.card.sfreq:
             save_quality(folder, qualities)
-        results = finish(folder, "evaluate", predictions, results, report=report)
+        results = finish_run(folder, "evaluate", predictions, results, report=report)
     return results | {"folder": str(folder.path)}
 
 
@@ -153,21 +154,21 @@ def _against_scorers(
             kept = stages[night.kept]
             own[predictions.epochs_of(index)] = as_four_stages(kept) if four_stages else kept
     return compare_with_scorers(
-        predictions.by("student")[0],
+        predictions.predicted_by("student")[0],
         dict(sorted(scorings.items())),
         predictions.subjects[predictions.night],
         predictions.stage_names,
     )
 
 
-def _own_costs(results: Results, card: Card) -> Results:
+def _own_costs(results: Results, card: ModelCard) -> Results:
     """An exported student may be one from the front of a study of widths."""
     rows = (row for row in results.get("front", ()) if row["parameters"] == card.parameters)
     return next(rows, results["student"])
 
 
 def _stagers_beside(
-    run: Run, cohort: Cohort, reading: Reading
+    run: Run, cohort: Cohort, reading: ReadingSettings
 ) -> tuple[dict[str, Stager], list[str]]:
     """The teacher and the student alone, where these nights allow, and notes on them."""
     stagers = {}
@@ -176,7 +177,7 @@ def _stagers_beside(
         if not (run.path / f"{name}.safetensors").exists():
             continue
         try:
-            stager = Stager(as_onnx(run, name), channels=reading.channels, threads=1)
+            stager = Stager(cached_onnx_path(run, name), channels=reading.channels, threads=1)
             for night in cohort.nights:
                 stager.pick(
                     replace(night.opened, recording=replace(night.opened.recording, notes=[]))
@@ -218,7 +219,7 @@ def _own_reading(run: Run, paths: list[Path]) -> dict[str, Any]:
         any(Path(printable(str(path))).is_relative_to(each) for each in own) for path in paths
     ):
         return {}
-    names = {each.name for each in fields(Reading)} - {"channels"}
+    names = {each.name for each in fields(ReadingSettings)} - {"channels"}
     return {name: value for name, value in before.items() if name in names}
 
 

@@ -15,10 +15,10 @@ from stgraph_kd.errors import InputError, listing, warn
 from stgraph_kd.ownership import check_free, write_new
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run, open_run
-from stgraph_kd.runs.folder import front_folder
+from stgraph_kd.runs.folder import pareto_front_folder
 from stgraph_kd.runs.origins import note_origin
 from stgraph_kd.staging import Stager
-from stgraph_kd.staging.card import INPUT, OUTPUT, Card
+from stgraph_kd.staging.card import INPUT, OUTPUT, ModelCard
 
 if TYPE_CHECKING:
     from stgraph_kd.models import Network
@@ -93,7 +93,7 @@ def _folder_of(run: Run, trial: int | None) -> Run:
     if trial not in (trials := [row["trial"] for row in run.results.get("front", ())]):
         hint = f"It has {listing(map(str, trials))}." if trials else "Search student_width for one."
         raise InputError(f"Trial {trial} is not on a front of {run.path}. {hint}")
-    return Run(run.path / front_folder(trial))
+    return Run(run.path / pareto_front_folder(trial))
 
 
 def _reference(stager: Stager) -> bytes:
@@ -110,22 +110,22 @@ def _reference(stager: Stager) -> bytes:
 
 
 def _network(run: Run, int8: bool) -> Network:
-    from stgraph_kd.exporting.int8 import rounded
+    from stgraph_kd.exporting.int8 import quantise_weights
     from stgraph_kd.models import load_network
 
     network = load_network(run.file("student.safetensors"))
-    return rounded(network) if int8 else network
+    return quantise_weights(network) if int8 else network
 
 
-def _in_eight_bits(run: Run, card: Card) -> bytes:
+def _in_eight_bits(run: Run, card: ModelCard) -> bytes:
     if card.model == "adapter":
         raise InputError("--int8 cannot build a model of your own again. Leave it out.")
     from stgraph_kd.exporting.onnx_file import to_onnx
 
-    return to_onnx(_network(run, int8=True), replace(card, format=Card.format), int8=True)
+    return to_onnx(_network(run, int8=True), replace(card, format=ModelCard.format), int8=True)
 
 
-def _check_for_c(card: Card, out: Path, rate: int | None) -> None:
+def _check_for_c(card: ModelCard, out: Path, rate: int | None) -> None:
     if card.sfreq is None:
         raise InputError(
             "This student reads features that were computed elsewhere, and C takes samples. Train "

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stgraph_kd.config import Reading
+from stgraph_kd.config import ReadingSettings
 from stgraph_kd.config.parsing import make_settings
 from stgraph_kd.errors import InputError, listing, printable
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.discovery import files_in
 from stgraph_kd.io.cohorts.opening import open_cohort
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES
-from stgraph_kd.io.label_check import gather_evidence
+from stgraph_kd.io.label_check import label_check_features
 from stgraph_kd.io.montage import Montage, Pick
-from stgraph_kd.io.recordings.formats import Data
+from stgraph_kd.io.recordings.formats import DataPaths
 from stgraph_kd.report.cells import as_one_line, as_text
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES, UNSCORED
 
@@ -71,7 +71,11 @@ class _Examined(NamedTuple):
 
 
 def inspect(
-    data: Data, *, picture: bool = False, out: str | PathLike[str] | None = None, **options: Any
+    data: DataPaths,
+    *,
+    picture: bool = False,
+    out: str | PathLike[str] | None = None,
+    **options: Any,
 ) -> Inspection:
     """Read every night of a cohort, and check its labels against its signal.
 
@@ -79,11 +83,11 @@ def inspect(
         data: Folders, manifests or recordings.
         picture: Also write a page with each night's spectrogram under its hypnogram.
         out: That page. By default `inspection.html`, with a number if the name is taken.
-        **options: Those of `stgraph_kd.config.Reading`.
+        **options: Those of `stgraph_kd.config.ReadingSettings`.
     """
     if out is not None and not (picture and Path(out).suffix.lower() in (".html", ".htm")):
         raise InputError("--out names the page that --picture writes, and ends in .html.")
-    reading = make_settings(Reading, options)
+    reading = make_settings(ReadingSettings, options)
     cohort = open_cohort(data, reading, unscored_too=True)
     unused = _unused_files(data, cohort)
     try:
@@ -92,11 +96,13 @@ def inspect(
     except InputError as error:
         return Inspection([], cohort.doubts, [*cohort.faults, str(error)], [], unused_files=unused)
 
-    examined = cohort.each(lambda night: _examine(night, cohort, picture), "reading")
-    cohort.doubt_gains([each.amplitudes for each in examined])
+    examined = cohort.map_nights(lambda night: _examine(night, cohort, picture), "reading")
+    cohort.note_unusual_gains([each.amplitudes for each in examined])
     page = _draw(examined, out) if picture and examined else None
     misfits = {id(each.night): each.misfit for each in examined}
-    cohort.each(lambda night: cohort.judge_labels(night, misfits[id(night)]), "checking")
+    cohort.map_nights(
+        lambda night: cohort.check_label_mismatch(night, misfits[id(night)]), "checking"
+    )
     usable = set(map(id, cohort.nights))
     return Inspection(
         nights=[_row(each) for each in examined if id(each.night) in usable],
@@ -119,10 +125,10 @@ def _examine(night: CohortNight, cohort: Cohort, picture: bool) -> _Examined:
     amplitudes: dict[str, float] = {}
     misfit = None
     image = None
-    for columns, part in opened.read_in_parts(picks):
+    for columns, part in opened.read_channel_groups(picks):
         amplitudes.update(zip(part.channels, part.amplitudes.tolist(), strict=True))
         if columns.start == 0:
-            misfit = night.misfit(gather_evidence(part, opened.feature_names))
+            misfit = night.label_mismatch(label_check_features(part, opened.feature_names))
         if columns.start == 0 and picture:
             from stgraph_kd.report.inspection import spectrogram
 
@@ -170,7 +176,9 @@ def _row(examined: _Examined) -> dict[str, Any]:
 def _hypnogram_name(night: CohortNight) -> str:
     source = night.source
     tables = [
-        each.files[0] for each in night.opinions if each.is_corrected or source.part == "train"
+        each.files[0]
+        for each in night.external_predictions
+        if each.is_corrected or source.part == "train"
     ]
     path = source.hypnogram or next(iter(tables), None)
     if path is None:
@@ -180,8 +188,8 @@ def _hypnogram_name(night: CohortNight) -> str:
 
 
 def _label_lines(night: CohortNight) -> list[str]:
-    account = night.opened.account
-    if any(opinion.is_corrected for opinion in night.opinions):
+    account = night.opened.parse_log
+    if any(prediction.is_corrected for prediction in night.external_predictions):
         if night.is_scored:
             return ["a model's stages, all of which a scorer has changed or checked"]
         return ["a model's stages, of which a scorer has changed or checked those counted above"]
@@ -231,7 +239,7 @@ def _together(accounts: Iterable[tuple[CohortNight, list[str]]]) -> list[str]:
     ]
 
 
-def _unused_files(data: Data, cohort: Cohort) -> list[str]:
+def _unused_files(data: DataPaths, cohort: Cohort) -> list[str]:
     accounted = {path.resolve() for path in cohort.files}
     # These hold a part of a recording, or say what its channels, codes and people are.
     companion = re.compile(r".*\.(fdt|eeg|vmrk)|.*_channels\.tsv|.*_events\.json|participants\.tsv")

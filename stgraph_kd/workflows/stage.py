@@ -4,16 +4,16 @@ from typing import Any
 
 from stgraph_kd import staging
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.recordings.formats import Data, PathOrName
+from stgraph_kd.io.recordings.formats import DataPaths, PathOrName
 from stgraph_kd.pretrained import resolve_model
 from stgraph_kd.runs import open_run
 from stgraph_kd.runs.origins import note_origin
-from stgraph_kd.staging.folders import Staged
+from stgraph_kd.staging.folders import StagedFiles
 
 
 def stage(
-    model: PathOrName, files: Data, out: PathOrName, *, teacher: bool = False, **options: Any
-) -> Staged:
+    model: PathOrName, files: DataPaths, out: PathOrName, *, teacher: bool = False, **options: Any
+) -> StagedFiles:
     """Stage files and folders into `out`: a CSV a night, and one table of sleep statistics.
 
     Args:
@@ -27,9 +27,9 @@ def stage(
     if teacher:
         if not resolve_model(model).is_dir():
             raise InputError(f"{model} holds a student alone. For --teacher, give the run folder.")
-        from stgraph_kd.exporting.beside import as_onnx
+        from stgraph_kd.exporting.cached_onnx import cached_onnx_path
 
         run = open_run(model)
-        model = as_onnx(run, "teacher")
+        model = cached_onnx_path(run, "teacher")
         note_origin(model.read_bytes(), run)
     return staging.stage(model, files, out, **options)

@@ -12,16 +12,22 @@ from stgraph_kd.errors import InputError, printable, warn
 from stgraph_kd.files import as_csv
 from stgraph_kd.io.alignment import align, clock_offset
 from stgraph_kd.io.cohorts.manifest import HYPNOGRAM_HEADINGS, manifest_records, unread_columns
+from stgraph_kd.io.external.folders import night_key
+from stgraph_kd.io.external.predictions import is_staging_edf, read_prediction
+from stgraph_kd.io.external.tables import is_staging_table
 from stgraph_kd.io.hypnograms.events import Event
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES, open_hypnogram
 from stgraph_kd.io.hypnograms.hypnogram import Hypnogram, Stages, refuse_blank_lines
-from stgraph_kd.io.hypnograms.labels import plain
+from stgraph_kd.io.hypnograms.labels import normalise_text
 from stgraph_kd.io.montage import Montage
 from stgraph_kd.io.night import OpenNight, open_night
-from stgraph_kd.io.outside.folders import night_key
-from stgraph_kd.io.outside.opinions import is_staging_edf, read_opinion
-from stgraph_kd.io.outside.tables import is_staging_table
-from stgraph_kd.io.recordings.formats import Data, PathOrName, as_paths, files_under, is_recording
+from stgraph_kd.io.recordings.formats import (
+    DataPaths,
+    PathOrName,
+    as_paths,
+    files_under,
+    is_recording,
+)
 from stgraph_kd.io.recordings.recording import UNKNOWN_DATE, Recording
 from stgraph_kd.io.tables import read_records, read_rows, read_text
 from stgraph_kd.metrics import sleep_statistics
@@ -30,7 +36,7 @@ from stgraph_kd.progress import log
 from stgraph_kd.report.cells import as_text
 from stgraph_kd.sleep import FOUR_STAGES, UNSCORED, as_four_stages
 from stgraph_kd.staging.folders import STATISTICS_TABLE
-from stgraph_kd.staging.lights import Moment, lights_columns, time_in_bed
+from stgraph_kd.staging.lights import LightsTime, lights_columns, time_in_bed
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _MANIFEST_HEADINGS = tuple(
@@ -66,18 +72,18 @@ class _Night(NamedTuple):
     files: list[Path]
     name: str
     coding: str | None
-    lights_off: Moment
-    lights_on: Moment
+    lights_off: LightsTime
+    lights_on: LightsTime
     recording: Path | None = None
 
 
 def statistics(
-    hypnograms: Data,
+    hypnograms: DataPaths,
     out: PathOrName | None = None,
     *,
     coding: str | None = None,
-    lights_off: Moment = None,
-    lights_on: Moment = None,
+    lights_off: LightsTime = None,
+    lights_on: LightsTime = None,
     four_stages: bool = False,
 ) -> SleepTable:
     """Compute the sleep statistics of hypnograms: a scorer's, a model's, or corrected ones.
@@ -152,7 +158,7 @@ def _first_cells(path: Path) -> list[list[str]]:
 
 def _is_manifest(path: Path) -> bool:
     rows = _first_cells(path)
-    has_heading = any(plain(cell) in _MANIFEST_HEADINGS for row in rows for cell in row)
+    has_heading = any(normalise_text(cell) in _MANIFEST_HEADINGS for row in rows for cell in row)
     names = (cell.lower() for row in rows for cell in row)
     return has_heading and any(name.endswith(HYPNOGRAM_SUFFIXES) for name in names)
 
@@ -225,7 +231,7 @@ def _row(night: _Night, four_stages: bool) -> dict[str, str | float | None]:
 
 def _has_four_stages(path: Path) -> bool:
     rows = read_rows(path) if path.suffix.lower() in _TABLE_SUFFIXES else []
-    return any(plain(cell) == "light" for row in rows for cell in row.cells)
+    return any(normalise_text(cell) == "light" for row in rows for cell in row.cells)
 
 
 def _open(night: _Night, hypnogram: Hypnogram) -> OpenNight:
@@ -255,11 +261,11 @@ def _stages_and_source(
     if not hypnogram.by_model:
         return opened.stages, "scorer"
     stages = opened.stages
-    corrections = opened.place(hypnogram.only_checked())
+    corrections = opened.align_hypnogram(hypnogram.only_checked())
     if night.coding != _FOUR_STAGE_CODING and any(map(is_staging_table, night.files)):
-        opinion = read_opinion(night.files, opened, night.coding)
-        corrections = opinion.corrections
-        stages = np.where(opinion.probabilities.any(1), stages, UNSCORED)
+        prediction = read_prediction(night.files, opened, night.coding)
+        corrections = prediction.corrections
+        stages = np.where(prediction.probabilities.any(1), stages, UNSCORED)
         stages = np.where(corrections == UNSCORED, stages, corrections)
     count = int((corrections != UNSCORED).sum())
     return stages, f"model, with a scorer in {count} of its epochs" if count else "model"

@@ -5,15 +5,15 @@ from typing import Any
 
 from stgraph_kd.config import TrainSettings
 from stgraph_kd.experiment.announcement import announce, estimate_seconds, seconds_of_teachers
-from stgraph_kd.experiment.call import read_call
+from stgraph_kd.experiment.arguments import resolve_arguments
 from stgraph_kd.experiment.checks import check_method
 from stgraph_kd.experiment.run_folder import claim_folder
 from stgraph_kd.experiment.saving import save_student_run
 from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.experiment.sleep_jobs import refit_job, single_student_job, warn_of_dropped_terms
-from stgraph_kd.experiment.trainers import SleepTrainers
+from stgraph_kd.experiment.trainers import SleepTrainerFactory
 from stgraph_kd.experiment.workers import Worker
-from stgraph_kd.io.recordings.formats import Data
+from stgraph_kd.io.recordings.formats import DataPaths
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Results
 from stgraph_kd.runs.results import Details
@@ -22,7 +22,7 @@ _TIME_WITH_REFIT = 2.4
 
 
 def train(
-    data: Data | None,
+    data: DataPaths | None,
     out: str | PathLike[str],
     *,
     config: str | PathLike[str] | None = None,
@@ -36,7 +36,7 @@ def train(
         config: A TOML file or the name of a recipe.
         **options: Those of `stgraph_kd.config.TrainSettings`.
     """
-    paths, settings = read_call(TrainSettings, data, config, options)
+    paths, settings = resolve_arguments(TrainSettings, data, config, options)
     check_method(settings)
     with set_up(paths, out, settings) as experiment:
         if experiment.run.finished:
@@ -48,9 +48,9 @@ def train(
         claim_folder(experiment)
         announce(experiment, seconds * (_TIME_WITH_REFIT if settings.refit else 1))
 
-        worker = Worker(SleepTrainers(experiment))
-        worker.complete(job)
+        worker = Worker(SleepTrainerFactory(experiment))
+        worker.ensure_trained(job)
         if settings.refit:
-            worker.complete(refit_job(experiment, job))
+            worker.ensure_trained(refit_job(experiment, job))
         details = Details(dropped_terms=dropped)
         return save_student_run(experiment, job, refit=settings.refit, details=details)

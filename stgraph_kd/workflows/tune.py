@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial
 
 from stgraph_kd.config import TuneSettings
 from stgraph_kd.experiment.announcement import announce, estimate_seconds, seconds_of_teachers
-from stgraph_kd.experiment.call import read_call
+from stgraph_kd.experiment.arguments import resolve_arguments
 from stgraph_kd.experiment.checks import check_method
 from stgraph_kd.experiment.defaults import Defaults
 from stgraph_kd.experiment.experiment import Experiment
@@ -22,16 +22,16 @@ from stgraph_kd.experiment.run_folder import claim_folder
 from stgraph_kd.experiment.saving import save_student_run
 from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.experiment.sleep_jobs import refit_job, warn_of_dropped_terms
-from stgraph_kd.experiment.trainers import SleepTrainers
-from stgraph_kd.experiment.workers import Worker, with_helpers
-from stgraph_kd.io.recordings.formats import Data
+from stgraph_kd.experiment.trainers import SleepTrainerFactory
+from stgraph_kd.experiment.workers import Worker, worker_pool
+from stgraph_kd.io.recordings.formats import DataPaths
 from stgraph_kd.models import Network
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Results, Run
 from stgraph_kd.runs.results import Details
 from stgraph_kd.training.tensorboard_logger import log_winner
 from stgraph_kd.tuning.analysis import importances, pareto_front, term_effects
-from stgraph_kd.tuning.final_training import FinalTraining, in_full, winner_options
+from stgraph_kd.tuning.final_training import FinalTraining, full_training_job, winner_options
 from stgraph_kd.tuning.sleep_study import tuning_study
 from stgraph_kd.tuning.storage import check_url
 from stgraph_kd.tuning.study import Study
@@ -39,7 +39,7 @@ from stgraph_kd.tuning.trials import ranked, trial_row
 
 
 def study(
-    data: Data | None,
+    data: DataPaths | None,
     out: str | PathLike[str],
     *,
     config: str | PathLike[str] | None = None,
@@ -54,8 +54,8 @@ def study(
         **options: Those of `stgraph_kd.config.TuneSettings`, such as `sampler` and `space`.
     """
     began = time.time()
-    usual = {"trials": Defaults.of(Run(Path(out)), paper=False).trials}
-    paths, settings = read_call(TuneSettings, data, config, options, usual)
+    usual = {"trials": Defaults.for_run(Run(Path(out)), paper=False).trials}
+    paths, settings = resolve_arguments(TuneSettings, data, config, options, usual)
     check_method(settings)
     url = check_url(settings.storage) if settings.storage else None
     with set_up(paths, out, settings) as experiment:
@@ -71,7 +71,7 @@ def study(
         announce(experiment, seconds)
 
         work = partial(_train_all, experiment, tuning, settings.refit)
-        with with_helpers(SleepTrainers(experiment), work) as worker:
+        with worker_pool(SleepTrainerFactory(experiment), work) as worker:
             trials = _train_all(experiment, tuning, settings.refit, worker)
         return _save(experiment, tuning, trials, dropped, settings.refit)
 
@@ -84,8 +84,8 @@ def _train_all(
     if refit:  # These need no trial, so they fill the wait for the others.
         worker.train_unclaimed(refit_job(experiment, tuning.job).teachers)
     trials = tuning.optimize(worker)
-    final = FinalTraining.after(experiment, tuning, trials)
-    worker.complete(*final.jobs(experiment, refit=refit))
+    final = FinalTraining.from_study(experiment, tuning, trials)
+    worker.ensure_trained(*final.jobs(experiment, refit=refit))
     return trials
 
 
@@ -96,13 +96,13 @@ def _save(
     dropped_terms: dict[str, str],
     refit: bool,
 ) -> Results:
-    trainers = SleepTrainers(experiment)
+    trainer_factory = SleepTrainerFactory(experiment)
     space = tuning.space
     complete = ranked(trials)
-    final = FinalTraining.after(experiment, tuning, trials)
+    final = FinalTraining.from_study(experiment, tuning, trials)
     winner, against_alone = final.choose(experiment)
     if (best := tuning.job_of(final.trial)) in final.students:
-        history = JobStore(trainers).load(best).history
+        history = JobStore(trainer_factory).load(best).history
         log_winner(experiment.run.path / "tensorboard", best.name, history)
     rows = [trial_row(trial) for trial in trials]
     for trial in complete:
@@ -117,7 +117,7 @@ def _save(
         effects=term_effects(complete, space),
         importances=importances(complete, space),
         passes={"trial": tuning.job.passes, "student": winner.passes},
-        workers=trainers.workers,
+        workers=trainer_factory.workers,
         dropped_terms=dropped_terms,
     )
     front = pareto_front(complete) if space.has_width else []
@@ -135,9 +135,9 @@ def _save(
 def _seconds(experiment: Experiment, tuning: Study, settings: TuneSettings) -> float:
     """Estimate how long the study takes."""
     data = experiment.data
-    workers = SleepTrainers(experiment).workers
+    workers = SleepTrainerFactory(experiment).workers
     trial = estimate_seconds(experiment, tuning.job)
-    final = in_full(experiment, tuning.job)
+    final = full_training_job(experiment, tuning.job)
     baseline = final.without_teacher(BASELINE)
     rest = seconds_of_teachers(experiment, final)
     rest += sum(estimate_seconds(experiment, each) for each in (final, baseline))

@@ -9,7 +9,7 @@ import pytest
 import soxr
 
 import stgraph_kd
-from stgraph_kd.config import Reading
+from stgraph_kd.config import ReadingSettings
 from stgraph_kd.io.cohorts.opening import open_cohort
 from stgraph_kd.simulation.physiology import draw_signals, draw_stages
 from stgraph_kd.sleep import STAGES
@@ -60,7 +60,7 @@ def joined(folder, seed=0, forehead=None, **options):
     (folder / "manifest.csv").write_text(
         "recording,headband,hypnogram,subject\npsg.edf,band.edf,psg.txt,a"
     )
-    return open_cohort(folder, Reading()), own[0]
+    return open_cohort(folder, ReadingSettings()), own[0]
 
 
 def worst_error(cohort, forehead, channel="HB_1", epochs=(20, 120, 235)):

@@ -8,7 +8,7 @@ import stgraph_kd
 from stgraph_kd import InputError, InputWarning
 from stgraph_kd.cli import main
 from stgraph_kd.io import find_nights, read_night
-from stgraph_kd.io.label_check import NO_FIT, find_misfit, gather_evidence
+from stgraph_kd.io.label_check import NO_FIT_MESSAGE, find_label_mismatch, label_check_features
 from stgraph_kd.sleep import N1, N2, N3, REM, UNSCORED, W
 
 
@@ -25,7 +25,7 @@ def read(folder, number):
 @pytest.fixture(scope="module")
 def night(nights):
     found = read(nights, 1)
-    return gather_evidence(found), found.stages
+    return label_check_features(found), found.stages
 
 
 @pytest.fixture
@@ -39,46 +39,46 @@ def shifted(nights, tmp_path):
 @pytest.mark.parametrize(("shift", "said"), [(1, "1 epoch:.*30 s earlier"), (-120, "3600 s later")])
 def test_a_shift_is_named_with_its_size_and_direction(night, shift, said):
     evidence, stages = night
-    assert find_misfit(evidence, stages) is None
-    assert re.search(said, find_misfit(evidence, np.roll(stages, shift)))
+    assert find_label_mismatch(evidence, stages) is None
+    assert re.search(said, find_label_mismatch(evidence, np.roll(stages, shift)))
 
 
 @pytest.mark.parametrize(("cut", "lost", "said"), [(300, 7, "later"), (420, -40, "earlier")])
 def test_a_slip_is_named_with_its_size_and_place(night, cut, lost, said):
     evidence, stages = night
     slipped = np.r_[stages[:cut], stages[cut + lost :], [UNSCORED] * 7][: len(stages)]
-    misfit = find_misfit(evidence, slipped)
+    misfit = find_label_mismatch(evidence, slipped)
     found = re.search(rf"slip by {abs(lost)} epochs near epoch (\d+).* after it .* {said}", misfit)
     assert abs(int(found[1]) - cut) <= 45
 
 
 def test_another_nights_labels_and_a_wrong_coding(night, nights):
     evidence, stages = night
-    assert find_misfit(evidence, read(nights, 2).stages) == NO_FIT
+    assert find_label_mismatch(evidence, read(nights, 2).stages) == NO_FIT_MESSAGE
     swapped = np.array([W, N1, N2, REM, N3])[stages]
-    assert "--coding" in find_misfit(evidence, swapped)
+    assert "--coding" in find_label_mismatch(evidence, swapped)
 
 
 def test_features_of_unknown_meaning_still_show_a_wrong_coding(night):
     evidence, stages = night
     evidence = evidence.copy()
     evidence[:, 0] = np.nan
-    assert find_misfit(evidence, stages) is None
-    assert "--coding" in find_misfit(evidence, np.array([W, N1, N3, N2, REM])[stages])
+    assert find_label_mismatch(evidence, stages) is None
+    assert "--coding" in find_label_mismatch(evidence, np.array([W, N1, N3, N2, REM])[stages])
 
 
 def test_a_night_that_cannot_tell_passes(night):
     evidence, stages = night
-    assert find_misfit(evidence[:40], stages[40:80]) is None
-    assert find_misfit(evidence, np.full_like(stages, N2)) is None
-    assert find_misfit(evidence, np.full_like(stages, UNSCORED)) is None
-    assert find_misfit(np.zeros_like(evidence), stages) is None
+    assert find_label_mismatch(evidence[:40], stages[40:80]) is None
+    assert find_label_mismatch(evidence, np.full_like(stages, N2)) is None
+    assert find_label_mismatch(evidence, np.full_like(stages, UNSCORED)) is None
+    assert find_label_mismatch(np.zeros_like(evidence), stages) is None
 
 
 def test_hours_of_a_dead_channel_raise_no_alarm(nights):
     found = read(nights, 1)
     found.signals[300:] = 0
-    assert find_misfit(gather_evidence(found), found.stages) is None
+    assert find_label_mismatch(label_check_features(found), found.stages) is None
 
 
 @pytest.mark.usefixtures("no_report")
@@ -111,6 +111,8 @@ def test_inspect_names_it_and_draws_it_first(shifted, tmp_path, monkeypatch, cap
 def test_real_nights_raise_no_alarm_and_their_shifts_are_found(shared):
     for source in find_nights(shared / "sleep-edf-bands"):
         opened = source.open()
-        evidence = gather_evidence(opened.read(opened.pick(None)), opened.feature_names)
-        assert find_misfit(evidence, opened.stages) is None, source.name
-        assert "by 1 epoch" in find_misfit(evidence, np.roll(opened.stages, -1)), source.name
+        evidence = label_check_features(opened.read(opened.pick(None)), opened.feature_names)
+        assert find_label_mismatch(evidence, opened.stages) is None, source.name
+        assert "by 1 epoch" in find_label_mismatch(evidence, np.roll(opened.stages, -1)), (
+            source.name
+        )

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from stgraph_kd import InputError, InputWarning
 from stgraph_kd.io import find_nights, read_hypnogram
 from stgraph_kd.io.cohorts.discovery import find_sources
-from stgraph_kd.io.hypnograms.labels import plain
+from stgraph_kd.io.hypnograms.labels import normalise_text
 from stgraph_kd.io.montage import Montage
-from stgraph_kd.io.signal_labels import understand_label
+from stgraph_kd.io.signal_labels import interpret_label
 from tests.io.files import STAGES, names, write_annotations, write_edf
 
 HEADINGS = (
@@ -56,7 +56,7 @@ def test_every_named_file_and_column_is_used_or_reported(folder, manifests, name
         assert folder / name in used or name in said
     for cells in manifests:
         for heading, name in cells:
-            assert folder / name in used or (plain(heading) or "column") in said
+            assert folder / name in used or (normalise_text(heading) or "column") in said
 
 
 def test_two_manifests_are_merged_or_refused(folder, tmp_path):
@@ -86,7 +86,7 @@ def test_wsc_and_boas_as_they_are_published(tmp_path):
     (tmp_path / "wsc-visit2-10119-nsrr.allscore.txt").write_text("\n".join(log))
     (night,) = find_nights(tmp_path)
     assert names(night.open().stages) == ["W", "N1", "N1", "N2", "N2", "REM"]
-    assert understand_label("cchin_l").name == "Chin"
+    assert interpret_label("cchin_l").name == "Chin"
     assert Montage("band", ("HB_1", "HB_2"), (256, 256), ("", "")).find("AF8").terms == ((1, 1),)
     events = tmp_path / "sub-1_events.tsv"
     events.write_text("onset\tduration\tstage\n0\t30\t1\n30\t30\t2")

@@ -48,7 +48,7 @@ def test_a_wide_file_is_mapped_once_and_gives_what_narrow_readings_give(tmp_path
     maps = Mock(wraps=np.memmap)
     monkeypatch.setattr(np, "memmap", maps)
     pieces = [piece.signals for piece in opened.read_in_pieces(picks, 16)]
-    parts = [night.signals for _, night in opened.read_in_parts(picks)]
+    parts = [night.signals for _, night in opened.read_channel_groups(picks)]
     assert maps.call_count == 2
     np.testing.assert_array_equal(np.concatenate(pieces), np.hstack(narrow))
     np.testing.assert_array_equal(np.hstack(parts), np.hstack(narrow))

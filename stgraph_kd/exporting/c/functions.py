@@ -13,7 +13,7 @@ import onnx
 import onnxslim
 from emx_onnx_cgen.compiler import Compiler, CompilerOptions
 
-from stgraph_kd.exporting.int8 import pack
+from stgraph_kd.exporting.int8 import pack_int8
 
 _TEMPORARY = re.compile(r"    (\w+) (tmp\d+\w*)((?:\[\d+\])+);")
 _CALL = re.compile(r"    (\w+)\((.*)\);")
@@ -36,10 +36,10 @@ class Function(NamedTuple):
     operations: int
 
 
-def generate(model: onnx.ModelProto, name: str, *, int8: bool) -> Function:
+def generate_function(model: onnx.ModelProto, name: str, *, int8: bool) -> Function:
     model = onnxslim.slim(model)
     if int8:
-        pack(model.graph, in_one_step=True)
+        pack_int8(model.graph, in_one_step=True)
     for node in model.graph.node:
         node.name = node.op_type
     options = CompilerOptions(

@@ -11,9 +11,9 @@ import jinja2
 import numpy as np
 import torch
 
-from stgraph_kd.data.preprocessing import SECOND, Spectrogram
+from stgraph_kd.data.preprocessing import SAMPLES_PER_SECOND, Spectrogram
 from stgraph_kd.exporting.c import self_test
-from stgraph_kd.exporting.c.functions import Function, generate
+from stgraph_kd.exporting.c.functions import Function, generate_function
 from stgraph_kd.exporting.c.resampler import design_resampler
 from stgraph_kd.exporting.c.steps import ChannelStep, EpochStep, FrameStep
 from stgraph_kd.exporting.onnx_file import trace
@@ -118,7 +118,7 @@ def _generate_steps(network: SleepSTGCN, int8: bool) -> tuple[list[Function], di
     assert isinstance(network.front, Spectrogram)
     channels = len(network.spec.channels)
     frame = {"frame": torch.rand(1, FRAME_SAMPLES)}
-    extremes = torch.rand(2, 1, FRAMES * FRAME_SAMPLES // SECOND)
+    extremes = torch.rand(2, 1, FRAMES * FRAME_SAMPLES // SAMPLES_PER_SECOND)
     montage = {"montage": network.channel_graph.montage[:1].clone()} if channels > 1 else {}
     of_frame = {
         "power": torch.rand(FRAMES, network.spec.features),
@@ -139,7 +139,7 @@ def _generate_steps(network: SleepSTGCN, int8: bool) -> tuple[list[Function], di
         ("of_epoch", EpochStep(network), epoch, [OUTPUT, QUALITY, NEXT_STATE]),
     )
     functions = [
-        generate(trace(step, inputs, outputs, {}), name, int8=int8)
+        generate_function(trace(step, inputs, outputs, {}), name, int8=int8)
         for name, step, inputs, outputs in steps
     ]
     rows, columns = epoch["state"].shape

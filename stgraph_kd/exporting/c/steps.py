@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from stgraph_kd.data.preprocessing import SECOND, Spectrogram
-from stgraph_kd.data.quality import SignalQuality, wave_shapes
-from stgraph_kd.exporting.deployed import as_sequence, conclude
+from stgraph_kd.data.preprocessing import SAMPLES_PER_SECOND, Spectrogram
+from stgraph_kd.data.quality import SignalQuality, frame_inverse_kurtosis
+from stgraph_kd.exporting.deployed import as_sequence, classify_encodings
 from stgraph_kd.models import Network
 from stgraph_kd.sleep import FRAME_SAMPLES
 
@@ -21,19 +21,19 @@ class FrameStep(nn.Module):
     For the fixed tests of format 3, its shapes follow.
     """
 
-    def __init__(self, front: Spectrogram, with_shapes: bool) -> None:
+    def __init__(self, spectrogram: Spectrogram, with_shapes: bool) -> None:
         super().__init__()
-        self.band_power = front.band_power
+        self.band_power = spectrogram.band_power
         self.with_shapes = with_shapes
 
     def forward(self, frame: Tensor) -> tuple[Tensor, ...]:
-        seconds = frame.reshape(FRAME_SAMPLES // SECOND, SECOND)
-        shapes = [wave_shapes(frame)] if self.with_shapes else []
+        seconds = frame.reshape(FRAME_SAMPLES // SAMPLES_PER_SECOND, SAMPLES_PER_SECOND)
+        shapes = [frame_inverse_kurtosis(frame)] if self.with_shapes else []
         return self.band_power.factored(frame), seconds.amax(1), seconds.amin(1), *shapes
 
 
 class ChannelStep(nn.Module):
-    """What `FrameStep` made of one channel's epoch, to its summary. Fixed tests' scores follow."""
+    """What `FrameStep` made of one channel's epoch, to its encoding. Fixed tests' scores follow."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -48,10 +48,10 @@ class ChannelStep(nn.Module):
             (network.channel_graph.montage, *given) if has_one else given
         )
         assert isinstance(network.front, Spectrogram)
-        spectrogram = network.front.of_power(power)
-        present = network.front.spans_enough(highest, lowest)
+        spectrogram = network.front.from_power(power)
+        present = network.front.is_not_flat(highest, lowest)
         batch = as_sequence(spectrogram[None, None], present[None], montage)
-        parts = [network.summarise(batch).flatten()]
+        parts = [network.encode_epochs(batch).flatten()]
         if network.detector:
             parts.append(network.detector.describe(spectrogram[None], montage)[0])
         scores = [self.tests.scores(spectrogram, *shapes)] if self.tests else []
@@ -59,15 +59,17 @@ class ChannelStep(nn.Module):
 
 
 class EpochStep(nn.Module):
-    """All channels' summaries and the state, to what `conclude` returns."""
+    """All channels' encodings and the state, to what `classify_encodings` returns."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, summaries: Tensor, state: Tensor, *scores: Tensor) -> Sequence[Tensor]:
+    def forward(self, encodings: Tensor, state: Tensor, *scores: Tensor) -> Sequence[Tensor]:
         montage = self.network.channel_graph.montage
         if scores:
-            passed = self.network.passes_screen(scores[0], summaries[..., -1] > 0, montage)
-            summaries = torch.cat([summaries[..., :-1], passed.float().unsqueeze(-1)], -1)
-        return conclude(self.network, summaries, montage, state)
+            passed = self.network.passes_artefact_rejection(
+                scores[0], encodings[..., -1] > 0, montage
+            )
+            encodings = torch.cat([encodings[..., :-1], passed.float().unsqueeze(-1)], -1)
+        return classify_encodings(self.network, encodings, montage, state)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from stgraph_kd.io.cohorts.folder import Folder, only_one
-from stgraph_kd.io.cohorts.source import Source, called
-from stgraph_kd.io.hypnograms.labels import plain, stage_of_word
+from stgraph_kd.io.cohorts.folder import CohortFolder, only_one
+from stgraph_kd.io.cohorts.source import NightSource, subject_names
+from stgraph_kd.io.hypnograms.labels import normalise_text, stage_of_word
 from stgraph_kd.io.tables import read_records, read_rows
 from stgraph_kd.sleep import UNSCORED
 
@@ -15,13 +15,15 @@ _ACQUISITION = re.compile(r"_acq-([^_]+)")
 _SLEEP_TASK = re.compile(r"_task-[^_]*(sleep|nap|night|psg)", re.IGNORECASE)
 
 
-def bids(path: Path, folder: Folder) -> Source | None:
+def bids(path: Path, folder: CohortFolder) -> NightSource | None:
     if not (match := re.fullmatch(r"((sub-[^_]+).*)_eeg", path.stem)):
         return None
     root = next((p.parent for p in path.absolute().parents if p.name == match[2]), folder.root)
     participants = root / "participants.tsv"
     people = _people(participants, participants.stat().st_mtime) if participants.exists() else {}
-    source = Source(path, None, "BIDS", called(people.get(match[2], match[2]), _scope(root)))
+    source = NightSource(
+        path, None, "BIDS", subject_names(people.get(match[2], match[2]), _scope(root))
+    )
     beside = [each.stem for each in folder.recordings_beside(path)]
     if _acquisition(path.stem) == "headband" and _beside_as("psg", path, folder):
         source = replace(source, is_companion=True)
@@ -30,7 +32,7 @@ def bids(path: Path, folder: Folder) -> Source | None:
     events = _events(path, match[1], folder)
     is_other_task = not _SLEEP_TASK.search(path.stem) and any(map(_SLEEP_TASK.search, beside))
     if is_other_task and not (events and _has_stages(events)):
-        return replace(source, passed_over="their task is not sleep")
+        return replace(source, skip_reason="their task is not sleep")
     if events is None:
         return source
     header = events.read_bytes()[:1000].lower()
@@ -39,11 +41,11 @@ def bids(path: Path, folder: Folder) -> Source | None:
     source = replace(source, hypnogram=events)
     polysomnogram = _ACQUISITION.sub("_acq-psg", path.stem).lower()
     if polysomnogram != path.stem.lower() and polysomnogram in map(str.lower, beside):
-        return replace(source, passed_over="they were recorded beside a PSG, which is used")
+        return replace(source, skip_reason="they were recorded beside a PSG, which is used")
     return source
 
 
-def _beside_as(acquisition: str, recording: Path, folder: Folder) -> tuple[Path, ...]:
+def _beside_as(acquisition: str, recording: Path, folder: CohortFolder) -> tuple[Path, ...]:
     """The same session's recording by another device, if there is one."""
     stem = _ACQUISITION.sub(f"_acq-{acquisition}", recording.stem).lower()
     return tuple(sorted(p for p in folder.recordings_beside(recording) if p.stem.lower() == stem))[
@@ -51,7 +53,7 @@ def _beside_as(acquisition: str, recording: Path, folder: Folder) -> tuple[Path,
     ]
 
 
-def _events(recording: Path, stem: str, folder: Folder) -> Path | None:
+def _events(recording: Path, stem: str, folder: CohortFolder) -> Path | None:
     """The recording's own events may be only the lights, and its stages those of `acq-scoring`."""
     own = _acquisition(stem)
     session = f"{_ACQUISITION.sub('', stem)}_events.tsv".lower()
@@ -87,7 +89,7 @@ def _people(participants: Path, _modified: float) -> dict[str, str]:
     return {
         record["participantid"]: f"pid-{record['pid']}"
         for _, record in read_records(participants, {"participantid"})
-        if plain(record.get("pid", "")) not in ("", "na")
+        if normalise_text(record.get("pid", "")) not in ("", "na")
     }
 
 

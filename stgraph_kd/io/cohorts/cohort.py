@@ -17,20 +17,20 @@ from stgraph_kd.cache import file_digest
 from stgraph_kd.errors import InputError, printable, warn
 from stgraph_kd.io.channel_choice import channels_of_cohorts
 from stgraph_kd.io.channels import split_request
-from stgraph_kd.io.cohorts.signature import Signature, sign
-from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.io.cohorts.signature import Signature, compute_signature
+from stgraph_kd.io.cohorts.source import NightSource
 from stgraph_kd.io.cohorts.subjects import NightIdentity
+from stgraph_kd.io.external.predictions import ExternalPrediction
+from stgraph_kd.io.external.tables import normalise_rows
 from stgraph_kd.io.hypnograms.hypnogram import Stages
-from stgraph_kd.io.label_check import find_misfit
+from stgraph_kd.io.label_check import find_label_mismatch
 from stgraph_kd.io.montage import Montage
 from stgraph_kd.io.night import OpenNight
-from stgraph_kd.io.outside.opinions import Opinion
-from stgraph_kd.io.outside.tables import as_shares
-from stgraph_kd.io.recordings.edf import BLOCK
+from stgraph_kd.io.recordings.edf import HEADER_BLOCK_BYTES
 from stgraph_kd.io.recordings.formats import EDF_SUFFIXES
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.io.recordings.signals import thread_count
-from stgraph_kd.progress import bar, log
+from stgraph_kd.progress import log, progress_bar
 from stgraph_kd.sleep import UNSCORED, most_likely
 
 _MOST_WARNINGS = 8
@@ -43,7 +43,7 @@ _SAMPLE_FILES = {".vhdr": ".eeg", ".set": ".fdt"}
 class CohortNight:
     """A night whose headers and labels are read, and the part of it that is used."""
 
-    source: Source
+    source: NightSource
     opened: OpenNight
     #: The epochs that are left after trimming.
     kept: slice
@@ -51,19 +51,19 @@ class CohortNight:
     wake_minutes: float | None = None
     #: Whether a model may be tested against its stages. Corrections to a part of it do not count.
     is_scored: bool = False
-    #: What outside stagers make of the whole night.
-    opinions: tuple[Opinion, ...] = ()
+    #: What external teachers make of the whole night.
+    external_predictions: tuple[ExternalPrediction, ...] = ()
     #: Where several scored it, the stages of each for the whole night.
     scorings: Mapping[str, Stages] = field(default_factory=dict)
     #: [epoch, stage]: with `--consensus`, how many of them gave each stage.
     votes: Samples | None = None
 
     @property
-    def outside(self) -> Samples | None:
-        """[epoch, stage]: the mean of those that have an opinion of an epoch."""
-        if not self.opinions:
+    def pseudo_labels(self) -> Samples | None:
+        """[epoch, stage]: the mean probabilities of the external teachers that stage an epoch."""
+        if not self.external_predictions:
             return None
-        return as_shares(np.sum([each.probabilities for each in self.opinions], 0))
+        return normalise_rows(np.sum([each.probabilities for each in self.external_predictions], 0))
 
     @property
     def stages(self) -> Stages:
@@ -74,25 +74,25 @@ class CohortNight:
     def by_scorer(self) -> NDArray[np.bool_]:
         return self.stages != UNSCORED
 
-    def misfit(self, evidence: Samples) -> str | None:
+    def label_mismatch(self, evidence: Samples) -> str | None:
         """What is wrong with any of its labels, given the evidence of its signal."""
         labels = {"": self.opened.stages} if self.is_scored else {}
         if self.votes is not None:
             labels |= {f"with {name}, ": stages for name, stages in self.scorings.items()}
-        for opinion in self.opinions:
-            if opinion.files:
-                file = printable(str(opinion.files[0]))
-                labels[f"with {file}, "] = most_likely(opinion.probabilities)
+        for prediction in self.external_predictions:
+            if prediction.files:
+                file = printable(str(prediction.files[0]))
+                labels[f"with {file}, "] = most_likely(prediction.probabilities)
         for whose, stages in labels.items():
-            if misfit := find_misfit(evidence, stages):
-                return whose + misfit
+            if mismatch := find_label_mismatch(evidence, stages):
+                return whose + mismatch
         return None
 
     def identity(self) -> NightIdentity:
         digests = self.digests()
         return NightIdentity(
             names=self.source.names,
-            path=self.source.place,
+            path=self.source.absolute_path,
             content=digests[0],
             signature=self._signature(digests),
         )
@@ -102,7 +102,7 @@ class CohortNight:
         with suppress(OSError, ValueError):
             samples, channels = json.loads(path.read_text())
             return Signature(samples, tuple(channels))
-        signature = sign(self.opened)
+        signature = compute_signature(self.opened)
         cache.save(path, json.dumps(signature))
         return signature
 
@@ -119,7 +119,7 @@ class CohortNight:
         samples_file = path.with_suffix(_SAMPLE_FILES.get(path.suffix.lower(), path.suffix))
         if path.suffix.lower() in EDF_SUFFIXES:
             with path.open("rb") as file:
-                return file_digest(path, BLOCK), file.read(BLOCK).hex()
+                return file_digest(path, HEADER_BLOCK_BYTES), file.read(HEADER_BLOCK_BYTES).hex()
         if path.suffix.lower() == ".vhdr" and not samples_file.exists():
             # Its samples lie in a file of another name, which only its header knows.
             samples = self.opened.recording.signals[0].load(slice(None))
@@ -181,7 +181,7 @@ class Cohort:
     def name_subjects(self, subjects: Iterator[str]) -> None:
         """Takes one for each night. A manifest's split is the person's, in all their nights."""
         named = [(night, next(subjects)) for night in self.nights]
-        placed: dict[str, Source] = {}
+        placed: dict[str, NightSource] = {}
         for night, subject in named:
             source = night.source
             if source.part and (other := placed.setdefault(subject, source)).part != source.part:
@@ -227,16 +227,16 @@ class Cohort:
         )
         self.notes += notes
 
-    def judge_labels(self, night: CohortNight, misfit: str | None) -> None:
-        """Refuse a night for what `find_misfit` said of it, unless its labels are to be trusted."""
-        if misfit and not self.trust_labels:
+    def check_label_mismatch(self, night: CohortNight, mismatch: str | None) -> None:
+        """Refuse a night whose labels do not fit its signal, unless `--trust-labels` is given."""
+        if mismatch and not self.trust_labels:
             raise InputError(
-                f"{printable(str(night.source.recording))}: {misfit} --trust-labels keeps it."
+                f"{printable(str(night.source.recording))}: {mismatch} --trust-labels keeps it."
             )
-        if misfit:
-            night.opened.recording.note(f"{misfit} It is kept, since its labels are trusted.")
+        if mismatch:
+            night.opened.recording.note(f"{mismatch} It is kept, since its labels are trusted.")
 
-    def doubt_gains(self, amplitudes: Sequence[Mapping[str, float]]) -> None:
+    def note_unusual_gains(self, amplitudes: Sequence[Mapping[str, float]]) -> None:
         """Name the nights far from their cohort. Takes each night's amplitude by channel."""
         levels = defaultdict(list)
         for night, own in zip(self.nights, amplitudes, strict=True):
@@ -253,7 +253,7 @@ class Cohort:
                     "the gain and the unit in its header."
                 )
 
-    def each[T](self, work: Callable[[CohortNight], T], label: str) -> list[T]:
+    def map_nights[T](self, work: Callable[[CohortNight], T], label: str) -> list[T]:
         """Do something with every night, in parallel. Nights that refuse become faults."""
 
         def attempt(night: CohortNight) -> T | InputError:
@@ -266,7 +266,7 @@ class Cohort:
 
         pool = ThreadPoolExecutor(thread_count())
         try:
-            with bar(len(self.nights), label, "night") as progress:
+            with progress_bar(len(self.nights), label, "night") as progress:
                 outcomes = list(zip(self.nights, pool.map(attempt, self.nights), strict=True))
         finally:
             pool.shutdown(cancel_futures=True)
@@ -280,8 +280,8 @@ class Cohort:
                 results.append(outcome)
         return results
 
-    def replace_each(self, work: Callable[[CohortNight], CohortNight], label: str) -> None:
-        self.nights = self.each(work, label)
+    def replace_nights(self, work: Callable[[CohortNight], CohortNight], label: str) -> None:
+        self.nights = self.map_nights(work, label)
 
     def report_problems(self) -> None:
         """Stop for the faults unless told to skip them, and warn of the doubts."""

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stgraph_kd.errors import InputError, listing, printable, warn
-from stgraph_kd.io.cohorts.folder import Folder
+from stgraph_kd.io.cohorts.folder import CohortFolder
 from stgraph_kd.io.cohorts.layouts import LAYOUTS, same_stem
 from stgraph_kd.io.cohorts.manifest import read_manifest
 from stgraph_kd.io.cohorts.names import names_somebody, subject_in
-from stgraph_kd.io.cohorts.source import Name, Source
-from stgraph_kd.io.cohorts.subjects import NightIdentity, find_with_pattern, identify
+from stgraph_kd.io.cohorts.source import NightSource, SubjectName
+from stgraph_kd.io.cohorts.subjects import NightIdentity, find_with_pattern, identify_subjects
 from stgraph_kd.io.recordings.formats import (
     READERS,
     UNREAD_FORMAT,
-    Data,
+    DataPaths,
     as_paths,
     files_under,
     is_of_unread_format,
@@ -27,8 +27,8 @@ _ISRUC_PREFERENCE = (".rec", ".edf", ".mat")
 
 
 @dataclass
-class Found:
-    sources: list[Source] = field(default_factory=list)
+class DiscoveredNights:
+    sources: list[NightSource] = field(default_factory=list)
     #: Files that are no nights of their cohort, each with the reason.
     left_out: dict[Path, str] = field(default_factory=dict)
     manifests: list[Path] = field(default_factory=list)
@@ -52,8 +52,12 @@ class Found:
 
 
 def find_nights(
-    data: Data, *, coding: str | None = None, subject_pattern: str | None = None, scorer: int = 1
-) -> list[Source]:
+    data: DataPaths,
+    *,
+    coding: str | None = None,
+    subject_pattern: str | None = None,
+    scorer: int = 1,
+) -> list[NightSource]:
     """The nights in folders or manifests, with their subjects as far as names can tell.
 
     It reads no samples, so it cannot know a copy as the commands do.
@@ -66,7 +70,9 @@ def find_nights(
     """
     found = find_sources(data, coding=coding, subject_pattern=subject_pattern, scorer=scorer)
     sources = found.sources
-    people = identify([NightIdentity(names=each.names, path=each.place) for each in sources])
+    people = identify_subjects(
+        [NightIdentity(names=each.names, path=each.absolute_path) for each in sources]
+    )
     warn(*found.notes, *notes_on_unnamed(sources))
     return [
         replace(source, subject=subject)
@@ -75,17 +81,17 @@ def find_nights(
 
 
 def find_sources(
-    data: Data,
+    data: DataPaths,
     *,
     coding: str | None,
     subject_pattern: str | None,
     scorer: int,
     earlier_patterns: Sequence[str] = (),
     labelled: bool = True,
-) -> Found:
-    """The nights with all names that they are given. `identify` says who is who."""
-    nights: dict[Path, Source] = {}
-    found = Found()
+) -> DiscoveredNights:
+    """The nights with all names that they are given. `identify_subjects` says who is who."""
+    nights: dict[Path, NightSource] = {}
+    found = DiscoveredNights()
     paths = _cohorts(data)
     folder_names = [
         path.resolve().stem if path.is_file() else path.resolve().name for path in paths
@@ -97,8 +103,8 @@ def find_sources(
                 continue
             if labelled and source.model_scored:
                 found.left_out[source.recording] = "only a model has scored them"
-            elif source.passed_over and not only:
-                found.left_out[source.recording] = source.passed_over
+            elif source.skip_reason and not only:
+                found.left_out[source.recording] = source.skip_reason
             else:
                 sources.append(source)
         if not sources:
@@ -119,7 +125,7 @@ def find_sources(
     return found
 
 
-def _merged(first: Source, second: Source) -> Source:
+def _merged(first: NightSource, second: NightSource) -> NightSource:
     """A recording that two inputs reach keeps what either says of it. A manifest comes first."""
     if first.layout != "manifest":
         first, second = second, first
@@ -147,7 +153,7 @@ def _merged(first: Source, second: Source) -> Source:
     )
 
 
-def _leave_out_unused(named: Sequence[Path], found: Found) -> None:
+def _leave_out_unused(named: Sequence[Path], found: DiscoveredNights) -> None:
     """Whatever happened to a file that the user has named, it does not vanish in silence."""
     files = [path for path in named if path.is_file()]
     accounted = {path.resolve() for path in found.files} if files else set()
@@ -161,12 +167,12 @@ def _leave_out_unused(named: Sequence[Path], found: Found) -> None:
             )
 
 
-def files_in(data: Data) -> list[Path]:
+def files_in(data: DataPaths) -> list[Path]:
     """All files of the folders that nights are looked for in."""
     return [file for path in as_paths(data) if path.is_dir() for file in files_under(path)]
 
 
-def notes_on_unnamed(sources: Sequence[Source]) -> list[str]:
+def notes_on_unnamed(sources: Sequence[NightSource]) -> list[str]:
     unnamed = [source.cohort for source in sources if not source.names]
     return [
         f"{cohort}: nothing names the subjects, so each of {unnamed.count(cohort)} files stands "
@@ -175,25 +181,27 @@ def notes_on_unnamed(sources: Sequence[Source]) -> list[str]:
     ]
 
 
-def _with_names(source: Source, pattern: str | None, earlier_patterns: Sequence[str]) -> Source:
+def _with_names(
+    source: NightSource, pattern: str | None, earlier_patterns: Sequence[str]
+) -> NightSource:
     """A pattern adds a name and takes none away, so that it never parts one person's nights."""
     names = list(source.names)
     path = Path(printable(str(source.recording)))
     scope = names[0].scope if names else ""
     if not names and (person := subject_in(path.stem)):
-        names.append(Name("", person))
+        names.append(SubjectName("", person))
     for earlier in earlier_patterns:
         if text := find_with_pattern(earlier, path):
-            names.append(Name(scope, text))
+            names.append(SubjectName(scope, text))
     if pattern:
         if text := find_with_pattern(pattern, path):
-            names.insert(0, Name(scope, text))
+            names.insert(0, SubjectName(scope, text))
         elif not names:
             raise InputError(f"--subject-pattern {pattern!r} finds no subject in {path}.")
     return replace(source, names=tuple(dict.fromkeys(names)))
 
 
-def _check_pattern(sources: Sequence[Source], pattern: str | None) -> None:
+def _check_pattern(sources: Sequence[NightSource], pattern: str | None) -> None:
     """A name such as `psg`, in every person's folder, would make one person of all."""
     first_with: dict[str, Path] = {}
     for source in sources if pattern else ():
@@ -207,7 +215,7 @@ def _check_pattern(sources: Sequence[Source], pattern: str | None) -> None:
                 )
 
 
-def _cohorts(data: Data) -> dict[Path, set[Path]]:
+def _cohorts(data: DataPaths) -> dict[Path, set[Path]]:
     """Each folder or manifest is a cohort. So are the recordings named from one folder."""
     cohorts: dict[Path, set[Path]] = {}
     paths = as_paths(data)
@@ -221,7 +229,7 @@ def _cohorts(data: Data) -> dict[Path, set[Path]]:
     return cohorts
 
 
-def _scan(path: Path, only: set[Path], scorer: int, found: Found) -> list[Source]:
+def _scan(path: Path, only: set[Path], scorer: int, found: DiscoveredNights) -> list[NightSource]:
     """The nights of a manifest or a folder, or `only` some that lie directly in that folder."""
     if path.is_file():
         return _listed_in(path, found)
@@ -230,7 +238,7 @@ def _scan(path: Path, only: set[Path], scorer: int, found: Found) -> list[Source
         aside = {path / "derivatives", path / "sourcedata"}
         files = [file for file in files if not aside.intersection(file.parents)]
     recordings = dict.fromkeys(recordings_among(files))
-    folder = Folder(
+    folder = CohortFolder(
         path, list(recordings), [file for file in files if file not in recordings], scorer
     )
     if not only and (manifest := _own_manifest(folder, found)):
@@ -241,9 +249,11 @@ def _scan(path: Path, only: set[Path], scorer: int, found: Found) -> list[Source
     return _without_isruc_copies(sources)
 
 
-def _own_manifest(folder: Folder, found: Found) -> Path | None:
+def _own_manifest(folder: CohortFolder, found: DiscoveredNights) -> Path | None:
     inside = folder.root / "_"
-    csv, tsv, workbook = (folder.beside(inside, f"manifest.{s}") for s in ("csv", "tsv", "xlsx"))
+    csv, tsv, workbook = (
+        folder.find_beside(inside, f"manifest.{s}") for s in ("csv", "tsv", "xlsx")
+    )
     if csv and tsv:
         raise InputError(
             f"{folder.root} has {csv.name} and {tsv.name}. Name the one that you mean."
@@ -253,7 +263,7 @@ def _own_manifest(folder: Folder, found: Found) -> Path | None:
     return csv or tsv
 
 
-def _listed_in(path: Path, found: Found) -> list[Source]:
+def _listed_in(path: Path, found: DiscoveredNights) -> list[NightSource]:
     manifest = read_manifest(path)
     found.manifests.append(path)
     found.doubts += manifest.doubts
@@ -261,7 +271,7 @@ def _listed_in(path: Path, found: Found) -> list[Source]:
     return manifest.sources
 
 
-def _source(path: Path, folder: Folder) -> Source:
+def _source(path: Path, folder: CohortFolder) -> NightSource:
     try:
         known = (layout(path, folder) for layout in LAYOUTS)
         if (source := next(filter(None, known), None)) is None:
@@ -271,17 +281,17 @@ def _source(path: Path, folder: Folder) -> Source:
             return replace(source, model_files=further, model_scored=False)
         return source
     except InputError as error:
-        return Source(path, None, "unreadable", fault=str(error))
+        return NightSource(path, None, "unreadable", fault=str(error))
 
 
-def _without_isruc_copies(sources: list[Source]) -> list[Source]:
+def _without_isruc_copies(sources: list[NightSource]) -> list[NightSource]:
     """ISRUC's users keep renamed copies and the provider's arrays beside the recordings."""
-    forms: dict[Path, list[Source]] = {}
+    forms: dict[Path, list[NightSource]] = {}
     for source in sources:
         labels = source.hypnogram if source.layout == "ISRUC" else None
         forms.setdefault(labels or source.recording, []).append(source)
 
-    def rank(source: Source) -> int:
+    def rank(source: NightSource) -> int:
         suffix = source.recording.suffix.lower()
         return _ISRUC_PREFERENCE.index(suffix) if suffix in _ISRUC_PREFERENCE else 0
 

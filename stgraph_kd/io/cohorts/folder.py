@@ -38,7 +38,7 @@ def _is_unnamed_hypnogram(path: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class Folder:
+class CohortFolder:
     root: Path
     recordings: list[Path]
     #: The files that are no recordings.
@@ -83,22 +83,22 @@ class Folder:
     def others_beside(self, recording: Path) -> set[Path]:
         return self._others_by_folder.get(recording.parent, set())
 
-    def beside(self, recording: Path, *names: str) -> Path | None:
+    def find_beside(self, recording: Path, *names: str) -> Path | None:
         """The first of `names` that lies beside `recording`, in any letter case."""
         found = (path for name in names for path in self._by_name.get(name.lower(), ()))
         return next((path for path in found if path.parent == recording.parent), None)
 
-    def anywhere(self, name: str) -> list[Path]:
+    def find_anywhere(self, name: str) -> list[Path]:
         return self._by_name.get(name.lower(), [])
 
-    def named(self, recording: Path, *names: str) -> Path | None:
+    def find_by_name(self, recording: Path, *names: str) -> Path | None:
         """The first of `names` that is this recording's, wherever it lies."""
         for name in names:
             if found := self._own(recording, self._by_name.get(name.lower(), ())):
                 return only_one(recording, found)
         return None
 
-    def matching(self, recording: Path, pattern: str) -> Path | None:
+    def find_by_pattern(self, recording: Path, pattern: str) -> Path | None:
         """For a cohort whose names are one night's wherever they lie."""
         found = [path for path in self.others if re.fullmatch(pattern, path.name, re.IGNORECASE)]
         return only_one(recording, _nearest(recording, found))
@@ -112,7 +112,7 @@ class Folder:
         stems = _stems(recording)
         return list(dict.fromkeys(path for stem in stems for path in self._by_stem.get(stem, ())))
 
-    def of_same_stem(self, recording: Path) -> tuple[Path | None, tuple[Path, ...]]:
+    def find_by_stem(self, recording: Path) -> tuple[Path | None, tuple[Path, ...]]:
         """The recording's hypnogram, and the files of stagers, which must not hide it."""
         found = self._namesakes(recording)
         unnamed = []

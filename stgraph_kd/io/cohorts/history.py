@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from stgraph_kd.io.cohorts.source import Name, Part
+from stgraph_kd.io.cohorts.source import Part, SubjectName
 from stgraph_kd.io.cohorts.subjects import NightIdentity, find_with_pattern
 
 # Whoever was trained on anywhere counts as trained on.
@@ -12,7 +12,7 @@ _EXPOSURE: tuple[Part, ...] = ("test", "validation", "train")
 
 
 @dataclass(frozen=True)
-class History:
+class SubjectHistory:
     #: Their `known_as` is the subject.
     identities: list[NightIdentity] = field(default_factory=list)
     #: By subject. One who is absent has had no part yet.
@@ -27,8 +27,8 @@ class History:
         """The subjects who trained the weights or chose among them."""
         return {subject for subject, part in self.parts.items() if part != "test"}
 
-    def plus(self, other: History) -> History:
-        """Two runs' histories. Their namesakes stay apart until `identify` finds them the same."""
+    def merged_with(self, other: SubjectHistory) -> SubjectHistory:
+        """Merge two runs' histories. Namesakes stay apart until `identify_subjects` joins them."""
         taken = {night.known_as for night in self.identities}
         names = {}
         for subject in sorted({night.known_as for night in other.identities}):
@@ -36,14 +36,14 @@ class History:
             while names[subject] in taken:
                 names[subject] += "'"
             taken.add(names[subject])
-        return History(
+        return SubjectHistory(
             self.identities + [replace(n, known_as=names[n.known_as]) for n in other.identities],
             self.parts | {names[subject]: part for subject, part in other.parts.items()},
             tuple(dict.fromkeys(self.patterns + other.patterns)),
             self.stager_files | other.stager_files,
         )
 
-    def with_pattern(self, pattern: str | None) -> History:
+    def with_pattern(self, pattern: str | None) -> SubjectHistory:
         """A new pattern names the earlier nights too, where it fits their files."""
         if pattern is None or pattern in self.patterns:
             return self
@@ -51,11 +51,13 @@ class History:
         for night in self.identities:
             if text := find_with_pattern(pattern, night.path):
                 scope = night.names[0].scope if night.names else ""
-                night = replace(night, names=(*night.names, Name(scope, text)))
+                night = replace(night, names=(*night.names, SubjectName(scope, text)))
             identities.append(night)
         return replace(self, identities=identities, patterns=(*self.patterns, pattern))
 
-    def joined(self, nights: Sequence[NightIdentity], subjects: Sequence[str]) -> History:
+    def with_nights(
+        self, nights: Sequence[NightIdentity], subjects: Sequence[str]
+    ) -> SubjectHistory:
         """With new nights. `subjects` names those, and then the ones that were here before."""
         identities = [
             replace(night, known_as=subject, path=Path(night.path.name))
@@ -67,7 +69,7 @@ class History:
                 _expose(history.parts, subject, part)
         return history
 
-    def after(self, parts: Mapping[str, Part]) -> History:
+    def with_parts(self, parts: Mapping[str, Part]) -> SubjectHistory:
         """Once weights have given these subjects these parts. Those without any are forgotten."""
         merged = dict(self.parts)
         for subject, part in parts.items():

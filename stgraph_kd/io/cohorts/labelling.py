@@ -10,12 +10,16 @@ import numpy as np
 from stgraph_kd.cache import file_digest
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.cohorts.cohort import CohortNight
-from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.io.cohorts.source import NightSource
+from stgraph_kd.io.external.folders import OutputFolder
+from stgraph_kd.io.external.predictions import (
+    ExternalPrediction,
+    merge_corrections,
+    read_prediction,
+)
 from stgraph_kd.io.hypnograms.formats import holds_a_models_stages, open_hypnogram
 from stgraph_kd.io.hypnograms.hypnogram import Hypnogram, Stages
 from stgraph_kd.io.night import OpenNight
-from stgraph_kd.io.outside.folders import OutputFolder
-from stgraph_kd.io.outside.opinions import Opinion, merge_corrections, read_opinion
 from stgraph_kd.sleep import UNSCORED, most_likely, one_hot
 
 # Half an hour. The stretches that a scorer is asked to review are far shorter.
@@ -23,7 +27,7 @@ _SHORTEST_SCORING = 60
 
 
 @dataclass(frozen=True)
-class Labelling:
+class LabelReader:
     """What a command knows of labels before it opens any night."""
 
     #: Those of `--teacher-outputs`.
@@ -33,8 +37,8 @@ class Labelling:
     trust_labels: bool
     consensus: bool
 
-    def open(self, source: Source) -> CohortNight:
-        """The night, whose `stages` are a scorer's alone. A model's are in its `opinions`."""
+    def open(self, source: NightSource) -> CohortNight:
+        """Open a night. A scorer's labels are its `stages`, a model's `external_predictions`."""
         source, opened = self._open_scorers(source)
         scorings = dict(self._scorings(source, opened))
         votes = None
@@ -43,11 +47,11 @@ class Labelling:
             # The night's own hypnogram breaks a tie.
             opened = replace(opened, stages=most_likely(votes + one_hot(opened.stages) / 2))
         is_scored = _is_whole_scoring(opened.stages)
-        opinions = self._opinions(source, opened, of_folders_only=is_scored)
-        corrected = [(each.files[0], each.corrections) for each in opinions if each.is_corrected]
+        predictions = self._external_predictions(source, opened, of_folders_only=is_scored)
+        corrected = [(each.files[0], each.corrections) for each in predictions if each.is_corrected]
         if corrected:
             opened = _with_corrections(opened, merge_corrections(corrected))
-            is_scored = is_scored or _is_checked_throughout(opened.stages, opinions)
+            is_scored = is_scored or _is_checked_throughout(opened.stages, predictions)
         elif self.trust_labels:
             is_scored = bool((opened.stages != UNSCORED).any())
         return CohortNight(
@@ -55,26 +59,29 @@ class Labelling:
             opened,
             kept=slice(0, opened.epoch_count),
             is_scored=is_scored,
-            opinions=opinions,
+            external_predictions=predictions,
             scorings=scorings,
             votes=votes,
         )
 
-    def open_unscored(self, source: Source) -> CohortNight:
+    def open_unscored(self, source: NightSource) -> CohortNight:
         """A night of `--unlabelled`. Its hypnogram is not read, but stagers' tables teach it."""
         opened = source.open(labelled=False)
         if source.hypnogram and holds_a_models_stages(source.hypnogram):
             source = replace(source, model_files=(source.hypnogram, *source.model_files))
-        opinions = tuple(
-            opinion
-            for opinion in self._opinions(source, opened, of_folders_only=False)
-            if opinion.is_corrected or (opinion.is_named and opinion.probabilities.any())
+        predictions = tuple(
+            prediction
+            for prediction in self._external_predictions(source, opened, of_folders_only=False)
+            if prediction.is_corrected
+            or (prediction.is_named_by_user and prediction.probabilities.any())
         )
-        if corrected := [(o.files[0], o.corrections) for o in opinions if o.is_corrected]:
+        if corrected := [(o.files[0], o.corrections) for o in predictions if o.is_corrected]:
             opened = _with_corrections(opened, merge_corrections(corrected))
-        return CohortNight(source, opened, slice(0, opened.epoch_count), opinions=opinions)
+        return CohortNight(
+            source, opened, slice(0, opened.epoch_count), external_predictions=predictions
+        )
 
-    def _open_scorers(self, source: Source) -> tuple[Source, OpenNight]:
+    def _open_scorers(self, source: NightSource) -> tuple[NightSource, OpenNight]:
         """A hypnogram that turns out to be a model's becomes one of the source's `model_files`."""
         if source.model_scored:
             return source, source.open(labelled=False)
@@ -96,17 +103,17 @@ class Labelling:
             return self._open_scorers(replace(source, hypnogram=others[0][1]))
         return source, source.open()
 
-    def _is_a_models(self, source: Source, path: Path, labels: Hypnogram) -> bool:
+    def _is_a_models(self, source: NightSource, path: Path, labels: Hypnogram) -> bool:
         if labels.author != "unstated":
             return labels.by_model
         is_remembered = bool(self.stager_files) and file_digest(path) in self.stager_files
         return is_remembered or self._is_named_as_stagers(source, path)
 
-    def _is_named_as_stagers(self, source: Source, path: Path) -> bool:
+    def _is_named_as_stagers(self, source: NightSource, path: Path) -> bool:
         files = (file for folder in self.folders for file in folder.files_of(source))
         return path.exists() and any(map(path.samefile, files))
 
-    def _scorings(self, source: Source, opened: OpenNight) -> Iterator[tuple[str, Stages]]:
+    def _scorings(self, source: NightSource, opened: OpenNight) -> Iterator[tuple[str, Stages]]:
         for name, path in source.scorers:
             try:
                 yield name, self._scoring(source, opened, path)
@@ -115,7 +122,7 @@ class Labelling:
                     raise
                 opened.recording.note(f"{name} is left out. {error}")
 
-    def _scoring(self, source: Source, opened: OpenNight, path: Path) -> Stages:
+    def _scoring(self, source: NightSource, opened: OpenNight, path: Path) -> Stages:
         if path == source.hypnogram:
             return opened.stages
         labels = open_hypnogram(path, source.coding)
@@ -124,26 +131,26 @@ class Labelling:
                 f"{path} holds a model's stages, and is listed as a scorer's. Give its folder as "
                 "--teacher-outputs."
             )
-        return opened.place(labels)
+        return opened.align_hypnogram(labels)
 
-    def _opinions(
-        self, source: Source, opened: OpenNight, *, of_folders_only: bool
-    ) -> tuple[Opinion, ...]:
-        opinions = []
+    def _external_predictions(
+        self, source: NightSource, opened: OpenNight, *, of_folders_only: bool
+    ) -> tuple[ExternalPrediction, ...]:
+        predictions = []
         for folder in self.folders:
             if files := folder.files_of(source):
-                opinions.append(read_opinion(files, opened, source.coding))
+                predictions.append(read_prediction(files, opened, source.coding))
             else:
                 opened.recording.note(f"{folder.name} has no table for it.")
             if note := folder.note_on_unread(source.recording):
                 opened.recording.note(note)
         if not of_folders_only:
-            named = {file.resolve() for each in opinions for file in each.files}
+            named = {file.resolve() for each in predictions for file in each.files}
             found = sorted(file for file in source.model_files if file.resolve() not in named)
             for _, group in groupby(found, lambda file: file.parent):
-                opinion = read_opinion(list(group), opened, source.coding)
-                opinions.append(opinion._replace(is_named=False))
-        return tuple(opinions)
+                prediction = read_prediction(list(group), opened, source.coding)
+                predictions.append(prediction._replace(is_named_by_user=False))
+        return tuple(predictions)
 
 
 def _is_whole_scoring(stages: Stages) -> bool:
@@ -154,8 +161,8 @@ def _is_whole_scoring(stages: Stages) -> bool:
     return bool(is_labelled.mean() >= 0.5 or longest >= min(_SHORTEST_SCORING, len(stages) / 4))
 
 
-def _is_checked_throughout(stages: Stages, opinions: Sequence[Opinion]) -> bool:
-    is_staged = np.any([each.probabilities.any(1) for each in opinions], 0)
+def _is_checked_throughout(stages: Stages, predictions: Sequence[ExternalPrediction]) -> bool:
+    is_staged = np.any([each.probabilities.any(1) for each in predictions], 0)
     return bool((stages[is_staged] != UNSCORED).all())
 
 

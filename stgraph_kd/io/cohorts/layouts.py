@@ -9,35 +9,35 @@ from pathlib import Path
 
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.cohorts.bids import bids
-from stgraph_kd.io.cohorts.folder import Folder
-from stgraph_kd.io.cohorts.source import Source, called
-from stgraph_kd.io.hypnograms.labels import plain
+from stgraph_kd.io.cohorts.folder import CohortFolder
+from stgraph_kd.io.cohorts.source import NightSource, subject_names
+from stgraph_kd.io.hypnograms.labels import normalise_text
 from stgraph_kd.io.recordings.edf import open_edf
 from stgraph_kd.io.recordings.features import open_features
 from stgraph_kd.io.recordings.formats import EDF_SUFFIXES, FEATURE_SUFFIX
 
 
-def feature_night(path: Path, _: Folder) -> Source | None:
+def feature_night(path: Path, _: CohortFolder) -> NightSource | None:
     if path.suffix.lower() != FEATURE_SUFFIX:
         return None
     subject = open_features(path).subject
-    return Source(path, None, "feature nights", called(subject))
+    return NightSource(path, None, "feature nights", subject_names(subject))
 
 
-def sleep_edf(path: Path, folder: Folder) -> Source | None:
+def sleep_edf(path: Path, folder: CohortFolder) -> NightSource | None:
     if not re.fullmatch(r"S[CT][47]\d{3}[A-Z]\w-PSG", path.stem, re.IGNORECASE):
         return None
-    hypnogram = folder.matching(path, rf"{path.stem[:6]}\w\w-Hypnogram\.edf")
+    hypnogram = folder.find_by_pattern(path, rf"{path.stem[:6]}\w\w-Hypnogram\.edf")
     # Cassette recordings run for most of a day.
     wake = 30.0 if path.stem.upper().startswith("SC") else None
-    return Source(path, hypnogram, "Sleep-EDF", usual_wake_minutes=wake)
+    return NightSource(path, hypnogram, "Sleep-EDF", usual_wake_minutes=wake)
 
 
-def isruc(path: Path, folder: Folder) -> Source | None:
+def isruc(path: Path, folder: CohortFolder) -> NightSource | None:
     if not (match := re.fullmatch(r"(\d+)\.(?:rec|edf)|subject(\d+)\.mat", path.name.lower())):
         return None
     number = match[1] or match[2]
-    if path.suffix.lower() == ".edf" and not folder.beside(
+    if path.suffix.lower() == ".edf" and not folder.find_beside(
         path, f"{number}_1.txt", f"{number}_1.xlsx"
     ):
         return None
@@ -51,56 +51,56 @@ def isruc(path: Path, folder: Folder) -> Source | None:
             home = home.parent
     files = {f"scorer {n}": _isruc_labels(path, folder, f"{number}_{n}") for n in (1, 2)}
     scorers = tuple((name, file) for name, file in files.items() if file)
-    return Source(
+    return NightSource(
         path,
         files[f"scorer {folder.scorer}"],
         "ISRUC",
-        called(subject, home.name),  # Numbers restart in each subgroup.
+        subject_names(subject, home.name),  # Numbers restart in each subgroup.
         coding="isruc",
         scorers=scorers if len(scorers) > 1 else (),
     )
 
 
-def _isruc_labels(recording: Path, folder: Folder, stem: str) -> Path | None:
+def _isruc_labels(recording: Path, folder: CohortFolder, stem: str) -> Path | None:
     names = f"{stem}.txt", f"{stem}.xlsx"
     if recording.suffix.lower() != ".mat":
-        return folder.beside(recording, *names)
+        return folder.find_beside(recording, *names)
     # The provider's arrays lie apart from the labels, which stay in the subject's folder.
-    found = [path for name in names for path in folder.anywhere(name)]
+    found = [path for name in names for path in folder.find_anywhere(name)]
     return max(found, key=lambda p: len(set(p.parts[:-1]) & set(recording.parts)), default=None)
 
 
-def mass(path: Path, folder: Folder) -> Source | None:
+def mass(path: Path, folder: CohortFolder) -> NightSource | None:
     if not (match := re.fullmatch(r"(\d\d-\d\d-\d{4})[ _]PSG", path.stem, re.IGNORECASE)):
         return None
     names = (rf"{match[1]}[ _]{word}\.edf" for word in ("Base", "Annotations"))
-    labels = next(filter(None, (folder.matching(path, name) for name in names)), None)
-    return Source(path, labels, "MASS")
+    labels = next(filter(None, (folder.find_by_pattern(path, name) for name in names)), None)
+    return NightSource(path, labels, "MASS")
 
 
-def hmc(path: Path, folder: Folder) -> Source | None:
+def hmc(path: Path, folder: CohortFolder) -> NightSource | None:
     names = [f"{path.stem}_sleepscoring{suffix}" for suffix in (".edf", ".txt")]
     if re.fullmatch(r"SN\d{3}", path.stem, re.IGNORECASE) and (
-        labels := folder.beside(path, *names)
+        labels := folder.find_beside(path, *names)
     ):
-        return Source(path, labels, "HMC", called(path.stem.upper()))
+        return NightSource(path, labels, "HMC", subject_names(path.stem.upper()))
     return None
 
 
-def nsrr(path: Path, folder: Folder) -> Source | None:
+def nsrr(path: Path, folder: CohortFolder) -> NightSource | None:
     if path.name.lower().startswith("homepap-home-"):
-        return Source(path, None, "NSRR", passed_over="HomePAP's home studies have no EEG")
+        return NightSource(path, None, "NSRR", skip_reason="HomePAP's home studies have no EEG")
     names = [f"{path.stem}{ending}" for ending in ("-nsrr.xml", "-profusion.xml", ".stg.txt")]
     names.append(f"{path.stem}.allscore.txt")
-    if not (hypnogram := folder.named(path, *names)):
+    if not (hypnogram := folder.find_by_name(path, *names)):
         return None
     # Names are cohort, visit and person: shhs1-200001 and shhs2-200001 are one person.
     if match := re.fullmatch(r"([a-z]+)\d?-(?:.*-)?([a-z]*\d{3,})(?:-nsrr)?", path.stem.lower()):
-        return Source(path, hypnogram, "NSRR", called(f"{match[1]}-{match[2]}"))
-    return Source(path, hypnogram, "NSRR")
+        return NightSource(path, hypnogram, "NSRR", subject_names(f"{match[1]}-{match[2]}"))
+    return NightSource(path, hypnogram, "NSRR")
 
 
-def dreem(path: Path, folder: Folder) -> Source | None:
+def dreem(path: Path, folder: CohortFolder) -> NightSource | None:
     if path.suffix.lower() != ".h5":
         return None
     # Only the provider's own names, which are UUIDs, are known to be one for each person.
@@ -108,40 +108,42 @@ def dreem(path: Path, folder: Folder) -> Source | None:
     # The recording holds the consensus. Each scorer's own stages are published in a folder.
     scorers = tuple(
         (file.parent.name.replace("_", " "), file)
-        for file in folder.anywhere(f"{path.stem}.json")
+        for file in folder.find_anywhere(f"{path.stem}.json")
         if re.fullmatch(r"scorer_\d+", file.parent.name)
     )
-    names = called(path.stem if is_own else None)
-    return Source(path, None, "Dreem DOD", names, coding="aasm", scorers=scorers)
+    names = subject_names(path.stem if is_own else None)
+    return NightSource(path, None, "Dreem DOD", names, coding="aasm", scorers=scorers)
 
 
-def ucddb(path: Path, folder: Folder) -> Source | None:
+def ucddb(path: Path, folder: CohortFolder) -> NightSource | None:
     if re.fullmatch(r"ucddb\d+_lifecard", path.stem):
-        return Source(path, None, "UCDDB", passed_over="they are Holter recordings of the heart")
-    if hypnogram := re.fullmatch(r"ucddb\d+", path.stem) and folder.beside(
+        return NightSource(
+            path, None, "UCDDB", skip_reason="they are Holter recordings of the heart"
+        )
+    if hypnogram := re.fullmatch(r"ucddb\d+", path.stem) and folder.find_beside(
         path, f"{path.stem}_stage.txt"
     ):
-        return Source(path, hypnogram, "UCDDB", called(path.stem), coding="ucddb")
+        return NightSource(path, hypnogram, "UCDDB", subject_names(path.stem), coding="ucddb")
     return None
 
 
-def _is_one_channel_of_a_night(path: Path, folder: Folder) -> bool:
+def _is_one_channel_of_a_night(path: Path, folder: CohortFolder) -> bool:
     if path.suffix.lower() not in EDF_SUFFIXES or len(folder.recordings_beside(path)) == 1:
         return False
-    labels = [plain(signal.label) for signal in open_edf(path).signals]
-    return len(labels) == 1 and labels[0] == plain(path.stem)
+    labels = [normalise_text(signal.label) for signal in open_edf(path).signals]
+    return len(labels) == 1 and labels[0] == normalise_text(path.stem)
 
 
-def same_stem(path: Path, folder: Folder) -> Source:
-    hypnogram, of_models = folder.of_same_stem(path)
+def same_stem(path: Path, folder: CohortFolder) -> NightSource:
+    hypnogram, of_models = folder.find_by_stem(path)
     if hypnogram is None and _is_one_channel_of_a_night(path, folder):
         raise InputError(
             f"{path} seems to be one channel of a night that has a file for each. Join them in a "
             "manifest: one under recording, and the others under companion, companion2 and so on."
         )
-    return Source(path, hypnogram, "recordings beside hypnograms", model_files=of_models)
+    return NightSource(path, hypnogram, "recordings beside hypnograms", model_files=of_models)
 
 
-LAYOUTS: tuple[Callable[[Path, Folder], Source | None], ...] = (
+LAYOUTS: tuple[Callable[[Path, CohortFolder], NightSource | None], ...] = (
     feature_night, sleep_edf, isruc, mass, hmc, nsrr, dreem, ucddb, bids,
 )  # fmt: skip

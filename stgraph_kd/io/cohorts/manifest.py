@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stgraph_kd.errors import InputError, listing, warn
-from stgraph_kd.io.cohorts.names import BLANK, subject_heading
-from stgraph_kd.io.cohorts.source import Name, Part, Source
-from stgraph_kd.io.hypnograms.labels import plain
+from stgraph_kd.io.cohorts.names import BLANK_CELLS, subject_heading
+from stgraph_kd.io.cohorts.source import NightSource, Part, SubjectName
+from stgraph_kd.io.hypnograms.labels import normalise_text
 from stgraph_kd.io.recordings.features import open_features
 from stgraph_kd.io.recordings.formats import FEATURE_SUFFIX, READERS
 from stgraph_kd.io.tables import read_records
@@ -34,7 +34,7 @@ class Record:
 
     manifest: Path
     line: int
-    #: By their `plain` heading.
+    #: By their `normalise_text` heading.
     cells: dict[str, str]
     used: set[str] = field(default_factory=set)
 
@@ -62,12 +62,14 @@ class Record:
                 match = re.fullmatch(rf"{word}{_FILE}(\d{{0,2}}){_FILE}", heading)
                 if match and (number := int(match[1] or 1)) not in found:
                     path = self.path(heading)
-                    found[number] = None if plain(self.cells[heading]) in BLANK else path
+                    found[number] = (
+                        None if normalise_text(self.cells[heading]) in BLANK_CELLS else path
+                    )
         return dict(sorted(found.items()))
 
     def names_a_file(self, heading: str) -> bool:
         cell = self.cells[heading]
-        if plain(cell) in BLANK or len(cell) > 255:
+        if normalise_text(cell) in BLANK_CELLS or len(cell) > 255:
             return False
         path = self.as_path(cell)
         assert path is not None
@@ -76,7 +78,7 @@ class Record:
 
 
 class Manifest(NamedTuple):
-    sources: list[Source]
+    sources: list[NightSource]
     #: On the columns that were not read. Those that name files are doubts.
     remarks: list[str]
     doubts: list[str]
@@ -108,7 +110,7 @@ def unread_columns(path: Path, records: list[Record]) -> tuple[list[str], list[s
     names_files: dict[str, bool] = {}
     for record in records:
         for heading, cell in record.cells.items():
-            if heading not in record.used and plain(cell) not in BLANK:
+            if heading not in record.used and normalise_text(cell) not in BLANK_CELLS:
                 names_files[heading] = names_files.get(heading) or record.names_a_file(heading)
     of_files = [heading for heading, has_files in names_files.items() if has_files]
     others = [heading for heading in names_files if heading not in of_files]
@@ -120,19 +122,19 @@ def unread_columns(path: Path, records: list[Record]) -> tuple[list[str], list[s
     return [remark] * bool(others), [doubt] * bool(of_files)
 
 
-def _source(record: Record, subject: str | None) -> Source:
+def _source(record: Record, subject: str | None) -> NightSource:
     if (recording := record.path(*_RECORDING)) is None:
         raise InputError(f"{record}: the recording is missing. Fill it in.")
-    if subject and plain(record.text(subject)) in BLANK:
+    if subject and normalise_text(record.text(subject)) in BLANK_CELLS:
         raise InputError(f"{record}: the subject is missing. Fill it in.")
     name = record.text(subject) if subject else _own_subject(recording)
     hypnograms = record.hypnograms()
     scorers = {f"scorer {number}": path for number, path in hypnograms.items() if path}
-    return Source(
+    return NightSource(
         recording,
         next(iter(scorers.values()), None),
         "manifest",
-        names=(Name("", name),) if name else (),
+        names=(SubjectName("", name),) if name else (),
         cohort=record.text("cohort"),
         coding=record.text("coding") or None,
         scorers=tuple(scorers.items()) if len(hypnograms) > 1 else (),
@@ -146,7 +148,7 @@ def _companions(record: Record) -> tuple[Path, ...]:
     found = []
     for heading, cell in record.cells.items():
         match = _COMPANION.fullmatch(heading)
-        if match and plain(cell) not in BLANK:
+        if match and normalise_text(cell) not in BLANK_CELLS:
             is_file = match[1] == "companion" or record.names_a_file(heading)
             found += [record.path(heading)] if is_file else []
     return tuple(filter(None, found))
@@ -175,8 +177,8 @@ def _own_subject(recording: Path) -> str:
 
 def _part(record: Record) -> Part | None:
     text = record.text(*_SPLIT)
-    if plain(text) in BLANK:
+    if normalise_text(text) in BLANK_CELLS:
         return None
-    if plain(text) not in _PARTS:
+    if normalise_text(text) not in _PARTS:
         raise InputError(f"{record}: the split is {text!r}. Write train, validation or test.")
-    return _PARTS[plain(text)]
+    return _PARTS[normalise_text(text)]

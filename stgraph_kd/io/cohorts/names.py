@@ -8,8 +8,8 @@ from typing import NamedTuple
 from stgraph_kd.errors import InputError, listing
 
 _NSRR = "shhs|mesa|mros|sof|cfs|ccshs|chat|homepap|wsc|abc|apples|bestair"
-#: What a table's cell holds, as `plain` text, where nobody filled it in.
-BLANK = ("", "na", "nan", "none", "null", "unknown", "?")
+#: What a table's cell holds, after `normalise_text`, where nobody filled it in.
+BLANK_CELLS = ("", "na", "nan", "none", "null", "unknown", "?")
 _SUBJECT_HEADING = re.compile(
     r"(?:subject|subj|sub|participant|patient|pat|person|proband|volunteer|individual|sleeper)s?"
     r"(?:id|identifier|no|nr|num|number|code|name)?|pid|nsrrid|mrn"
@@ -63,7 +63,7 @@ def name_key(name: str) -> str:
 
 
 def subject_heading(table: object, records: Sequence[Mapping[str, str]]) -> str | None:
-    """Find the column that names the person, in rows whose headings are `plain`."""
+    """Find the column that names the person, in rows whose headings are normalised."""
     headings = [each for each in (records or [{}])[0] if _SUBJECT_HEADING.fullmatch(each)]
     if len(headings) < 2:
         return next(iter(headings), None)

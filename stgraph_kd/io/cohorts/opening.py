@@ -8,106 +8,114 @@ from typing import NamedTuple
 import numpy as np
 
 from stgraph_kd.cache import file_digest
-from stgraph_kd.config import OutsideSettings, Reading
+from stgraph_kd.config import ExternalTeacherSettings, ReadingSettings
 from stgraph_kd.errors import InputError, listing, printable
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
-from stgraph_kd.io.cohorts.discovery import Found, find_sources, notes_on_unnamed
-from stgraph_kd.io.cohorts.history import History
-from stgraph_kd.io.cohorts.labelling import Labelling
-from stgraph_kd.io.cohorts.source import Part, Source
-from stgraph_kd.io.cohorts.subjects import identify
+from stgraph_kd.io.cohorts.discovery import DiscoveredNights, find_sources, notes_on_unnamed
+from stgraph_kd.io.cohorts.history import SubjectHistory
+from stgraph_kd.io.cohorts.labelling import LabelReader
+from stgraph_kd.io.cohorts.source import NightSource, Part
+from stgraph_kd.io.cohorts.subjects import identify_subjects
+from stgraph_kd.io.external.predictions import ExternalPrediction
+from stgraph_kd.io.external.pretrained import Yasa
+from stgraph_kd.io.external.teachers import open_external_teachers
 from stgraph_kd.io.hypnograms.labels import parse_coding
-from stgraph_kd.io.joining import join
-from stgraph_kd.io.outside.opinions import Opinion
-from stgraph_kd.io.outside.pretrained import Yasa
-from stgraph_kd.io.outside.stagers import open_stagers
-from stgraph_kd.io.recordings.formats import Data
+from stgraph_kd.io.joining import join_companion
+from stgraph_kd.io.recordings.formats import DataPaths
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED, W, most_likely
 
 #: Finds whom the runs that wrote these tables have seen. Also gives the tables of unknown runs.
-Tracing = Callable[[Sequence[Opinion]], tuple[History, list[Path]]]
+Tracing = Callable[[Sequence[ExternalPrediction]], tuple[SubjectHistory, list[Path]]]
 
 
-class Inputs(NamedTuple):
+class OpenedCohorts(NamedTuple):
     """All nights of a command, without copies, and with one name for each person."""
 
     #: It also holds those of the data that only a model has staged.
     labelled: Cohort
     unlabelled: Cohort
     #: The earlier runs' nights and these, copies included, under the same names.
-    history: History
+    history: SubjectHistory
     #: The parts that people had in earlier runs, which a new split must respect.
     inherited: dict[str, Part]
-    #: What results call the outside stagers. Empty if there are none.
-    outside_name: str
+    #: What results call the external teachers. Empty if there are none.
+    external_teacher_name: str
 
 
-def open_cohort(data: Data, reading: Reading, *, unscored_too: bool = False) -> Cohort:
+def open_cohort(data: DataPaths, reading: ReadingSettings, *, unscored_too: bool = False) -> Cohort:
     """Find the nights and their subjects. For nights that must be kept apart from no others."""
     return open_inputs(data, reading, unscored_too=unscored_too).labelled
 
 
 def open_inputs(
-    data: Data,
-    reading: Reading,
+    data: DataPaths,
+    reading: ReadingSettings,
     *,
-    unlabelled: Data = (),
-    earlier: History | None = None,
-    outside: OutsideSettings | None = None,
+    unlabelled: DataPaths = (),
+    earlier: SubjectHistory | None = None,
+    external: ExternalTeacherSettings | None = None,
     unscored_too: bool = False,
     trace: Tracing | None = None,
-) -> Inputs:
+) -> OpenedCohorts:
     """Find the nights, read their headers and labels, and settle who is who among all of them.
 
     Args:
-        outside: For training: the stagers that teach it. With any, a night needs no labels.
+        external: For training: its external teachers. With any, a night needs no labels.
             Without this, every night needs labels that a model can be tested against.
         unscored_too: A night needs no labels at all.
         trace: For tables of `stage`, whose runs count among the earlier ones.
     """
     parse_coding(reading.coding)
-    earlier = earlier or History()
-    is_training = outside is not None
-    outside = outside or OutsideSettings()
-    has_stagers = bool(outside.teacher_outputs or outside.pretrained)
+    earlier = earlier or SubjectHistory()
+    is_training = external is not None
+    external = external or ExternalTeacherSettings()
+    has_stagers = bool(external.teacher_outputs or external.pretrained)
     found = _find(data, reading, earlier, labelled=not (unscored_too or has_stagers))
     _check_scorer_options(found.sources, reading)
-    further = _find(unlabelled, reading, earlier, labelled=False) if unlabelled else Found()
+    further = (
+        _find(unlabelled, reading, earlier, labelled=False) if unlabelled else DiscoveredNights()
+    )
 
     recordings = [source.recording for source in found.sources + further.sources]
-    with open_stagers(outside.teacher_outputs, outside.pretrained, recordings) as stagers:
-        labelling = Labelling(
+    with open_external_teachers(
+        external.teacher_outputs, external.pretrained, recordings
+    ) as stagers:
+        labelling = LabelReader(
             stagers.folders, earlier.stager_files, reading.trust_labels, reading.consensus
         )
         scored = _open_all(found, reading, labelling.open)
         unscored = _open_all(further, reading, labelling.open_unscored)
         if is_training:
-            _keep_teaching_opinions(scored)
-        opinions = [each for n in scored.nights + unscored.nights for each in n.opinions]
-        files = [file for each in opinions for file in each.files]
+            _keep_teaching_predictions(scored)
+        predictions = [
+            each for n in scored.nights + unscored.nights for each in n.external_predictions
+        ]
+        files = [file for each in predictions for file in each.files]
         name = " + ".join(stagers.names) or ("the staged tables" if files else "")
         if not (unscored_too or stagers.yasa):
             if is_training and not name:
                 _check_some_labels(scored)
-            scored.each(lambda night: _check_labels(night, name, is_training), "checking")
-        of_tables, untraced = trace(opinions) if trace else (History(), [])
+            scored.map_nights(lambda night: _check_labels(night, name, is_training), "checking")
+        of_tables, untraced = trace(predictions) if trace else (SubjectHistory(), [])
         history, inherited = _settle_people(scored, unscored, earlier, of_tables, reading)
         if yasa := stagers.yasa:
             for cohort in (scored, unscored):
-                cohort.replace_each(lambda n: _with_yasa(n, yasa, reading), "teaching")
+                cohort.replace_nights(lambda n: _with_yasa(n, yasa, reading), "teaching")
 
     history = replace(history, stager_files=history.stager_files | set(map(file_digest, files)))
     scored.nights = [_trimmed(night, reading) for night in scored.nights]
-    unscored.nights = [_trimmed(n, reading) if n.opinions else n for n in unscored.nights]
+    unscored.nights = [
+        _trimmed(n, reading) if n.external_predictions else n for n in unscored.nights
+    ]
     if untraced and any(night.is_scored for night in scored.nights):
         scored.notes.append(
             f"The run that wrote {listing((printable(path.name) for path in untraced), 3)} is not "
             "found. If it has seen any of the test subjects, their scores may be too high."
         )
-    return Inputs(scored, unscored, history, inherited, name)
+    return OpenedCohorts(scored, unscored, history, inherited, name)
 
 
-def _check_scorer_options(sources: Sequence[Source], reading: Reading) -> None:
+def _check_scorer_options(sources: Sequence[NightSource], reading: ReadingSettings) -> None:
     if reading.scorer != 1 and all(source.layout != "ISRUC" for source in sources):
         raise InputError("--scorer chooses among ISRUC's scorers, and no night is laid out so.")
     if reading.consensus and not any(len(source.scorers) > 1 for source in sources):
@@ -117,7 +125,9 @@ def _check_scorer_options(sources: Sequence[Source], reading: Reading) -> None:
         )
 
 
-def _find(data: Data, reading: Reading, earlier: History, *, labelled: bool) -> Found:
+def _find(
+    data: DataPaths, reading: ReadingSettings, earlier: SubjectHistory, *, labelled: bool
+) -> DiscoveredNights:
     return find_sources(
         data,
         coding=reading.coding,
@@ -128,7 +138,11 @@ def _find(data: Data, reading: Reading, earlier: History, *, labelled: bool) -> 
     )
 
 
-def _open_all(found: Found, reading: Reading, open_one: Callable[[Source], CohortNight]) -> Cohort:
+def _open_all(
+    found: DiscoveredNights,
+    reading: ReadingSettings,
+    open_one: Callable[[NightSource], CohortNight],
+) -> Cohort:
     sources = found.sources
     cohort = Cohort(reading.skip_bad, reading.trust_labels)
     cohort.notes += found.notes
@@ -144,38 +158,51 @@ def _open_all(found: Found, reading: Reading, open_one: Callable[[Source], Cohor
         kinds = [f"{path} has {kind}" for kind, path in examples.items()]
         raise InputError(f"The nights are of different kinds: {listing(kinds)}. Use one kind.")
     if any(source.companions for source in sources):
-        cohort.replace_each(_joined, "joining")
+        cohort.replace_nights(_joined, "joining")
     return cohort
 
 
-def _keep_teaching_opinions(cohort: Cohort) -> None:
+def _keep_teaching_predictions(cohort: Cohort) -> None:
     """A model's table that merely lies with the data teaches only if it is meant to.
 
     It is, once a scorer has worked on any such night, or if a manifest puts its night in training.
     """
-    staged = [night for night in cohort.nights if not all(o.is_named for o in night.opinions)]
+    staged = [
+        night
+        for night in cohort.nights
+        if not all(o.is_named_by_user for o in night.external_predictions)
+    ]
     if any(night.by_scorer.any() for night in staged):
         return
     cohort.nights = [
         night
         if night.source.part == "train"
-        else replace(night, opinions=tuple(each for each in night.opinions if each.is_named))
+        else replace(
+            night,
+            external_predictions=tuple(
+                each for each in night.external_predictions if each.is_named_by_user
+            ),
+        )
         for night in cohort.nights
     ]
 
 
 def _settle_people(
-    scored: Cohort, unscored: Cohort, earlier: History, of_tables: History, reading: Reading
-) -> tuple[History, dict[str, Part]]:
+    scored: Cohort,
+    unscored: Cohort,
+    earlier: SubjectHistory,
+    of_tables: SubjectHistory,
+    reading: ReadingSettings,
+) -> tuple[SubjectHistory, dict[str, Part]]:
     """Name each night's subject, and leave copies out."""
     earlier = earlier.with_pattern(reading.subject_pattern)
-    everything = earlier.plus(of_tables.with_pattern(reading.subject_pattern))
+    everything = earlier.merged_with(of_tables.with_pattern(reading.subject_pattern))
     identities = []
     for cohort in (scored, unscored):
-        identities += cohort.each(
+        identities += cohort.map_nights(
             lambda night: replace(night.identity(), unlabelled=not night.is_scored), "checking"
         )
-    people = identify(identities + everything.identities)
+    people = identify_subjects(identities + everything.identities)
     subjects = iter(people.subjects)
     recordings = iter(people.recordings)
     used: dict[int, CohortNight] = {}
@@ -183,12 +210,12 @@ def _settle_people(
         cohort.name_subjects(subjects)
         cohort.leave_out_copies(recordings, used)
     scored.notes += notes_on_unnamed([night.source for night in scored.nights])
-    history = everything.joined(identities, people.subjects)
+    history = everything.with_nights(identities, people.subjects)
     if any(night.is_scored for night in scored.nights):
         return history, history.parts
     # Agreement with a model's tables is no claim about new people, so anybody may be held out.
     subjects_of_weights = people.subjects[: len(identities) + len(earlier.identities)]
-    return history, earlier.joined(identities, subjects_of_weights).parts
+    return history, earlier.with_nights(identities, subjects_of_weights).parts
 
 
 def _check_some_labels(cohort: Cohort) -> None:
@@ -205,7 +232,7 @@ def _check_some_labels(cohort: Cohort) -> None:
 
 
 def _check_labels(night: CohortNight, stagers: str, is_training: bool) -> None:
-    is_taught = (outside := night.outside) is not None and outside.any()
+    is_taught = (external := night.pseudo_labels) is not None and external.any()
     if night.is_scored or (is_training and (is_taught or night.by_scorer.any())):
         return
     source = night.source
@@ -236,10 +263,10 @@ def _check_labels(night: CohortNight, stagers: str, is_training: bool) -> None:
     raise InputError(f"{source.recording} {problem}")
 
 
-def _trimmed(night: CohortNight, reading: Reading) -> CohortNight:
+def _trimmed(night: CohortNight, reading: ReadingSettings) -> CohortNight:
     stages = night.opened.stages
-    if not night.is_scored and (outside := night.outside) is not None:
-        stages = np.where(stages == UNSCORED, most_likely(outside), stages)
+    if not night.is_scored and (external := night.pseudo_labels) is not None:
+        stages = np.where(stages == UNSCORED, most_likely(external), stages)
     end = max(len(stages) - max(reading.drop_last - night.opened.recording.epochs_cut, 0), 0)
     minutes = night.source.usual_wake_minutes if reading.trim_wake is None else reading.trim_wake
     asleep = np.flatnonzero(stages[:end] > W)
@@ -253,11 +280,11 @@ def _trimmed(night: CohortNight, reading: Reading) -> CohortNight:
 def _joined(night: CohortNight) -> CohortNight:
     opened = night.opened
     for companion in night.source.companions:
-        opened = join(opened, companion, night.digests())
+        opened = join_companion(opened, companion, night.digests())
     return replace(night, opened=opened)
 
 
-def _with_yasa(night: CohortNight, yasa: Yasa, reading: Reading) -> CohortNight:
+def _with_yasa(night: CohortNight, yasa: Yasa, reading: ReadingSettings) -> CohortNight:
     probabilities = yasa.probabilities(night.opened, night.digests(), reading.channels)
-    opinion = Opinion(probabilities, np.full(len(probabilities), UNSCORED))
-    return replace(night, opinions=(*night.opinions, opinion))
+    prediction = ExternalPrediction(probabilities, np.full(len(probabilities), UNSCORED))
+    return replace(night, external_predictions=(*night.external_predictions, prediction))

@@ -41,7 +41,7 @@ class Signature(NamedTuple):
     channels: tuple[str, ...] = ()
 
 
-def sign(night: OpenNight) -> Signature:
+def compute_signature(night: OpenNight) -> Signature:
     import xxhash  # Staging finds nights too, and is installed without it.
 
     hashes = []

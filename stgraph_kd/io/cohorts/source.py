@@ -14,25 +14,25 @@ from stgraph_kd.io.night import OpenNight, open_night
 Part = Literal["train", "validation", "test"]
 
 
-class Name(NamedTuple):
+class SubjectName(NamedTuple):
     #: The data set within which `text` is one person. Empty where it is that anywhere.
     scope: str
     text: str
 
 
-def called(subject: str | None, scope: str = "") -> tuple[Name, ...]:
-    return (Name(printable(scope), printable(subject)),) if subject else ()
+def subject_names(subject: str | None, scope: str = "") -> tuple[SubjectName, ...]:
+    return (SubjectName(printable(scope), printable(subject)),) if subject else ()
 
 
 @dataclass(frozen=True)
-class Source:
+class NightSource:
     recording: Path
     #: None where the stages are in the recording, or where there are none.
     hypnogram: Path | None
     layout: str
     #: What the person is called. Empty where nothing says, so that the file has to stand for one.
-    names: tuple[Name, ...] = ()
-    #: The person, once `subjects.identify` has seen all nights together.
+    names: tuple[SubjectName, ...] = ()
+    #: The person, once `identify_subjects` has seen all nights together.
     subject: str = ""
     #: Where a manifest puts that person.
     part: Part | None = None
@@ -48,7 +48,7 @@ class Source:
     #: Where several scored it, each one's name and hypnogram.
     scorers: tuple[tuple[str, Path], ...] = ()
     #: Why its cohort's layout leaves it out, unless the file is given by name. Said of several.
-    passed_over: str = ""
+    skip_reason: str = ""
     #: Other devices' recordings of the same night, such as a headband's.
     companions: tuple[Path, ...] = ()
     #: True for such a recording itself, which is no night unless it is given by name.
@@ -62,7 +62,7 @@ class Source:
         return printable(self.recording.stem)
 
     @property
-    def place(self) -> Path:
+    def absolute_path(self) -> Path:
         return Path(printable(str(self.recording.absolute())))
 
     @property
@@ -83,7 +83,7 @@ class ScoredNight(Protocol):
     """What results need of a night, whether or not its samples have been prepared."""
 
     @property
-    def source(self) -> Source: ...
+    def source(self) -> NightSource: ...
 
     @property
     def kept(self) -> slice:

@@ -16,7 +16,7 @@ from pathlib import Path
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.cohorts.names import name_key, parse_file_name, person_number, subject_in
 from stgraph_kd.io.cohorts.signature import Signature, find_copies
-from stgraph_kd.io.cohorts.source import Name
+from stgraph_kd.io.cohorts.source import SubjectName
 
 # With this many folders and no more nights in any, a folder looks like a person.
 _FEWEST_PERSONAL_FOLDERS = 3
@@ -28,7 +28,7 @@ class NightIdentity:
     """All that can tell whose night this is."""
 
     #: Every name that the person is given, the one to show first. Empty if nothing names them.
-    names: tuple[Name, ...]
+    names: tuple[SubjectName, ...]
     #: The recording. Of an earlier run's night, only the file's name is known.
     path: Path
     #: A hash of the stored bytes.
@@ -67,7 +67,7 @@ class _Groups:
             self._parents[root] = lowest
 
 
-def identify(nights: Sequence[NightIdentity]) -> People:
+def identify_subjects(nights: Sequence[NightIdentity]) -> People:
     """Who is who. Raises `InputError` where nights may be one person's and nothing settles it."""
     recordings = _Groups(len(nights))
     people = _Groups(len(nights))
@@ -219,7 +219,7 @@ def _shown_names(nights: Sequence[NightIdentity], persons: Sequence[int]) -> lis
     """A person goes by the first of their names. Scopes are added where two people share one."""
     candidates = defaultdict(list)
     for night, person in zip(nights, persons, strict=True):
-        scope, text = night.names[0] if night.names else Name("", night.path.stem)
+        scope, text = night.names[0] if night.names else SubjectName("", night.path.stem)
         is_earlier = bool(night.known_as)
         candidates[person].append((is_earlier, night.unlabelled, not night.names, text, scope))
     chosen = {person: min(each) for person, each in candidates.items()}

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from stgraph_kd.io.hypnograms.labels import plain, stage_of_word
+from stgraph_kd.io.hypnograms.labels import normalise_text, stage_of_word
 from stgraph_kd.sleep import UNSCORED
 
 #: Most files do not say. They count as a scorer's, unless the user gives them as a stager's.
@@ -45,18 +45,20 @@ _FEWEST_PROBABILITIES = 3
 
 def probability_columns(headings: Sequence[str]) -> dict[int, int]:
     """For each column that is headed by a stage, as `p_N1` or `WAKE` are, that stage."""
-    stages = (stage_of_word(_PROBABILITY_WORD.sub("", plain(heading))) for heading in headings)
+    stages = (
+        stage_of_word(_PROBABILITY_WORD.sub("", normalise_text(heading))) for heading in headings
+    )
     return {i: stage for i, stage in enumerate(stages) if stage is not None and stage != UNSCORED}
 
 
 def author_of_table(stage_heading: str, other_headings: Sequence[str], titles: str) -> Author:
     """Judge by the heading of its stages, by the columns beside them, and by its titles."""
-    heading = plain(stage_heading)
+    heading = normalise_text(stage_heading)
     if MODEL_HEADING.search(heading):
         return "model"
     if _INDEPENDENT_HEADING.search(heading):
         return "scorer"
-    others = set(map(plain, other_headings))
+    others = set(map(normalise_text, other_headings))
     has_probabilities = len(probability_columns(other_headings)) >= _FEWEST_PROBABILITIES
     has_confidence = any(re.match(r"confidence|prob(a|s?$)", each) for each in others)
     # A model's table stays one when its column is renamed, or when only the marks are kept.

@@ -11,7 +11,7 @@ import numpy as np
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.io.hypnograms.authors import MODEL_HEADING, SCORER_HEADING
 from stgraph_kd.io.hypnograms.hypnogram import Seconds, refuse_pages
-from stgraph_kd.io.hypnograms.labels import Coding, as_code, plain, stage_of
+from stgraph_kd.io.hypnograms.labels import Coding, as_code, normalise_text, stage_of
 from stgraph_kd.io.tables import Row
 from stgraph_kd.io.times import as_number, as_time_of_day
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
@@ -42,8 +42,8 @@ _SECONDS_IN = {
 
 
 @lru_cache(maxsize=4096)
-def role_of(heading: str) -> str | None:
-    word = plain(heading) if len(heading) < 40 else ""
+def column_role(heading: str) -> str | None:
+    word = normalise_text(heading) if len(heading) < 40 else ""
     return next((role for role, sign in _ROLES.items() if re.search(sign, word)), None)
 
 
@@ -58,7 +58,7 @@ class Column:
 
     @property
     def role(self) -> str | None:
-        return role_of(self.heading)
+        return column_role(self.heading)
 
     @property
     def unit(self) -> float:
@@ -126,7 +126,9 @@ def find_header(rows: Sequence[Row]) -> int | None:
     """The row with most headings that we know, in a table of several columns."""
     width = mode(row.width for row in rows[len(rows) // 2 :])
     known = {
-        index: sum(role_of(cell) is not None and stage_of(cell, {}) is None for cell in row.cells)
+        index: sum(
+            column_role(cell) is not None and stage_of(cell, {}) is None for cell in row.cells
+        )
         for index, row in enumerate(rows[:200])
         # pandas leaves the first heading blank.
         if row.width + (not row.cells[0]) > 1 and len(row.cells) >= width and not has_values(row)
@@ -139,13 +141,19 @@ def find_stages(name: str, columns: Sequence[Column], coding: Coding, heading: s
     """`heading` is the one that the dialect knows its scorer's stages by."""
     # A model's output beside the scorer's label is never the label.
     free = [c for c in columns if c.role in (None, "event", "stage")]
-    free = [c for c in free if plain(c.heading) != "stageai" or heading == "stageai"]
+    free = [c for c in free if normalise_text(c.heading) != "stageai" or heading == "stageai"]
     worded = [c for c in free if c.has_stage_words(coding)]
     coded = [c for c in free if c.has_codes and (len(free) == 1 or not c.counts_rows)]
-    named = [c for c in free if c.role == "stage" and not MODEL_HEADING.search(plain(c.heading))]
+    named = [
+        c for c in free if c.role == "stage" and not MODEL_HEADING.search(normalise_text(c.heading))
+    ]
     for found in (
-        [c for c in worded + coded if heading and plain(c.heading) == heading],
-        [c for c in named if re.search(rf"^stage$|{SCORER_HEADING.pattern}", plain(c.heading))],
+        [c for c in worded + coded if heading and normalise_text(c.heading) == heading],
+        [
+            c
+            for c in named
+            if re.search(rf"^stage$|{SCORER_HEADING.pattern}", normalise_text(c.heading))
+        ],
         [c for c in named if c in worded + coded],
         [c for c in worded if c.role],
         worded,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from stgraph_kd.io.hypnograms.hypnogram import DAY
+from stgraph_kd.io.hypnograms.hypnogram import SECONDS_PER_DAY
 from stgraph_kd.io.tables import Row
 from stgraph_kd.io.times import as_number, as_time_of_day
 from stgraph_kd.sleep import EPOCH_SECONDS
@@ -168,7 +168,9 @@ def _wsc_log(rows: Rows) -> Rows:
         if (clock := as_time_of_day(row.get(0))) is None:
             continue
         # Events may be logged a little out of order.
-        seconds += is_running * ((clock - before + DAY / 2) % DAY - DAY / 2)
+        seconds += is_running * (
+            (clock - before + SECONDS_PER_DAY / 2) % SECONDS_PER_DAY - SECONDS_PER_DAY / 2
+        )
         before = clock
         text = row.get(1).upper()
         is_running = text in ("START RECORDING", "RECORDING RESUMED") or (

@@ -10,8 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.io.hypnograms.hypnogram import SLACK, Hypnogram, Seconds, off_grid, refuse_pages
-from stgraph_kd.io.hypnograms.labels import Coding, is_other_event, plain, stage_of, unknown_label
+from stgraph_kd.io.hypnograms.hypnogram import (
+    GRID_TOLERANCE_SECONDS,
+    Hypnogram,
+    Seconds,
+    off_grid,
+    refuse_pages,
+)
+from stgraph_kd.io.hypnograms.labels import (
+    Coding,
+    is_other_event,
+    normalise_text,
+    stage_of,
+    unknown_label,
+)
 from stgraph_kd.io.limits import check_duration
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
 
@@ -92,7 +104,7 @@ def _in_order(staged: Sequence[tuple[Event, int]]) -> _Events:
     return _Events(
         onsets=np.array([event.onset for event, _ in staged]),
         # A marker is often given the length of one sample, or of a second.
-        durations=np.where(durations > SLACK, durations, 0.0),
+        durations=np.where(durations > GRID_TOLERANCE_SECONDS, durations, 0.0),
         texts=np.array([event.text for event, _ in staged], object),
         stages=np.array([stage for _, stage in staged], np.int64),
         is_checked=np.array([event.is_checked for event, _ in staged], bool),
@@ -106,10 +118,10 @@ def _is_within(times: Seconds, onsets: Seconds, durations: Seconds) -> Flags:
 
 def _notes_among_bouts(labels: _Events) -> Flags:
     """Where the scoring has durations, a stage's name may also be somebody's brief note."""
-    is_brief = labels.durations < EPOCH_SECONDS - SLACK
+    is_brief = labels.durations < EPOCH_SECONDS - GRID_TOLERANCE_SECONDS
     is_scored = labels.stages != UNSCORED
     scoring = labels.where(is_scored & ~is_brief)
-    middles = labels.onsets + np.maximum(labels.durations / 2, SLACK)
+    middles = labels.onsets + np.maximum(labels.durations / 2, GRID_TOLERANCE_SECONDS)
     is_covered = _is_within(middles, scoring.onsets, scoring.durations)
     origin = labels.onsets[is_scored & (labels.durations > 0)][0]
     is_stray = off_grid(labels.onsets - origin)
@@ -121,8 +133,12 @@ def _notes_among_points(labels: _Events) -> Flags:
     """An artefact ends a stage only where it stands as a stage would."""
     is_scored = labels.stages != UNSCORED
     onsets = labels.onsets[is_scored]
-    is_beside = _is_within(labels.onsets + SLACK, onsets, np.full(len(onsets), 2 * SLACK))
-    is_brief = (labels.durations > 0) & (labels.durations < EPOCH_SECONDS - SLACK)
+    is_beside = _is_within(
+        labels.onsets + GRID_TOLERANCE_SECONDS,
+        onsets,
+        np.full(len(onsets), 2 * GRID_TOLERANCE_SECONDS),
+    )
+    is_brief = (labels.durations > 0) & (labels.durations < EPOCH_SECONDS - GRID_TOLERANCE_SECONDS)
     return ~is_scored & (is_beside | is_brief | off_grid(labels.onsets - onsets[0]))
 
 
@@ -132,12 +148,15 @@ def _lists_changes(name: str, bouts: _Events) -> bool:
     if not len(steps):
         return False
     repeats = steps[bouts.texts[1:] == bouts.texts[:-1]]
-    is_long = steps > EPOCH_SECONDS + SLACK
+    is_long = steps > EPOCH_SECONDS + GRID_TOLERANCE_SECONDS
     if len(repeats) <= _REPEATED_SHARE * len(steps):
         return bool(is_long.sum() > 1 or is_long.mean() >= 0.5)
-    if np.ptp(steps) <= SLACK and steps[0] > 2 * EPOCH_SECONDS + SLACK:
+    if (
+        np.ptp(steps) <= GRID_TOLERANCE_SECONDS
+        and steps[0] > 2 * EPOCH_SECONDS + GRID_TOLERANCE_SECONDS
+    ):
         raise refuse_pages(name, float(steps[0]))
-    return bool(np.median(repeats) > EPOCH_SECONDS + SLACK)
+    return bool(np.median(repeats) > EPOCH_SECONDS + GRID_TOLERANCE_SECONDS)
 
 
 def _durations(bouts: _Events, lists_changes: bool) -> Seconds:
@@ -150,8 +169,8 @@ def _durations(bouts: _Events, lists_changes: bool) -> Seconds:
 def _last_duration(onset: float, others: _Events) -> float:
     """The last change lasts until a mark of the end, and without one for an epoch."""
     for time, text in zip(others.onsets.tolist(), others.texts, strict=True):
-        if time >= onset + EPOCH_SECONDS and _THE_END.fullmatch(plain(text)):
-            return (time - onset + SLACK) // EPOCH_SECONDS * EPOCH_SECONDS
+        if time >= onset + EPOCH_SECONDS and _THE_END.fullmatch(normalise_text(text)):
+            return (time - onset + GRID_TOLERANCE_SECONDS) // EPOCH_SECONDS * EPOCH_SECONDS
     return EPOCH_SECONDS
 
 
@@ -174,14 +193,14 @@ def _check_pages(hypnogram: Hypnogram) -> None:
     lengths = hypnogram.durations[scored]
     lengths = lengths[lengths > 0]
     # Rows of a second lie within the slack of any grid.
-    is_partial = off_grid(lengths) | (lengths <= SLACK)
+    is_partial = off_grid(lengths) | (lengths <= GRID_TOLERANCE_SECONDS)
     if is_partial.sum() <= max(1, len(lengths) / 4):
         return
     # Rows may be shorter than an epoch so long as the stage only changes on the grid.
     changes = hypnogram.onsets[1:][np.diff(hypnogram.stages) != 0] - hypnogram.grid_start
-    if not off_grid(lengths, 20).any() and lengths.min() > SLACK:
+    if not off_grid(lengths, 20).any() and lengths.min() > GRID_TOLERANCE_SECONDS:
         raise refuse_pages(hypnogram.name, 20)
-    is_too_short = lengths.sum() < EPOCH_SECONDS or np.median(lengths) < SLACK / 2
+    is_too_short = lengths.sum() < EPOCH_SECONDS or np.median(lengths) < GRID_TOLERANCE_SECONDS / 2
     if off_grid(changes).any() or is_too_short:
         raise refuse_pages(hypnogram.name, float(np.median(lengths[is_partial])))
 
@@ -197,9 +216,11 @@ def _check_unknown_words(
         looks_alike = (others.durations > 0) & ~off_grid(others.durations, page)
     page = min(EPOCH_SECONDS, float(np.median(hypnogram.durations))) or EPOCH_SECONDS
     pages = (others.onsets - hypnogram.grid_start) / page
-    is_on_grid = np.abs(pages - pages.round()) * page < SLACK / 2
+    is_on_grid = np.abs(pages - pages.round()) * page < GRID_TOLERANCE_SECONDS / 2
     is_taken = _is_within(
-        others.onsets + SLACK / 2, bouts.onsets, np.maximum(bouts.durations, SLACK)
+        others.onsets + GRID_TOLERANCE_SECONDS / 2,
+        bouts.onsets,
+        np.maximum(bouts.durations, GRID_TOLERANCE_SECONDS),
     )
     totals = Counter(others.texts)
     for text, count in Counter(others.texts[looks_alike & is_on_grid & ~is_taken]).most_common():

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stgraph_kd.errors import InputError, reading, warn
+from stgraph_kd.errors import InputError, as_input_error, warn
 from stgraph_kd.io.hypnograms.authors import STAGING_COLUMNS, STAGING_MARK, is_named_as_a_models
 from stgraph_kd.io.hypnograms.dialects import find_dialect
 from stgraph_kd.io.hypnograms.events import Event, from_events
@@ -17,15 +17,15 @@ from stgraph_kd.io.hypnograms.labels import (
     Coding,
     as_code,
     is_blank,
+    normalise_text,
     parse_coding,
-    plain,
     stage_of,
     stage_of_word,
     unknown_label,
 )
 from stgraph_kd.io.hypnograms.table import find_table, from_table
 from stgraph_kd.io.limits import read_small_file
-from stgraph_kd.io.recordings.edf import BLOCK, open_edf
+from stgraph_kd.io.recordings.edf import HEADER_BLOCK_BYTES, open_edf
 from stgraph_kd.io.recordings.formats import EDF_SUFFIXES, PathOrName
 from stgraph_kd.io.tables import read_rows, read_text
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
@@ -55,25 +55,25 @@ def _from_edf(path: Path, coding: str | None) -> Hypnogram | None:
         return None
     if STAGING_MARK in edf_header(path):
         hypnogram = replace(hypnogram, author="model")
-    return hypnogram.starting_at(file.clock).called("EDF+ annotations")
+    return hypnogram.starting_at(file.clock).with_dialect("EDF+ annotations")
 
 
 def edf_header(path: Path) -> str:
     with path.open("rb") as file:
-        return file.read(BLOCK).decode("latin-1")
+        return file.read(HEADER_BLOCK_BYTES).decode("latin-1")
 
 
 def _from_list(path: Path, cells: list[str], coding: Coding, dialect: str) -> Hypnogram | None:
     labels = ["?" if is_blank(cell) else cell.strip() for cell in cells]
     hypnogram = Hypnogram.from_labels(str(path), labels, coding)
-    return hypnogram and hypnogram.called(dialect)
+    return hypnogram and hypnogram.with_dialect(dialect)
 
 
 def _from_xml(path: Path, coding: Coding) -> Hypnogram | None:
     from defusedxml.ElementTree import fromstring
 
     coding = {**coding, **CODINGS["nsrr"]}
-    with reading(path, "XML"):
+    with as_input_error(path, "XML"):
         root = fromstring(read_small_file(path))
         if (page := float(root.findtext("EpochLength") or EPOCH_SECONDS)) != EPOCH_SECONDS:
             raise refuse_pages(str(path), page)
@@ -95,7 +95,7 @@ def _from_xml(path: Path, coding: Coding) -> Hypnogram | None:
                 "Export the stages as a table or as EDF+."
             )
     hypnogram = from_events(str(path), events, coding)
-    return hypnogram and hypnogram.called(dialect)
+    return hypnogram and hypnogram.with_dialect(dialect)
 
 
 def _nsrr_event(path: Path, element: Any, coding: Coding) -> Event:
@@ -109,7 +109,7 @@ def _nsrr_event(path: Path, element: Any, coding: Coding) -> Event:
 
 
 def _from_json(path: Path, coding: Coding) -> Hypnogram | None:
-    with reading(path, "JSON"):
+    with as_input_error(path, "JSON"):
         content = json.loads(read_text(path))
     if not isinstance(content, list) or any(isinstance(each, list | dict) for each in content):
         raise InputError(
@@ -127,10 +127,14 @@ def _sidecar_coding(path: Path, heading: str) -> Coding:
     for folder in list(path.absolute().parents)[:4]:
         for sidecar in sorted(folder.glob("*.json"), key=lambda each: -len(each.name)):
             if set(sidecar.stem.lower().split("_")) <= entities:
-                with reading(sidecar, "a BIDS sidecar"):
-                    described = {plain(k): v for k, v in json.loads(read_text(sidecar)).items()}
-                    levels = described.get(plain(heading), {}).get("Levels", {})
-                    stages = {as_code(k) or plain(k): _level_stage(v) for k, v in levels.items()}
+                with as_input_error(sidecar, "a BIDS sidecar"):
+                    described = {
+                        normalise_text(k): v for k, v in json.loads(read_text(sidecar)).items()
+                    }
+                    levels = described.get(normalise_text(heading), {}).get("Levels", {})
+                    stages = {
+                        as_code(k) or normalise_text(k): _level_stage(v) for k, v in levels.items()
+                    }
                 if stages:
                     return {code: stage for code, stage in stages.items() if stage is not None}
     return {}
@@ -143,7 +147,7 @@ def _level_stage(level: str | dict[str, str]) -> int | None:
 def _from_table(path: Path, given: str | None, of_model: bool) -> Hypnogram | None:
     rows = read_rows(path)
     dialect = find_dialect(path.suffix, rows, of_model)
-    with reading(path, f"{dialect.name}'s export"):
+    with as_input_error(path, f"{dialect.name}'s export"):
         rows = dialect.translate(rows)
     if not rows:
         return None
@@ -152,7 +156,7 @@ def _from_table(path: Path, given: str | None, of_model: bool) -> Hypnogram | No
     coding = parse_coding(given or dialect.coding)
     table = find_table(str(path), rows, coding, dialect.stage_heading)
     coding = {**coding, **_sidecar_coding(path, table.stages.heading)}
-    hypnogram = from_table(table, coding).called(dialect.name)
+    hypnogram = from_table(table, coding).with_dialect(dialect.name)
     if dialect.by_model and hypnogram.author == "unstated":
         return replace(hypnogram, author="model")
     return hypnogram

@@ -15,13 +15,13 @@ from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED
 Stages = NDArray[np.int64]
 Seconds = NDArray[np.float64]
 
-DAY = 86_400
+SECONDS_PER_DAY = 86_400
 #: How far an onset may lie from the grid and still be on it, in seconds.
-SLACK = 1.0
+GRID_TOLERANCE_SECONDS = 1.0
 
 
 @dataclass
-class Account:
+class ParseLog:
     """How a file of labels was read."""
 
     dialect: str = ""
@@ -47,7 +47,7 @@ class Hypnogram:
     #: The dates that onset 0 may have: 01/02 has two readings.
     dates: tuple[date, ...] = ()
     #: Seconds after which its clock repeats: half a day for a 12-hour clock without AM and PM.
-    period: float = DAY
+    period: float = SECONDS_PER_DAY
     #: Who made it, as far as its file shows.
     author: Author = "unstated"
     #: In a model's table, the indices of the bouts that a scorer has marked as checked.
@@ -61,7 +61,7 @@ class Hypnogram:
     blank_lines: tuple[tuple[int, int], ...] = ()
     #: An unknown word right above a bare list, which was taken for its title.
     title: str = ""
-    account: Account = field(default_factory=Account)
+    account: ParseLog = field(default_factory=ParseLog)
 
     @classmethod
     def from_list(cls, name: str, stages: Iterable[int]) -> Hypnogram:
@@ -87,7 +87,7 @@ class Hypnogram:
         is_checked = np.isin(np.arange(len(self.stages)), self.checked)
         return replace(self, stages=np.where(is_checked, self.stages, UNSCORED))
 
-    def called(self, dialect: str) -> Hypnogram:
+    def with_dialect(self, dialect: str) -> Hypnogram:
         return replace(self, account=replace(self.account, dialect=dialect))
 
     def starting_at(self, clock: datetime | None) -> Hypnogram:
@@ -114,7 +114,10 @@ class Hypnogram:
     def grid_start(self) -> float:
         """The earliest labelled time that lies on the grid of the first scored onset."""
         first = self.onsets[np.argmax(self.stages != UNSCORED)]
-        return float(first - (first - self.onsets[0] + SLACK) // EPOCH_SECONDS * EPOCH_SECONDS)
+        return float(
+            first
+            - (first - self.onsets[0] + GRID_TOLERANCE_SECONDS) // EPOCH_SECONDS * EPOCH_SECONDS
+        )
 
     @property
     def end(self) -> float:
@@ -130,7 +133,7 @@ def seconds_of_day(clock: datetime) -> float:
 
 
 def off_grid(seconds: Seconds, page: float = EPOCH_SECONDS) -> NDArray[np.bool_]:
-    return np.abs(seconds - np.round(seconds / page) * page) > SLACK
+    return np.abs(seconds - np.round(seconds / page) * page) > GRID_TOLERANCE_SECONDS
 
 
 def refuse_pages(name: str, seconds: float) -> InputError:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
 
-from stgraph_kd.errors import InputError, choose
+from stgraph_kd.errors import InputError, look_up
 from stgraph_kd.sleep import N1, N2, N3, REM, UNSCORED, W
 
 Coding = Mapping[str, int]
@@ -48,7 +48,7 @@ _WORDS = {word: stage for stage, words in _SPELLINGS.items() for word in words.s
 
 
 @lru_cache(maxsize=4096)
-def plain(text: str) -> str:
+def normalise_text(text: str) -> str:
     """Lower-case letters and digits, without accents: how words from files are compared."""
     return "".join(
         c for c in unicodedata.normalize("NFKD", text.lower()) if c.isalnum() or c == "?"
@@ -64,7 +64,7 @@ def stage_of_word(text: str) -> int | None:
     """
     # BrainVision's markers begin with their type, and NSRR's names end in their code.
     bare = re.sub(r"^comment/|\|\d$", "", text.lower())
-    word = re.sub(r"^sleep|sleep$", "", plain(bare))
+    word = re.sub(r"^sleep|sleep$", "", normalise_text(bare))
     word = re.sub(r"^(stadium|stade)", "stage", word)
     return _WORDS.get(word, _WORDS.get(word.removeprefix("stage")))
 
@@ -79,20 +79,22 @@ def as_code(text: str) -> str | None:
 
 
 def stage_of(text: str, coding: Coding) -> int | None:
-    stage = coding.get(as_code(text) or plain(text), stage_of_word(text))
+    stage = coding.get(as_code(text) or normalise_text(text), stage_of_word(text))
     return None if stage == _OTHER_EVENT else stage
 
 
 def is_blank(text: str) -> bool:
     """Whether a cell says that it holds nothing, as `n/a` and a spreadsheet's errors do."""
-    return plain(text) in _BLANKS or bool(re.fullmatch(r"#NV|#[A-Z/0]{3,8}[!?]|Err:\d+", text))
+    return normalise_text(text) in _BLANKS or bool(
+        re.fullmatch(r"#NV|#[A-Z/0]{3,8}[!?]|Err:\d+", text)
+    )
 
 
 def is_other_event(text: str, coding: Coding) -> bool:
     """Whether a text is known to be no stage."""
     if stage_of(text, coding) is not None:
         return False
-    word = as_code(text) or plain(text)
+    word = as_code(text) or normalise_text(text)
     return coding.get(word) == _OTHER_EVENT or bool(_OTHER_EVENTS.search(word))
 
 
@@ -101,19 +103,19 @@ def parse_coding(coding: str | None) -> Coding:
     if not coding:
         return {}
     if "=" not in coding:
-        return choose(CODINGS, coding.lower(), "coding")
+        return look_up(CODINGS, coding.lower(), "coding")
     table = {}
     for pair in coding.split(","):
         label, _, name = (part.strip() for part in pair.partition("="))
         stage = _OTHER_EVENT if name.lower() == "event" else stage_of_word(name)
         if stage is None:
             raise InputError(f"In the coding, {pair!r} names no stage. Write pairs such as 4=REM.")
-        table[as_code(label) or plain(label)] = stage
+        table[as_code(label) or normalise_text(label)] = stage
     return table
 
 
 def unknown_label(where: str, text: str, coding: Coding) -> InputError:
-    if plain(text) in ("nrem", "nonrem", "light", "lightsleep", "sleep"):
+    if normalise_text(text) in ("nrem", "nonrem", "light", "lightsleep", "sleep"):
         return InputError(
             f"{where}: {text!r} stands for several stages, and training needs all five. "
             f"--coding {text + '=?'!r} leaves those epochs unscored."

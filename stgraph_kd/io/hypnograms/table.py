@@ -11,11 +11,11 @@ from stgraph_kd.io.hypnograms.authors import Author, author_of_table
 from stgraph_kd.io.hypnograms.columns import (
     Column,
     as_columns,
+    column_role,
     find_header,
     find_stages,
     find_times,
     has_values,
-    role_of,
 )
 from stgraph_kd.io.hypnograms.hypnogram import Hypnogram
 from stgraph_kd.io.hypnograms.labels import (
@@ -23,7 +23,7 @@ from stgraph_kd.io.hypnograms.labels import (
     as_code,
     is_blank,
     is_other_event,
-    plain,
+    normalise_text,
     stage_of,
     unknown_label,
 )
@@ -116,7 +116,7 @@ def _is_checked(table: Table, row: Row, marks: Column) -> bool:
         raise InputError(
             f"{said}, and {table.stages} says {stage}. Write the right stage under {table.stages}."
         )
-    if _INITIALS.fullmatch(mark) or plain(marks.heading).endswith("by"):
+    if _INITIALS.fullmatch(mark) or normalise_text(marks.heading).endswith("by"):
         return True
     raise InputError(f"{said}. Write x where a scorer has checked, and leave the rest empty.")
 
@@ -209,6 +209,6 @@ def _bare_list(table: Table, coding: Coding) -> Hypnogram:
         if line not in filled
     ]
     title = table.header.text
-    if table.header.width != 1 or role_of(title) or len(title.split()) > 2:
+    if table.header.width != 1 or column_role(title) or len(title.split()) > 2:
         title = ""
     return replace(hypnogram, blank_lines=tuple(blank_lines), title=title)

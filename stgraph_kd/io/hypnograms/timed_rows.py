@@ -11,8 +11,8 @@ import numpy as np
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.io.hypnograms.columns import Column, Times
 from stgraph_kd.io.hypnograms.events import Event, from_events
-from stgraph_kd.io.hypnograms.hypnogram import DAY, SLACK, Hypnogram
-from stgraph_kd.io.hypnograms.labels import Coding, as_code, is_blank, plain, stage_of
+from stgraph_kd.io.hypnograms.hypnogram import GRID_TOLERANCE_SECONDS, SECONDS_PER_DAY, Hypnogram
+from stgraph_kd.io.hypnograms.labels import Coding, as_code, is_blank, normalise_text, stage_of
 from stgraph_kd.io.limits import MAX_DAYS, MAX_SECONDS
 from stgraph_kd.io.tables import Row
 from stgraph_kd.io.times import as_dates, as_number, as_time_of_day, has_seconds, utc_offset
@@ -69,7 +69,9 @@ def from_timed_rows(
         text, row = timed[0]
         dates = as_dates(text) or as_dates(row.get(times.date.index) if times.date else "")
         hypnogram = _by_clock(name, events, [text for text, _ in timed], dates, coding)
-        if dates == (_UNIX_ZERO,) or re.search("elapsed|relative|since", plain(column.heading)):
+        if dates == (_UNIX_ZERO,) or re.search(
+            "elapsed|relative|since", normalise_text(column.heading)
+        ):
             hypnogram = hypnogram.as_elapsed()
     elif min(event.onset for event in events) > MAX_SECONDS:
         raise InputError(f"{name}: {column} must be seconds from the start, or a date and time.")
@@ -102,8 +104,8 @@ def _duration(name: str, row: Row, start: float, times: Times, is_clock: bool) -
             raise InputError(f"{name}, line {row.line}: {text!r} under {column} is no time.")
         if column is times.end and is_clock:
             # A spreadsheet may keep the end as days too.
-            seconds = (seconds if column.is_clock else round(seconds * DAY)) - start
-            seconds %= DAY / 2
+            seconds = (seconds if column.is_clock else round(seconds * SECONDS_PER_DAY)) - start
+            seconds %= SECONDS_PER_DAY / 2
         elif column is times.end:
             seconds -= start
         if seconds < 0:
@@ -130,7 +132,7 @@ def _as_meant(texts: list[str]) -> tuple[list[str], bool]:
 
 
 def _serial_date(days: float) -> str:
-    return str(_SERIAL_ZERO + timedelta(seconds=round(days * DAY)))
+    return str(_SERIAL_ZERO + timedelta(seconds=round(days * SECONDS_PER_DAY)))
 
 
 def _by_epoch(name: str, events: Sequence[Event], column: Column, coding: Coding) -> Hypnogram:
@@ -170,7 +172,7 @@ def _by_clock(
     steps = np.diff(clocks - offsets)
     # A 12-hour clock without AM and PM goes from 12:59 to 1:00.
     is_half = clocks.min() >= _HOUR and clocks.max() < 13 * _HOUR and (steps < -11 * _HOUR).any()
-    period = DAY / 2 if is_half else DAY
+    period = SECONDS_PER_DAY / 2 if is_half else SECONDS_PER_DAY
     steps -= period * np.round(steps / period)
     onsets = np.append(0, np.cumsum(steps))
     events = [e._replace(onset=onset) for e, onset in zip(events, onsets.tolist(), strict=True)]
@@ -186,9 +188,9 @@ def _check_clock_change(
     staged = [i for i, event in enumerate(events) if stage_of(event.text, coding) is not None]
     steps = np.diff([events[i].onset for i in staged])
     lengths = np.array([events[i].duration for i in staged[:-1]])
-    leaps = steps - np.where(lengths > SLACK, lengths, EPOCH_SECONDS)
+    leaps = steps - np.where(lengths > GRID_TOLERANCE_SECONDS, lengths, EPOCH_SECONDS)
     is_small_hour = clocks[staged[1:]] < 4.5 * _HOUR
-    if (found := is_small_hour & (np.abs(np.abs(leaps) - _HOUR) <= SLACK)).any():
+    if (found := is_small_hour & (np.abs(np.abs(leaps) - _HOUR) <= GRID_TOLERANCE_SECONDS)).any():
         when = timedelta(seconds=round(clocks[staged[1:]][found][0]))
         raise InputError(
             f"{name}: its clock jumps by an hour, to {when}, as clocks do for daylight saving. "

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stgraph_kd.errors import InputError, reading
+from stgraph_kd.errors import InputError, as_input_error
 from stgraph_kd.io.hypnograms.hypnogram import Hypnogram
 from stgraph_kd.io.hypnograms.labels import CODINGS
 from stgraph_kd.io.limits import check_duration, check_size
@@ -21,17 +21,17 @@ def open_dreem(path: Path) -> Recording:
     import h5py
 
     def load(key: str, part: slice) -> Samples:
-        with reading(path, "a Dreem recording"), h5py.File(path) as file:
+        with as_input_error(path, "a Dreem recording"), h5py.File(path) as file:
             check_size(path, 1, file[key].size)
             stored = file[key] if file[key].ndim == 1 else np.ravel(file[key])
             return np.asarray(stored[part], np.float32)
 
     def own_hypnogram(_: str | None) -> Hypnogram | None:
-        with reading(path, "a Dreem recording"), h5py.File(path) as file:
+        with as_input_error(path, "a Dreem recording"), h5py.File(path) as file:
             codes = [str(int(code)) for code in file.get("hypnogram", np.empty(0))[:]]
         return Hypnogram.from_labels(str(path), codes, CODINGS["aasm"])
 
-    with reading(path, "a Dreem recording"), h5py.File(path) as file:
+    with as_input_error(path, "a Dreem recording"), h5py.File(path) as file:
         described = json.loads(file.attrs["description"])
         duration = min(file[each["path"]].size / each["fs"] for each in described)
         signals = [
@@ -46,11 +46,11 @@ def open_isruc_arrays(path: Path) -> Recording:
     from scipy.io import loadmat, whosmat
 
     def load(label: str, part: slice) -> Samples:
-        with reading(path, "a MATLAB file"):
+        with as_input_error(path, "a MATLAB file"):
             epochs = loadmat(path, variable_names=[label])[label]
         return np.asarray(epochs, np.float32).ravel()[part]
 
-    with reading(path, "a MATLAB file"):
+    with as_input_error(path, "a MATLAB file"):
         epochs = {
             label: shape[0]
             for label, shape, _ in whosmat(path)

@@ -16,13 +16,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from stgraph_kd.errors import InputError, printable, reading
+from stgraph_kd.errors import InputError, as_input_error, printable
 from stgraph_kd.io.hypnograms.events import Event
 from stgraph_kd.io.hypnograms.hypnogram import Seconds
 from stgraph_kd.io.limits import MAX_STORED_SIGNALS, check_duration, check_size
 from stgraph_kd.io.recordings.recording import UNKNOWN_DATE, Recording, Samples, Signal
 
-BLOCK = 256
+HEADER_BLOCK_BYTES = 256
 _FIELD_WIDTHS = {
     "label": 16, "transducer": 80, "unit": 8, "physical minimum": 8, "physical maximum": 8,
     "digital minimum": 8, "digital maximum": 8, "filters": 80, "samples": 8,
@@ -88,7 +88,7 @@ class _Records:
         if self.kept:
             whole, offset = self.kept[0]
             return np.ndarray(shape, np.uint8, whole, self.offset - offset)
-        with reading(self.path, "EDF"):
+        with as_input_error(self.path, "EDF"):
             return np.memmap(self.path, np.uint8, "r", self.offset, shape)
 
     def bytes_of(self, index: int) -> NDArray[np.uint8]:
@@ -121,11 +121,11 @@ class _Records:
 
 
 def _read_header(path: Path) -> tuple[bytes, list[Fields]]:
-    with reading(path, "EDF"), path.open("rb") as file:
-        header = file.read(BLOCK)
+    with as_input_error(path, "EDF"), path.open("rb") as file:
+        header = file.read(HEADER_BLOCK_BYTES)
         if header.lstrip(b"\xef\xbb\xbf \r\n\t").lower().startswith((b"<!doctype", b"<html")):
             raise InputError(f"{path} is a web page, not a recording. Sign in and download again.")
-        if len(header) < BLOCK or not header.startswith((b"0", b"\xffBIOSEMI")):
+        if len(header) < HEADER_BLOCK_BYTES or not header.startswith((b"0", b"\xffBIOSEMI")):
             raise InputError(f"{path} does not begin as EDF or BDF does. Check the download.")
         count = int(_number(path, _text(header[252:]), "number of signals"))
         if not 0 < count <= MAX_STORED_SIGNALS:
@@ -140,7 +140,7 @@ def _read_header(path: Path) -> tuple[bytes, list[Fields]]:
 def _locate_records(path: Path, header: bytes, signals: list[Fields], notes: list[str]) -> _Records:
     sample_bytes = 3 if header[0] == 0xFF else 2
     samples = [int(_number(path, fields["samples"], "number of samples")) for fields in signals]
-    offset = BLOCK * (1 + len(signals))
+    offset = HEADER_BLOCK_BYTES * (1 + len(signals))
     if min(samples) < 0 or not sum(samples):
         raise InputError(f"{path}: its header is damaged: a record has {min(samples)} samples.")
     bounds = [0, *(sample_bytes * np.cumsum(samples, dtype=object))]

@@ -6,7 +6,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from stgraph_kd.errors import InputError, reading
+from stgraph_kd.errors import InputError, as_input_error
 from stgraph_kd.io.hypnograms.hypnogram import Hypnogram
 from stgraph_kd.io.hypnograms.labels import parse_coding
 from stgraph_kd.io.limits import check_duration, check_size
@@ -33,7 +33,7 @@ class FeatureFile:
         return Recording(str(self.path), [], duration, stage_list=self.own_hypnogram)
 
     def load(self) -> Samples:
-        with reading(self.path, _WHAT), np.load(self.path) as arrays:
+        with as_input_error(self.path, _WHAT), np.load(self.path) as arrays:
             features = np.asarray(arrays["features"], np.float32)
         if len(bad := np.argwhere(~np.isfinite(features))):
             raise InputError(
@@ -44,7 +44,7 @@ class FeatureFile:
 
 
 def open_features(path: Path) -> FeatureFile:
-    with reading(path, _WHAT):
+    with as_input_error(path, _WHAT):
         with ZipFile(path) as archive, archive.open("features.npy") as member:
             check_size(path, 0, sum(each.file_size for each in archive.infolist()) / 4)
             np.lib.format.read_magic(member)

@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stgraph_kd.errors import InputError, reading
+from stgraph_kd.errors import InputError, as_input_error
 from stgraph_kd.io.limits import read_small_file
 from stgraph_kd.io.recordings.arrays import open_dreem, open_isruc_arrays
 from stgraph_kd.io.recordings.edf import open_edf
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 type PathOrName = str | PathLike[str]
 #: Files, folders or manifests.
-type Data = PathOrName | Sequence[PathOrName]
-type Readable = "PathOrName | BaseRaw"
+type DataPaths = PathOrName | Sequence[PathOrName]
+type PathOrRaw = "PathOrName | BaseRaw"
 
 EDF_SUFFIXES = (".edf", ".bdf", ".rec")
 FEATURE_SUFFIX = ".npz"
@@ -67,7 +67,7 @@ def _bids_channels(recording: Path) -> tuple[dict[str, str], set[str]]:
     table = recording.with_name(f"{recording.stem.removesuffix('_eeg')}_channels.tsv")
     if not recording.stem.endswith("_eeg") or not table.is_file():
         return {}, set()
-    with reading(table, "a BIDS table of channels"):
+    with as_input_error(table, "a BIDS table of channels"):
         # BIDS prescribes UTF-8 and tabs, and staging is installed without our table reader's needs.
         lines = read_small_file(table).decode("utf-8-sig", "replace").splitlines()
         rows = {row["name"]: row for row in csv.DictReader(lines, delimiter="\t")}
@@ -76,7 +76,7 @@ def _bids_channels(recording: Path) -> tuple[dict[str, str], set[str]]:
     return dict(zip(rows, kinds, strict=True)), bad
 
 
-def open_recording(source: Readable, coding: str | None = None) -> Recording:
+def open_recording(source: PathOrRaw, coding: str | None = None) -> Recording:
     if not isinstance(source, str | PathLike):
         return open_raw(source)
     path = Path(source)
@@ -120,7 +120,7 @@ def is_of_unread_format(path: Path) -> bool:
     return path.suffix.lower() in _OTHER_FORMATS and not is_packed_table
 
 
-def as_paths(data: Data) -> list[Path]:
+def as_paths(data: DataPaths) -> list[Path]:
     return [Path(data)] if isinstance(data, str | PathLike) else [Path(each) for each in data]
 
 

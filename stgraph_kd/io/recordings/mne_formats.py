@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stgraph_kd.errors import InputError, reading
+from stgraph_kd.errors import InputError, as_input_error
 from stgraph_kd.io.hypnograms.events import Event
 from stgraph_kd.io.limits import check_duration
 from stgraph_kd.io.recordings.recording import Recording, Samples, Signal, stated_kinds
@@ -32,7 +32,7 @@ def open_raw(raw: BaseRaw, name: str = "the Raw object") -> Recording:
         start, stop, _ = part.indices(raw.n_times)
         if start >= stop:
             return np.empty(0, np.float32)
-        with reading(name, "a recording"):
+        with as_input_error(name, "a recording"):
             samples = raw.get_data([index], start, stop, verbose="error")[0]
         # MNE and other programs may fill a gap with NaN.
         for gap in recording.gaps:
@@ -75,5 +75,5 @@ def open_raw(raw: BaseRaw, name: str = "the Raw object") -> Recording:
 def open_with_mne(path: Path) -> Recording:
     import mne
 
-    with reading(path, "a recording"):
+    with as_input_error(path, "a recording"):
         return open_raw(mne.io.read_raw(path, verbose="error"), str(path))

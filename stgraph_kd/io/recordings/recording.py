@@ -111,7 +111,7 @@ class Recording:
             hypnogram = self.stage_list(coding)
         else:
             hypnogram = from_events(self.name, self.events(), parse_coding(coding))
-        return hypnogram and hypnogram.called("the recording's own stages")
+        return hypnogram and hypnogram.with_dialect("the recording's own stages")
 
     def note(self, doubt: str, *, is_doubt: bool = True) -> None:
         notes = self.notes if is_doubt else self.remarks

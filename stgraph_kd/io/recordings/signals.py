@@ -35,25 +35,25 @@ _FLAT_SHARE = 0.02
 class Piece(NamedTuple):
     #: [epoch, channel, sample], zero in gaps.
     signals: Samples
-    #: [epoch, channel]: see `epoch_spans`.
-    spans: Samples
+    #: [epoch, channel]: see `epoch_peak_to_peak`.
+    peak_to_peak: Samples
 
 
-def epoch_spans(epochs: Samples) -> Samples:
+def epoch_peak_to_peak(epochs: Samples) -> Samples:
     """Peak-to-peak amplitude of each epoch, without its first and last second."""
     second = epochs.shape[-1] // EPOCH_SECONDS
     return np.ptp(epochs[..., second:-second], axis=-1)
 
 
-def typical_spans(spans: Samples) -> Samples:
+def median_peak_to_peak(peak_to_peak: Samples) -> Samples:
     """[channel]: of each one's median live epoch, and zero for one that is dead."""
-    live = [span[span >= FLAT_MICROVOLTS] for span in spans.T]
+    live = [span[span >= FLAT_MICROVOLTS] for span in peak_to_peak.T]
     return np.array([np.median(span) if len(span) else 0 for span in live], np.float32)
 
 
-def _check_amplitudes(recording: Recording, names: Sequence[str], spans: Samples) -> None:
+def _check_amplitudes(recording: Recording, names: Sequence[str], peak_to_peak: Samples) -> None:
     implausible = {}
-    for name, span in zip(names, spans.T, strict=True):
+    for name, span in zip(names, peak_to_peak.T, strict=True):
         flat = span < FLAT_MICROVOLTS
         typical = float(np.median(span if flat.all() else span[~flat]))
         least, most = PLAUSIBLE_MICROVOLTS
@@ -97,7 +97,7 @@ def read_pieces(
         raise InputError(f"At {sfreq:g} Hz an epoch is no whole number of samples.")
     check_size(recording.name, len(picks), len(picks) * min(epochs, epochs_at_once) * length)
     in_gap = gap_epochs(recording, start, epochs)
-    spans = np.empty((epochs, len(picks)), np.float32)
+    peak_to_peak = np.empty((epochs, len(picks)), np.float32)
     is_marked_bad = np.array([pick.is_marked_bad for pick in picks])
     readers = [
         [SignalReader(recording, recording.signals[index], start, sfreq) for index, _ in pick.terms]
@@ -106,7 +106,7 @@ def read_pieces(
 
     def fill(signals: Samples, rows: slice, column: int) -> None:
         if is_marked_bad[column]:
-            signals[:, column] = spans[rows, column] = 0
+            signals[:, column] = peak_to_peak[rows, column] = 0
             return
         stored = [recording.signals[index] for index, _ in picks[column].terms]
         for term, (_, sign) in enumerate(picks[column].terms):
@@ -114,12 +114,12 @@ def read_pieces(
         if not all(signal.rails and np.ptp(signal.rails) < ABSURD_MICROVOLTS for signal in stored):
             signals[:, column] = without_absurd_epochs(signals[:, column])
         signals[in_gap[rows], column] = 0
-        spans[rows, column] = epoch_spans(signals[:, column])
+        peak_to_peak[rows, column] = epoch_peak_to_peak(signals[:, column])
 
     def begin(first: int) -> tuple[Piece, Iterator[None]]:
         rows = slice(first, first + epochs_at_once)
-        signals = np.empty((*spans[rows].shape, length), np.float32)
-        return Piece(signals, spans[rows]), pool.map(
+        signals = np.empty((*peak_to_peak[rows].shape, length), np.float32)
+        return Piece(signals, peak_to_peak[rows]), pool.map(
             partial(fill, signals, rows), range(len(picks))
         )
 
@@ -136,7 +136,7 @@ def read_pieces(
         reader.note_doubts()
     if not in_gap.all():
         names = [pick.name for pick in picks if not pick.is_marked_bad]
-        _check_amplitudes(recording, names, spans[~in_gap][:, ~is_marked_bad])
+        _check_amplitudes(recording, names, peak_to_peak[~in_gap][:, ~is_marked_bad])
 
 
 def thread_count() -> int:

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from stgraph_kd.errors import InputError, listing, reading
+from stgraph_kd.errors import InputError, as_input_error, listing
 from stgraph_kd.io.alignment import count_epochs
 from stgraph_kd.io.hypnograms.authors import probability_columns
-from stgraph_kd.io.hypnograms.columns import role_of
+from stgraph_kd.io.hypnograms.columns import column_role
 from stgraph_kd.io.hypnograms.formats import open_hypnogram
 from stgraph_kd.io.hypnograms.hypnogram import Stages
-from stgraph_kd.io.hypnograms.labels import is_blank, plain
+from stgraph_kd.io.hypnograms.labels import is_blank, normalise_text
 from stgraph_kd.io.hypnograms.table import is_comment
 from stgraph_kd.io.limits import read_small_file
 from stgraph_kd.io.night import OpenNight
@@ -36,11 +36,11 @@ def is_staging_table(path: Path) -> bool:
     if path.suffix.lower() not in _TABLE_SUFFIXES:
         return False
     for row in read_rows(path)[:_TITLE_ROWS]:
-        headings = set(map(plain, row.cells))
+        headings = set(map(normalise_text, row.cells))
         has_own_columns = {"confidence", "review"} <= headings
         if "pw" in headings and (has_own_columns or {"epoch", "onset"} <= headings):
             return True
-        if has_own_columns and "checked" not in map(role_of, headings):
+        if has_own_columns and "checked" not in map(column_role, headings):
             raise InputError(
                 f"{path} has lost its probabilities, which show what a scorer has changed. Keep "
                 "those columns, or mark the scorer's epochs in a column 'checked'."
@@ -61,30 +61,32 @@ def read_probabilities(path: Path, night: OpenNight, coding: str | None) -> tupl
     else:
         rows = _from_table(path, table, night.recording)
     checked = np.full(night.epoch_count, UNSCORED)
-    has_marks = any(role_of(cell) == "checked" for row in table[:_TITLE_ROWS] for cell in row.cells)
+    has_marks = any(
+        column_role(cell) == "checked" for row in table[:_TITLE_ROWS] for cell in row.cells
+    )
     if rows is None or has_marks:
         hypnogram = open_hypnogram(path, coding, of_model=True)
-        checked = night.place(hypnogram.only_checked())
+        checked = night.align_hypnogram(hypnogram.only_checked())
     if rows is None:
-        return one_hot(night.place(hypnogram)), checked
+        return one_hot(night.align_hypnogram(hypnogram)), checked
     rows = _by_epoch(path, rows, night.recording)
     # The same probability for every stage is how some stagers say nothing.
     rows = rows * (np.ptp(rows, axis=1, keepdims=True) > 0)
-    return as_shares(night.from_grid(0.0, rows, 0)), checked
+    return normalise_rows(night.align_rows(0.0, rows, 0)), checked
 
 
 def has_stages_beside_probabilities(path: Path) -> bool:
     rows = read_rows(path)[:_TITLE_ROWS] if path.suffix.lower() in _TABLE_SUFFIXES else []
     headers = (row.cells for row in rows if len(probability_columns(row.cells)) == len(STAGES))
-    return any("stage" in map(role_of, header) for header in headers)
+    return any("stage" in map(column_role, header) for header in headers)
 
 
-def as_shares(rows: Samples) -> Samples:
+def normalise_rows(rows: Samples) -> Samples:
     return (rows / rows.sum(-1, keepdims=True).clip(1e-12)).astype(np.float32)
 
 
 def _from_array(path: Path) -> Samples:
-    with reading(path, "a NumPy array"):
+    with as_input_error(path, "a NumPy array"):
         values = np.load(io.BytesIO(read_small_file(path)), allow_pickle=False)
         values = np.atleast_1d(np.squeeze(values.astype(np.float32)))
     if values.ndim == 1 and np.isin(values, range(UNSCORED, len(STAGES))).all():
@@ -157,7 +159,7 @@ def _numbers(path: Path, row: Row, columns: list[int]) -> list[float]:
 
 def _in_numbered_order(path: Path, header: Row, body: list[Row]) -> list[Row] | None:
     """None if no column counts the rows. A lost row would give later epochs another's stages."""
-    headings = [plain(cell) for cell in header.cells]
+    headings = [normalise_text(cell) for cell in header.cells]
     # An epoch has its number at least, so this leaves out units and rules.
     body = list(filter(_has_number, body))
     for column in (headings.index(name) for name in _COUNTING_HEADINGS if name in headings):

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from stgraph_kd.config import Reading
+from stgraph_kd.config import ReadingSettings
 from stgraph_kd.errors import printable
 from stgraph_kd.io.cohorts.source import ScoredNight
 from stgraph_kd.metrics.calibration import reliability
@@ -17,7 +17,7 @@ from stgraph_kd.runs import FORMAT, Predictions, Results, Run
 _PACKAGES = ("stgraph_kd", "torch", "torch-geometric", "mne", "numpy", "optuna", "onnxruntime")
 
 
-def describe_data(nights: Sequence[ScoredNight], reading: Reading) -> Results:
+def describe_data(nights: Sequence[ScoredNight], reading: ReadingSettings) -> Results:
     cohorts = {}
     for name in dict.fromkeys(night.source.cohort for night in nights):
         own = [night for night in nights if night.source.cohort == name]
@@ -42,7 +42,7 @@ def without_folders(doubts: Iterable[str], recordings: Iterable[Path]) -> list[s
     return [pattern.sub("", printable(doubt)) for doubt in doubts]
 
 
-def finish(
+def finish_run(
     run: Run, command: str, predictions: Predictions, results: Results, *, report: bool
 ) -> Results:
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}

@@ -5,22 +5,22 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from stgraph_kd.data.preprocessing import EPOCH_SAMPLES
-from stgraph_kd.io.profile import Profile
+from stgraph_kd.io.channel_statistics import ChannelStatistics
 from stgraph_kd.models import Network
 from stgraph_kd.sleep import SFREQ
-from stgraph_kd.staging.card import Card
+from stgraph_kd.staging.card import ModelCard
 
 _USUAL_MICROVOLTS = 100.0
 
 
-def describe(
+def make_card(
     network: Network,
     requests: Mapping[str, str],
-    nights: Sequence[Mapping[str, Profile]],
+    nights: Sequence[Mapping[str, ChannelStatistics]],
     *,
     any_montage: bool,
-) -> Card:
-    """Takes how each channel was asked for, and each training night's profiles by channel."""
+) -> ModelCard:
+    """Takes how each channel was asked for, and each training night's statistics by channel."""
     spec = network.spec
     of_features = spec.front == "features"
     mean, deviation = network.scaler.statistics(network.channel_graph.montage.to(network.device))
@@ -29,9 +29,9 @@ def describe(
     for name in spec.channels:
         live = [night[name] for night in nights if name in night and not night[name].is_dead]
         amplitudes.append([float(np.median([p.amplitude for p in live] or [_USUAL_MICROVOLTS]))])
-        known = [profile.levels for profile in live if profile.levels]
+        known = [statistics.levels for statistics in live if statistics.levels]
         levels.append(np.median(known, 0).round(2).tolist() if known else [])
-    return Card(
+    return ModelCard(
         model=spec.model,
         channels=list(spec.channels),
         requests=[requests.get(name, name) for name in spec.channels],

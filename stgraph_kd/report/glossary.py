@@ -20,7 +20,7 @@ _ROWS = {
     "dml": "deep mutual learning, with a teacher that starts untrained (Zhang et al. 2018)",
 }
 
-WEIGHTS = {
+WEIGHT_MEANINGS = {
     "stage": "weight of the cross-entropy with the labels",
     "beta": "weight of the spatial term, which compares channel graphs",
     "gamma": "weight of the temporal term, which compares similarities between epochs",
@@ -57,6 +57,6 @@ GLOSSARY = {
 }
 
 
-def explain_rows(names: Iterable[str], outside: str | None) -> dict[str, str]:
-    known = _ROWS | ({outside: "the outside stager that taught our teacher"} if outside else {})
+def explain_rows(names: Iterable[str], external: str | None) -> dict[str, str]:
+    known = _ROWS | ({external: "the outside stager that taught our teacher"} if external else {})
     return {name: known.get(name, "a variant from the config file") for name in names}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stgraph_kd.io.recordings.recording import Samples
-from stgraph_kd.io.recordings.signals import epoch_spans, typical_spans
+from stgraph_kd.io.recordings.signals import epoch_peak_to_peak, median_peak_to_peak
 from stgraph_kd.sleep import FLAT_MICROVOLTS, FRAME_SAMPLES, FRAMES, SFREQ
 
 BANDS = tuple(pairwise((0.5, 1.5, 4, 8, 16, 23, 30, 40)))
@@ -23,7 +23,7 @@ _WINDOW = np.hanning(FRAME_SAMPLES).astype(np.float32)
 _CHANCE = (FRAMES // _FRAME_STRIDE * _INSIDE.sum(0) / 2) ** -0.5
 
 
-class Profile(NamedTuple):
+class ChannelStatistics(NamedTuple):
     is_dead: bool
     #: The log power of its quieter epochs in `BANDS`, or each feature's median. Empty if the night
     #: is too short to tell.
@@ -36,43 +36,46 @@ class Profile(NamedTuple):
     is_steady: bool = False
 
 
-class Profiler:
+class StatisticsAccumulator:
     """Takes a night of signals in pieces, and keeps a sample of its spectra."""
 
     def __init__(self, rates: Sequence[float]) -> None:
         self._rates = rates
-        self._spans: list[Samples] = []
+        self._peak_to_peak: list[Samples] = []
         self._spectra: list[Samples] = []
 
-    def add(self, signals: Samples, spans: Samples | None = None) -> None:
-        """[epoch, channel, sample], and their `epoch_spans` if those are at hand."""
-        spans = epoch_spans(signals) if spans is None else spans
-        sampled = slice(-sum(map(len, self._spans)) % _EPOCH_STRIDE, None, _EPOCH_STRIDE)
-        frames = signals.reshape(*spans.shape, FRAMES, FRAME_SAMPLES)[sampled, :, 2::_FRAME_STRIDE]
+    def add(self, signals: Samples, peak_to_peak: Samples | None = None) -> None:
+        """[epoch, channel, sample], and their `epoch_peak_to_peak` if those are at hand."""
+        peak_to_peak = epoch_peak_to_peak(signals) if peak_to_peak is None else peak_to_peak
+        sampled = slice(-sum(map(len, self._peak_to_peak)) % _EPOCH_STRIDE, None, _EPOCH_STRIDE)
+        all_frames = signals.reshape(*peak_to_peak.shape, FRAMES, FRAME_SAMPLES)
+        frames = all_frames[sampled, :, 2::_FRAME_STRIDE]
         spectra = np.fft.rfft((frames - frames.mean(-1, keepdims=True)) * _WINDOW)
         power = (spectra.real**2 + spectra.imag**2).mean(-2) @ _INSIDE
         self._spectra.append(np.log(power + 1e-3))
-        self._spans.append(spans)
+        self._peak_to_peak.append(peak_to_peak)
 
-    def profiles(self) -> list[Profile]:
-        spans = np.concatenate(self._spans)
+    def result(self) -> list[ChannelStatistics]:
+        peak_to_peak = np.concatenate(self._peak_to_peak)
         spectra = np.concatenate(self._spectra)
-        profiles = []
-        for column, amplitude in enumerate(typical_spans(spans).tolist()):
-            live = spectra[spans[::_EPOCH_STRIDE, column] >= FLAT_MICROVOLTS, column]
+        channel_statistics = []
+        for column, amplitude in enumerate(median_peak_to_peak(peak_to_peak).tolist()):
+            live = spectra[peak_to_peak[::_EPOCH_STRIDE, column] >= FLAT_MICROVOLTS, column]
             levels = np.quantile(live, 0.25, 0).tolist() if len(live) >= _FEWEST_SPECTRA else []
             is_steady = len(live) >= _FEWEST_SPECTRA and bool(
                 (live.std(0) / _CHANCE < _MOST_STRAY_IF_STEADY).all()
             )
             rate = self._rates[column]
-            profiles.append(Profile(not amplitude, levels, amplitude, rate, is_steady))
-        return profiles
+            channel_statistics.append(
+                ChannelStatistics(not amplitude, levels, amplitude, rate, is_steady)
+            )
+        return channel_statistics
 
 
-def profile_features(features: Samples) -> list[Profile]:
+def feature_statistics(features: Samples) -> list[ChannelStatistics]:
     """Of [epoch, channel, feature]."""
     channels = [channel[channel.any(1)] for channel in features.swapaxes(0, 1)]
     return [
-        Profile(not len(live), np.median(live, 0).tolist() if len(live) else [])
+        ChannelStatistics(not len(live), np.median(live, 0).tolist() if len(live) else [])
         for live in channels
     ]

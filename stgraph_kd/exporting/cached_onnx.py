@@ -7,13 +7,13 @@ from stgraph_kd import cache
 from stgraph_kd.errors import InputError
 from stgraph_kd.runs import Run
 from stgraph_kd.staging import Stager
-from stgraph_kd.staging.card import Card
+from stgraph_kd.staging.card import ModelCard
 
 
-def as_onnx(run: Run, name: str) -> Path:
+def cached_onnx_path(run: Run, name: str) -> Path:
     """Of `teacher` or `scratch`. The first time takes torch and a few seconds."""
     weights = run.file(f"{name}.safetensors")
-    path = cache.entry(cache.file_digest(weights), Card.format, suffix=".onnx")
+    path = cache.entry(cache.file_digest(weights), ModelCard.format, suffix=".onnx")
     if not path.exists():
         from stgraph_kd.training.torch_state import training_state
 
@@ -23,7 +23,7 @@ def as_onnx(run: Run, name: str) -> Path:
 
 
 def _convert(run: Run, weights: Path, name: str) -> bytes:
-    from stgraph_kd.exporting.description import describe
+    from stgraph_kd.exporting.model_card import make_card
     from stgraph_kd.exporting.onnx_file import to_onnx
     from stgraph_kd.models import load_network
     from stgraph_kd.models.catalogue import ADAPTED, read_spec
@@ -33,12 +33,12 @@ def _convert(run: Run, weights: Path, name: str) -> bytes:
     network = load_network(weights)
     student = Stager(run.file("student.onnx"), threads=1).card
     if name != "teacher":
-        return to_onnx(network, replace(student, format=Card.format, failures=[]))
+        return to_onnx(network, replace(student, format=ModelCard.format, failures=[]))
     if stored := run.results.get("teacher_card"):
-        return to_onnx(network, Card(**stored | {"format": Card.format}))
+        return to_onnx(network, ModelCard(**stored | {"format": ModelCard.format}))
     # Before format 3, a run noted only what its student's channels were like.
     requests = dict(zip(student.channels, student.requests, strict=True))
-    card = describe(network, requests, [], any_montage=False)
+    card = make_card(network, requests, [], any_montage=False)
     known = dict(zip(student.channels, student.typical, strict=True))
     typical = [known.get(name, own) for name, own in zip(card.channels, card.typical, strict=True)]
     return to_onnx(network, replace(card, typical=typical))

@@ -10,21 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stgraph_kd.errors import InputError, listing, printable
-from stgraph_kd.io.hypnograms.authors import STAGING_MARK, checksum
-from stgraph_kd.io.hypnograms.formats import edf_header, open_hypnogram
-from stgraph_kd.io.hypnograms.hypnogram import Stages
-from stgraph_kd.io.night import OpenNight
-from stgraph_kd.io.outside.tables import (
+from stgraph_kd.io.external.tables import (
     has_stages_beside_probabilities,
     is_staging_table,
     read_probabilities,
 )
+from stgraph_kd.io.hypnograms.authors import STAGING_MARK, checksum
+from stgraph_kd.io.hypnograms.formats import edf_header, open_hypnogram
+from stgraph_kd.io.hypnograms.hypnogram import Stages
+from stgraph_kd.io.night import OpenNight
 from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.io.tables import read_rows
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES, UNSCORED, W, one_hot
 
 
-class Opinion(NamedTuple):
+class ExternalPrediction(NamedTuple):
     #: [epoch, stage], zero where the stager says nothing.
     probabilities: Samples
     #: [epoch]: the scorer's stage where one has changed or checked it, and -1 elsewhere.
@@ -32,16 +32,18 @@ class Opinion(NamedTuple):
     #: Empty if it was computed here, and so is surely this night's.
     files: tuple[Path, ...] = ()
     #: Whether `stage` wrote them.
-    is_ours: bool = False
+    is_from_stage_command: bool = False
     #: False for files that the user did not name as a stager's, and that lay with the data.
-    is_named: bool = True
+    is_named_by_user: bool = True
 
     @property
     def is_corrected(self) -> bool:
         return bool((self.corrections != UNSCORED).any())
 
 
-def read_opinion(files: Sequence[Path], night: OpenNight, coding: str | None) -> Opinion:
+def read_prediction(
+    files: Sequence[Path], night: OpenNight, coding: str | None
+) -> ExternalPrediction:
     """Read one stager's output. Only `stage`'s may have several forms: CSV, Excel and EDF+."""
     tables = [file for file in files if is_staging_table(file)]
     if tables:
@@ -60,7 +62,7 @@ def read_opinion(files: Sequence[Path], night: OpenNight, coding: str | None) ->
     probabilities, checked = read_probabilities(file, night, coding)
     if has_stages_beside_probabilities(file):
         _note_unmarked_changes(file, probabilities, night, coding)
-    return Opinion(probabilities, checked, tuple(files), bool(annotations))
+    return ExternalPrediction(probabilities, checked, tuple(files), bool(annotations))
 
 
 def merge_corrections(corrections: Sequence[tuple[Path, Stages]]) -> Stages:
@@ -91,7 +93,7 @@ def _is_changed(probabilities: Samples, stages: Stages) -> NDArray[np.bool_]:
 
 def _with_changes(
     tables: list[Path], annotations: list[Path], night: OpenNight, coding: str | None
-) -> Opinion:
+) -> ExternalPrediction:
     """`stage` writes the likeliest stage. So a stage that is not the likeliest was changed."""
     longest = max(tables, key=lambda table: len(read_rows(table)))
     probabilities, _ = read_probabilities(longest, night, coding)
@@ -102,10 +104,12 @@ def _with_changes(
         hypnogram = open_hypnogram(file, coding)
         if file in tables:  # A copy may hold only the rows that a filter has left.
             hypnogram = replace(hypnogram, durations=hypnogram.durations.clip(max=EPOCH_SECONDS))
-        stages = night.place(hypnogram)
-        checked = night.place(hypnogram.only_checked())
+        stages = night.align_hypnogram(hypnogram)
+        checked = night.align_hypnogram(hypnogram.only_checked())
         corrections.append((file, np.where(_is_changed(probabilities, stages), stages, checked)))
-        is_listed = night.place(replace(hypnogram, stages=np.full_like(hypnogram.stages, W))) == W
+        is_listed = (
+            night.align_hypnogram(replace(hypnogram, stages=np.full_like(hypnogram.stages, W))) == W
+        )
         struck_out[file] = is_staged & is_listed & (stages == UNSCORED)
     merged = merge_corrections(corrections)
     for file, is_struck_out in struck_out.items():
@@ -115,7 +119,7 @@ def _with_changes(
                 "another file of that night. Keep one."
             )
         probabilities[is_struck_out] = 0
-    return Opinion(probabilities, merged, (*tables, *annotations), True)
+    return ExternalPrediction(probabilities, merged, (*tables, *annotations), True)
 
 
 def _note_unmarked_changes(
@@ -124,8 +128,10 @@ def _note_unmarked_changes(
     """Another stager may smooth its stages, so there a difference is not surely a scorer's."""
     with suppress(InputError):  # The probabilities need no readable stages.
         hypnogram = open_hypnogram(file, coding, of_model=True)
-        is_unmarked = night.place(hypnogram.only_checked()) == UNSCORED
-        is_changed = _is_changed(probabilities, night.place(hypnogram)) & probabilities.any(1)
+        is_unmarked = night.align_hypnogram(hypnogram.only_checked()) == UNSCORED
+        is_changed = _is_changed(
+            probabilities, night.align_hypnogram(hypnogram)
+        ) & probabilities.any(1)
         if hypnogram.by_model and (count := int((is_changed & is_unmarked).sum())):
             night.recording.note(
                 f"{count} stages in {printable(file.name)} are not its likeliest, and are not "

@@ -12,10 +12,10 @@ import stgraph_kd
 from stgraph_kd import Adapter, InputError, train
 from stgraph_kd.cli import main
 from stgraph_kd.distill import Distiller, Output
-from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.io.cohorts.source import NightSource
+from stgraph_kd.io.external.folders import OutputFolder
+from stgraph_kd.io.external.tables import read_probabilities
 from stgraph_kd.io.night import open_night
-from stgraph_kd.io.outside.folders import OutputFolder
-from stgraph_kd.io.outside.tables import read_probabilities
 from stgraph_kd.losses import stage_loss
 from stgraph_kd.models import load_network
 from stgraph_kd.report.summary import summary
@@ -142,7 +142,7 @@ def test_files_are_matched_to_nights_and_namesakes_by_their_folder(tmp_path):
     ]
     folder = OutputFolder(tmp_path, nights)
     expected = [tmp_path / names[index] for index in (1, 3, 5)]
-    sources = [Source(night, None, "") for night in nights]
+    sources = [NightSource(night, None, "") for night in nights]
     assert [folder.files_of(each) for each in sources[:4]] == [*([file] for file in expected), []]
     with pytest.raises(InputError, match=r"p2_psg\.csv"):
         folder.files_of(sources[4])
@@ -235,7 +235,7 @@ def test_folders_are_averaged_and_changed_ones_are_other_work(features, tmp_path
     assert (
         train(features, tmp_path / "run", teacher_outputs=folders, passes=1)["reference"] == "a + b"
     )
-    weighed = trainers["student"][0].labelled[0].outside * STAGE_WEIGHTS
+    weighed = trainers["student"][0].labelled[0].pseudo_labels * STAGE_WEIGHTS
     assert (weighed.max(1) / weighed.sum(1)).max() == pytest.approx(0.8)
     np.save(folders[1] / "s0_PRED.npy", np.load(folders[0] / "s0_PRED.npy"))
     with pytest.raises(InputError, match="the teacher's outputs was"):
@@ -287,7 +287,7 @@ def test_yasa_teaches_from_its_own_channels_and_runs_once(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         direct = yasa.SleepStaging(raw, eeg_name="C3-M2", eog_name="E1-M2").predict().proba
-    weighed = night.outside * STAGE_WEIGHTS
+    weighed = night.pseudo_labels * STAGE_WEIGHTS
     weighed /= weighed.sum(1, keepdims=True)
     assert np.median(np.abs(weighed - direct.to_numpy()).max(1)) < 1e-3
     monkeypatch.setattr("loky.ProcessPoolExecutor.submit", None)

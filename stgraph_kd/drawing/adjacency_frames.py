@@ -12,18 +12,18 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
 from stgraph_kd.drawing import STYLE, panels, tensorboard_dpi
-from stgraph_kd.drawing.matrices import against_even_share, show_adjacency
+from stgraph_kd.drawing.matrices import relative_to_uniform, show_adjacency
 from stgraph_kd.metrics.scores import Array
 
 _drawing = threading.Lock()
 
 
-def graph_frame(channels: Sequence[str], adjacency: Array, title: str) -> bytes:
+def adjacency_png(channels: Sequence[str], adjacency: Array, title: str) -> bytes:
     """A PNG of one graph [channel, channel]."""
     with _drawing, matplotlib.rc_context(STYLE):
         canvas, background, image = _blank(tuple(channels))
         canvas.restore_region(background)
-        image.set_data(against_even_share(adjacency))
+        image.set_data(relative_to_uniform(adjacency))
         image.axes.title.set_text(title)
         for artist in (image, image.axes.title):
             image.axes.draw_artist(artist)

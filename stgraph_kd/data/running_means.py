@@ -10,7 +10,7 @@ from torch import Tensor
 _BLOCK_EPOCHS = 16
 
 
-class Carried:
+class RunningState:
     """What a causal network carries from call to call. Each mean takes its part in turn.
 
     Args:
@@ -19,35 +19,39 @@ class Carried:
 
     def __init__(self, values: Tensor) -> None:
         self._values = values
-        self._taken = 0
-        self._left: list[Tensor] = []
+        self._read_position = 0
+        self._written: list[Tensor] = []
 
-    def take(self, epochs: int, size: int) -> Tensor:
+    def read(self, epochs: int, size: int) -> Tensor:
         """Return the next part as [1, epoch, channel, value]."""
-        part = self._values[:, self._taken : self._taken + epochs * size]
-        self._taken += epochs * size
+        part = self._values[:, self._read_position : self._read_position + epochs * size]
+        self._read_position += epochs * size
         return part.reshape(-1, epochs, size).transpose(0, 1).unsqueeze(0)
 
-    def leave(self, part: Tensor) -> None:
+    def write(self, part: Tensor) -> None:
         """Keep what replaces the part that was taken last."""
-        self._left.append(part[0].transpose(0, 1).flatten(1))
+        self._written.append(part[0].transpose(0, 1).flatten(1))
 
     def next_values(self) -> Tensor:
-        return torch.cat(self._left, 1)
+        return torch.cat(self._written, 1)
 
 
-def local_mean(
-    values: Tensor, weights: Tensor, epochs: int, causal: bool, carried: Carried | None = None
+def moving_mean(
+    values: Tensor,
+    weights: Tensor,
+    epochs: int,
+    causal: bool,
+    running_state: RunningState | None = None,
 ) -> Tensor:
     """Average the last `epochs`, or unless causal, that many on each side."""
     terms = torch.cat([values * weights, weights], -1)
     before = epochs - 1 if causal else epochs
     after = 0 if causal else epochs
-    if carried is None:
+    if running_state is None:
         terms = torch.nn.functional.pad(terms, (0, 0, 0, 0, before, after))
     else:
-        terms = torch.cat([carried.take(before, int(terms.size(-1))), terms], 1)
-        carried.leave(terms[:, -before:])
+        terms = torch.cat([running_state.read(before, int(terms.size(-1))), terms], 1)
+        running_state.write(terms[:, -before:])
     if _is_one_epoch(values):
         return _ratio(terms.sum(1, keepdim=True))
     totals = terms.cumsum(1)
@@ -55,8 +59,12 @@ def local_mean(
     return _ratio(totals[:, span:] - (totals - terms)[:, :-span])
 
 
-def fading_mean(
-    values: Tensor, weights: Tensor, ageing: Tensor, causal: bool, carried: Carried | None = None
+def exponential_mean(
+    values: Tensor,
+    weights: Tensor,
+    ageing: Tensor,
+    causal: bool,
+    running_state: RunningState | None = None,
 ) -> Tensor:
     """Average over the past, or unless causal over both sides, with weights that fade.
 
@@ -68,19 +76,19 @@ def fading_mean(
     size = int(values.size(-1))
     if not causal:
         return _for_each_epoch(_ratio(_two_sided_sums(terms, ageing), size), terms)
-    earlier = None if carried is None else carried.take(1, int(terms.size(-1)))
-    sums = _fading_sums(terms, ageing, earlier)
-    if carried is not None:
-        carried.leave(sums[:, -1:])
+    earlier = None if running_state is None else running_state.read(1, int(terms.size(-1)))
+    sums = _causal_sums(terms, ageing, earlier)
+    if running_state is not None:
+        running_state.write(sums[:, -1:])
     return _ratio(sums, size)
 
 
-def nearby_sums(terms: Tensor, ageing: Tensor) -> Tensor:
-    """Sum over both sides, with terms that fade as in `fading_mean`."""
+def exponential_sums(terms: Tensor, ageing: Tensor) -> Tensor:
+    """Sum over both sides, with terms that fade as in `exponential_mean`."""
     return _for_each_epoch(_two_sided_sums(terms, ageing), terms)
 
 
-def _fading_sums(terms: Tensor, ageing: Tensor, earlier: Tensor | None = None) -> Tensor:
+def _causal_sums(terms: Tensor, ageing: Tensor, earlier: Tensor | None = None) -> Tensor:
     """Return `s[t] = exp(-ageing[t]) * s[t - 1] + terms[t]`, where `s[-1]` is `earlier`."""
     if earlier is not None and _is_one_epoch(terms):
         return terms + earlier * torch.exp(-ageing)
@@ -95,8 +103,8 @@ def _two_sided_sums(terms: Tensor, ageing: Tensor) -> Tensor:
     """Return one row for each block of epochs."""
     terms = _block_sums(terms)
     ageing = _block_sums(ageing)
-    later = _fading_sums(terms.flip(1), ageing.flip(1)).flip(1)
-    return _fading_sums(terms, ageing) + later - terms
+    later = _causal_sums(terms.flip(1), ageing.flip(1)).flip(1)
+    return _causal_sums(terms, ageing) + later - terms
 
 
 def _block_sums(values: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from stgraph_kd.data.builder import GraphBuilder, shared_columns
-from stgraph_kd.data.sequences import Surroundings
+from stgraph_kd.data.sequences import NightContext
 from stgraph_kd.data.windows import Window
 
 _EPOCHS_ON_EACH_SIDE = 32
@@ -15,9 +15,9 @@ _SHARE_CUT_SHORT = 0.3
 _MOST_EPOCHS_IF_CUT = 120
 
 
-def draw_surroundings(
+def sample_night_context(
     builder: GraphBuilder, windows: Sequence[Window], rng: np.random.Generator
-) -> Surroundings:
+) -> NightContext:
     side = _EPOCHS_ON_EACH_SIDE
     bands = windows[0].night.values(builder.preprocessing).shape[-1]
     spectra = np.zeros((len(windows), 2 * side, len(builder.channels), bands), np.float32)
@@ -43,4 +43,4 @@ def draw_surroundings(
             :, night_columns
         ]
         weights[row][:, columns] = stands_for * night.present[epochs][:, night_columns]
-    return Surroundings(torch.from_numpy(spectra), torch.from_numpy(weights))
+    return NightContext(torch.from_numpy(spectra), torch.from_numpy(weights))

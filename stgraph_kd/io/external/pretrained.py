@@ -39,7 +39,7 @@ class Yasa:
         candidates = _candidates(night, requests)
         key = digests, candidates, night.start, night.epoch_count, night.recording.gaps
         path = cache.entry(key, self.name, self._release, suffix=".npy")
-        if not cache.is_whole(path):
+        if not cache.is_complete(path):
             found = {kind: _first_alive(night, picks) for kind, picks in candidates.items()}
             alive = {kind: channel for kind, channel in found.items() if channel is not None}
             if "eeg" not in alive:

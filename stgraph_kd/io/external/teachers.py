@@ -1,16 +1,16 @@
-"""The outside stagers that a command names."""
+"""The external teachers that a command names."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from stgraph_kd.io.outside.folders import OutputFolder
-from stgraph_kd.io.outside.pretrained import Yasa, open_yasa
+from stgraph_kd.io.external.folders import OutputFolder
+from stgraph_kd.io.external.pretrained import Yasa, open_yasa
 
 
 @dataclass(frozen=True)
-class OutsideStagers:
+class ExternalTeachers:
     folders: Sequence[OutputFolder]
     yasa: Yasa | None
 
@@ -20,9 +20,9 @@ class OutsideStagers:
 
 
 @contextmanager
-def open_stagers(
+def open_external_teachers(
     folders: Sequence[str], pretrained: str | None, recordings: Sequence[Path]
-) -> Iterator[OutsideStagers]:
+) -> Iterator[ExternalTeachers]:
     with ExitStack() as stack:
         yasa = stack.enter_context(open_yasa()) if pretrained else None
-        yield OutsideStagers([OutputFolder(Path(each), recordings) for each in folders], yasa)
+        yield ExternalTeachers([OutputFolder(Path(each), recordings) for each in folders], yasa)

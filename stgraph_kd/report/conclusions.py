@@ -3,27 +3,27 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from stgraph_kd.metrics.uncertainty import FEWEST_SUBJECTS
-from stgraph_kd.report.cells import fixed, points
+from stgraph_kd.metrics.uncertainty import MIN_SUBJECTS
+from stgraph_kd.report.cells import fixed_point, percentage_points
 from stgraph_kd.report.study import choice_of_student
-from stgraph_kd.report.tables import measure
+from stgraph_kd.report.tables import accuracy_key
 from stgraph_kd.runs.predictions import ALL_TEACHERS
 
 _POOR_CALIBRATION = 0.05
 _NO_TAUGHT_STUDENTS = ("teacher", ALL_TEACHERS, "scratch")
 
 
-class Answer(NamedTuple):
+class Conclusion(NamedTuple):
     question: str
     #: The first is the answer itself. Commands stand between backticks.
     lines: list[str]
 
 
-def answers(results: Mapping[str, Any]) -> list[Answer]:
+def conclusions(results: Mapping[str, Any]) -> list[Conclusion]:
     return [
-        Answer("How good is the student?", _how_good(results)),
-        Answer("Did distillation help?", _did_it_help(results) + _dropped_terms(results)),
-        Answer("What should I doubt?", _what_to_doubt(results)),
+        Conclusion("How good is the student?", _how_good(results)),
+        Conclusion("Did distillation help?", _did_it_help(results) + _dropped_terms(results)),
+        Conclusion("What should I doubt?", _what_to_doubt(results)),
     ]
 
 
@@ -38,9 +38,11 @@ def _counted(number: int, noun: str) -> str:
 def _how_good(results: Mapping[str, Any]) -> list[str]:
     student = results["student"]
     reference = results.get("reference")
-    score = f"macro-F1 {points(student['macro_f1'])}"
+    score = f"macro-F1 {percentage_points(student['macro_f1'])}"
     if interval := student["intervals"]["macro_f1"]:
-        score += f" (95 % interval {points(interval[0])} to {points(interval[1])})"
+        score += (
+            f" (95 % interval {percentage_points(interval[0])} to {percentage_points(interval[1])})"
+        )
     claim = f"Its agreement with {reference} is" if reference else "It scores"
     lines = [
         f"{claim} {score} on {_counted(_tested(results), 'subject')} whom it has not seen, with "
@@ -48,16 +50,16 @@ def _how_good(results: Mapping[str, Any]) -> list[str]:
     ]
     scored = {stage: f1 for stage, f1 in student["f1"].items() if f1 is not None}
     weakest = min(scored, key=scored.__getitem__)
-    kappa = "" if student["kappa"] is None else f" (kappa {fixed(student['kappa'], 2)})"
+    kappa = "" if student["kappa"] is None else f" (kappa {fixed_point(student['kappa'], 2)})"
     lines.append(
         f"It gives the same stage as {reference or 'the scorer'} in "
-        f"{points(student[measure(results)])} % of epochs{kappa}. Its weakest stage is {weakest}, "
-        f"with F1 {points(scored[weakest])}."
+        f"{percentage_points(student[accuracy_key(results)])} % of epochs{kappa}. "
+        f"Its weakest stage is {weakest}, with F1 {percentage_points(scored[weakest])}."
     )
     if teacher := results["methods"].get("teacher"):
         lines.append(
             f"The teacher has {teacher['parameters']:,} parameters and macro-F1 "
-            f"{points(teacher['macro_f1'])}."
+            f"{percentage_points(teacher['macro_f1'])}."
         )
     return lines
 
@@ -107,8 +109,8 @@ def _did_it_help(results: Mapping[str, Any]) -> list[str]:
     if results.get("seeds", 1) < 2:
         lines.append("One seed cannot tell a difference from the luck of training.")
         lines += _how_to_test(results)
-    elif _tested(results) < FEWEST_SUBJECTS:
-        lines.append(f"Fewer than {FEWEST_SUBJECTS} test subjects cannot establish any difference.")
+    elif _tested(results) < MIN_SUBJECTS:
+        lines.append(f"Fewer than {MIN_SUBJECTS} test subjects cannot establish any difference.")
     elif unsure:
         lines.append(_what_is_ruled_out(gaps))
     if results["command"] == "tune":
@@ -152,10 +154,10 @@ def _what_to_doubt(results: Mapping[str, Any]) -> list[str]:
             f"{reference}, and none says how often either is right. `evaluate` on a few scored "
             "nights does."
         )
-    if (subjects := _tested(results)) < FEWEST_SUBJECTS:
+    if (subjects := _tested(results)) < MIN_SUBJECTS:
         lines.append(
             f"With {_counted(subjects, 'test subject')}, the score may lie far from that of other "
-            f"people. An interval takes {FEWEST_SUBJECTS}."
+            f"people. An interval takes {MIN_SUBJECTS}."
         )
     if doubts := len(results.get("doubts", ())):
         lines.append(f"The report lists {_counted(doubts, 'doubt')} about the nights.")

@@ -22,7 +22,7 @@ _FAULTS = 1500
 _MIDDLE = slice(3, 20)
 
 
-def fault_powers(usual_level: Tensor, chosen: Tensor) -> Tensor:
+def artefact_powers(usual_level: Tensor, chosen: Tensor) -> Tensor:
     """Return the power [..., frame, band] of faults that are as loud as a background.
 
     Args:
@@ -32,9 +32,9 @@ def fault_powers(usual_level: Tensor, chosen: Tensor) -> Tensor:
     return _powers()[chosen % _FAULTS] * usual_level[_MIDDLE].mean().exp()
 
 
-def with_faults(spectrograms: Tensor, log_size: Tensor, chosen: Tensor) -> Tensor:
-    """Add a fault to each of [epoch, frame, band]. The other arguments are `fault_powers`'."""
-    power = fault_powers(log_size, chosen)
+def with_artefacts(spectrograms: Tensor, log_size: Tensor, chosen: Tensor) -> Tensor:
+    """Add a fault to each of [epoch, frame, band]. The other arguments are `artefact_powers`'."""
+    power = artefact_powers(log_size, chosen)
     added = torch.cat([power.mean(1, keepdim=True), power], 1).log()
     return spectrograms.logaddexp(added.to(spectrograms))
 
@@ -42,13 +42,13 @@ def with_faults(spectrograms: Tensor, log_size: Tensor, chosen: Tensor) -> Tenso
 @cache
 def _powers() -> Tensor:
     # At this size the spectrogram's floor does not show.
-    faults = 1000 * torch.from_numpy(draw_faults(_FAULTS, np.random.default_rng(0)))
+    faults = 1000 * torch.from_numpy(draw_artefacts(_FAULTS, np.random.default_rng(0)))
     spectrograms = Spectrogram()(faults)
     size = spectrograms[:, :1, _MIDDLE].mean(-1, keepdim=True)
     return (spectrograms[:, 1:] - size).exp()
 
 
-def draw_faults(count: int, rng: np.random.Generator) -> Waves:
+def draw_artefacts(count: int, rng: np.random.Generator) -> Waves:
     """Return [count, sample] of unit variance. Each is noise, and perhaps several other parts."""
     faults = _noise(count, rng) * _log_uniform(rng, 0.01, 1, count)
     for part in (_noise, _bursts, _breathing, _pulses, _pops, _tone):

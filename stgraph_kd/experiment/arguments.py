@@ -8,37 +8,44 @@ from typing import Any
 
 from stgraph_kd.config import (
     CompareSettings,
-    Inheritance,
     LossSettings,
     Settings,
     TrainSettings,
     TuneSettings,
+    WarmStartSettings,
 )
-from stgraph_kd.config.parsing import WINNER, Options, flag, make_settings, override, read_config
+from stgraph_kd.config.parsing import (
+    WINNER_TABLE,
+    Options,
+    flag,
+    make_settings,
+    override,
+    read_config,
+)
 from stgraph_kd.config.user_modules import add_to_import_path, with_module_folder
 from stgraph_kd.distill.methods import import_name
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.experiment.channel_graphs import NamedTransform
-from stgraph_kd.io.recordings.formats import Data, as_paths
+from stgraph_kd.io.recordings.formats import DataPaths, as_paths
 from stgraph_kd.models import Adapter
 
 _OBJECTS = {
-    "teacher_adapter": Adapter.of,
-    "student_adapter": Adapter.of,
-    "transform": NamedTransform.of,
+    "teacher_adapter": Adapter.from_option,
+    "student_adapter": Adapter.from_option,
+    "transform": NamedTransform.from_option,
 }
 
 
-def read_call[S: Settings](
+def resolve_arguments[S: Settings](
     kind: type[S],
-    data: Data | None,
+    data: DataPaths | None,
     config: str | PathLike[str] | None,
     options: Mapping[str, Any],
     defaults: Options | None = None,
 ) -> tuple[list[Path], S]:
     """The data and the checked settings of a call. Options win over the config file."""
     from_file = (defaults or {}) | (read_config(config) if config else {})
-    winner = from_file.pop(WINNER, None)
+    winner = from_file.pop(WINNER_TABLE, None)
     if kind is TrainSettings:
         from_file = _for_training(from_file, winner)
     elif kind is CompareSettings and "refit" in from_file:
@@ -60,7 +67,9 @@ def read_call[S: Settings](
 
 def _for_comparison(config: Options) -> Options:
     """A run's own config. Its winner is left out, since people who will be tested chose it."""
-    if inherited := [flag(each.name) for each in fields(Inheritance) if config.get(each.name)]:
+    if inherited := [
+        flag(each.name) for each in fields(WarmStartSettings) if config.get(each.name)
+    ]:
         raise InputError(
             f"This config's run was given {listing(inherited)}. A comparison trains every network "
             "anew in each fold, so take that line out of a copy of the file."
@@ -77,8 +86,8 @@ def _for_training(config: Options, winner: object) -> Options:
     if not isinstance(winner, dict):
         if found := sorted(of_search & config.keys()):
             raise InputError(
-                f"This config is a study's, with {listing(found)}, and has no [{WINNER}]. Give it "
-                "to tune. A finished study's results.json has the winning weights as knobs."
+                f"This config is a study's, with {listing(found)}, and has no [{WINNER_TABLE}]. "
+                "Give it to tune. A finished study's results.json has the winning weights as knobs."
             )
         return config
     if "method" in winner:

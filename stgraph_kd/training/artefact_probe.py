@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from stgraph_kd.data import to_dense
-from stgraph_kd.data.faults import with_faults
 from stgraph_kd.data.prepare import PreparedNight
+from stgraph_kd.data.synthetic_artefacts import with_artefacts
 from stgraph_kd.data.windows import Window
 from stgraph_kd.distill import channel_graphs
 from stgraph_kd.metrics.scores import Array
@@ -16,7 +16,7 @@ _SIZE_NATS = 3.0
 
 
 @torch.no_grad()
-def weight_of_a_spoilt_channel(network: Network, night: PreparedNight) -> Array | None:
+def corrupted_channel_weight(network: Network, night: PreparedNight) -> Array | None:
     """Add made-up faults to the network's first channel, in the middle third of a stretch.
 
     Returns:
@@ -32,13 +32,13 @@ def weight_of_a_spoilt_channel(network: Network, night: PreparedNight) -> Array 
     spoilt = slice(window.stop // 3, 2 * window.stop // 3)
     kinds = torch.arange(spoilt.start, spoilt.stop)
     usual_level = network.scaler.mean[0].cpu() + _SIZE_NATS
-    batch.x[0, spoilt, 0] = with_faults(batch.x[0, spoilt, 0], usual_level, kinds)
+    batch.x[0, spoilt, 0] = with_artefacts(batch.x[0, spoilt, 0], usual_level, kinds)
     montage = batch.montage[0]
-    verdict = network.detector(network.detector.describe(batch.x, montage), batch.mask, montage)
+    assessment = network.detector(network.detector.describe(batch.x, montage), batch.mask, montage)
 
     listens = network.channel_graph.edge_mask.numpy() & ~np.eye(len(spec.channels), dtype=bool)
     rows = []
-    for mask in (batch.mask, verdict.trust > 0):
+    for mask in (batch.mask, assessment.trust > 0):
         output = network.eval()(batch._replace(mask=mask))
         graphs = channel_graphs(output, edge_index=batch.edge_index, node_mask=mask).cpu().numpy()
         in_even_shares = graphs[:, :, 0] * listens.sum(1)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stgraph_kd.errors import InputError, listing, printable
-from stgraph_kd.io.cohorts.source import Source
+from stgraph_kd.io.cohorts.source import NightSource
 from stgraph_kd.io.hypnograms.authors import COPY_ENDINGS, MODEL_ENDINGS
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES
 from stgraph_kd.io.recordings.formats import files_under, is_recording
@@ -60,7 +60,7 @@ class OutputFolder:
             f"{printable(recording.stem)}_corrected.csv."
         )
 
-    def files_of(self, source: Source) -> list[Path]:
+    def files_of(self, source: NightSource) -> list[Path]:
         recording = source.recording
         found = self._candidates(recording)
         if (labels := source.hypnogram) and labels.suffix.lower() in _OF_SCORERS:
