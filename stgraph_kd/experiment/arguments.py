@@ -28,6 +28,7 @@ from stgraph_kd.errors import InputError, listing
 from stgraph_kd.experiment.channel_graphs import NamedTransform
 from stgraph_kd.io.recordings.formats import DataPaths, as_paths
 from stgraph_kd.models import Adapter
+from stgraph_kd.runs.predictions import BASELINE
 
 _OBJECTS = {
     "teacher_adapter": Adapter.from_option,
@@ -92,6 +93,6 @@ def _for_training(config: Options, winner: object) -> Options:
         return config
     if "method" in winner:
         of_search |= {each.name for each in fields(LossSettings)} - {"paper"} | {"teachers"}
-    if winner.get("method") == "scratch":
+    if winner.get("method") == BASELINE:
         of_search.add("teacher")
     return {name: value for name, value in config.items() if name not in of_search} | winner

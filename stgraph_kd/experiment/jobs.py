@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from stgraph_kd.runs.predictions import BASELINE
 from stgraph_kd.training.hyperparameters import Hyperparameters
 
 Role = Literal["teacher", "student"]
 ROLES: tuple[Role, Role] = ("teacher", "student")
-#: The student alone, which the other methods are compared with.
-BASELINE = "scratch"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.experiment.checks import stages_among
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.graph_arrays import graph_arrays
-from stgraph_kd.experiment.jobs import BASELINE, ROLES, Job, Role
+from stgraph_kd.experiment.jobs import ROLES, Job, Role
 from stgraph_kd.experiment.loaders import caches_teacher
 from stgraph_kd.experiment.trainers import job_store, uses_graph_head
 from stgraph_kd.exporting.costs import measure_cost
@@ -22,7 +22,7 @@ from stgraph_kd.report.saving import describe_data, finish_run, without_folders
 from stgraph_kd.runs import Predictions, Results
 from stgraph_kd.runs.curves import CURVES, TrainingHistory, as_curves
 from stgraph_kd.runs.failures import find_failures
-from stgraph_kd.runs.predictions import ALL_TEACHERS
+from stgraph_kd.runs.predictions import ALL_TEACHERS, BASELINE
 from stgraph_kd.runs.quality import save_quality
 from stgraph_kd.runs.results import Details, Outcome
 from stgraph_kd.sleep import STAGES

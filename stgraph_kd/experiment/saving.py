@@ -10,7 +10,7 @@ from stgraph_kd.config.parsing import Options
 from stgraph_kd.errors import TrainingError, warn
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.job_store import JobStore
-from stgraph_kd.experiment.jobs import BASELINE, Job, Role, teacher_name
+from stgraph_kd.experiment.jobs import Job, Role, teacher_name
 from stgraph_kd.experiment.results import experiment_card, student_failures, write_results
 from stgraph_kd.experiment.run_folder import config_text
 from stgraph_kd.experiment.sleep_jobs import refit_job
@@ -23,7 +23,7 @@ from stgraph_kd.metrics.scores import json_float, macro_f1
 from stgraph_kd.models import Network, save_network
 from stgraph_kd.runs import Results, save_history
 from stgraph_kd.runs.folder import BEFORE_REFIT, pareto_front_folder
-from stgraph_kd.runs.predictions import ALL_TEACHERS
+from stgraph_kd.runs.predictions import ALL_TEACHERS, BASELINE
 from stgraph_kd.runs.results import Details
 from stgraph_kd.sleep import most_likely
 from stgraph_kd.training.prediction import calibrate, predict, predict_together

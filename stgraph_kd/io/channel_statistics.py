@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stgraph_kd.io.recordings.recording import Samples
-from stgraph_kd.io.recordings.signals import epoch_peak_to_peak, median_peak_to_peak
-from stgraph_kd.sleep import FLAT_MICROVOLTS, FRAME_SAMPLES, FRAMES, SFREQ
+from stgraph_kd.io.recordings.signals import epoch_peak_to_peak, is_not_flat, median_peak_to_peak
+from stgraph_kd.sleep import FRAME_SAMPLES, FRAMES, SFREQ
 
 BANDS = tuple(pairwise((0.5, 1.5, 4, 8, 16, 23, 30, 40)))
 _EPOCH_STRIDE = 6
@@ -60,7 +60,7 @@ class StatisticsAccumulator:
         spectra = np.concatenate(self._spectra)
         channel_statistics = []
         for column, amplitude in enumerate(median_peak_to_peak(peak_to_peak).tolist()):
-            live = spectra[peak_to_peak[::_EPOCH_STRIDE, column] >= FLAT_MICROVOLTS, column]
+            live = spectra[is_not_flat(peak_to_peak[::_EPOCH_STRIDE, column]), column]
             levels = np.quantile(live, 0.25, 0).tolist() if len(live) >= _FEWEST_SPECTRA else []
             is_steady = len(live) >= _FEWEST_SPECTRA and bool(
                 (live.std(0) / _CHANCE < _MOST_STRAY_IF_STEADY).all()

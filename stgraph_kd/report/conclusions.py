@@ -7,10 +7,10 @@ from stgraph_kd.metrics.uncertainty import MIN_SUBJECTS
 from stgraph_kd.report.cells import fixed_point, percentage_points
 from stgraph_kd.report.study import choice_of_student
 from stgraph_kd.report.tables import accuracy_key
-from stgraph_kd.runs.predictions import ALL_TEACHERS
+from stgraph_kd.runs.predictions import ALL_TEACHERS, BASELINE
 
 _POOR_CALIBRATION = 0.05
-_NO_TAUGHT_STUDENTS = ("teacher", ALL_TEACHERS, "scratch")
+_NO_TAUGHT_STUDENTS = ("teacher", ALL_TEACHERS, BASELINE)
 
 
 class Conclusion(NamedTuple):
@@ -65,21 +65,21 @@ def _how_good(results: Mapping[str, Any]) -> list[str]:
 
 
 def _did_it_help(results: Mapping[str, Any]) -> list[str]:
-    baseline = results.get("baseline", "scratch")
+    baseline = results.get("baseline", BASELINE)
     gaps = {
         name: row["difference"]
         for name, row in results["methods"].items()
         if "difference" in row and name not in ("teacher", ALL_TEACHERS, results.get("outside"))
     }
     if not gaps:
-        if results["method"] == "scratch":
+        if results["method"] == BASELINE:
             return ["No teacher was used."]
         return [
             "Not tested: there is no student trained alone to compare with.",
             *_how_to_test(results),
         ]
     other = baseline
-    if baseline == "scratch":
+    if baseline == BASELINE:
         other = "the same student trained alone"
         if results.get("fine_tuned"):
             other = "the earlier run's student fine-tuned without a teacher"
@@ -96,8 +96,8 @@ def _did_it_help(results: Mapping[str, Any]) -> list[str]:
             lines.append(f"{how} than {other}, in macro-F1: {', '.join(names)}.")
     if unsure:
         lines.append(f"A difference from {other} is not established: {', '.join(unsure)} macro-F1.")
-    has_lost = results["command"] == "tune" and results["method"] == "scratch"
-    if baseline != "scratch":
+    has_lost = results["command"] == "tune" and results["method"] == BASELINE
+    if baseline != BASELINE:
         word = f"The rows are tested against {baseline} here."
     elif better:
         word = "Yes."

@@ -15,6 +15,7 @@ from stgraph_kd.report.study import has_log_loss
 from stgraph_kd.report.tables import accuracy_key
 from stgraph_kd.runs import Predictions, Run
 from stgraph_kd.runs.curves import load_curves
+from stgraph_kd.runs.predictions import BASELINE
 from stgraph_kd.runs.quality import load_quality
 from stgraph_kd.sleep import UNSCORED
 
@@ -65,7 +66,7 @@ def _is_trimmed(results: Mapping[str, Any], latencies: Any) -> bool:
 def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator[CaptionedFigure]:
     student = results["method"]
     methods = results["methods"]
-    baseline = results.get("baseline", "scratch")
+    baseline = results.get("baseline", BASELINE)
     scorer = results.get("reference") or "the scorer"
     if gaps := {name: row["difference"] for name, row in methods.items() if "difference" in row}:
         yield (
@@ -97,7 +98,7 @@ def _of_scores(predictions: Predictions, results: Mapping[str, Any]) -> Iterator
     names = predictions.nights.tolist()
     by_night = {
         name: macro_f1(predictions.confusions(name).mean(0))
-        for name in dict.fromkeys(("teacher", "scratch", student))
+        for name in dict.fromkeys(("teacher", BASELINE, student))
         if name in methods
     }
     caption = (

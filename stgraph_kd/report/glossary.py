@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from stgraph_kd.runs.predictions import ALL_TEACHERS
+from stgraph_kd.runs.predictions import ALL_TEACHERS, BASELINE
 
 _ROWS = {
     "teacher": "the large network",
     ALL_TEACHERS: "the mean of the teachers' probabilities",
     "student": "the exported student",
-    "scratch": "the student trained alone, from the labels only",
+    BASELINE: "the student trained alone, from the labels only",
     "mutual": "the student taught the teacher's channel graphs, epoch similarities and "
     "probabilities (Jia et al. 2024)",
     "kd": "classic knowledge distillation from softened probabilities (Hinton et al. 2015)",

@@ -13,6 +13,7 @@ from stgraph_kd.report.cells import (
     significant_digits,
     without_empty_columns,
 )
+from stgraph_kd.runs.predictions import BASELINE
 
 
 def has_log_loss(results: Mapping[str, Any]) -> bool:
@@ -40,7 +41,7 @@ def _trials_table(results: Mapping[str, Any]) -> Table:
     for trial in results["trials"]:
         values = [(trial["knobs"] or {}).get(name) for name in results["searched"]]
         state = "winner" if trial["number"] == results["winner"] else trial["state"]
-        if state == "winner" and results.get("against_alone") and results["method"] == "scratch":
+        if state == "winner" and results.get("against_alone") and results["method"] == BASELINE:
             state = "best taught"
         if state == "complete" and trial.get("alone"):
             state = "alone"
@@ -124,7 +125,7 @@ def choice_of_student(results: Mapping[str, Any]) -> list[str]:
     if not (gap := results.get("against_alone")):
         return []
     size = f"{abs(gap['log_loss']):.3f}"
-    if results["method"] == "scratch":
+    if results["method"] == BASELINE:
         return [
             f"The student alone won, and is the one exported: its validation log loss is {size} "
             "below that of the best taught student."

@@ -14,6 +14,8 @@ from stgraph_kd.sleep import FOUR_STAGES, UNSCORED, as_four_stages, most_likely,
 if TYPE_CHECKING:
     from stgraph_kd.runs.folder import Run
 
+#: The method and the row of the student that is trained without a teacher.
+BASELINE = "scratch"
 #: The row of several teachers' mean answer.
 ALL_TEACHERS = "all teachers"
 _FILE = "predictions.npz"

@@ -20,13 +20,12 @@ from stgraph_kd.io.night import Night, OpenNight, describe_kind, open_night
 from stgraph_kd.io.positions import describe_montage
 from stgraph_kd.io.recordings.formats import PathOrName, PathOrRaw, recordings_among
 from stgraph_kd.io.recordings.recording import Samples
-from stgraph_kd.io.recordings.signals import epoch_peak_to_peak
+from stgraph_kd.io.recordings.signals import epoch_peak_to_peak, is_not_flat
 from stgraph_kd.memory import keep_freed_memory
 from stgraph_kd.ownership import digest
 from stgraph_kd.pretrained import PACKAGED_STUDENTS, is_packaged, resolve_model
 from stgraph_kd.runs import Run, open_run
 from stgraph_kd.sleep import (
-    FLAT_MICROVOLTS,
     MIN_QUALITY,
     in_four_stages,
     most_likely,
@@ -209,9 +208,7 @@ class Stager:
         if encodings:
             flags = np.concatenate([part[..., -1] for part in encodings])
             return np.maximum(flags, -MIN_QUALITY * flags)
-        is_live = (
-            epoch_peak_to_peak(signals) >= FLAT_MICROVOLTS if self.card.sfreq else signals.any(-1)
-        )
+        is_live = is_not_flat(epoch_peak_to_peak(signals)) if self.card.sfreq else signals.any(-1)
         return is_live.astype(np.float32)
 
     def _requests(self, montage: Montage, notes: list[str]) -> list[str]:

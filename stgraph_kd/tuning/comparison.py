@@ -12,11 +12,12 @@ from stgraph_kd.distill.methods import method_class
 from stgraph_kd.errors import InputError, listing, look_up
 from stgraph_kd.experiment.checks import check_loss
 from stgraph_kd.experiment.experiment import Experiment
-from stgraph_kd.experiment.jobs import BASELINE, Job
+from stgraph_kd.experiment.jobs import Job
 from stgraph_kd.experiment.sleep_jobs import student_job, teacher_jobs
 from stgraph_kd.experiment.workers import Worker
 from stgraph_kd.models import Network
 from stgraph_kd.progress import progress_bar
+from stgraph_kd.runs.predictions import BASELINE
 from stgraph_kd.training.torch_state import derive_seed
 from stgraph_kd.tuning.sleep_study import search_space, shared_study
 from stgraph_kd.tuning.study import Study

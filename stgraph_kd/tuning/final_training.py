@@ -10,10 +10,11 @@ from optuna.trial import FrozenTrial
 from stgraph_kd.config.parsing import Options
 from stgraph_kd.distill.methods import import_name
 from stgraph_kd.experiment.experiment import Experiment
-from stgraph_kd.experiment.jobs import BASELINE, Job
+from stgraph_kd.experiment.jobs import Job
 from stgraph_kd.experiment.loaders import job_schedule, teacher_gives_pseudo_labels
 from stgraph_kd.experiment.sleep_jobs import refit_job
 from stgraph_kd.experiment.trainers import job_store
+from stgraph_kd.runs.predictions import BASELINE
 from stgraph_kd.training.hyperparameters import WIDTH_PARAM
 from stgraph_kd.training.prediction import validate
 from stgraph_kd.tuning.analysis import paired_differences
@@ -74,8 +75,10 @@ class FinalTraining:
             return self.baseline, None
         store = job_store(experiment)
         nights = experiment.data.nights_of(self.baseline.validation)
-        taught, alone = (validate(store.network(job), nights).log_losses for job in self.students)
-        (gap,) = paired_differences([np.subtract(taught, alone)])
+        distilled, baseline = (
+            validate(store.network(job), nights).log_losses for job in self.students
+        )
+        (gap,) = paired_differences([np.subtract(distilled, baseline)])
         # Validation cannot see what was learned of the unlabelled nights' people and recorders.
         needs_proof = teacher_gives_pseudo_labels(experiment, self.distilled)
         is_baseline_better = gap["log_loss"] > 0 and (gap["established"] or not needs_proof)

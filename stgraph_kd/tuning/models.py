@@ -27,10 +27,11 @@ from stgraph_kd.errors import InputError, warn
 from stgraph_kd.experiment.channel_graphs import code_digest
 from stgraph_kd.experiment.graph_trainers import GraphTrainerFactory
 from stgraph_kd.experiment.job_store import JobStore
-from stgraph_kd.experiment.jobs import BASELINE, Job
+from stgraph_kd.experiment.jobs import Job
 from stgraph_kd.experiment.workers import Worker, worker_pool
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run
+from stgraph_kd.runs.predictions import BASELINE
 from stgraph_kd.training.checkpoint import log_loss, state_digest
 from stgraph_kd.training.graph_batches import GraphSet, Transform
 from stgraph_kd.training.graph_task import run_teacher

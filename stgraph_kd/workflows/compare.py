@@ -9,7 +9,6 @@ from stgraph_kd.experiment.announcement import announce, estimate_seconds
 from stgraph_kd.experiment.arguments import resolve_arguments
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.job_store import JobStore
-from stgraph_kd.experiment.jobs import BASELINE
 from stgraph_kd.experiment.results import write_results
 from stgraph_kd.experiment.run_folder import claim_folder
 from stgraph_kd.experiment.setup import set_up
@@ -20,6 +19,7 @@ from stgraph_kd.io.recordings.formats import DataPaths
 from stgraph_kd.metrics.scores import Array
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Results, Run
+from stgraph_kd.runs.predictions import BASELINE
 from stgraph_kd.runs.results import Details
 from stgraph_kd.training.prediction import calibrate, predict
 from stgraph_kd.tuning.comparison import Comparison, Grid, comparison_rows

@@ -26,12 +26,11 @@ from stgraph_kd.runs import Predictions, Results, Run, load_history, open_run
 from stgraph_kd.runs.failures import find_failures
 from stgraph_kd.runs.folder import BEFORE_REFIT, describe_nights
 from stgraph_kd.runs.origins import find_origin
+from stgraph_kd.runs.predictions import BASELINE
 from stgraph_kd.runs.quality import save_quality
 from stgraph_kd.sleep import UNSCORED, as_four_stages, in_four_stages
 from stgraph_kd.staging import Stager
 from stgraph_kd.staging.card import ModelCard
-
-_ALONE = "scratch"
 
 
 def evaluate(
@@ -98,7 +97,7 @@ def evaluate(
         raise InputError(f"No scored epoch has {listing(stager.card.channels)} usable.")
     earlier = trained.results
     channels_read = dict.fromkeys(name for _, names, _ in qualities for name in names)
-    rows = predictions.scores(_ALONE)
+    rows = predictions.scores(BASELINE)
     for name, row in rows.items():
         costs = earlier["teacher"] if name == "teacher" else _own_costs(earlier, stager.card)
         row |= {key: costs[key] for key in ("parameters", "flops", "bytes")}
@@ -173,7 +172,7 @@ def _stagers_beside(
     """The teacher and the student alone, where these nights allow, and notes on them."""
     stagers = {}
     notes = []
-    for name in ("teacher", _ALONE):
+    for name in ("teacher", BASELINE):
         if not (run.path / f"{name}.safetensors").exists():
             continue
         try:
@@ -187,7 +186,7 @@ def _stagers_beside(
             notes.append(
                 f"The row {name} is left out, since that network cannot read these nights here."
             )
-    if _ALONE in stagers and not run.results.get("refit", {}).get("with_baseline", True):
+    if BASELINE in stagers and not run.results.get("refit", {}).get("with_baseline", True):
         notes.append("The student was refitted on all subjects, and the student alone was not.")
     return stagers, notes
 

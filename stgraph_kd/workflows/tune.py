@@ -17,7 +17,6 @@ from stgraph_kd.experiment.checks import check_method
 from stgraph_kd.experiment.defaults import Defaults
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.job_store import JobStore
-from stgraph_kd.experiment.jobs import BASELINE
 from stgraph_kd.experiment.run_folder import claim_folder
 from stgraph_kd.experiment.saving import save_student_run
 from stgraph_kd.experiment.setup import set_up
@@ -28,6 +27,7 @@ from stgraph_kd.io.recordings.formats import DataPaths
 from stgraph_kd.models import Network
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Results, Run
+from stgraph_kd.runs.predictions import BASELINE
 from stgraph_kd.runs.results import Details
 from stgraph_kd.training.tensorboard_logger import log_winner
 from stgraph_kd.tuning.analysis import importances, pareto_front, term_effects

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from stgraph_kd.errors import InputError
-from stgraph_kd.io.cohorts.names import names_somebody
+from stgraph_kd.io.cohorts.names import names_somebody, without_recording_suffix
 from stgraph_kd.io.hypnograms.authors import COPY_ENDINGS, MODEL_ENDINGS, is_named_as_a_models
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES, holds_a_models_stages
 
@@ -22,7 +22,7 @@ _MODEL_FOLDER = re.compile(r"pred|auto|model|yasa|u-?sleep|gssc", re.IGNORECASE)
 
 def _stems(recording: Path) -> list[str]:
     stem = recording.stem.lower()
-    return list(dict.fromkeys((stem, re.sub(r"[ ._-](psg|raw|eeg)$", "", stem))))
+    return list(dict.fromkeys((stem, without_recording_suffix(stem))))
 
 
 def _by_folder(paths: Iterable[Path]) -> dict[Path, set[Path]]:

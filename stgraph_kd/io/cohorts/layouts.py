@@ -10,6 +10,7 @@ from pathlib import Path
 from stgraph_kd.errors import InputError
 from stgraph_kd.io.cohorts.bids import bids
 from stgraph_kd.io.cohorts.folder import CohortFolder
+from stgraph_kd.io.cohorts.names import MASS_NIGHT, NSRR_VISIT_AND_PERSON, SLEEP_EDF_NIGHT
 from stgraph_kd.io.cohorts.source import NightSource, subject_names
 from stgraph_kd.io.hypnograms.labels import normalise_text
 from stgraph_kd.io.recordings.edf import open_edf
@@ -25,7 +26,7 @@ def feature_night(path: Path, _: CohortFolder) -> NightSource | None:
 
 
 def sleep_edf(path: Path, folder: CohortFolder) -> NightSource | None:
-    if not re.fullmatch(r"S[CT][47]\d{3}[A-Z]\w-PSG", path.stem, re.IGNORECASE):
+    if not re.fullmatch(rf"{SLEEP_EDF_NIGHT}-PSG", path.stem, re.IGNORECASE):
         return None
     hypnogram = folder.find_by_pattern(path, rf"{path.stem[:6]}\w\w-Hypnogram\.edf")
     # Cassette recordings run for most of a day.
@@ -71,7 +72,7 @@ def _isruc_labels(recording: Path, folder: CohortFolder, stem: str) -> Path | No
 
 
 def mass(path: Path, folder: CohortFolder) -> NightSource | None:
-    if not (match := re.fullmatch(r"(\d\d-\d\d-\d{4})[ _]PSG", path.stem, re.IGNORECASE)):
+    if not (match := re.fullmatch(rf"({MASS_NIGHT})[ _]PSG", path.stem, re.IGNORECASE)):
         return None
     names = (rf"{match[1]}[ _]{word}\.edf" for word in ("Base", "Annotations"))
     labels = next(filter(None, (folder.find_by_pattern(path, name) for name in names)), None)
@@ -95,7 +96,7 @@ def nsrr(path: Path, folder: CohortFolder) -> NightSource | None:
     if not (hypnogram := folder.find_by_name(path, *names)):
         return None
     # Names are cohort, visit and person: shhs1-200001 and shhs2-200001 are one person.
-    if match := re.fullmatch(r"([a-z]+)\d?-(?:.*-)?([a-z]*\d{3,})(?:-nsrr)?", path.stem.lower()):
+    if match := re.fullmatch(rf"([a-z]+){NSRR_VISIT_AND_PERSON}(?:-nsrr)?", path.stem.lower()):
         return NightSource(path, hypnogram, "NSRR", subject_names(f"{match[1]}-{match[2]}"))
     return NightSource(path, hypnogram, "NSRR")
 

@@ -14,12 +14,17 @@ _SUBJECT_HEADING = re.compile(
     r"(?:subject|subj|sub|participant|patient|pat|person|proband|volunteer|individual|sleeper)s?"
     r"(?:id|identifier|no|nr|num|number|code|name)?|pid|nsrrid|mrn"
 )
+#: How public cohorts begin a night's file name. The groups of Sleep-EDF's name the person.
+SLEEP_EDF_NIGHT = r"(S[CT])[47](\d\d)\d[A-Z]\w"
+MASS_NIGHT = r"\d\d-\d\d-\d{4}"
+#: What follows the name of an NSRR cohort: the visit, and then the person as a group.
+NSRR_VISIT_AND_PERSON = r"\d?-(?:.*-)?([a-z]*\d{3,})"
 # Public cohorts whose file names hold the person, wherever the files lie.
 _COHORT_NAMES = (
-    (r"(S[CT])[47](\d\d)\d[A-Z]\w(?![a-z0-9])", lambda m: m[1].upper() + m[2]),
-    (r"\d\d-\d\d-\d{4}(?=[ _]PSG|$)", lambda m: m[0]),
+    (rf"{SLEEP_EDF_NIGHT}(?![a-z0-9])", lambda m: m[1].upper() + m[2]),
+    (rf"{MASS_NIGHT}(?=[ _]PSG|$)", lambda m: m[0]),
     (r"ucddb\d{3}", lambda m: m[0].lower()),
-    (rf"({_NSRR})\d?-(?:.*-)?([a-z]*\d{{3,}})", lambda m: f"{m[1]}-{m[2]}".lower()),
+    (rf"({_NSRR}){NSRR_VISIT_AND_PERSON}", lambda m: f"{m[1]}-{m[2]}".lower()),
 )
 
 _NIGHT_WORDS = r"night|nacht|nuit|session|sess?|visit|day|run|rec|recording|week|time|part|split"
@@ -108,6 +113,15 @@ def names_somebody(stem: str) -> bool:
     """Whether a name can be one person's alone, as `p07` can, and `psg` or `night1` cannot."""
     parsed = parse_file_name(stem)
     return bool(parsed.numbers or parsed.fields or _UUID.search(stem.lower()))
+
+
+def without_recording_suffix(stem: str) -> str:
+    """Drop the part of a lower-case stem that the night's other files need not share.
+
+    >>> without_recording_suffix("p07-psg")
+    'p07'
+    """
+    return re.sub(r"[ ._-](psg|raw|eeg)$", "", stem)
 
 
 def person_number(folder: str) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stgraph_kd.errors import InputError, listing, printable
+from stgraph_kd.io.cohorts.names import without_recording_suffix
 from stgraph_kd.io.cohorts.source import NightSource
 from stgraph_kd.io.hypnograms.authors import COPY_ENDINGS, MODEL_ENDINGS
 from stgraph_kd.io.hypnograms.formats import HYPNOGRAM_SUFFIXES
@@ -15,7 +16,6 @@ _ENDING = re.compile(rf"([ ._-]({MODEL_ENDINGS}|{COPY_ENDINGS}|hypno(gram)?|stag
 # Scorers' programs write these. One that is the night's hypnogram stays so, wherever it lies.
 _OF_SCORERS = (".edf", ".xml", ".rml")
 _UNREAD_WORKBOOKS = (".xls", ".xlsm", ".xlsb", ".ods", ".numbers")
-_OF_RECORDING = re.compile(r"[ ._-](psg|raw|eeg)$")
 
 
 class OutputFolder:
@@ -81,7 +81,7 @@ class OutputFolder:
 
     def _candidates(self, recording: Path) -> list[Path]:
         longer = f"{recording.absolute().parent.name.lower()}_{night_key(recording)}"
-        return self._files.get(_OF_RECORDING.sub("", longer)) or self._files.get(
+        return self._files.get(without_recording_suffix(longer)) or self._files.get(
             night_key(recording), []
         )
 
@@ -94,4 +94,4 @@ def stager_files(folder: Path) -> list[Path]:
 
 def night_key(path: Path) -> str:
     stem = re.sub(r"\.(edf|bdf|rec|fif)$", "", _ENDING.sub("", path.stem.lower()))
-    return _OF_RECORDING.sub("", stem)
+    return without_recording_suffix(stem)

@@ -23,7 +23,7 @@ from stgraph_kd.sleep import (
     without_absurd_epochs,
 )
 
-# The span of a typical epoch, beyond which no EEG, EOG or chin channel is in microvolts.
+# An EEG, EOG or chin channel whose median peak-to-peak amplitude lies beyond is not in microvolts.
 PLAUSIBLE_MICROVOLTS = (1.0, 10_000.0)
 _MOST_THREADS = 4
 # The scalp's EEG spans several times this even in a quiet epoch.
@@ -45,17 +45,22 @@ def epoch_peak_to_peak(epochs: Samples) -> Samples:
     return np.ptp(epochs[..., second:-second], axis=-1)
 
 
+def is_not_flat(peak_to_peak: Samples) -> NDArray[np.bool_]:
+    """The NumPy counterpart of `Signals.is_not_flat`, which is exported with a network."""
+    return peak_to_peak >= FLAT_MICROVOLTS
+
+
 def median_peak_to_peak(peak_to_peak: Samples) -> Samples:
     """[channel]: of each one's median live epoch, and zero for one that is dead."""
-    live = [span[span >= FLAT_MICROVOLTS] for span in peak_to_peak.T]
-    return np.array([np.median(span) if len(span) else 0 for span in live], np.float32)
+    live = [channel[is_not_flat(channel)] for channel in peak_to_peak.T]
+    return np.array([np.median(channel) if len(channel) else 0 for channel in live], np.float32)
 
 
 def _check_amplitudes(recording: Recording, names: Sequence[str], peak_to_peak: Samples) -> None:
     implausible = {}
-    for name, span in zip(names, peak_to_peak.T, strict=True):
-        flat = span < FLAT_MICROVOLTS
-        typical = float(np.median(span if flat.all() else span[~flat]))
+    for name, amplitudes in zip(names, peak_to_peak.T, strict=True):
+        flat = ~is_not_flat(amplitudes)
+        typical = float(np.median(amplitudes if flat.all() else amplitudes[~flat]))
         least, most = PLAUSIBLE_MICROVOLTS
         channel = parse_channel(name)
         if channel.kind == "eeg" and channel.is_known:
