@@ -70,7 +70,11 @@ class Method:
 
     @classmethod
     def space(cls) -> dict[str, Range]:
-        return {each.name: span for each in fields(cls) if (span := each.metadata.get("search"))}
+        return {
+            each.name: search_range
+            for each in fields(cls)
+            if (search_range := each.metadata.get("search"))
+        }
 
     @classmethod
     def term_names(cls) -> dict[str, str]:

@@ -30,7 +30,7 @@ def suggest(trial: BaseTrial, method: str = "mutual", **fixed: Value) -> dict[st
     {'method': 'mutual', 'beta': 0, 'gamma': 2.0, 'logit': 3.0}
     """
     space = make_method(method, **fixed).space()
-    ranges = {name: span for name, span in space.items() if name not in fixed}
+    ranges = {name: search_range for name, search_range in space.items() if name not in fixed}
     return {"method": method, **fixed, **suggest_params(trial, ranges, fixed)}
 
 
@@ -43,17 +43,17 @@ def suggest_params(
         given: The values that are fixed, or that the trial was enqueued with.
     """
     values: dict[str, Value] = {}
-    for name, span in ranges.items():
+    for name, search_range in ranges.items():
         value = given.get(name)
         if name == "divergence" and {**given, **values}.get("beta") == 0:
             continue
-        if isinstance(span[0], str):
-            choices = list(map(str, span))
+        if isinstance(search_range[0], str):
+            choices = list(map(str, search_range))
             is_outside = value is not None and value not in choices
             values[name] = str(value) if is_outside else trial.suggest_categorical(name, choices)
             continue
-        is_log = float(span[0]) > 0
-        ends = [float(each) for each in (*span, value) if each is not None]
+        is_log = float(search_range[0]) > 0
+        ends = [float(each) for each in (*search_range, value) if each is not None]
         if is_log and value == 0:
             trial.suggest_categorical(SWITCH_PREFIX + name, [False])
             values[name] = 0.0

@@ -28,7 +28,7 @@ class Panel(NamedTuple):
     channel: str
     image: NDArray[np.float16]
     is_spectrum: bool
-    misfit: str | None
+    label_mismatch: str | None
     doubts: list[str]
 
 
@@ -50,7 +50,7 @@ def spectrogram(night: Night) -> tuple[str, NDArray[np.float16]]:
 def write_page(panels: Sequence[Panel], path: Path | None) -> Path:
     nights = []
     with progress_bar(len(panels), "drawing", "night") as progress:
-        for panel in sorted(panels, key=lambda each: (not each.misfit, not each.doubts)):
+        for panel in sorted(panels, key=lambda each: (not each.label_mismatch, not each.doubts)):
             figure = labelled_night(panel.stages, panel.image, panel.channel, panel.is_spectrum)
             nights.append((panel, base64.b64encode(as_png(figure, 135)).decode()))
             progress.update()

@@ -75,7 +75,7 @@ def search_space(experiment: Experiment, job: Job, loss: LossSettings, given: Ra
     return Space.from_start(start, fixed, given)
 
 
-def _widths(experiment: Experiment, span: Sequence[float | str]) -> list[int]:
+def _widths(experiment: Experiment, search_range: Sequence[float | str]) -> list[int]:
     """The part of the user's range that `--max-parameters` allows."""
     settings = experiment.settings
     student = experiment.student
@@ -83,11 +83,11 @@ def _widths(experiment: Experiment, span: Sequence[float | str]) -> list[int]:
         raise InputError(
             f"[space] has {WIDTH_PARAM}, which comes from an option, an adapter or an earlier run."
         )
-    if len(span) != 2 or not all(end in WIDTHS for end in span):
+    if len(search_range) != 2 or not all(end in WIDTHS for end in search_range):
         raise InputError(
             f"[space] takes {WIDTH_PARAM} as two whole numbers from {WIDTHS[0]} to {WIDTHS[-1]}."
         )
-    low, high = map(int, span)
+    low, high = map(int, search_range)
     if settings.max_parameters:
         widest = widest_within(settings.max_parameters, student).spec.width
         if widest < low:

@@ -34,16 +34,24 @@ class Space:
         fixed = set(fixed)
         if "beta" in fixed and not start.params["beta"]:
             fixed.add("divergence")
-        for name, span in given.items():
-            _check_span(start, name, span, fixed)
+        for name, search_range in given.items():
+            _check_range(start, name, search_range, fixed)
         usual: dict[str, Sequence[Value]] = {**start.method.space(), "rate": _RATES}
-        ranges = {name: span for name, span in (usual | dict(given)).items() if name not in fixed}
-        inside = {name: _nearest(start.params[name], span) for name, span in given.items()}
+        ranges = {
+            name: search_range
+            for name, search_range in (usual | dict(given)).items()
+            if name not in fixed
+        }
+        inside = {
+            name: _nearest(start.params[name], search_range) for name, search_range in given.items()
+        }
         return cls(start.replace(inside), ranges, frozenset(given))
 
     def without_rate(self) -> Space:
         """Leave the learning rate out, unless the user gave its range or there is no other."""
-        others = {name: span for name, span in self.ranges.items() if name != "rate"}
+        others = {
+            name: search_range for name, search_range in self.ranges.items() if name != "rate"
+        }
         return self if "rate" in self.given or not others else replace(self, ranges=others)
 
     @property
@@ -87,28 +95,32 @@ class Space:
         return _nearest(value, self.ranges[name]) == value
 
     def distributions(self) -> dict[str, BaseDistribution]:
-        return {name: _distribution(name, span) for name, span in self.ranges.items()}
+        return {
+            name: _distribution(name, search_range) for name, search_range in self.ranges.items()
+        }
 
     def _can_drop(self, weight: str) -> bool:
         return weight in self.ranges or not self.start.params[weight]
 
 
-def _distribution(name: str, span: Sequence[Value]) -> BaseDistribution:
-    if isinstance(span[0], str):
-        return CategoricalDistribution(span)
-    low, high = map(float, span)
+def _distribution(name: str, search_range: Sequence[Value]) -> BaseDistribution:
+    if isinstance(search_range[0], str):
+        return CategoricalDistribution(search_range)
+    low, high = map(float, search_range)
     if name == WIDTH_PARAM:
         return IntDistribution(int(low), int(high), log=True)
     return FloatDistribution(low, high, log=low > 0)
 
 
-def _nearest(value: Value, span: Sequence[Value]) -> Value:
+def _nearest(value: Value, search_range: Sequence[Value]) -> Value:
     if isinstance(value, str):
-        return value if value in span else span[0]
-    return min(max(value, float(span[0])), float(span[1]))
+        return value if value in search_range else search_range[0]
+    return min(max(value, float(search_range[0])), float(search_range[1]))
 
 
-def _check_span(start: Hyperparameters, name: str, span: Sequence[Value], fixed: set[str]) -> None:
+def _check_range(
+    start: Hyperparameters, name: str, search_range: Sequence[Value], fixed: set[str]
+) -> None:
     if name not in start.params:
         raise InputError(
             f"[space] has {name}, and {start.method.name} has {listing(start.params)}."
@@ -118,10 +130,12 @@ def _check_span(start: Hyperparameters, name: str, span: Sequence[Value], fixed:
             f"[space] has {name}, which an option fixes or these networks cannot use. Leave it out."
         )
     if not isinstance(start.params[name], str):
-        ends = [end for end in span if not isinstance(end, str) and math.isfinite(end)]
-        if not (len(ends) == len(span) == 2 and ends[0] <= ends[1]):
-            raise InputError(f"[space] takes {name} as [lowest, highest], and not {list(span)}.")
-    elif not span or len(set(span)) < len(span):
+        ends = [end for end in search_range if not isinstance(end, str) and math.isfinite(end)]
+        if not (len(ends) == len(search_range) == 2 and ends[0] <= ends[1]):
+            raise InputError(
+                f"[space] takes {name} as [lowest, highest], and not {list(search_range)}."
+            )
+    elif not search_range or len(set(search_range)) < len(search_range):
         raise InputError(f"[space] takes {name} as a list of different choices.")
-    for value in span:
+    for value in search_range:
         start.replace({name: value})

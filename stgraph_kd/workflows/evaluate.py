@@ -74,12 +74,12 @@ def evaluate(
         opened = night.opened
         picks = stager.pick(opened)
         values = opened.read(picks)
-        misfit = night.label_mismatch(label_check_features(values, opened.feature_names))
+        mismatch = night.label_mismatch(label_check_features(values, opened.feature_names))
         # To leave out the nights whose signal says little would flatter the student.
-        if misfit and misfit.endswith(NO_FIT_MESSAGE):
-            opened.recording.note(misfit)
+        if mismatch and mismatch.endswith(NO_FIT_MESSAGE):
+            opened.recording.note(mismatch)
         else:
-            cohort.check_label_mismatch(night, misfit)
+            cohort.check_label_mismatch(night, mismatch)
         answers = {}
         for name, by in {**beside, "student": stager}.items():
             own = by.pick(opened)

@@ -65,7 +65,7 @@ class _Examined(NamedTuple):
     night: CohortNight
     picks: list[Pick]
     amplitudes: dict[str, float]
-    misfit: str | None
+    label_mismatch: str | None
     #: A channel's name and its spectrogram, if pictures are asked for.
     image: tuple[str, NDArray[np.float16]] | None
 
@@ -99,9 +99,9 @@ def inspect(
     examined = cohort.map_nights(lambda night: _examine(night, cohort, picture), "reading")
     cohort.note_unusual_gains([each.amplitudes for each in examined])
     page = _draw(examined, out) if picture and examined else None
-    misfits = {id(each.night): each.misfit for each in examined}
+    mismatches = {id(each.night): each.label_mismatch for each in examined}
     cohort.map_nights(
-        lambda night: cohort.check_label_mismatch(night, misfits[id(night)]), "checking"
+        lambda night: cohort.check_label_mismatch(night, mismatches[id(night)]), "checking"
     )
     usable = set(map(id, cohort.nights))
     return Inspection(
@@ -123,17 +123,17 @@ def _examine(night: CohortNight, cohort: Cohort, picture: bool) -> _Examined:
     opened = night.opened
     picks = opened.pick(cohort.channels[night.source.cohort])
     amplitudes: dict[str, float] = {}
-    misfit = None
+    mismatch = None
     image = None
     for columns, part in opened.read_channel_groups(picks):
         amplitudes.update(zip(part.channels, part.amplitudes.tolist(), strict=True))
         if columns.start == 0:
-            misfit = night.label_mismatch(label_check_features(part, opened.feature_names))
+            mismatch = night.label_mismatch(label_check_features(part, opened.feature_names))
         if columns.start == 0 and picture:
             from stgraph_kd.report.inspection import spectrogram
 
             image = spectrogram(part)
-    return _Examined(night, picks, amplitudes, misfit, image)
+    return _Examined(night, picks, amplitudes, mismatch, image)
 
 
 def _draw(examined: Sequence[_Examined], out: str | PathLike[str] | None) -> Path:
@@ -146,10 +146,10 @@ def _draw(examined: Sequence[_Examined], out: str | PathLike[str] | None) -> Pat
             channel=image[0],
             image=image[1],
             is_spectrum=not night.opened.features,
-            misfit=misfit,
+            label_mismatch=mismatch,
             doubts=night.opened.recording.notes,
         )
-        for night, _, _, misfit, image in examined
+        for night, _, _, mismatch, image in examined
         if image
     ]
     return write_page(panels, None if out is None else Path(out))
@@ -188,23 +188,23 @@ def _hypnogram_name(night: CohortNight) -> str:
 
 
 def _label_lines(night: CohortNight) -> list[str]:
-    account = night.opened.parse_log
+    parse_log = night.opened.parse_log
     if any(prediction.is_corrected for prediction in night.external_predictions):
         if night.is_scored:
             return ["a model's stages, all of which a scorer has changed or checked"]
         return ["a model's stages, of which a scorer has changed or checked those counted above"]
-    if account is None:
+    if parse_log is None:
         return [
             "only a model's stages, which are no labels" if night.source.model_files else "none"
         ]
-    how = [f"read as {account.dialect}", *account.columns]
+    how = [f"read as {parse_log.dialect}", *parse_log.columns]
     if night.scorings:
         how.append(f"scored by {listing(night.scorings)}")
     if not night.is_scored:
         how.append("too scattered to test against")
     if night.source.coding:
         how.append(f"coding {night.source.coding}")
-    return [", ".join(how), *(f"passed over {each}" for each in account.passed_over)]
+    return [", ".join(how), *(f"passed over {each}" for each in parse_log.passed_over)]
 
 
 def _signal_lines(montage: Montage, picks: Sequence[Pick]) -> list[str]:
