@@ -1,4 +1,4 @@
-"""Bounds on input, checked before memory is spent."""
+"""Limits on the size of input, which are checked before memory is spent."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ MAX_SFREQ = 50_000.0
 
 
 def check_duration(name: object, seconds: float) -> None:
-    if not seconds <= MAX_SECONDS:
+    if not seconds <= MAX_SECONDS:  # NaN is refused too.
         raise InputError(
             f"{name} spans {seconds / 86_400:.3g} days, and the limit is {MAX_DAYS}. "
             "Split it, or check whether it is damaged."
@@ -23,6 +23,7 @@ def check_duration(name: object, seconds: float) -> None:
 
 
 def check_size(name: object, channels: int, values: float) -> None:
+    """Refuse too many channels, or more float32 `values` in all than a night may take."""
     if channels > MAX_CHANNELS:
         raise InputError(
             f"{name} has {channels} channels, and the limit is {MAX_CHANNELS}. "
@@ -36,7 +37,7 @@ def check_size(name: object, channels: int, values: float) -> None:
 
 
 def read_small_file(path: Path) -> bytes:
-    """The bytes of a hypnogram, manifest or sidecar."""
+    """Return the bytes of a hypnogram, manifest or sidecar, and refuse one that is too large."""
     with as_input_error(path, "a file"):
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(

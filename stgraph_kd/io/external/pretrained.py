@@ -20,47 +20,57 @@ from stgraph_kd.sleep import SFREQ
 
 # YASA was trained on a central EEG against a mastoid, the left EOG and the chin.
 _EEG_BY_PREFERENCE = ("C4", "C3", "Cz", "F4", "F3", "Fz", "Fpz")
-_COLUMNS = ["WAKE", "N1", "N2", "N3", "REM"]
+_YASA_COLUMNS = ["WAKE", "N1", "N2", "N3", "REM"]
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 
 
 class Yasa:
+    """YASA's pretrained stager as an external teacher. `open_yasa` makes one."""
+
     name = "yasa"
 
     def __init__(self, pool: loky.ProcessPoolExecutor, release: str) -> None:
         self._pool = pool
         self._release = release
-        self._montages: set[str] = set()
+        self._logged: set[str] = set()
 
     def probabilities(
         self, night: OpenNight, digests: tuple[str, str], requests: Sequence[str]
     ) -> Samples:
-        """[epoch, stage]. `requests` may name channels. It may be called from several threads."""
-        candidates = _candidates(night, requests)
+        """Return YASA's probabilities, [epoch, stage]. It may be called from several threads.
+
+        Args:
+            digests: What identifies the recording's content in the cache.
+            requests: The user's `--channels`, of which only renamings such as `C3-M2=EEG 1` count.
+        """
+        candidates = _rank_channels(night, requests)
         key = digests, candidates, night.start, night.epoch_count, night.recording.gaps
         path = cache.entry(key, self.name, self._release, suffix=".npy")
         if not cache.is_complete(path):
-            found = {kind: _first_alive(night, picks) for kind, picks in candidates.items()}
-            alive = {kind: channel for kind, channel in found.items() if channel is not None}
-            if "eeg" not in alive:
+            live = {}
+            for kind, picks in candidates.items():
+                channel = _read_first_live_channel(night, picks)
+                if channel is not None:
+                    live[kind] = channel
+            if "eeg" not in live:
                 raise InputError(
                     f"{night.recording.name} has no live EEG channel that we know, and YASA needs "
                     f"one. It has {listing(night.montage.labels)}."
                 )
-            self._tell(listing([channel.channels[0] for channel in alive.values()]))
-            signals = {kind: channel.signals.ravel() for kind, channel in alive.items()}
-            cache.save_array(path, self._pool.submit(_stage, signals).result())
+            self._log_channels_once(listing([channel.channels[0] for channel in live.values()]))
+            signals = {kind: channel.signals.ravel() for kind, channel in live.items()}
+            cache.save_array(path, self._pool.submit(_run_yasa, signals).result())
         return np.load(path)
 
-    def _tell(self, montage: str) -> None:
-        if montage not in self._montages:
-            self._montages.add(montage)
+    def _log_channels_once(self, montage: str) -> None:
+        if montage not in self._logged:
+            self._logged.add(montage)
             log.info(f"YASA reads {montage}.")
 
 
 @contextmanager
 def open_yasa() -> Iterator[Yasa]:
-    """Its processes start with the first night that the cache does not have."""
+    """Yield a `Yasa`, whose processes start with the first night that the cache does not have."""
     try:
         release = version("yasa")
     except PackageNotFoundError:
@@ -74,13 +84,13 @@ def open_yasa() -> Iterator[Yasa]:
         pool.shutdown(kill_workers=True)
 
 
-def _candidates(night: OpenNight, requests: Sequence[str]) -> dict[str, list[Pick]]:
-    """By kind, the best first. They are the recording's own, whatever the student reads."""
+def _rank_channels(night: OpenNight, requests: Sequence[str]) -> dict[str, list[Pick]]:
+    """Return the recording's EEG, EOG and EMG channels by kind, with the best for YASA first."""
     if night.features:
         raise InputError(f"{night.recording.name} holds features, and YASA reads signals.")
     montage = night.montage
     renamed = [request for request in requests if "=" in request]
-    picks = [pick for name in (*renamed, *montage.defaults()) if (pick := montage.find(name))]
+    picks = [pick for pick in map(montage.find, (*renamed, *montage.defaults())) if pick]
 
     def rank(pick: Pick) -> tuple[int, bool, int]:
         channel = parse_channel(pick.name)
@@ -98,13 +108,14 @@ def _candidates(night: OpenNight, requests: Sequence[str]) -> dict[str, list[Pic
     }
 
 
-def _first_alive(night: OpenNight, picks: list[Pick]) -> Night | None:
-    read = (night.read([pick]) for pick in picks)
-    return next((each for each in read if each.amplitudes[0]), None)
+def _read_first_live_channel(night: OpenNight, picks: list[Pick]) -> Night | None:
+    """Return the first of `picks` that is not flat throughout, as a one-channel night, or None."""
+    channels = (night.read([pick]) for pick in picks)
+    return next((channel for channel in channels if channel.amplitudes[0]), None)
 
 
-def _stage(signals: dict[str, Samples]) -> Samples:
-    """In a worker. Takes microvolts by kind."""
+def _run_yasa(signals: dict[str, Samples]) -> Samples:
+    """Return YASA's probabilities [epoch, stage] for one signal in microvolts of each kind."""
     import mne
     import yasa
 
@@ -114,4 +125,4 @@ def _stage(signals: dict[str, Samples]) -> Samples:
         # It warns of each flat epoch, and that its classifier is from an older scikit-learn.
         warnings.simplefilter("ignore")
         staging = yasa.SleepStaging(raw, **{f"{kind}_name": kind for kind in signals})
-        return staging.predict().proba[_COLUMNS].to_numpy(np.float32)
+        return staging.predict().proba[_YASA_COLUMNS].to_numpy(np.float32)

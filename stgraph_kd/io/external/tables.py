@@ -1,11 +1,12 @@
-"""Another stager's probabilities for one night, as it saves them.
+"""Reading a stager's probabilities for one night from the table or array that it saved.
 
 YASA's are a CSV with a column for each stage, and so are ours. U-Sleep's are an array [row, stage]
 that counts from the first sample; its "majority" is a sum over channels, and it may have several
-rows for an epoch. A file of stages alone counts as wholly sure of them.
+rows for an epoch. A file of stages alone gives each stage the probability 1.
 """
 
 import io
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -27,20 +28,20 @@ from stgraph_kd.sleep import EPOCH_SECONDS, FOUR_STAGES, STAGES, UNSCORED, one_h
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _COUNTING_HEADINGS = ("epoch", "e", "onset", "index", "unnamed0", "")
-_ROUNDING = 0.06
+_SUM_TOLERANCE = 0.06
 _TITLE_ROWS = 5
 
 
 def is_staging_table(path: Path) -> bool:
-    """Whether `stage` wrote it, though a spreadsheet may have saved it since."""
+    """Return whether the `stage` command wrote a table, even if a spreadsheet saved it since."""
     if path.suffix.lower() not in _TABLE_SUFFIXES:
         return False
     for row in read_rows(path)[:_TITLE_ROWS]:
         headings = set(map(normalise_text, row.cells))
-        has_own_columns = {"confidence", "review"} <= headings
-        if "pw" in headings and (has_own_columns or {"epoch", "onset"} <= headings):
+        has_review_columns = {"confidence", "review"} <= headings
+        if "pw" in headings and (has_review_columns or {"epoch", "onset"} <= headings):
             return True
-        if has_own_columns and "checked" not in map(column_role, headings):
+        if has_review_columns and "checked" not in map(column_role, headings):
             raise InputError(
                 f"{path} has lost its probabilities, which show what a scorer has changed. Keep "
                 "those columns, or mark the scorer's epochs in a column 'checked'."
@@ -49,17 +50,17 @@ def is_staging_table(path: Path) -> bool:
 
 
 def read_probabilities(path: Path, night: OpenNight, coding: str | None) -> tuple[Samples, Stages]:
-    """Read them onto the night's own epochs.
+    """Read a stager's file, and align its rows with the night's epochs.
 
     Returns:
-        Probabilities [epoch, stage], zero where the stager says nothing. And the stage of each
-        epoch that is marked as checked, with -1 for the others.
+        The probabilities [epoch, stage], which are zero where the stager gives none, and the stage
+        of each epoch that is marked as checked, with -1 for the others.
     """
     table = read_rows(path) if path.suffix.lower() in _TABLE_SUFFIXES else []
     if path.suffix.lower() == ".npy":
-        rows: Samples | None = _from_array(path)
+        rows: Samples | None = _read_npy_probabilities(path)
     else:
-        rows = _from_table(path, table, night.recording)
+        rows = _parse_probability_table(path, table, night.recording)
     checked = np.full(night.epoch_count, UNSCORED)
     has_marks = any(
         column_role(cell) == "checked" for row in table[:_TITLE_ROWS] for cell in row.cells
@@ -69,9 +70,9 @@ def read_probabilities(path: Path, night: OpenNight, coding: str | None) -> tupl
         checked = night.align_hypnogram(hypnogram.only_checked())
     if rows is None:
         return one_hot(night.align_hypnogram(hypnogram)), checked
-    rows = _by_epoch(path, rows, night.recording)
-    # The same probability for every stage is how some stagers say nothing.
-    rows = rows * (np.ptp(rows, axis=1, keepdims=True) > 0)
+    rows = _one_row_per_epoch(path, rows, night.recording)
+    # Some stagers mark an epoch that they did not stage by equal probabilities.
+    rows = np.where(np.ptp(rows, axis=1, keepdims=True) > 0, rows, 0)
     return normalise_rows(night.align_rows(0.0, rows, 0)), checked
 
 
@@ -85,7 +86,8 @@ def normalise_rows(rows: Samples) -> Samples:
     return (rows / rows.sum(-1, keepdims=True).clip(1e-12)).astype(np.float32)
 
 
-def _from_array(path: Path) -> Samples:
+def _read_npy_probabilities(path: Path) -> Samples:
+    """Return an array's probabilities as [row, stage]. An array of stages becomes one-hot."""
     with as_input_error(path, "a NumPy array"):
         values = np.load(io.BytesIO(read_small_file(path)), allow_pickle=False)
         values = np.atleast_1d(np.squeeze(values.astype(np.float32)))
@@ -99,31 +101,34 @@ def _from_array(path: Path) -> Samples:
     return values.reshape(-1, len(STAGES))
 
 
-def _from_table(path: Path, rows: list[Row], recording: Recording) -> Samples | None:
-    """None if it has no columns of probabilities."""
-    _refuse_bare_probabilities(path, rows)
-    at = next((i for i, row in enumerate(rows) if len(probability_columns(row.cells)) >= 2), None)
-    if at is None or not any(map(_has_number, rows[max(at + 1, len(rows) - 2) :])):
+def _parse_probability_table(path: Path, rows: list[Row], recording: Recording) -> Samples | None:
+    """Return a table's probabilities or percentages, [row, stage], or None if it has none."""
+    _refuse_probabilities_without_headings(path, rows)
+    rows = list(dropwhile(lambda row: len(probability_columns(row.cells)) < 2, rows))
+    if not rows:
         return None
-    header = rows[at]
+    header, *below = rows
+    if not any(map(_has_number, below[-2:])):
+        return None
     columns = probability_columns(header.cells)
     if sorted(columns.values()) != list(range(len(STAGES))):
-        is_four = f"p_{FOUR_STAGES[1]}" in header.cells
-        raise InputError(
-            f"{path}, line {header.line}: it needs one column for each of {listing(STAGES)}."
-            + " Stage the night without --four-stages." * is_four
-        )
-    body = [row for row in rows[at + 1 :] if row.cells != header.cells and not is_comment(row)]
-    if (numbered := _in_numbered_order(path, header, body)) is not None:
+        message = f"{path}, line {header.line}: it needs one column for each of {listing(STAGES)}."
+        if f"p_{FOUR_STAGES[1]}" in header.cells:
+            message += " Stage the night without --four-stages."
+        raise InputError(message)
+    body = [row for row in below if row.cells != header.cells and not is_comment(row)]
+    numbered = _sort_by_row_number(path, header, body)
+    if numbered is not None:
         body = numbered
     elif len(body) != count_epochs(recording, 0):
-        body = _with_blank_rows(body, rows[at:])
+        body = _restore_blank_rows(body, rows)
     ordered = sorted(columns, key=columns.__getitem__)
-    values = np.array([_numbers(path, row, ordered) for row in body], np.float32)
+    values = np.array([_parse_probabilities(path, row, ordered) for row in body], np.float32)
     values = values.reshape(-1, len(STAGES))
     totals = values.sum(1)
-    whole = 100 if totals.max(initial=0) > 50 else 1
-    if len(wrong := np.flatnonzero((totals > 0) & (np.abs(totals / whole - 1) > _ROUNDING))):
+    expected_total = 100 if totals.max(initial=0) > 50 else 1
+    wrong = np.flatnonzero((totals > 0) & (np.abs(totals / expected_total - 1) > _SUM_TOLERANCE))
+    if len(wrong):
         raise InputError(
             f"{path}, line {body[wrong[0]].line}: its probabilities add up to {totals[wrong[0]]:g}."
         )
@@ -134,8 +139,8 @@ def _has_number(row: Row) -> bool:
     return any(as_number(cell) is not None for cell in row.cells)
 
 
-def _refuse_bare_probabilities(path: Path, rows: list[Row]) -> None:
-    """Programs differ in their order of stages, so it cannot be guessed."""
+def _refuse_probabilities_without_headings(path: Path, rows: list[Row]) -> None:
+    """Refuse a table that begins with five probabilities, as programs order stages differently."""
     numbers = [as_number(cell) for cell in rows[0].cells] if rows else []
     if len(numbers) == len(STAGES) and all(n is not None and 0 <= n <= 1 for n in numbers):
         raise InputError(
@@ -144,7 +149,8 @@ def _refuse_bare_probabilities(path: Path, rows: list[Row]) -> None:
         )
 
 
-def _numbers(path: Path, row: Row, columns: list[int]) -> list[float]:
+def _parse_probabilities(path: Path, row: Row, columns: list[int]) -> list[float]:
+    """Return a row's numbers in these columns, or zeros if all of those cells are blank."""
     cells = [row.get(column) for column in columns]
     if all(map(is_blank, cells)):
         return [0.0] * len(cells)
@@ -157,10 +163,13 @@ def _numbers(path: Path, row: Row, columns: list[int]) -> list[float]:
     return numbers
 
 
-def _in_numbered_order(path: Path, header: Row, body: list[Row]) -> list[Row] | None:
-    """None if no column counts the rows. A lost row would give later epochs another's stages."""
+def _sort_by_row_number(path: Path, header: Row, body: list[Row]) -> list[Row] | None:
+    """Return the rows sorted by their epoch, onset or index, or None if no column counts them.
+
+    A missing or repeated row is refused, because it would give later epochs another's stages.
+    """
     headings = [normalise_text(cell) for cell in header.cells]
-    # An epoch has its number at least, so this leaves out units and rules.
+    # An epoch's row has at least its number, so this leaves out only rows of units or dashes.
     body = list(filter(_has_number, body))
     for column in (headings.index(name) for name in _COUNTING_HEADINGS if name in headings):
         numbers = [as_number(row.get(column)) for row in body]
@@ -180,8 +189,8 @@ def _in_numbered_order(path: Path, header: Row, body: list[Row]) -> list[Row] | 
     return None
 
 
-def _with_blank_rows(body: list[Row], filled: list[Row]) -> list[Row]:
-    """Put back the empty lines, as epochs of which the stager says nothing."""
+def _restore_blank_rows(body: list[Row], filled: list[Row]) -> list[Row]:
+    """Return `body` with an empty row, an unstaged epoch, for each line that `filled` skips."""
     lines = [row.line for row in filled]
     # Some programs end every line twice.
     spacing = int(np.diff(lines).min())
@@ -189,15 +198,17 @@ def _with_blank_rows(body: list[Row], filled: list[Row]) -> list[Row]:
     return sorted([*body, *(Row(line, []) for line in blank)])
 
 
-def _by_epoch(path: Path, rows: Samples, recording: Recording) -> Samples:
+def _one_row_per_epoch(path: Path, rows: Samples, recording: Recording) -> Samples:
+    """Return probabilities as [epoch, stage], averaging them if an epoch has several rows."""
     epochs = count_epochs(recording, 0)
     # A stager may drop the last epoch, or fill up one that is not whole.
     # But a spare row that is the first, and empty, may be a line of units.
-    if abs(len(rows) - epochs) <= 1 and len(rows) and (len(rows) <= epochs or rows[0].any()):
+    may_have_units = len(rows) > epochs and not rows[0].any()
+    if len(rows) and abs(len(rows) - epochs) <= 1 and not may_have_units:
         return rows
-    in_an_epoch = round(len(rows) * EPOCH_SECONDS / recording.duration)
-    if in_an_epoch > 1 and epochs * in_an_epoch <= len(rows) <= (epochs + 1) * in_an_epoch:
-        return rows[: epochs * in_an_epoch].reshape(epochs, in_an_epoch, -1).mean(1)
+    per_epoch = round(len(rows) * EPOCH_SECONDS / recording.duration)
+    if per_epoch > 1 and epochs * per_epoch <= len(rows) <= (epochs + 1) * per_epoch:
+        return rows[: epochs * per_epoch].reshape(epochs, per_epoch, -1).mean(1)
     raise InputError(
         f"{path} has {len(rows)} rows, and {recording.name} has {epochs} epochs. Give the stager's "
         "output for this whole recording."

@@ -1,4 +1,4 @@
-"""The external teachers that a command names."""
+"""Opening the external teachers that `--teacher-outputs` and `--pretrained` name."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,7 +16,7 @@ class ExternalTeachers:
 
     @property
     def names(self) -> list[str]:
-        return [each.name for each in (*self.folders, self.yasa) if each]
+        return [teacher.name for teacher in (*self.folders, self.yasa) if teacher]
 
 
 @contextmanager
@@ -25,4 +25,4 @@ def open_external_teachers(
 ) -> Iterator[ExternalTeachers]:
     with ExitStack() as stack:
         yasa = stack.enter_context(open_yasa()) if pretrained else None
-        yield ExternalTeachers([OutputFolder(Path(each), recordings) for each in folders], yasa)
+        yield ExternalTeachers([OutputFolder(Path(folder), recordings) for folder in folders], yasa)

@@ -1,1 +1,1 @@
-"""Files of stage labels, read as a `Hypnogram`."""
+"""Readers for files of sleep stages, each of which gives a `Hypnogram`."""

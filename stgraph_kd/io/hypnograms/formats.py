@@ -1,4 +1,4 @@
-"""Which reader opens which hypnogram."""
+"""Opening a hypnogram in any format, with the readers of EDF+ annotations, XML and JSON."""
 
 import json
 import math
@@ -10,8 +10,8 @@ from typing import Any
 from stgraph_kd.errors import InputError, as_input_error, warn
 from stgraph_kd.io.hypnograms.authors import STAGING_COLUMNS, STAGING_MARK, is_named_as_a_models
 from stgraph_kd.io.hypnograms.dialects import find_dialect
-from stgraph_kd.io.hypnograms.events import Event, from_events
-from stgraph_kd.io.hypnograms.hypnogram import Hypnogram, refuse_blank_lines, refuse_pages
+from stgraph_kd.io.hypnograms.events import Event, hypnogram_from_events
+from stgraph_kd.io.hypnograms.hypnogram import Hypnogram, page_length_error, refuse_blank_lines
 from stgraph_kd.io.hypnograms.labels import (
     CODINGS,
     Coding,
@@ -21,9 +21,9 @@ from stgraph_kd.io.hypnograms.labels import (
     parse_coding,
     stage_of,
     stage_of_word,
-    unknown_label,
+    unknown_label_error,
 )
-from stgraph_kd.io.hypnograms.table import find_table, from_table
+from stgraph_kd.io.hypnograms.table import find_table, hypnogram_from_table
 from stgraph_kd.io.limits import read_small_file
 from stgraph_kd.io.recordings.edf import HEADER_BLOCK_BYTES, open_edf
 from stgraph_kd.io.recordings.formats import EDF_SUFFIXES, PathOrName
@@ -48,103 +48,112 @@ HYPNOGRAM_SUFFIXES = (
 _MOST_COLUMNS_OF_ONE_EPOCH = 9
 
 
-def _from_edf(path: Path, coding: str | None) -> Hypnogram | None:
-    file = open_edf(path)
-    hypnogram = file.own_hypnogram(coding)
+def _read_edf(path: Path, coding: str | None) -> Hypnogram | None:
+    """Return the stages among an EDF+ file's annotations, or None if there are none."""
+    recording = open_edf(path)
+    hypnogram = recording.own_hypnogram(coding)
     if hypnogram is None:
         return None
-    if STAGING_MARK in edf_header(path):
+    if STAGING_MARK in read_edf_header(path):
         hypnogram = replace(hypnogram, author="model")
-    return hypnogram.starting_at(file.clock).with_dialect("EDF+ annotations")
+    return hypnogram.starting_at(recording.clock).with_dialect("EDF+ annotations")
 
 
-def edf_header(path: Path) -> str:
+def read_edf_header(path: Path) -> str:
+    """Return the first 256 bytes of an EDF file as text."""
     with path.open("rb") as file:
         return file.read(HEADER_BLOCK_BYTES).decode("latin-1")
 
 
-def _from_list(path: Path, cells: list[str], coding: Coding, dialect: str) -> Hypnogram | None:
+def _from_cells(path: Path, cells: list[str], coding: Coding, dialect: str) -> Hypnogram | None:
+    """Return a hypnogram from one cell for each epoch, in which a blank cell is unscored."""
     labels = ["?" if is_blank(cell) else cell.strip() for cell in cells]
     hypnogram = Hypnogram.from_labels(str(path), labels, coding)
     return hypnogram and hypnogram.with_dialect(dialect)
 
 
-def _from_xml(path: Path, coding: Coding) -> Hypnogram | None:
+def _read_xml(path: Path, coding: Coding) -> Hypnogram | None:
+    """Return the scorer's stages from Profusion, Alice or NSRR XML, or None if there are none."""
     from defusedxml.ElementTree import fromstring
 
     coding = {**coding, **CODINGS["nsrr"]}
     with as_input_error(path, "XML"):
         root = fromstring(read_small_file(path))
-        if (page := float(root.findtext("EpochLength") or EPOCH_SECONDS)) != EPOCH_SECONDS:
-            raise refuse_pages(str(path), page)
-        if cells := [stage.text or "" for stage in root.iter("SleepStage")]:
-            return _from_list(path, cells, coding, "Profusion XML")
-        # Alice keeps its own automatic scoring under MachineStaging.
-        if changes := root.findall(".//{*}UserStaging//{*}Stage"):
+        epoch_length = float(root.findtext("EpochLength") or EPOCH_SECONDS)
+        if epoch_length != EPOCH_SECONDS:
+            raise page_length_error(str(path), epoch_length)
+        cells = [stage.text or "" for stage in root.iter("SleepStage")]
+        if cells:
+            return _from_cells(path, cells, coding, "Profusion XML")
+        # Alice keeps its own automatic scoring apart, under MachineStaging.
+        changes = root.findall(".//{*}UserStaging//{*}Stage")
+        if changes:
             dialect = "Alice RML"
             events = [Event(float(e.get("Start")), math.nan, e.get("Type")) for e in changes]
             for event in events:
                 if stage_of(event.text, coding) is None:
-                    raise unknown_label(str(path), event.text, coding)
+                    raise unknown_label_error(str(path), event.text, coding)
         elif root.find(".//EventConcept") is not None:
             dialect = "NSRR XML"
-            events = [_nsrr_event(path, each, coding) for each in root.iter("ScoredEvent")]
+            events = [_parse_nsrr_event(path, e, coding) for e in root.iter("ScoredEvent")]
         else:
             raise InputError(
                 f"{path} is XML without a scorer's stages as NSRR, Profusion or Alice write them. "
                 "Export the stages as a table or as EDF+."
             )
-    hypnogram = from_events(str(path), events, coding)
+    hypnogram = hypnogram_from_events(str(path), events, coding)
     return hypnogram and hypnogram.with_dialect(dialect)
 
 
-def _nsrr_event(path: Path, element: Any, coding: Coding) -> Event:
+def _parse_nsrr_event(path: Path, element: Any, coding: Coding) -> Event:
     # "Stage 2 sleep|2" ends in its code. Other events end in a name.
     concept = element.findtext("EventConcept") or ""
     code = as_code(concept.rpartition("|")[2])
     if code and stage_of(code, coding) is None:
-        raise unknown_label(str(path), code, coding)
+        raise unknown_label_error(str(path), code, coding)
     duration = float(element.findtext("Duration") or "nan")
     return Event(float(element.findtext("Start") or "nan"), duration, code or concept)
 
 
-def _from_json(path: Path, coding: Coding) -> Hypnogram | None:
+def _read_json(path: Path, coding: Coding) -> Hypnogram | None:
     with as_input_error(path, "JSON"):
         content = json.loads(read_text(path))
-    if not isinstance(content, list) or any(isinstance(each, list | dict) for each in content):
+    if not isinstance(content, list) or any(isinstance(item, list | dict) for item in content):
         raise InputError(
             f'{path} is JSON, but no flat list of a stage for each epoch, as ["W", "N1"] is. '
             "Save it as such a list, or as a table."
         )
-    return _from_list(path, [str(each) for each in content], coding, "JSON list")
+    return _from_cells(path, [str(item) for item in content], coding, "JSON list")
 
 
 def _sidecar_coding(path: Path, heading: str) -> Coding:
-    """The levels of a column, from the nearest BIDS sidecar that the file inherits."""
+    """Return the coding that the nearest BIDS sidecar of an events file gives for a column."""
     if not path.stem.lower().endswith("_events"):
         return {}
     entities = set(path.stem.lower().split("_"))
     for folder in list(path.absolute().parents)[:4]:
-        for sidecar in sorted(folder.glob("*.json"), key=lambda each: -len(each.name)):
+        for sidecar in sorted(folder.glob("*.json"), key=lambda file: -len(file.name)):
+            # By BIDS's inheritance principle, a sidecar applies to files with all its entities.
             if set(sidecar.stem.lower().split("_")) <= entities:
-                with as_input_error(sidecar, "a BIDS sidecar"):
-                    described = {
-                        normalise_text(k): v for k, v in json.loads(read_text(sidecar)).items()
-                    }
-                    levels = described.get(normalise_text(heading), {}).get("Levels", {})
-                    stages = {
-                        as_code(k) or normalise_text(k): _level_stage(v) for k, v in levels.items()
-                    }
+                stages = _read_bids_levels(sidecar, heading)
                 if stages:
                     return {code: stage for code, stage in stages.items() if stage is not None}
     return {}
 
 
-def _level_stage(level: str | dict[str, str]) -> int | None:
-    return stage_of_word(level if isinstance(level, str) else level.get("Description", ""))
+def _read_bids_levels(sidecar: Path, heading: str) -> dict[str, int | None]:
+    """Map each level that a BIDS sidecar lists for a column to its stage, or else to None."""
+    stages = {}
+    with as_input_error(sidecar, "a BIDS sidecar"):
+        columns = {normalise_text(k): v for k, v in json.loads(read_text(sidecar)).items()}
+        for level, meaning in columns.get(normalise_text(heading), {}).get("Levels", {}).items():
+            description = meaning if isinstance(meaning, str) else meaning.get("Description", "")
+            stages[as_code(level) or normalise_text(level)] = stage_of_word(description)
+    return stages
 
 
-def _from_table(path: Path, given: str | None, of_model: bool) -> Hypnogram | None:
+def _read_table(path: Path, user_coding: str | None, of_model: bool) -> Hypnogram | None:
+    """Return the stages of a text table or workbook, or None if it is empty."""
     rows = read_rows(path)
     dialect = find_dialect(path.suffix, rows, of_model)
     with as_input_error(path, f"{dialect.name}'s export"):
@@ -153,17 +162,17 @@ def _from_table(path: Path, given: str | None, of_model: bool) -> Hypnogram | No
         return None
     if len(rows) == 1 and rows[0].width > _MOST_COLUMNS_OF_ONE_EPOCH:
         raise InputError(f"{path} has all its values in one line. Give each epoch a line.")
-    coding = parse_coding(given or dialect.coding)
+    coding = parse_coding(user_coding or dialect.coding)
     table = find_table(str(path), rows, coding, dialect.stage_heading)
     coding = {**coding, **_sidecar_coding(path, table.stages.heading)}
-    hypnogram = from_table(table, coding).with_dialect(dialect.name)
+    hypnogram = hypnogram_from_table(table, coding).with_dialect(dialect.name)
     if dialect.by_model and hypnogram.author == "unstated":
         return replace(hypnogram, author="model")
     return hypnogram
 
 
 def open_hypnogram(path: PathOrName, coding: str | None, *, of_model: bool = False) -> Hypnogram:
-    """`read_hypnogram`, with its doubts left in its account and its blank lines unsettled.
+    """Read a hypnogram as `read_hypnogram` does, but leave doubts and blank lines to the caller.
 
     Args:
         of_model: Where a table has both a scorer's stages and a model's, read the model's.
@@ -171,13 +180,13 @@ def open_hypnogram(path: PathOrName, coding: str | None, *, of_model: bool = Fal
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix in EDF_SUFFIXES:
-        hypnogram = _from_edf(path, coding)
+        hypnogram = _read_edf(path, coding)
     elif suffix in (".xml", ".rml"):
-        hypnogram = _from_xml(path, parse_coding(coding))
+        hypnogram = _read_xml(path, parse_coding(coding))
     elif suffix == ".json":
-        hypnogram = _from_json(path, parse_coding(coding))
+        hypnogram = _read_json(path, parse_coding(coding))
     else:
-        hypnogram = _from_table(path, coding, of_model)
+        hypnogram = _read_table(path, coding, of_model)
     if hypnogram is None or (hypnogram.stages == UNSCORED).all():
         raise InputError(
             f"{path} holds no sleep stages. If it has other words or integers for them, say what "
@@ -189,20 +198,39 @@ def open_hypnogram(path: PathOrName, coding: str | None, *, of_model: bool = Fal
 
 
 def holds_a_models_stages(path: Path) -> bool:
+    """Return whether a file's name or content shows that a model gave its stages."""
     try:
         return is_named_as_a_models(path) or open_hypnogram(path, "aasm").by_model
-    except InputError:  # A table of ours may have four stages.
+    except InputError:  # A table that was written with --four-stages cannot be read.
         with suppress(OSError), path.open("rb") as file:
             return file.readline(200).startswith(",".join(STAGING_COLUMNS).encode())
         return False
 
 
 def read_hypnogram(path: PathOrName, coding: str | None = None) -> Hypnogram:
-    """Read a file of stages. `.epochs()` on the result gives one stage an epoch.
+    """Read a file of sleep stages, without its recording.
+
+    A table needs a column of stages. It may also have an onset, a clock time or an epoch number,
+    and an end or a duration. Onsets are in seconds, unless their heading says `[ms]`, `[min]` or
+    `[h]`. Separators, letter case, titles and comments make no difference, and text may be UTF-8,
+    UTF-16 or Windows-1252.
+
+    Stage 4 is merged into N3, and movement and artefact are unscored. Other events are passed over,
+    and so are notes such as "Artefact" on top of a scored epoch. Doubts are given as an
+    `InputWarning`.
 
     Args:
-        path: EDF+ annotations, NSRR, Profusion or Alice XML, a JSON list, or a table.
-        coding: What integer labels mean: a name such as `"aasm"`, or `"0=W,1=N1,..."`.
+        path: EDF+ annotations, the XML of NSRR, Profusion or Alice, a flat JSON list, or a table
+            in text, CSV, TSV or the first sheet of an xlsx file.
+        coding: What integer labels mean, which is never guessed. It is one of `"aasm"`, `"isruc"`,
+            `"nsrr"`, `"wsc"` and `"ucddb"`, or is spelt out as in `"0=W,1=N1,Vaken=W"`.
+
+    Returns:
+        The bouts, with their `onsets`, `durations` and `stages`. Its method `epochs` gives one
+        stage for each 30-second epoch, and its `account` says how the file was read.
+
+    Raises:
+        InputError: The file cannot be read, holds no stages, or is ambiguous.
     """
     hypnogram = open_hypnogram(path, coding)
     if hypnogram.blank_lines:

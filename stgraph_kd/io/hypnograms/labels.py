@@ -8,23 +8,24 @@ from functools import lru_cache
 from stgraph_kd.errors import InputError, look_up
 from stgraph_kd.sleep import N1, N2, N3, REM, UNSCORED, W
 
+#: The stage of each integer code or normalised word.
 Coding = Mapping[str, int]
-# In a coding, a word that the user calls no stage.
+# In a coding, this marks a word that the user has declared to be an event and no stage.
 _OTHER_EVENT = -2
 
 
-def _coding(stages: tuple[int, ...], unscored: tuple[int, ...]) -> Coding:
-    return {str(code): stage for code, stage in enumerate(stages)} | dict.fromkeys(
-        map(str, unscored), UNSCORED
-    )
+def _make_coding(stages: tuple[int, ...], unscored: tuple[int, ...]) -> Coding:
+    """Return the coding in which code `i` is `stages[i]` and the codes `unscored` are unscored."""
+    scored = {str(code): stage for code, stage in enumerate(stages)}
+    return scored | {str(code): UNSCORED for code in unscored}
 
 
 CODINGS: dict[str, Coding] = {
-    "aasm": _coding((W, N1, N2, N3, REM), (-1, -2, 8)),
+    "aasm": _make_coding((W, N1, N2, N3, REM), (-1, -2, 8)),
     "isruc": {"0": W, "1": N1, "2": N2, "3": N3, "5": REM},
-    "nsrr": _coding((W, N1, N2, N3, N3, REM), (6, 9)),
-    "wsc": _coding((W, N1, N2, N3, N3, REM), (6, 7)),
-    "ucddb": _coding((W, REM, N1, N2, N3, N3), (6, 7, 8, 9)),
+    "nsrr": _make_coding((W, N1, N2, N3, N3, REM), (6, 9)),
+    "wsc": _make_coding((W, N1, N2, N3, N3, REM), (6, 7)),
+    "ucddb": _make_coding((W, REM, N1, N2, N3, N3), (6, 7, 8, 9)),
 }
 
 _SPELLINGS = {
@@ -37,19 +38,19 @@ _SPELLINGS = {
     UNSCORED: "? u uns unscored unscorable notscored nostage unknown undefined a art "
     "artefact artifact m mt mvt movement movementtime l",
 }
-# What scorers and technicians mark beside the stages. Any other word may be a stage.
+# Scorers and technicians mark these events beside the stages. Any other word may be a stage.
 _OTHER_EVENTS = re.compile(
     r"lights?o[nf]|lightsout|licht|lumiere|arous|apn[oe]|hypopn|desat|spo2|snor|resp|rera$|limb|leg"
     r"|^p?lm|spindle|kcompl|position|supine|prone|upright|^left|^right|record|start|stop|^end|begin"
     r"|calib|imped|notif|segment|boundary|^bad|video|marker|trigger|stimulus|response|cardia|ecg"
 )
 _BLANKS = ("", "na", "nan", "none", "null")
-_WORDS = {word: stage for stage, words in _SPELLINGS.items() for word in words.split()}
+_STAGE_BY_WORD = {word: stage for stage, words in _SPELLINGS.items() for word in words.split()}
 
 
 @lru_cache(maxsize=4096)
 def normalise_text(text: str) -> str:
-    """Lower-case letters and digits, without accents: how words from files are compared."""
+    """Reduce a text to lower-case letters, digits and `?`, without accents, for comparison."""
     return "".join(
         c for c in unicodedata.normalize("NFKD", text.lower()) if c.isalnum() or c == "?"
     )
@@ -57,7 +58,7 @@ def normalise_text(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def stage_of_word(text: str) -> int | None:
-    """The stage that a label names in words, if any.
+    """Return the stage that a label names in words, or None if it names none.
 
     >>> [stage_of_word(text) for text in ("Sleep stage 4", "SLEEP-REM", "NREM2", "Arousal", "4")]
     [3, 4, 2, None, None]
@@ -66,12 +67,12 @@ def stage_of_word(text: str) -> int | None:
     bare = re.sub(r"^comment/|\|\d$", "", text.lower())
     word = re.sub(r"^sleep|sleep$", "", normalise_text(bare))
     word = re.sub(r"^(stadium|stade)", "stage", word)
-    return _WORDS.get(word, _WORDS.get(word.removeprefix("stage")))
+    return _STAGE_BY_WORD.get(word, _STAGE_BY_WORD.get(word.removeprefix("stage")))
 
 
 @lru_cache(maxsize=4096)
 def as_code(text: str) -> str | None:
-    """`2`, `2.0`, `2,0` and `2e+00` are all the code 2."""
+    """Return an integer code in its plain spelling, "2" for `2.0` or `2,0`, and otherwise None."""
     if not re.fullmatch(r"[+-]?\d{1,9}([.,]\d{0,30})?([eE][+-]?0?\d)?", text):
         return None
     number = float(text.replace(",", "."))
@@ -79,19 +80,20 @@ def as_code(text: str) -> str | None:
 
 
 def stage_of(text: str, coding: Coding) -> int | None:
+    """Return a label's stage by the coding or else by its words, or None if it is no stage."""
     stage = coding.get(as_code(text) or normalise_text(text), stage_of_word(text))
     return None if stage == _OTHER_EVENT else stage
 
 
 def is_blank(text: str) -> bool:
-    """Whether a cell says that it holds nothing, as `n/a` and a spreadsheet's errors do."""
+    """Return whether a cell is empty or marks a missing value, as `n/a` and `#DIV/0!` do."""
     return normalise_text(text) in _BLANKS or bool(
         re.fullmatch(r"#NV|#[A-Z/0]{3,8}[!?]|Err:\d+", text)
     )
 
 
 def is_other_event(text: str, coding: Coding) -> bool:
-    """Whether a text is known to be no stage."""
+    """Return whether a text is known to be an event other than a stage, such as an arousal."""
     if stage_of(text, coding) is not None:
         return False
     word = as_code(text) or normalise_text(text)
@@ -99,7 +101,7 @@ def is_other_event(text: str, coding: Coding) -> bool:
 
 
 def parse_coding(coding: str | None) -> Coding:
-    """A coding by its name, or spelt out as `0=W,1=N1,Vaken=W,Toilet=event`."""
+    """Return the coding that is named, or spelt out as in `0=W,1=N1,Vaken=W,Toilet=event`."""
     if not coding:
         return {}
     if "=" not in coding:
@@ -114,7 +116,8 @@ def parse_coding(coding: str | None) -> Coding:
     return table
 
 
-def unknown_label(where: str, text: str, coding: Coding) -> InputError:
+def unknown_label_error(where: str, text: str, coding: Coding) -> InputError:
+    """Return the error for a label that names no stage, with advice on `--coding`."""
     if normalise_text(text) in ("nrem", "nonrem", "light", "lightsleep", "sleep"):
         return InputError(
             f"{where}: {text!r} stands for several stages, and training needs all five. "

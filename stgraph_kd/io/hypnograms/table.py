@@ -1,4 +1,4 @@
-"""A hypnogram that is a table. Each row and column is used, accounted for, or refused."""
+"""Reading a hypnogram from a table. Each row and column is used, logged as unused, or refused."""
 
 import re
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ from stgraph_kd.io.hypnograms.columns import (
     as_columns,
     column_role,
     find_header,
-    find_stages,
-    find_times,
-    has_values,
+    find_stage_column,
+    find_time_columns,
+    has_number_or_time,
 )
 from stgraph_kd.io.hypnograms.hypnogram import Hypnogram
 from stgraph_kd.io.hypnograms.labels import (
@@ -23,16 +23,15 @@ from stgraph_kd.io.hypnograms.labels import (
     as_code,
     is_blank,
     is_other_event,
-    normalise_text,
     stage_of,
-    unknown_label,
+    unknown_label_error,
 )
-from stgraph_kd.io.hypnograms.timed_rows import from_timed_rows
+from stgraph_kd.io.hypnograms.timed_rows import hypnogram_from_timed_rows
 from stgraph_kd.io.tables import Row
 from stgraph_kd.io.times import as_number, as_time_of_day
 from stgraph_kd.sleep import UNSCORED
 
-# Among them, how spreadsheets write true and false in several languages.
+# These include the words that spreadsheets write for true and false in several languages.
 _TICK = re.compile(
     r"[x✓✔☑✅☒√+*]\W?|1([.,]0+)?|y(es)?|ja?|oui|s[iíì]m?|ok|done|checked"
     r"|true|wahr|vrai|verdadero|vero|waar|verdadeiro"
@@ -46,82 +45,101 @@ _INITIALS = re.compile(r"([A-Z]\.? ?){2,3}")
 
 @dataclass
 class Table:
+    """A hypnogram's rows, split into the header, the data and the rest."""
+
     name: str
     header: Row
     #: The rows below the header, without comments.
     rows: list[Row]
     stages: Column
-    #: Those that are no data.
+    #: The rows that hold no data: titles, comments, footers and repeated headers.
     remarks: list[Row] = field(default_factory=list)
 
     @property
     def author(self) -> Author:
-        others = [cell for at, cell in enumerate(self.header.cells) if at != self.stages.index]
+        headings = [cell for i, cell in enumerate(self.header.cells) if i != self.stages.index]
         titles = "\n".join(row.text for row in (*self.remarks, self.header))
-        return author_of_table(self.stages.heading, others, titles)
+        return author_of_table(self.stages.heading, headings, titles)
 
 
 def find_table(name: str, rows: Sequence[Row], coding: Coding, stage_heading: str) -> Table:
+    """Split a file's rows into header, data and remarks, and find the column of stages."""
     remarks: list[Row] = []
     header = Row(0, [])
-    if (at := find_header(rows)) is not None:
-        remarks += rows[:at]
-        header = rows[at]
-        rows = rows[at + 1 :]
+    header_index = find_header(rows)
+    if header_index is not None:
+        remarks += rows[:header_index]
+        header = rows[header_index]
+        rows = rows[header_index + 1 :]
     body: list[Row] = []
     for row in rows:
-        is_remark = is_comment(row) or row.cells == header.cells
-        (remarks if is_remark else body).append(row)
-    stages = find_stages(name, as_columns(header, body), coding, stage_heading)
+        if is_comment(row) or row.cells == header.cells:
+            remarks.append(row)
+        else:
+            body.append(row)
+    stages = find_stage_column(name, as_columns(header, body), coding, stage_heading)
     return Table(name, header, body, stages, remarks)
 
 
-def from_table(table: Table, coding: Coding) -> Hypnogram:
+def hypnogram_from_table(table: Table, coding: Coding) -> Hypnogram:
+    """Return a table's hypnogram, with an account of the columns and rows that were used."""
     name = table.name
-    _set_titles_apart(table, coding)
-    labelled = [row for row in table.rows if _is_label(row.get(table.stages.index), coding)]
+    _move_titles_to_remarks(table, coding)
+    labelled = [row for row in table.rows if _is_stage_or_code(row.get(table.stages.index), coding)]
     columns = as_columns(table.header, labelled)
     others = [column for column in columns if column.index != table.stages.index]
-    times = find_times(name, others)
+    times = find_time_columns(name, others)
     marks = next((column for column in others if column.role == "checked"), None)
     checked = {row.line for row in table.rows if marks and _is_checked(table, row, marks)}
     if times.onset or times.epoch:
-        rows = [_with_known_label(table, row, coding) for row in table.rows]
-        hypnogram = from_timed_rows(name, rows, table.stages.index, times, coding, checked)
+        _refuse_unknown_labels(table, coding)
+        hypnogram = hypnogram_from_timed_rows(
+            name, table.rows, table.stages.index, times, coding, checked
+        )
     else:
-        indices = tuple(at for at, row in enumerate(table.rows) if row.line in checked)
-        hypnogram = replace(_bare_list(table, coding), checked=indices)
+        indices = tuple(index for index, row in enumerate(table.rows) if row.line in checked)
+        hypnogram = replace(_read_untimed_list(table, coding), checked=indices)
 
     account = hypnogram.account
-    used = {"stage": table.stages, **times.used()} | ({"checked": marks} if marks else {})
+    used = {"stage": table.stages, **times.by_role()}
+    if marks:
+        used["checked"] = marks
     account.columns += [f"{role} from {column}" for role, column in used.items()]
-    needed = {column.index for column in used.values()}
-    if unused := [column for column in others if column.index not in needed]:
+    used_indices = {column.index for column in used.values()}
+    unused = [column for column in others if column.index not in used_indices]
+    if unused:
         account.passed_over.append(f"columns that are not needed: {listing(unused)}")
-    if remarks := sorted(row.line for row in table.remarks):
-        account.passed_over.append(f"titles and comments, in line {listing(remarks, 6)}")
-    return replace(hypnogram, author=table.author, began=_began(times.onset, others))
+    if table.remarks:
+        lines = sorted(row.line for row in table.remarks)
+        account.passed_over.append(f"titles and comments, in line {listing(lines, 6)}")
+    began = _time_of_day_at_onset_zero(times.onset, others)
+    return replace(hypnogram, author=table.author, began=began)
 
 
 def _is_checked(table: Table, row: Row, marks: Column) -> bool:
-    """A tick, initials or the same stage again. A word that may mean either is refused."""
+    """Return whether a scorer has marked a row with a tick, initials or its stage again."""
     mark = row.get(marks.index)
-    if _NO_TICK.fullmatch(mark.lower()) or _TICK.fullmatch(mark.lower()):
-        return not _NO_TICK.fullmatch(mark.lower())
-    stage = row.get(table.stages.index)
-    said = f"{table.name}, line {row.line}: {marks} says {mark[:40]}"
-    if (marked := stage_of(mark, {})) not in (None, UNSCORED):
-        if marked == stage_of(stage, {}):
+    if _NO_TICK.fullmatch(mark.lower()):
+        return False
+    if _TICK.fullmatch(mark.lower()):
+        return True
+    label = row.get(table.stages.index)
+    problem = f"{table.name}, line {row.line}: {marks} says {mark[:40]}"
+    marked_stage = stage_of(mark, {})
+    if marked_stage not in (None, UNSCORED):
+        if marked_stage == stage_of(label, {}):
             return True
         raise InputError(
-            f"{said}, and {table.stages} says {stage}. Write the right stage under {table.stages}."
+            f"{problem}, and {table.stages} says {label}. "
+            f"Write the right stage under {table.stages}."
         )
-    if _INITIALS.fullmatch(mark) or normalise_text(marks.heading).endswith("by"):
+    if _INITIALS.fullmatch(mark) or marks.normalised_heading.endswith("by"):
         return True
-    raise InputError(f"{said}. Write x where a scorer has checked, and leave the rest empty.")
+    raise InputError(f"{problem}. Write x where a scorer has checked, and leave the rest empty.")
 
 
-def _began(onset: Column | None, others: Sequence[Column]) -> float | None:
+def _time_of_day_at_onset_zero(onset: Column | None, others: Sequence[Column]) -> float | None:
+    """Return the seconds since midnight at onset 0, if clock times stand beside numeric onsets."""
     clock = next((c for c in others if c.role == "onset" and c.is_clock), None)
     if onset is None or clock is None:
         return None
@@ -131,37 +149,39 @@ def _began(onset: Column | None, others: Sequence[Column]) -> float | None:
 
 
 def is_comment(row: Row) -> bool:
-    """A spreadsheet's error, such as #N/A, is a cell like any other."""
+    """Return whether a row begins with #, other than with a spreadsheet's error such as #N/A."""
     return row.cells[0].startswith("#") and not re.fullmatch(r"#[\w/.]{2,8}[!?]?", row.cells[0])
 
 
-def _is_label(text: str, coding: Coding) -> bool:
+def _is_stage_or_code(text: str, coding: Coding) -> bool:
     return as_code(text) is not None or stage_of(text, coding) is not None
 
 
-def _set_titles_apart(table: Table, coding: Coding) -> None:
-    """Above the first row of data and below the last, a row is a title, a heading or a footer."""
+def _move_titles_to_remarks(table: Table, coding: Coding) -> None:
+    """Move the rows above the first row of data and below the last into `table.remarks`.
+
+    If the table has no header, a title that is as wide as the data and right above it becomes one.
+    """
     rows = table.rows
     column = table.stages.index
-    labelled = [row for row in rows if _is_label(row.get(column), coding)]
+    labelled = [row for row in rows if _is_stage_or_code(row.get(column), coding)]
     width = mode(row.width for row in labelled or rows)
-    has_times = width > 1 and has_values(Row(0, _without(column, (labelled or rows)[-1].cells)))
+    has_times = width > 1 and _has_time_beside_stage((labelled or rows)[-1], column)
 
     def is_data(index: int) -> bool:
         row = rows[index]
         text = row.get(column)
         if has_times:
-            has_time = has_values(Row(0, _without(column, row.cells)))
             # Above a table without a header, a preamble may name stages too.
             may_be_preamble = not table.header.cells and row.width < width
             is_stage = stage_of(text, coding) is not None and not may_be_preamble
-            return is_stage or (bool(text) and has_time)
-        if _is_label(text, coding):
+            return is_stage or (bool(text) and _has_time_beside_stage(row, column))
+        if _is_stage_or_code(text, coding):
             return row.width <= width or not table.header.cells
-        if re.fullmatch(r"([=*_~+-])\1{3,}", row.text):  # A line that is drawn under a title.
+        if re.fullmatch(r"([=*_~+-])\1{3,}", row.text):  # This row only underlines a title.
             return False
-        # A title is a phrase that stands once. Anything else would shift the labels.
-        neighbours = [each.text for each in rows[max(index - 1, 0) : index + 2]]
+        # Only a phrase that stands once is a title. To drop anything else could shift the labels.
+        neighbours = [near.text for near in rows[max(index - 1, 0) : index + 2]]
         return len(row.text) <= 3 or is_blank(row.text) or neighbours.count(row.text) > 1
 
     indices = range(len(rows))
@@ -174,41 +194,44 @@ def _set_titles_apart(table: Table, coding: Coding) -> None:
         table.stages = replace(table.stages, heading=table.header.get(column))
 
 
-def _without(column: int, cells: list[str]) -> list[str]:
-    return cells[:column] + cells[column + 1 :]
+def _has_time_beside_stage(row: Row, stage_column: int) -> bool:
+    """Return whether a row has a number or a clock time outside the column of stages."""
+    return has_number_or_time(Row(0, row.cells[:stage_column] + row.cells[stage_column + 1 :]))
 
 
-def _stage(table: Table, row: Row, coding: Coding) -> int:
+def _parse_stage(table: Table, row: Row, coding: Coding) -> int:
+    """Return a row's stage, which is unscored for a blank cell. An unknown label is refused."""
     text = row.get(table.stages.index)
-    if (stage := stage_of(text, coding)) is not None:
+    stage = stage_of(text, coding)
+    if stage is not None:
         return stage
     if is_blank(text):
         return UNSCORED
-    raise unknown_label(f"{table.name}, line {row.line}", text, coding)
+    raise unknown_label_error(f"{table.name}, line {row.line}", text, coding)
 
 
-def _with_known_label(table: Table, row: Row, coding: Coding) -> Row:
-    """Under the heading of stages, and among codes, no word can be unknown."""
-    text = row.get(table.stages.index)
-    must_be_stage = table.stages.role == "stage" or as_code(text) is not None
-    if must_be_stage and has_values(row) and not is_other_event(text, coding):
-        _stage(table, row, coding)
-    return row
+def _refuse_unknown_labels(table: Table, coding: Coding) -> None:
+    """Refuse an unknown integer code, or an unknown word in a column that is headed as stages."""
+    for row in table.rows:
+        text = row.get(table.stages.index)
+        must_be_stage = table.stages.role == "stage" or as_code(text) is not None
+        if must_be_stage and has_number_or_time(row) and not is_other_event(text, coding):
+            _parse_stage(table, row, coding)
 
 
-def _bare_list(table: Table, coding: Coding) -> Hypnogram:
-    hypnogram = Hypnogram.from_list(table.name, [_stage(table, row, coding) for row in table.rows])
-    filled = {row.line for row in table.remarks}
+def _read_untimed_list(table: Table, coding: Coding) -> Hypnogram:
+    """Return a hypnogram of one epoch a row, which records the blank lines and a possible title."""
+    stages = [_parse_stage(table, row, coding) for row in table.rows]
+    remark_lines = {row.line for row in table.remarks}
     steps = [after.line - before.line for before, after in pairwise(table.rows)]
     # Some programs end every line twice.
     spacing = min(steps, default=1)
-    blank_lines = [
-        (line, count)
-        for count, (before, after) in enumerate(pairwise(table.rows), 1)
-        for line in range(before.line + spacing, after.line, spacing)
-        if line not in filled
-    ]
+    blank_lines = []
+    for labels_before, (before, after) in enumerate(pairwise(table.rows), 1):
+        between = range(before.line + spacing, after.line, spacing)
+        blank_lines += [(line, labels_before) for line in between if line not in remark_lines]
     title = table.header.text
     if table.header.width != 1 or column_role(title) or len(title.split()) > 2:
         title = ""
+    hypnogram = Hypnogram.from_list(table.name, stages)
     return replace(hypnogram, blank_lines=tuple(blank_lines), title=title)

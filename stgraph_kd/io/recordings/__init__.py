@@ -1,1 +1,1 @@
-"""Files of signals or features, opened as a `Recording` and read as epochs."""
+"""Readers that open files of signals or features as a `Recording`, and read them as epochs."""

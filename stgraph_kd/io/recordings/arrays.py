@@ -1,4 +1,4 @@
-"""Recordings that providers publish as arrays: Dreem's HDF5 and ISRUC's MATLAB files."""
+"""The readers of recordings that are published as arrays: Dreem's HDF5 and ISRUC's MATLAB files."""
 
 import json
 from functools import partial
@@ -32,11 +32,11 @@ def open_dreem(path: Path) -> Recording:
         return Hypnogram.from_labels(str(path), codes, CODINGS["aasm"])
 
     with as_input_error(path, "a Dreem recording"), h5py.File(path) as file:
-        described = json.loads(file.attrs["description"])
-        duration = min(file[each["path"]].size / each["fs"] for each in described)
+        descriptions = json.loads(file.attrs["description"])
+        duration = min(file[info["path"]].size / info["fs"] for info in descriptions)
         signals = [
-            Signal(Path(each["path"]).name, float(each["fs"]), "uV", partial(load, each["path"]))
-            for each in described
+            Signal(Path(info["path"]).name, float(info["fs"]), "uV", partial(load, info["path"]))
+            for info in descriptions
         ]
     check_duration(path, duration)
     return Recording(str(path), signals, duration, stage_list=own_hypnogram)
@@ -51,17 +51,18 @@ def open_isruc_arrays(path: Path) -> Recording:
         return np.asarray(epochs, np.float32).ravel()[part]
 
     with as_input_error(path, "a MATLAB file"):
-        epochs = {
+        epoch_counts = {
             label: shape[0]
             for label, shape, _ in whosmat(path)
             if shape[1:] == (ISRUC_EPOCH_SAMPLES,)
         }
-    if not epochs:
+    if not epoch_counts:
         raise InputError(f"{path} holds no array [epoch, {ISRUC_EPOCH_SAMPLES}], as ISRUC's do.")
     sfreq = ISRUC_EPOCH_SAMPLES / EPOCH_SECONDS
-    duration = min(epochs.values()) * EPOCH_SECONDS
+    duration = min(epoch_counts.values()) * EPOCH_SECONDS
     check_duration(path, duration)
     signals = [
-        Signal(label, sfreq, "uV", partial(load, label), is_seekable=False) for label in epochs
+        Signal(label, sfreq, "uV", partial(load, label), is_seekable=False)
+        for label in epoch_counts
     ]
     return Recording(str(path), signals, duration, epochs_cut=ISRUC_EPOCHS_CUT)

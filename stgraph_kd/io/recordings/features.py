@@ -1,4 +1,4 @@
-"""Feature nights: `.npz` files of features that were computed elsewhere."""
+"""The reader of feature nights, which are `.npz` files of features that were computed elsewhere."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,13 @@ from stgraph_kd.io.limits import check_duration, check_size
 from stgraph_kd.io.recordings.recording import Recording, Samples
 from stgraph_kd.sleep import EPOCH_SECONDS
 
-_WHAT = "a feature night, an .npz with features [epoch, channel, feature] and channels"
+_FORMAT = "a feature night, an .npz with features [epoch, channel, feature] and channels"
 
 
 @dataclass(frozen=True)
 class FeatureFile:
+    """A feature night's names, labels and shape. `load` reads the features themselves."""
+
     path: Path
     channels: tuple[str, ...]
     shape: tuple[int, ...]
@@ -33,20 +35,22 @@ class FeatureFile:
         return Recording(str(self.path), [], duration, stage_list=self.own_hypnogram)
 
     def load(self) -> Samples:
-        with as_input_error(self.path, _WHAT), np.load(self.path) as arrays:
+        """Return the features, [epoch, channel, feature]. NaN and infinity are refused."""
+        with as_input_error(self.path, _FORMAT), np.load(self.path) as arrays:
             features = np.asarray(arrays["features"], np.float32)
-        if len(bad := np.argwhere(~np.isfinite(features))):
+        if not np.isfinite(features).all():
+            epoch, channel, _ = np.argwhere(~np.isfinite(features))[0]
             raise InputError(
-                f"{self.path} holds NaN or infinite features, first in epoch {bad[0, 0]} of "
-                f"{self.channels[bad[0, 1]]}. Set all features of a missing epoch to zero."
+                f"{self.path} holds NaN or infinite features, first in epoch {epoch} of "
+                f"{self.channels[channel]}. Set all features of a missing epoch to zero."
             )
         return features
 
 
 def open_features(path: Path) -> FeatureFile:
-    with as_input_error(path, _WHAT):
+    with as_input_error(path, _FORMAT):
         with ZipFile(path) as archive, archive.open("features.npy") as member:
-            check_size(path, 0, sum(each.file_size for each in archive.infolist()) / 4)
+            check_size(path, 0, sum(info.file_size for info in archive.infolist()) / 4)
             np.lib.format.read_magic(member)
             shape = np.lib.format.read_array_header_1_0(member)[0]
         with np.load(path) as arrays:

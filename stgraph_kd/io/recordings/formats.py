@@ -1,4 +1,4 @@
-"""Which reader opens which recording."""
+"""Opening a recording in any format, and finding the recordings in a folder."""
 
 import csv
 import json
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from mne.io import BaseRaw
 
 type PathOrName = str | PathLike[str]
-#: Files, folders or manifests.
+#: One path or several, each of a recording, a folder or a manifest.
 type DataPaths = PathOrName | Sequence[PathOrName]
 type PathOrRaw = "PathOrName | BaseRaw"
 
@@ -33,10 +33,10 @@ READERS: dict[str, Callable[[Path], Recording]] = {
     ".h5": open_dreem,
     ".mat": open_isruc_arrays,
 }
-_OTHER_FORMATS = (".xdf", ".xdfz", ".gdf", ".cnt", ".mff", ".nwb", ".trc", ".ebm", ".acq", ".gz")
+_UNREAD_SUFFIXES = (".xdf", ".xdfz", ".gdf", ".cnt", ".mff", ".nwb", ".trc", ".ebm", ".acq", ".gz")
 UNREAD_FORMAT = "we do not read their format. Unpack them, or save them as EDF or FIF"
 
-# Labels that mean something in one cohort only.
+# These labels have their meaning in one cohort only.
 _ISRUC_LABELS = {"X1": "Chin", "24": "Chin"}
 _SHHS_LABELS = {"EEG": "C4-A1"} | dict.fromkeys(
     ("EEG(SEC)", "EEG2", "EEG 2", "EEG SEC", "EEG(SEC2)"), "C3-A2"
@@ -45,7 +45,8 @@ _MESA_LABELS = {"EEG1": "Fz-Cz", "EEG2": "Cz-Oz", "EEG3": "C4-M1"}
 _NUMBERED_CHIN = {f"EMG{number}": f"Chin{number}" for number in "123"}
 
 
-def _cohort_labels(path: Path, coding: str | None) -> dict[str, str]:
+def _cohort_label_aliases(path: Path, coding: str | None) -> dict[str, str]:
+    """Return the usual names of the labels of the cohort that a file's name or coding points to."""
     name = path.name.lower()
     if (
         coding == "isruc"
@@ -62,13 +63,13 @@ def _cohort_labels(path: Path, coding: str | None) -> dict[str, str]:
     return {}
 
 
-def _bids_channels(recording: Path) -> tuple[dict[str, str], set[str]]:
-    """Each channel's kind, and the channels whose status is bad."""
+def _read_bids_channels(recording: Path) -> tuple[dict[str, str], set[str]]:
+    """Return each channel's kind and the bad channels, from a BIDS `_channels.tsv`, if any."""
     table = recording.with_name(f"{recording.stem.removesuffix('_eeg')}_channels.tsv")
     if not recording.stem.endswith("_eeg") or not table.is_file():
         return {}, set()
     with as_input_error(table, "a BIDS table of channels"):
-        # BIDS prescribes UTF-8 and tabs, and staging is installed without our table reader's needs.
+        # BIDS prescribes UTF-8 and tabs, and an install for staging lacks what `read_rows` needs.
         lines = read_small_file(table).decode("utf-8-sig", "replace").splitlines()
         rows = {row["name"]: row for row in csv.DictReader(lines, delimiter="\t")}
     kinds = stated_kinds([row.get("type") or "" for row in rows.values()])
@@ -77,6 +78,7 @@ def _bids_channels(recording: Path) -> tuple[dict[str, str], set[str]]:
 
 
 def open_recording(source: PathOrRaw, coding: str | None = None) -> Recording:
+    """Open a recording or an `mne.io.Raw`. `coding` only helps to recognise ISRUC's labels."""
     if not isinstance(source, str | PathLike):
         return open_raw(source)
     path = Path(source)
@@ -87,8 +89,8 @@ def open_recording(source: PathOrRaw, coding: str | None = None) -> Recording:
     if path.suffix.lower() not in READERS:
         raise InputError(f"{path} is no recording that we read. These are: {', '.join(READERS)}.")
     recording = READERS[path.suffix.lower()](path)
-    aliases = _cohort_labels(path, coding)
-    kinds, bad = _bids_channels(path)
+    aliases = _cohort_label_aliases(path, coding)
+    kinds, bad = _read_bids_channels(path)
     recording.signals = [
         replace(
             signal,
@@ -102,7 +104,7 @@ def open_recording(source: PathOrRaw, coding: str | None = None) -> Recording:
 
 
 def is_recording(path: Path) -> bool:
-    """Whether a file claims to hold signals. A damaged one does, so that it gets reported."""
+    """Return whether a file claims to hold signals. A damaged one does, so that it is reported."""
     suffix = path.suffix.lower()
     if suffix in EDF_SUFFIXES:
         try:
@@ -115,47 +117,46 @@ def is_recording(path: Path) -> bool:
 
 
 def is_of_unread_format(path: Path) -> bool:
-    """Whether it is a recording, by its suffix, in a format that has no reader here."""
+    """Return whether a file's suffix is that of a recording format that has no reader here."""
     is_packed_table = path.suffix.lower() == ".gz" and Path(path.stem).suffix.lower() not in READERS
-    return path.suffix.lower() in _OTHER_FORMATS and not is_packed_table
+    return path.suffix.lower() in _UNREAD_SUFFIXES and not is_packed_table
 
 
 def as_paths(data: DataPaths) -> list[Path]:
-    return [Path(data)] if isinstance(data, str | PathLike) else [Path(each) for each in data]
+    return [Path(data)] if isinstance(data, str | PathLike) else [Path(path) for path in data]
 
 
 def recordings_among(files: Sequence[Path]) -> list[Path]:
-    """Without the later parts of a split FIF, which are read with its first."""
+    """Return the files that are recordings. A split FIF counts once, as its first part."""
     present = set(files)
 
-    def continues(path: Path) -> bool:
-        first = re.sub(r"-\d+(?=\.fif$)|(?<=_split-)\d+(?=_.*\.fif$)", _first_part, path.name)
+    def is_later_part(path: Path) -> bool:
+        # MNE names the parts x.fif and x-1.fif, and BIDS x_split-01_eeg.fif and x_split-02_eeg.fif.
+        first = re.sub(r"-\d+(?=\.fif$)", "", path.name)
+        first = re.sub(r"(?<=_split-)\d+(?=_.*\.fif$)", "01", first)
         return first != path.name and path.with_name(first) in present
 
-    return [path for path in files if not continues(path) and is_recording(path)]
-
-
-def _first_part(number: re.Match[str]) -> str:
-    return "" if number[0].startswith("-") else "01"
+    return [path for path in files if not is_later_part(path) and is_recording(path)]
 
 
 def files_under(folder: Path) -> list[Path]:
-    """All files in a tree, without hidden ones, our run folders, and other programs' litter."""
-    found = []
+    """Return all files in a tree, without hidden ones, run folders and other programs' litter."""
+    files = []
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         # A link may lead back to a folder above it.
-        if (real := os.path.realpath(parent)) in visited or _is_run(Path(parent), names):
+        real = os.path.realpath(parent)
+        if real in visited or _is_run_folder(Path(parent), names):
             folders.clear()
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        found += [Path(parent, name) for name in names if not name.startswith((".", "~$"))]
-    return sorted(found)
+        files += [Path(parent, name) for name in names if not name.startswith((".", "~$"))]
+    return sorted(files)
 
 
-def _is_run(folder: Path, names: list[str]) -> bool:
-    """A run folder among the data holds arrays that are no nights."""
+def _is_run_folder(folder: Path, names: list[str]) -> bool:
+    """Return whether a folder with files of these `names` is a run, whose arrays are no nights."""
     if "run.json" not in names:
         return False
     try:

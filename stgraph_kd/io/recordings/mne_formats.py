@@ -1,4 +1,4 @@
-"""FIF, BrainVision, EEGLAB and `mne.io.Raw`, through MNE."""
+"""The readers of FIF, BrainVision, EEGLAB and `mne.io.Raw`, which go through MNE."""
 
 from datetime import timedelta
 from functools import partial
@@ -36,7 +36,7 @@ def open_raw(raw: BaseRaw, name: str = "the Raw object") -> Recording:
             samples = raw.get_data([index], start, stop, verbose="error")[0]
         # MNE and other programs may fill a gap with NaN.
         for gap in recording.gaps:
-            first, last = (max(round(each * sfreq) - start, 0) for each in gap)
+            first, last = (max(round(seconds * sfreq) - start, 0) for seconds in gap)
             np.nan_to_num(samples[first:last], copy=False, posinf=0, neginf=0)
         return np.asarray(samples, np.float32)
 
@@ -57,12 +57,12 @@ def open_raw(raw: BaseRaw, name: str = "the Raw object") -> Recording:
         Event(float(a["onset"] - raw.first_time), float(a["duration"]), a["description"])
         for a in raw.annotations
     ]
-    began = raw.info["meas_date"]
+    measured = raw.info["meas_date"]
     recording = Recording(
         name=name,
         signals=signals,
         duration=raw.n_times / sfreq,
-        clock=began and began.replace(tzinfo=None) + timedelta(seconds=raw.first_time),
+        clock=measured and measured.replace(tzinfo=None) + timedelta(seconds=raw.first_time),
         gaps=[(e.onset, e.onset + e.duration) for e in events if e.text == "BAD_ACQ_SKIP"],
         events=lambda: events,
     )

@@ -1,4 +1,4 @@
-"""What every file format is opened as: headers now, samples on demand."""
+"""The `Recording` that every file format is opened as. Its samples are read only on demand."""
 
 import math
 import re
@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stgraph_kd.errors import printable
-from stgraph_kd.io.hypnograms.events import Event, from_events
+from stgraph_kd.io.hypnograms.events import Event, hypnogram_from_events
 from stgraph_kd.io.hypnograms.hypnogram import Hypnogram
 from stgraph_kd.io.hypnograms.labels import parse_coding
 
 Samples = NDArray[np.float32]
 
-#: The first day that EDF can hold, which writers give where they know or tell no other.
+#: The first day that EDF can hold. Programs write it where the date is unknown or anonymised.
 UNKNOWN_DATE = date(1985, 1, 1)
 
 _FEW_CHANNELS = 16
@@ -28,7 +28,7 @@ _MICROVOLTS_IN |= dict.fromkeys(("u", "\u03bc", "micro", "mikro", "mc", "mk"), 1
 
 
 def microvolts_in(unit: str) -> float | None:
-    """How many microvolts `unit` is, or None if it is no voltage."""
+    """Return how many microvolts one `unit` is, or None if it is no voltage."""
     if unit == "NV":  # UCDDB's "normalised value". Nanovolts are nV.
         return None
     word = unicodedata.normalize("NFKC", unit).lower()
@@ -37,7 +37,7 @@ def microvolts_in(unit: str) -> float | None:
 
 
 def guess_microvolts(spread: float) -> float:
-    """Guess how many microvolts a signal's unit is, from its 5th to 95th percentile.
+    """Guess how many microvolts a signal's unit is, from the `spread` of percentiles 5 to 95.
 
     Units lie a factor of 1,000 apart, so only one of them gives it the size that EEG has.
     """
@@ -47,9 +47,9 @@ def guess_microvolts(spread: float) -> float:
 
 
 def stated_kinds(types: Sequence[str]) -> list[str]:
-    """From the channel types of MNE or BIDS."""
-    names = [each.lower().replace("heog", "eog").replace("veog", "eog") for each in types]
-    # What nobody has typed is called EEG, so that says something only beside other types.
+    """Return the `Signal.kind` of each channel from its type in MNE or BIDS."""
+    names = [name.lower().replace("heog", "eog").replace("veog", "eog") for name in types]
+    # EEG is the default type, so it is believed only where some channel has another.
     is_typed = bool({"eog", "emg", "ecg"} & set(names))
     kinds = {"eeg": "eeg" if is_typed else "", "eog": "eog", "emg": "emg"}
     kinds |= dict.fromkeys(("misc", "bio"), "misc") | dict.fromkeys(("", "n/a"), "")
@@ -63,16 +63,16 @@ class Signal:
     label: str
     sfreq: float
     unit: str
-    #: Returns a new array of these samples, in `unit`, with any gaps filled by zeros. As with any
-    #: slice, it is shorter at the end. Each format's module has one, such as `edf._load`.
+    #: Returns a slice of the samples as a new array, in `unit`, with any gaps filled by zeros. As
+    #: with any slice, it is shorter at the end. `edf._load_samples` is one such function.
     load: Callable[[slice], Samples]
     #: The least and greatest value that the file can hold, where the format has them.
     rails: tuple[float, float] | None = None
     #: Where the format states it: "eeg", "eog", "emg", "misc", or "other" for the heart and so on.
     kind: str = ""
-    #: What the label means, where it does so in one cohort only.
+    #: The usual name for a label that is particular to one cohort, such as "Chin" for ISRUC's "X1".
     alias: str = ""
-    #: The difference between two values that the file can hold, where the format has one.
+    #: The quantisation step in `unit`, where the format has one.
     step: float = 0.0
     #: False where a part costs as much to load as the whole.
     is_seekable: bool = True
@@ -83,11 +83,15 @@ class Signal:
 
 @dataclass
 class Recording:
+    """A file's signals and header, and the warnings that collect while it is read."""
+
     name: str
     signals: list[Signal]
+    #: The duration in seconds, gaps included.
     duration: float
+    #: The date and time of the first sample, if the file states them.
     clock: datetime | None = None
-    #: From and to, in seconds, of stretches without data.
+    #: The start and end, in seconds, of each stretch without data.
     gaps: list[tuple[float, float]] = field(default_factory=list)
     #: Reads the annotations in the file itself.
     events: Callable[[], Iterable[Event]] = tuple
@@ -95,25 +99,29 @@ class Recording:
     stage_list: Callable[[str | None], Hypnogram | None] | None = None
     #: Epochs that the provider is known to have cut from the end.
     epochs_cut: int = 0
-    #: What is doubtful but readable.
+    #: Warnings about what is doubtful but readable.
     notes: list[str] = field(default_factory=list)
-    #: What is worth saying, but no reason for a warning.
+    #: Messages that are worth showing, but are no warnings.
     remarks: list[str] = field(default_factory=list)
-    #: Within this, signals load faster, and what has been read stays in memory while there is room.
+    #: Gives a context in which the file stays open, so that signals load faster but use memory.
     kept_open: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def for_reading(self, channels: int) -> AbstractContextManager[None]:
-        """To open a wide file anew for each of its signals takes longer than all the rest."""
+        """Return a context that keeps the file open if many channels are to be read."""
+        # To open a wide file anew for each of its signals takes longer than all the rest.
         return self.kept_open() if channels > _FEW_CHANNELS else nullcontext()
 
     def own_hypnogram(self, coding: str | None) -> Hypnogram | None:
+        """Return the stages that are stored in the recording itself, or None if it has none."""
         if self.stage_list:
             hypnogram = self.stage_list(coding)
         else:
-            hypnogram = from_events(self.name, self.events(), parse_coding(coding))
+            hypnogram = hypnogram_from_events(self.name, self.events(), parse_coding(coding))
         return hypnogram and hypnogram.with_dialect("the recording's own stages")
 
     def note(self, doubt: str, *, is_doubt: bool = True) -> None:
+        """Add a message to `notes`, or to `remarks` if it is no doubt, unless it is there."""
         notes = self.notes if is_doubt else self.remarks
-        if (text := printable(f"{self.name}: {doubt}")) not in notes:
+        text = printable(f"{self.name}: {doubt}")
+        if text not in notes:
             notes.append(text)

@@ -1,4 +1,4 @@
-"""From stored samples to epochs at one rate, in microvolts."""
+"""Reading a recording's channels as epochs in microvolts, at one sampling rate."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -23,9 +23,9 @@ from stgraph_kd.sleep import (
     without_absurd_epochs,
 )
 
-# An EEG, EOG or chin channel whose median peak-to-peak amplitude lies beyond is not in microvolts.
+# An EEG, EOG or chin channel whose median peak-to-peak lies outside this is not in microvolts.
 PLAUSIBLE_MICROVOLTS = (1.0, 10_000.0)
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 # The scalp's EEG spans several times this even in a quiet epoch.
 _LEAST_EEG_MICROVOLTS = 15.0
 _SHORTEST_GAP_SECONDS = 1.0
@@ -33,30 +33,33 @@ _FLAT_SHARE = 0.02
 
 
 class Piece(NamedTuple):
-    #: [epoch, channel, sample], zero in gaps.
+    """Consecutive epochs of a night, which are read at one time."""
+
+    #: Microvolts [epoch, channel, sample], which are zero in gaps.
     signals: Samples
-    #: [epoch, channel]: see `epoch_peak_to_peak`.
+    #: The `epoch_peak_to_peak` of the signals, [epoch, channel].
     peak_to_peak: Samples
 
 
 def epoch_peak_to_peak(epochs: Samples) -> Samples:
-    """Peak-to-peak amplitude of each epoch, without its first and last second."""
+    """Return the peak-to-peak amplitude of each epoch, without its first and last second."""
     second = epochs.shape[-1] // EPOCH_SECONDS
     return np.ptp(epochs[..., second:-second], axis=-1)
 
 
 def is_not_flat(peak_to_peak: Samples) -> NDArray[np.bool_]:
-    """The NumPy counterpart of `Signals.is_not_flat`, which is exported with a network."""
+    """Return which epochs have a signal, as `Signals.is_not_flat` does inside a network."""
     return peak_to_peak >= FLAT_MICROVOLTS
 
 
 def median_peak_to_peak(peak_to_peak: Samples) -> Samples:
-    """[channel]: of each one's median live epoch, and zero for one that is dead."""
+    """Return each channel's median over its epochs that are not flat, or zero if all are flat."""
     live = [channel[is_not_flat(channel)] for channel in peak_to_peak.T]
     return np.array([np.median(channel) if len(channel) else 0 for channel in live], np.float32)
 
 
 def _check_amplitudes(recording: Recording, names: Sequence[str], peak_to_peak: Samples) -> None:
+    """Note the channels whose amplitude is implausible for microvolts, or that are often flat."""
     implausible = {}
     for name, amplitudes in zip(names, peak_to_peak.T, strict=True):
         flat = ~is_not_flat(amplitudes)
@@ -77,13 +80,15 @@ def _check_amplitudes(recording: Recording, names: Sequence[str], peak_to_peak: 
 
 
 def gap_epochs(recording: Recording, start: float, epochs: int) -> NDArray[np.bool_]:
+    """Return which epochs from `start` seconds on lose a second or more to gaps, [epoch]."""
     onsets = start + EPOCH_SECONDS * np.arange(epochs)
-    lost = np.zeros(epochs)
-    for began, ended in recording.gaps:
-        first, last = np.searchsorted(onsets, [began - EPOCH_SECONDS, ended])
+    lost_seconds = np.zeros(epochs)
+    for gap_start, gap_end in recording.gaps:
+        first, last = np.searchsorted(onsets, [gap_start - EPOCH_SECONDS, gap_end])
         touched = onsets[first:last]
-        lost[first:last] += np.minimum(touched + EPOCH_SECONDS, ended) - np.maximum(touched, began)
-    return lost >= _SHORTEST_GAP_SECONDS
+        overlap = np.minimum(touched + EPOCH_SECONDS, gap_end) - np.maximum(touched, gap_start)
+        lost_seconds[first:last] += overlap
+    return lost_seconds >= _SHORTEST_GAP_SECONDS
 
 
 def read_pieces(
@@ -96,11 +101,15 @@ def read_pieces(
     epochs_at_once: int,
     threads: int = 0,
 ) -> Iterator[Piece]:
-    """Consecutive epochs from `start`. After the last, doubts go to the recording's notes."""
-    length = round(EPOCH_SECONDS * sfreq)
-    if length < EPOCH_SECONDS or abs(length - EPOCH_SECONDS * sfreq) > 1e-6:
+    """Yield the picked channels from `start` seconds on, `epochs_at_once` epochs at a time.
+
+    Epochs in gaps and channels marked as bad are zero. After the last piece, doubts about the
+    signals are added to the recording's notes.
+    """
+    epoch_samples = round(EPOCH_SECONDS * sfreq)
+    if epoch_samples < EPOCH_SECONDS or abs(epoch_samples - EPOCH_SECONDS * sfreq) > 1e-6:
         raise InputError(f"At {sfreq:g} Hz an epoch is no whole number of samples.")
-    check_size(recording.name, len(picks), len(picks) * min(epochs, epochs_at_once) * length)
+    check_size(recording.name, len(picks), len(picks) * min(epochs, epochs_at_once) * epoch_samples)
     in_gap = gap_epochs(recording, start, epochs)
     peak_to_peak = np.empty((epochs, len(picks)), np.float32)
     is_marked_bad = np.array([pick.is_marked_bad for pick in picks])
@@ -109,7 +118,7 @@ def read_pieces(
         for pick in picks
     ]
 
-    def fill(signals: Samples, rows: slice, column: int) -> None:
+    def read_channel(signals: Samples, rows: slice, column: int) -> None:
         if is_marked_bad[column]:
             signals[:, column] = peak_to_peak[rows, column] = 0
             return
@@ -121,21 +130,20 @@ def read_pieces(
         signals[in_gap[rows], column] = 0
         peak_to_peak[rows, column] = epoch_peak_to_peak(signals[:, column])
 
-    def begin(first: int) -> tuple[Piece, Iterator[None]]:
+    def start_reading(first: int) -> tuple[Piece, Iterator[None]]:
         rows = slice(first, first + epochs_at_once)
-        signals = np.empty((*peak_to_peak[rows].shape, length), np.float32)
-        return Piece(signals, peak_to_peak[rows]), pool.map(
-            partial(fill, signals, rows), range(len(picks))
-        )
+        signals = np.empty((*peak_to_peak[rows].shape, epoch_samples), np.float32)
+        work = pool.map(partial(read_channel, signals, rows), range(len(picks)))
+        return Piece(signals, peak_to_peak[rows]), work
 
     # NumPy and soxr release the interpreter's lock. The next piece is read while one is used.
     with recording.for_reading(len(picks)), ThreadPoolExecutor(threads or thread_count()) as pool:
-        coming, work = begin(0)
-        for following in range(epochs_at_once, epochs + epochs_at_once, epochs_at_once):
-            list(work)
-            piece = coming
-            if following < epochs:
-                coming, work = begin(following)
+        next_piece, work = start_reading(0)
+        for next_first in range(epochs_at_once, epochs + epochs_at_once, epochs_at_once):
+            list(work)  # This waits until every channel of the piece is read.
+            piece = next_piece
+            if next_first < epochs:
+                next_piece, work = start_reading(next_first)
             yield piece
     for reader in chain.from_iterable(readers):
         reader.note_doubts()
@@ -145,4 +153,4 @@ def read_pieces(
 
 
 def thread_count() -> int:
-    return min(os.cpu_count() or 1, _MOST_THREADS)
+    return min(os.cpu_count() or 1, _MAX_THREADS)
