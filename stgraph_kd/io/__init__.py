@@ -1,4 +1,4 @@
-"""Files and folders to nights. Nothing here imports torch."""
+"""Read recordings, hypnograms and whole cohorts as nights. Nothing here imports torch."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

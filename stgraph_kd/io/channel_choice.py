@@ -1,4 +1,4 @@
-"""Which channels are read: of a cohort for training, and of a recording for a trained student."""
+"""Choose the channels to read: a cohort's for training, and a recording's for staging."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -22,37 +22,36 @@ _PREFERRED_ELECTRODES = (
 
 
 def shared_channels(montages: Sequence[Montage]) -> tuple[list[str], list[str]]:
-    """The default channels that every night can give, and those that only some can."""
-    keys = [replace(montage, name="") for montage in montages]
-    distinct = dict(zip(keys, montages, strict=True))
+    """Return the default channels that every night can give, and those that only some can."""
+    unnamed = [replace(montage, name="") for montage in montages]
+    distinct = dict(zip(unnamed, montages, strict=True))
     for montage in distinct.values():
-        _check_cap(montage)
+        _refuse_unknown_cap(montage)
     defaults = {key: montage.defaults() for key, montage in distinct.items()}
-    votes = Counter(name for key in keys for name in defaults[key])
+    night_counts = Counter(name for key in unnamed for name in defaults[key])
     shared = []
     left_out = []
-    used: set[tuple[int, tuple[tuple[int, int], ...]]] = set()
-    for name, _ in votes.most_common():
-        picks = [montage.find(name) for montage in distinct.values()]
-        terms = {
-            (position, pick.terms)
-            for position, (montage, pick) in enumerate(zip(distinct.values(), picks, strict=True))
-            if pick and all(montage.is_usable(index) for index, _ in pick.terms)
-        }
-        if len(terms) < len(distinct):
+    used_signals: set[tuple[int, tuple[tuple[int, int], ...]]] = set()
+    for name, _ in night_counts.most_common():
+        signals = set()
+        for position, montage in enumerate(distinct.values()):
+            pick = montage.find(name)
+            if pick and all(montage.is_usable(index) for index, _ in pick.terms):
+                signals.add((position, pick.terms))
+        if len(signals) < len(distinct):
             left_out.append(name)
-        elif not terms & used:  # Otherwise it is another name for a channel that is taken.
-            used |= terms
+        elif not signals & used_signals:  # Otherwise it is another name for a chosen channel.
+            used_signals |= signals
             shared.append(name)
     if not shared:
         raise InputError(
             f"No EEG, EOG or chin channel is recognised in every night. {montages[0].name} has "
             f"{listing(montages[0].labels, 24)}. Name the channels with --channels."
         )
-    return sorted(shared, key=list(votes).index), left_out
+    return sorted(shared, key=list(night_counts).index), left_out
 
 
-def _check_cap(montage: Montage) -> None:
+def _refuse_unknown_cap(montage: Montage) -> None:
     labels = [montage.labels[i] for i, cap in montage.cap_electrodes.items() if cap == UNKNOWN_CAP]
     if labels:
         raise InputError(
@@ -70,22 +69,22 @@ def channels_of_cohorts(
     one_montage: bool,
     some: bool,
 ) -> tuple[dict[str, list[str]], list[str]]:
-    """The channels to ask of each cohort's nights, and notes on what is left out.
+    """Return the channels to ask of each cohort's nights, and notes on what is left out.
 
     Args:
         cohorts: The montages of each cohort's nights.
-        requests: What the user asked for. By default, all that a cohort's nights share.
-        one_montage: All cohorts must give the same channels.
-        some: Even a single cohort may lack a few of the requests.
+        requests: The channels that the user asked for. If empty, all that the nights share.
+        one_montage: Whether all cohorts must give the same channels.
+        some: Whether a requested channel may be missing from every cohort.
     """
-    everyone = [montage for montages in cohorts.values() for montage in montages]
-    labels = {label for montage in everyone for label in montage.labels}
+    all_montages = [montage for montages in cohorts.values() for montage in montages]
+    labels = {label for montage in all_montages for label in montage.labels}
     requests = [with_explicit_name(request, labels) for request in expand_channels(requests)]
     chosen = {}
     notes = []
     for name, montages in cohorts.items():
         if not requests:
-            chosen[name], left_out = shared_channels(everyone if one_montage else montages)
+            chosen[name], left_out = shared_channels(all_montages if one_montage else montages)
             if left_out:
                 notes.append(
                     f"{name}: left out, since not all nights have them: {listing(left_out)}."
@@ -94,27 +93,33 @@ def channels_of_cohorts(
             chosen[name] = list(requests)
         else:
             # A channel that no cohort has is asked of all, so that it is refused by name.
-            nowhere = [r for r in requests if not (some or any(m.find(r) for m in everyone))]
-            own = [r for r in requests if r in nowhere or any(m.find(r) for m in montages)]
-            chosen[name] = own or list(requests)
+            missing = [] if some else [r for r in requests if not _any_has_channel(all_montages, r)]
+            asked = [r for r in requests if r in missing or _any_has_channel(montages, r)]
+            chosen[name] = asked or list(requests)
     return chosen, notes
 
 
+def _any_has_channel(montages: Sequence[Montage], channel: str) -> bool:
+    return any(montage.find(channel) for montage in montages)
+
+
 def student_channels(requests: Sequence[str], teacher: Sequence[str]) -> tuple[str, ...]:
-    """The teacher's channels that the student is asked to read, in the teacher's spelling."""
+    """Return the teacher's channels that `requests` names, in the teacher's spelling."""
     # A cap's electrode may be asked for by its number alone.
-    spelt = {name.rpartition(":")[2].lower(): name for name in teacher}
-    spelt |= {name.lower(): name for name in teacher}
-    whole = [parse_channel(request).name for request in requests]
-    names = channel_names(
-        [w if w.lower() in spelt else r for w, r in zip(whole, requests, strict=True)]
-    )
-    if missing := [name for name in names if name.lower() not in spelt]:
+    spellings = {name.rpartition(":")[2].lower(): name for name in teacher}
+    spellings |= {name.lower(): name for name in teacher}
+    names: list[str] = []
+    for request in requests:
+        # A label with an "=" in it may be a channel's whole name.
+        whole_name = parse_channel(request).name
+        names += channel_names([whole_name if whole_name.lower() in spellings else request])
+    missing = [name for name in names if name.lower() not in spellings]
+    if missing:
         raise InputError(
             f"The student's {listing(missing)} is not among the teacher's {listing(teacher)}. "
             "Add it to --channels."
         )
-    return tuple(dict.fromkeys(spelt[name.lower()] for name in names))
+    return tuple(dict.fromkeys(spellings[name.lower()] for name in names))
 
 
 def eeg_by_preference(montage: Montage) -> list[str]:
@@ -130,11 +135,11 @@ def eeg_by_preference(montage: Montage) -> list[str]:
 
 
 def available_channels(montage: Montage, wanted: Sequence[str]) -> list[str]:
-    """For a student of any montage: those wanted that are there, or else the recording's own."""
-    found = {request: pick for request in wanted if (pick := montage.find(request))}
-    if not any(parse_channel(pick.name).kind == "eeg" for pick in found.values()):
-        found |= {name: pick for name in montage.defaults() if (pick := montage.find(name))}
+    """Return the wanted channels that a recording has, plus its defaults if none of them is EEG."""
+    picks = montage.find_available(wanted)
+    if not any(parse_channel(pick.name).kind == "eeg" for pick in picks.values()):
+        picks |= montage.find_available(montage.defaults())
     # Several cohorts may know one signal under several names. Its true name wins.
-    true_names_last = sorted(found, key=lambda request: not found[request].substitute)
-    by_signal = {found[request].terms: request for request in true_names_last}
-    return [request for request in found if request in by_signal.values()]
+    true_names_last = sorted(picks, key=lambda request: not picks[request].substitute)
+    by_signal = {picks[request].terms: request for request in true_names_last}
+    return [request for request in picks if request in by_signal.values()]

@@ -1,4 +1,4 @@
-"""Channel names: the many spellings of a derivation, reduced to one.
+"""Parse channel names, and reduce the many spellings of a derivation to one.
 
 Stored networks know a channel by its name, so what a name means must not change.
 """
@@ -10,7 +10,8 @@ from functools import lru_cache
 
 CHANNEL_KINDS = ("eeg", "eog", "emg", "other")
 MASTOIDS = ("M1", "M2")
-# References that stand for "a quiet place", so that one may substitute for another.
+# These references carry little EEG of their own, so one may substitute for another. LER is linked
+# ears, AVG is the average, and the empty one is a reference that the label does not state.
 NEUTRAL_REFERENCES = (*MASTOIDS, "LER", "CLE", "AVG", "")
 
 _SIX_EEG = ("F3-M2", "C3-M2", "O1-M2", "F4-M1", "C4-M1", "O2-M1")
@@ -40,7 +41,7 @@ _SCALP = r"(?:FP|AF|FC|FT|CP|TP|PO|F|C|T|P|O|I)(?:Z|10|[1-9])"
 _ELECTRODE = rf"{_SCALP}|[AME][12]|[LR]OC|CHIN[123LRZ]"
 _DERIVATION = re.compile(rf"({_ELECTRODE})(?: ?({_ELECTRODE}|REF|LER?|CLE|AV[GE]?|[AM]1 ?[AM]2))?")
 _PREFIX = re.compile(r"^(?:(?:PSG|EEG|EOG|EMG) ?)+")
-_WHOLE_NAMES = (
+_NAMES_WITHOUT_ELECTRODES = (
     (r"EOG ?(L|LEFT|LEFT HORIZ\w*|G|1)|(L|LEFT) ?EOG", "eog", "E1"),
     (r"EOG ?(R|RIGHT|RIGHT HORIZ\w*|D|2)|(R|RIGHT) ?EOG", "eog", "E2"),
     (r"EOG ?(H|HORIZ\w*)|H ?EOG", "eog", "EOG horizontal"),
@@ -51,12 +52,12 @@ _WHOLE_NAMES = (
 
 @dataclass(frozen=True)
 class Channel:
-    """What a label says. `active` is the whole label where it names no electrode."""
+    """A parsed label. `active` is the active electrode, or the whole label if it names none."""
 
     kind: str
     active: str
     reference: str = ""
-    #: False where the label is taken as it stands.
+    #: Whether `parse_channel` recognised the label.
     is_known: bool = field(default=True, compare=False)
 
     @property
@@ -64,25 +65,26 @@ class Channel:
         return f"{self.active}-{self.reference}" if self.reference else self.active
 
 
-def _electrode(word: str) -> str:
+def _standard_electrode_name(word: str) -> str:
     if re.fullmatch(r"[AM]1 ?[AM]2", word):
         return "LER"
     word = _SYNONYMS.get(word, word)
     return word.title() if word.startswith("CHIN") else word.replace("Z", "z").replace("FP", "Fp")
 
 
-def _as_name(label: str) -> str:
-    """A name has no "=", which in a request stands between the name and the label."""
+def _label_as_name(label: str) -> str:
+    """Return a label without "=", which in a request separates the name from the label."""
     return label.strip().replace("=", ":")
 
 
 def as_words(label: str) -> str:
+    """Return a label in upper case, with single spaces in place of its separators."""
     return re.sub(r"[\s\-_:/().+\u2013\u2212]+", " ", label.upper()).strip()
 
 
 @lru_cache(maxsize=4096)
 def parse_channel(label: str) -> Channel:
-    """Understand a label.
+    """Return the kind, the active electrode and the reference that a label names.
 
     >>> [parse_channel(label).name for label in ("EEG C3-A2", "c3:m2", "LOC_A2", "EMG submental")]
     ['C3-M2', 'C3-M2', 'E1-M2', 'Chin']
@@ -91,22 +93,21 @@ def parse_channel(label: str) -> Channel:
     if cap in CAPS and re.fullmatch(r"[A-H]\d+", electrode):
         return Channel("eeg", label)
     words = as_words(label).removeprefix("PSG ")
-    for pattern, kind, name in _WHOLE_NAMES:
+    for pattern, kind, name in _NAMES_WITHOUT_ELECTRODES:
         if re.fullmatch(pattern, words):
             return Channel(kind, name)
     if match := _DERIVATION.fullmatch(_PREFIX.sub("", words)):
-        active = _electrode(match[1])
-        reference = _electrode(match[2] or "")
+        active = _standard_electrode_name(match[1])
+        reference = _standard_electrode_name(match[2] or "")
         if active.startswith("Chin"):
             return Channel("emg", "Chin" if reference.startswith("Chin") else active)
         return Channel("eog" if active in ("E1", "E2") else "eeg", active, reference)
-    return Channel(
-        {"EEG": "eeg", "EOG": "eog"}.get(words[:3], "other"), _as_name(label), is_known=False
-    )
+    kind = {"EEG": "eeg", "EOG": "eog"}.get(words[:3], "other")
+    return Channel(kind, _label_as_name(label), is_known=False)
 
 
 def split_request(request: str) -> tuple[str, str]:
-    """The name and the source of a channel asked for as `C3-M2` or as `C3-M2=its label`."""
+    """Return the standard name and the label to look for, from `C3-M2` or `C3-M2=its label`."""
     name, _, source = request.partition("=")
     if not (name and source):
         name = source = request
@@ -116,17 +117,18 @@ def split_request(request: str) -> tuple[str, str]:
 def expand_channels(requests: Sequence[str]) -> tuple[str, ...]:
     """Replace the names of channel sets by their channels."""
     requests = [requests] if isinstance(requests, str) else requests
-    return tuple(each for name in requests for each in CHANNEL_SETS.get(name.lower(), (name,)))
-
-
-def with_explicit_name(request: str, labels: Collection[str]) -> str:
-    """A request that is a label with an "=" in it, as `name=label`. Others stay as they are."""
-    return (
-        f"{parse_channel(request).name}={request}"
-        if "=" in request and request in labels
-        else request
+    return tuple(
+        channel for name in requests for channel in CHANNEL_SETS.get(name.lower(), (name,))
     )
 
 
+def with_explicit_name(request: str, labels: Collection[str]) -> str:
+    """Rewrite a request as `name=label` if it is itself a stored label that contains "="."""
+    if "=" in request and request in labels:
+        return f"{parse_channel(request).name}={request}"
+    return request
+
+
 def channel_names(requests: Sequence[str]) -> tuple[str, ...]:
+    """Return the standard names of the requested channels, with channel sets expanded."""
     return tuple(split_request(request)[0] for request in expand_channels(requests))

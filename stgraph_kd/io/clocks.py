@@ -1,8 +1,9 @@
-"""Where one device's recording lies in another's, from their signals alone.
+"""Synchronise the recordings of two devices by their signals alone.
 
 Two devices on one head see the same movements, blinks and slow waves, whatever their electrodes.
-So stretches of one's energy are looked for in the other's, and a line is drawn through the finds.
-Where the line breaks, a device has lost samples.
+So segments of the second's energy envelope are located in the first's by cross-correlation, and a
+line through their lags gives the clock's offset and drift. Where the line breaks, a device has lost
+samples. The envelopes have one value for each tick of 50 ms.
 """
 
 from collections.abc import Sequence
@@ -18,34 +19,33 @@ from stgraph_kd.sleep import EPOCH_SECONDS, SFREQ
 Array = NDArray[np.float64]
 
 _SAMPLES_IN_A_TICK = 5
-_TICKS = SFREQ / _SAMPLES_IN_A_TICK
-_SLOW_TICKS = round(10 * _TICKS)
-_FEWEST_STRETCHES = 24
-_SHORTEST_STRETCH = round(100 * _TICKS)
-_LONGEST_STRETCH = round(300 * _TICKS)
-_END_STRETCHES = (round(40 * _TICKS), round(160 * _TICKS))
-# In deviations of the chance peaks, the highest of which reaches about 5 in a night.
+_TICKS_PER_SECOND = SFREQ / _SAMPLES_IN_A_TICK
+_DETRENDING_TICKS = round(10 * _TICKS_PER_SECOND)
+_FEWEST_SEGMENTS = 24
+_SHORTEST_SEGMENT = round(100 * _TICKS_PER_SECOND)
+_LONGEST_SEGMENT = round(300 * _TICKS_PER_SECOND)
+_END_SEGMENTS = (round(40 * _TICKS_PER_SECOND), round(160 * _TICKS_PER_SECOND))
+# In standard deviations of the cross-correlation. By chance alone, a night's peak reaches about 5.
 _CLEAR_PEAK = 6.5
-_FEWEST_FINDS = 3
-_ON_THE_LINE_SECONDS = 0.2
-# Quartz strays by a twentieth of this.
+_FEWEST_LOCATED_SEGMENTS = 3
+_OFFSET_TOLERANCE_SECONDS = 0.2
+# A quartz clock drifts by a twentieth of this.
 _MOST_DRIFT = 1e-3
-_DRIFT_ERROR = 1e-4
+_DRIFT_TOLERANCE = 1e-4
 _LONGEST_JUMP_AT_AN_END = 1800.0
-_SHARE_OF_THE_USUAL_MATCH = 0.75
-# In nats.
-_SURE = 4
-_FEWEST_EPOCHS_TO_JUDGE = 40
-_LIKE_THE_SAME_NIGHT = 0.35
+_SHARE_OF_THE_USUAL_SIMILARITY = 0.75
+_DECISIVE_LOG_LIKELIHOOD_RATIO = 4
+_FEWEST_EPOCHS_TO_ALIGN = 40
+_LEAST_CORRELATION_OF_ONE_NIGHT = 0.35
 
 
 class Jump(NamedTuple):
-    """Where the second recording lost samples, or gained some."""
+    """A place where the second recording lost samples, or gained some."""
 
-    #: In the second recording's own time, between which it happened.
+    #: The jump lies between these two times, in seconds of the second recording.
     earliest: int
     latest: int
-    #: What is added to the offset from there on. Positive for a loss.
+    #: What is added to the offset from there on. It is positive if samples were lost.
     seconds: float
 
 
@@ -55,170 +55,191 @@ class ClockAlignment(NamedTuple):
     offset: float
     pace: float = 1.0
     jumps: tuple[Jump, ...] = ()
-    #: The seconds at its start and at its end in which no waveform confirms this.
+    #: For how many seconds at its start and at its end no shared waveform confirms the alignment.
     unconfirmed: tuple[int, int] = (0, 0)
 
 
 class Energy(NamedTuple):
-    """The log energy of a recording's slow and of its fast activity."""
+    """The log energy envelopes of a recording's slow waves and of its fast activity."""
 
-    #: [2, tick], without what changes slowly.
+    #: [2, tick]: detrended, and bounded to between -1 and 1.
     fine: Array
-    #: [2, epoch]
+    #: [2, epoch]: the mean of each epoch.
     coarse: Array
 
     @classmethod
     def from_signals(cls, channels: Sequence[Samples]) -> Energy:
-        """From signals at 100 Hz, of one length."""
+        """Return the mean envelopes of channels that are sampled at 100 Hz and equally long."""
         energies = np.mean([_log_energies(channel) for channel in channels], 0)
-        fine = energies - ndimage.uniform_filter1d(energies, _SLOW_TICKS)
-        # Unbounded, one movement would match any other.
+        fine = energies - ndimage.uniform_filter1d(energies, _DETRENDING_TICKS)
+        # Without this bound, one large movement would match any other.
         fine = np.tanh(fine / (fine.std(1, keepdims=True) + 1e-12))
-        return cls(fine, energies.reshape(2, -1, round(EPOCH_SECONDS * _TICKS)).mean(-1))
+        return cls(fine, energies.reshape(2, -1, round(EPOCH_SECONDS * _TICKS_PER_SECOND)).mean(-1))
 
 
 def _log_energies(samples: Samples) -> Array:
+    """Return [2, tick]: the log energy of slow waves and of fast activity, relative to medians."""
     smooth = ndimage.uniform_filter1d(samples, 11)
     slow = smooth - ndimage.uniform_filter1d(smooth, 101)
     # A difference over two samples is blind to 50 Hz, and is centred as the averages are.
     fast = np.gradient(samples)
     energies = np.square([slow, fast]).reshape(2, -1, _SAMPLES_IN_A_TICK).mean(-1, np.float64)
-    typical = np.median(energies[:, energies[1] > 0], 1, keepdims=True) if energies[1].any() else 1
+    is_live = energies[1] > 0
+    typical = np.median(energies[:, is_live], 1, keepdims=True) if energies[1].any() else 1
     return np.log1p(energies / (typical + 1e-12))
 
 
 def align_finely(first: Energy, second: Energy) -> ClockAlignment | None:
-    """To a few hundredths of a second. None if the two share no waveforms."""
-    finds = _find_stretches(first, second)
-    drift = _common_drift(finds)
-    pieces = _in_pieces(finds, drift)
-    if sum(map(len, pieces)) < max(_FEWEST_FINDS, 0.7 * len(finds)):
+    """Return the alignment to a few hundredths of a second, or None without shared waveforms."""
+    located = _locate_segments(first, second)
+    pieces = _split_at_jumps(located, _median_drift(located))
+    if sum(map(len, pieces)) < max(_FEWEST_LOCATED_SEGMENTS, 0.7 * len(located)):
         return None
-    # One slope for all pieces, each about its own mean.
+    # Least squares, with one drift for all pieces and an offset for each.
     centred = np.concatenate([piece - piece.mean(0) for piece in pieces])
     drift = float(centred[:, 0] @ centred[:, 1] / (centred[:, 0] @ centred[:, 0] + 1e-9))
     offsets = [float(np.mean(piece[:, 1] - drift * piece[:, 0])) for piece in pieces]
-    matches = [_match_by_second(first, second, offset, drift) for offset in offsets]
+    similarities = [_similarity_by_second(first, second, offset, drift) for offset in offsets]
     jumps: list[Jump] = []
-    confirmed = matches[0].copy()
+    aligned_similarity = similarities[0].copy()
+    margin = round(_LONGEST_SEGMENT / _TICKS_PER_SECOND)
     for index in range(1, len(pieces)):
-        reach = round(_LONGEST_STRETCH / _TICKS)
-        first_second = max(jumps[-1].latest if jumps else 0, int(pieces[index - 1][-1, 0]) - reach)
-        between = slice(first_second, max(int(pieces[index][0, 0]), first_second) + reach)
-        start, stop = _locate_jump(matches[index - 1][between], matches[index][between])
-        earliest = between.start + start
-        jumps.append(Jump(earliest, between.start + stop, offsets[index] - offsets[index - 1]))
-        confirmed[earliest:] = matches[index][earliest:]
-    ends = _unconfirmed_ends(confirmed, pieces[0][0, 0], pieces[-1][-1, 0])
+        previous_jump = jumps[-1].latest if jumps else 0
+        search_start = max(previous_jump, int(pieces[index - 1][-1, 0]) - margin)
+        between = slice(search_start, max(int(pieces[index][0, 0]), search_start) + margin)
+        start, stop = _locate_jump(similarities[index - 1][between], similarities[index][between])
+        earliest = search_start + start
+        jumps.append(Jump(earliest, search_start + stop, offsets[index] - offsets[index - 1]))
+        aligned_similarity[earliest:] = similarities[index][earliest:]
+    ends = _unconfirmed_ends(aligned_similarity, pieces[0][0, 0], pieces[-1][-1, 0])
     return ClockAlignment(offsets[0], 1 + drift, tuple(jumps), ends)
 
 
-def _find_stretches(first: Energy, second: Energy) -> Array:
-    """Rows (time, offset) in seconds, for the stretches of `second` that are found in `first`."""
+def _locate_segments(first: Energy, second: Energy) -> Array:
+    """Return a row (time, offset) in seconds for each segment of `second` found in `first`."""
     ticks = second.fine.shape[1]
-    length = int(np.clip(ticks // _FEWEST_STRETCHES, _SHORTEST_STRETCH, _LONGEST_STRETCH))
+    length = int(np.clip(ticks // _FEWEST_SEGMENTS, _SHORTEST_SEGMENT, _LONGEST_SEGMENT))
     starts = np.linspace(0, ticks - length, ticks // length).astype(int).tolist()
-    stretches = [(start, length) for start in starts]
-    # A jump near an end leaves only a short piece.
-    for short in filter(lambda each: each < length <= ticks, _END_STRETCHES):
-        stretches += [(0, short), (ticks - short, short)]
-    size = fft.next_fast_len(first.fine.shape[1] + length, real=True)
-    spectrum = fft.rfft(first.fine.astype(np.float32), size)
-    finds = []
-    for start, length in stretches:
-        stretch = second.fine[:, start : start + length].astype(np.float32)
-        match = fft.irfft((spectrum * fft.rfft(stretch, size).conj()).sum(0), size)
-        peak = int(match.argmax())
-        if match[peak] > _CLEAR_PEAK * match.std() > 0:
-            before, top, after = match.take([peak - 1, peak, peak + 1], mode="wrap")
+    segments = [(start, length) for start in starts]
+    # A jump near an end leaves only a short piece, so shorter segments are tried there too.
+    for short in _END_SEGMENTS:
+        if short < length and length <= ticks:
+            segments += [(0, short), (ticks - short, short)]
+    fft_size = fft.next_fast_len(first.fine.shape[1] + length, real=True)
+    spectrum = fft.rfft(first.fine.astype(np.float32), fft_size)
+    located = []
+    for start, length in segments:
+        segment = second.fine[:, start : start + length].astype(np.float32)
+        correlation = fft.irfft((spectrum * fft.rfft(segment, fft_size).conj()).sum(0), fft_size)
+        peak = int(correlation.argmax())
+        threshold = _CLEAR_PEAK * correlation.std()
+        if threshold > 0 and correlation[peak] > threshold:
+            # A parabola through the peak gives the lag to a fraction of a tick.
+            before, top, after = correlation.take([peak - 1, peak, peak + 1], mode="wrap")
             lag = peak + float((before - after) / (2 * (before - 2 * top + after)))
-            lag -= size * (peak >= first.fine.shape[1])
-            finds.append(((start + length / 2) / _TICKS, (lag - start) / _TICKS))
-    return np.array(sorted(finds)).reshape(-1, 2)
+            if peak >= first.fine.shape[1]:  # Negative lags wrap around to the end.
+                lag -= fft_size
+            middle = start + length / 2
+            located.append((middle / _TICKS_PER_SECOND, (lag - start) / _TICKS_PER_SECOND))
+    return np.array(sorted(located)).reshape(-1, 2)
 
 
-def _common_drift(finds: Array) -> float:
-    times, offsets = np.diff(finds, axis=0).T
-    drifts = offsets / times
+def _median_drift(located: Array) -> float:
+    """Return the median plausible slope between consecutive rows (time, offset), or else 0."""
+    time_steps, offset_steps = np.diff(located, axis=0).T
+    drifts = offset_steps / time_steps
     plausible = drifts[np.abs(drifts) <= _MOST_DRIFT]
     return float(np.median(plausible)) if len(plausible) else 0.0
 
 
-def _in_pieces(finds: Array, drift: float) -> list[Array]:
-    """Runs of finds that lie on one line. One that stands alone is chance, except at an end."""
+def _split_at_jumps(located: Array, drift: float) -> list[Array]:
+    """Split rows (time, offset) where the offset jumps. Lone rows are dropped, except at an end."""
 
-    def runs(rows: Array) -> list[Array]:
-        times, offsets = np.diff(rows, axis=0).T
-        allowed = _ON_THE_LINE_SECONDS + _DRIFT_ERROR * times
-        return np.split(rows, np.flatnonzero(np.abs(offsets - drift * times) > allowed) + 1)
+    def split(rows: Array) -> list[Array]:
+        time_steps, offset_steps = np.diff(rows, axis=0).T
+        tolerance = _OFFSET_TOLERANCE_SECONDS + _DRIFT_TOLERANCE * time_steps
+        is_jump = np.abs(offset_steps - drift * time_steps) > tolerance
+        return np.split(rows, np.flatnonzero(is_jump) + 1)
 
-    found = runs(finds)
-    kept = [run for run in found if len(run) > 1]
+    pieces = split(located)
+    kept = [piece for piece in pieces if len(piece) > 1]
     if not kept:
         return []
-    # Devices lose samples far more often than they gain any, and a chance find looks like a gain.
-    if len(found[0]) == 1 and 0 < kept[0][0, 1] - found[0][0, 1] < _LONGEST_JUMP_AT_AN_END:
-        kept.insert(0, found[0])
-    if len(found[-1]) == 1 and 0 < found[-1][0, 1] - kept[-1][-1, 1] < _LONGEST_JUMP_AT_AN_END:
-        kept.append(found[-1])
-    return runs(np.concatenate(kept))
+    # Devices lose samples far more often than they gain any, and a chance match looks like a gain.
+    if len(pieces[0]) == 1 and 0 < kept[0][0, 1] - pieces[0][0, 1] < _LONGEST_JUMP_AT_AN_END:
+        kept.insert(0, pieces[0])
+    if len(pieces[-1]) == 1 and 0 < pieces[-1][0, 1] - kept[-1][-1, 1] < _LONGEST_JUMP_AT_AN_END:
+        kept.append(pieces[-1])
+    return split(np.concatenate(kept))
 
 
-def _match_by_second(first: Energy, second: Energy, offset: float, drift: float) -> Array:
-    """[second of `second`]: how alike the two are when placed so. NaN where `first` has ended."""
+def _similarity_by_second(first: Energy, second: Energy, offset: float, drift: float) -> Array:
+    """Return the aligned envelopes' mean product in each second of `second`.
+
+    A second that reaches outside `first` is NaN.
+    """
     ticks = np.arange(second.fine.shape[1])
-    places = (ticks * (1 + drift) + offset * _TICKS).round().astype(int)
-    is_inside = (places >= 0) & (places < first.fine.shape[1])
-    products = (first.fine.take(places, 1, mode="clip") * second.fine).sum(0)
-    return np.where(is_inside, products, np.nan).reshape(-1, round(_TICKS)).mean(1)
+    ticks_in_first = (ticks * (1 + drift) + offset * _TICKS_PER_SECOND).round().astype(int)
+    is_inside = (ticks_in_first >= 0) & (ticks_in_first < first.fine.shape[1])
+    products = (first.fine.take(ticks_in_first, 1, mode="clip") * second.fine).sum(0)
+    return np.where(is_inside, products, np.nan).reshape(-1, round(_TICKS_PER_SECOND)).mean(1)
 
 
-def _evidence(match: Array, in_step: Array) -> Array:
-    """Each second's log likelihood ratio of a weak match to none. `in_step` shows what is usual."""
-    weak = _SHARE_OF_THE_USUAL_MATCH * np.nanmean(in_step)
-    return np.nan_to_num(weak * (match - weak / 2) / (np.nanvar(in_step) + 1e-9))
+def _evidence_of_synchrony(similarity: Array, synchronous: Array) -> Array:
+    """Return each second's Gaussian log likelihood ratio of being in step to being out of step.
+
+    `synchronous` holds similarities of seconds that are in step. Out of step, their mean is zero.
+    """
+    expected = _SHARE_OF_THE_USUAL_SIMILARITY * np.nanmean(synchronous)
+    return np.nan_to_num(expected * (similarity - expected / 2) / (np.nanvar(synchronous) + 1e-9))
 
 
-def _last_confirmed(evidence: Array) -> int:
-    """Of seconds that begin in step, how many surely are."""
+def _count_confirmed_seconds(evidence: Array) -> int:
+    """Return how many leading seconds are surely in step, from each one's log likelihood ratio."""
     total = np.append(0, evidence.cumsum())
-    return int(np.argmax(total >= total.max() - _SURE))
+    return int(np.argmax(total >= total.max() - _DECISIVE_LOG_LIKELIHOOD_RATIO))
 
 
 def _locate_jump(before: Array, after: Array) -> tuple[int, int]:
-    """From each second's match under two placements, the seconds that neither confirms."""
+    """Return the seconds between which the offset jumps, from the similarity under each offset."""
     cut = int((np.nancumsum(before) - np.nancumsum(after)).argmax())
     in_step = np.concatenate([before[:cut], after[cut:]])
-    earliest = _last_confirmed(_evidence(before, in_step))
-    latest = len(after) - _last_confirmed(_evidence(after, in_step)[::-1])
+    earliest = _count_confirmed_seconds(_evidence_of_synchrony(before, in_step))
+    latest = len(after) - _count_confirmed_seconds(_evidence_of_synchrony(after, in_step)[::-1])
     return min(earliest, cut), max(latest, cut + 1)
 
 
-def _unconfirmed_ends(match: Array, first_find: float, last_find: float) -> tuple[int, int]:
-    """A jump there would not show. Between two stretches that agree, none can lie."""
-    inside = np.flatnonzero(~np.isnan(match))
-    against = -_evidence(match, match)
+def _unconfirmed_ends(similarity: Array, first_time: float, last_time: float) -> tuple[int, int]:
+    """Return for how many seconds at the start and at the end a jump would go unnoticed.
 
-    def seconds(from_the_end: NDArray[np.intp]) -> int:
-        totals = np.append(0, against[from_the_end].cumsum())
-        return int(totals.argmax()) if totals.max() > _SURE else 0
+    No jump can hide between the first and the last located segment, at the two given times.
+    """
+    overlap = np.flatnonzero(~np.isnan(similarity))
+    evidence_against = -_evidence_of_synchrony(similarity, similarity)
 
-    return seconds(inside[inside < first_find]), seconds(inside[inside > last_find][::-1])
+    def count_unconfirmed(seconds_inwards: NDArray[np.intp]) -> int:
+        totals = np.append(0, evidence_against[seconds_inwards].cumsum())
+        return int(totals.argmax()) if totals.max() > _DECISIVE_LOG_LIKELIHOOD_RATIO else 0
+
+    at_start = count_unconfirmed(overlap[overlap < first_time])
+    at_end = count_unconfirmed(overlap[overlap > last_time][::-1])
+    return at_start, at_end
 
 
-def can_align(first: Energy, second: Energy) -> bool:
-    return min(first.coarse.shape[1], second.coarse.shape[1]) >= _FEWEST_EPOCHS_TO_JUDGE
+def can_align_roughly(first: Energy, second: Energy) -> bool:
+    return min(first.coarse.shape[1], second.coarse.shape[1]) >= _FEWEST_EPOCHS_TO_ALIGN
 
 
 def align_roughly(first: Energy, second: Energy) -> float | None:
-    """The offset to within an epoch, by the course of the night. None if that is another."""
-    ours, theirs = (
-        (each.coarse - each.coarse.mean(1, keepdims=True))
-        / (each.coarse.std(1, keepdims=True) + 1e-9)
-        for each in (first, second)
-    )
-    match = sum(np.correlate(a, b, "full") for a, b in zip(ours, theirs, strict=True))
-    likeness = match / (len(ours) * min(ours.shape[1], theirs.shape[1]))
-    if np.max(likeness) < _LIKE_THE_SAME_NIGHT:
+    """Return the offset in seconds, to within an epoch, or None if these seem different nights."""
+    bands = zip(_z_score_rows(first.coarse), _z_score_rows(second.coarse), strict=True)
+    products = sum(np.correlate(of_first, of_second, "full") for of_first, of_second in bands)
+    band_count, second_epochs = second.coarse.shape
+    correlation = products / (band_count * min(first.coarse.shape[1], second_epochs))
+    if np.max(correlation) < _LEAST_CORRELATION_OF_ONE_NIGHT:
         return None
-    return float(EPOCH_SECONDS * (np.argmax(likeness) - (theirs.shape[1] - 1)))
+    return float(EPOCH_SECONDS * (np.argmax(correlation) - (second_epochs - 1)))
+
+
+def _z_score_rows(rows: Array) -> Array:
+    return (rows - rows.mean(1, keepdims=True)) / (rows.std(1, keepdims=True) + 1e-9)

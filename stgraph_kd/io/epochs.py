@@ -1,4 +1,4 @@
-"""The channels, signals, classes and people of `mne.Epochs`, read by the same rules as nights."""
+"""Read the signals, classes and subjects of `mne.Epochs`, by the same rules as for nights."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,8 +17,8 @@ from stgraph_kd.io.signal_labels import interpret_signals, is_no_eeg
 if TYPE_CHECKING:
     from mne import BaseEpochs, Info
 
-_ON_THE_SCALP = ("eeg", "csd")
-_IMPLANTED = ("seeg", "ecog", "dbs")
+_SCALP_TYPES = ("eeg", "csd")
+_IMPLANTED_TYPES = ("seeg", "ecog", "dbs")
 _TRIALS_FOR_THE_UNIT = 20
 
 
@@ -32,7 +32,7 @@ class Trials(NamedTuple):
 
 
 def read_trials(epochs: BaseEpochs) -> Trials:
-    """Read the good EEG channels. This drops rejected trials, so it comes before all else."""
+    """Read the good EEG channels. Call this first, since it drops rejected trials from `epochs`."""
     from mne import BaseEpochs
 
     if not isinstance(epochs, BaseEpochs):
@@ -43,14 +43,15 @@ def read_trials(epochs: BaseEpochs) -> Trials:
         raise InputError(f"No trial is left: all were dropped, for {listing(causes)}.")
     signals = 1e6 * epochs.get_data(picks=picks, verbose="error")
     channels = [epochs.ch_names[index] for index in picks]
-    if not (finite := np.isfinite(signals).all((0, 2))).all():
+    is_finite = np.isfinite(signals).all((0, 2))
+    if not is_finite.all():
         raise InputError(
-            f"{listing(np.array(channels)[~finite])} hold NaN or infinite samples. Drop those "
+            f"{listing(np.array(channels)[~is_finite])} hold NaN or infinite samples. Drop those "
             "trials, or mark the channels as bad."
         )
-    # Current source density is no voltage.
+    # Current source density is not a voltage, so its unit cannot be checked.
     if "csd" not in epochs.get_channel_types(picks):
-        signals *= _unit_correction(signals)
+        signals *= _unit_correction_factor(signals)
     return Trials(signals, epochs.info["sfreq"], channels, pos)
 
 
@@ -58,31 +59,31 @@ def _eeg_channels(info: Info) -> tuple[list[int], NDArray[np.float32]]:
     """Return the indices of the good EEG channels, and their positions."""
     types = info.get_channel_types()
     # Bad channels still help to show which cap this is.
-    scalp = [index for index, kind in enumerate(types) if kind in _ON_THE_SCALP]
+    scalp = [index for index, kind in enumerate(types) if kind in _SCALP_TYPES]
     labels = [info.ch_names[index] for index in scalp]
-    understood = dict(zip(scalp, interpret_signals(labels, [""] * len(labels)), strict=True))
+    parsed = dict(zip(scalp, interpret_signals(labels, [""] * len(labels)), strict=True))
     good = [
         index
         for index, kind in enumerate(types)
-        if kind in _ON_THE_SCALP + _IMPLANTED and info.ch_names[index] not in info["bads"]
+        if kind in _SCALP_TYPES + _IMPLANTED_TYPES and info.ch_names[index] not in info["bads"]
     ]
-    others = [i for i in good if i in understood and is_no_eeg(info.ch_names[i], understood[i])]
-    picks = [index for index in good if index not in others]
+    not_eeg = [i for i in good if i in parsed and is_no_eeg(info.ch_names[i], parsed[i])]
+    picks = [index for index in good if index not in not_eeg]
     if not picks:
         raise InputError(f"These epochs have no good EEG channel among {listing(info.ch_names)}.")
-    if others:
-        names = listing(info.ch_names[index] for index in others)
+    if not_eeg:
+        names = listing(info.ch_names[index] for index in not_eeg)
         warn(f"Left out, since they are no EEG by their names: {names}.")
-    # The contacts of an implant are numbered like electrodes on the scalp, and are none.
-    by_name = channel_positions([understood[i].name if i in understood else "" for i in picks])
+    # The contacts of an implant may be named like scalp electrodes, so their names are not used.
+    by_name = channel_positions([parsed[i].name if i in parsed else "" for i in picks])
     digitised = np.nan_to_num([info["chs"][index]["loc"][:3] for index in picks])
     return picks, align_positions(digitised, by_name, np.isin(picks, scalp))
 
 
-def _unit_correction(signals: NDArray[np.float64]) -> float:
+def _unit_correction_factor(signals: NDArray[np.float64]) -> float:
     """Return 1, or the factor for values that MNE was given in another unit than volts."""
-    some = signals[:: max(1, len(signals) // _TRIALS_FOR_THE_UNIT)]
-    spreads = np.ptp(np.percentile(some, [5, 95], axis=-1), axis=0)
+    sampled = signals[:: max(1, len(signals) // _TRIALS_FOR_THE_UNIT)]
+    spreads = np.ptp(np.percentile(sampled, [5, 95], axis=-1), axis=0)
     if not spreads.any():
         return 1.0
     spread = float(np.median(spreads[spreads > 0]))
@@ -124,7 +125,7 @@ def read_classes(
 
 
 def _class_of_event(event: str, classes: Sequence[str]) -> int:
-    """As in MNE, a class such as `left` takes the events `audio/left` and `visual/left`."""
+    """Return the index of the one class that fits an event, as `left` fits `audio/left` in MNE."""
     tags = set(event.split("/"))
     fitting = [number for number, name in enumerate(classes) if set(name.split("/")) <= tags]
     if len(fitting) != 1:
@@ -145,7 +146,8 @@ def read_subjects(epochs: BaseEpochs, subject: str | int | None) -> Sequence[str
     records = [
         {normalise_text(str(name)): str(value) for name, value in row.items()} for row in rows
     ]
-    if (heading := subject_heading("The metadata", records)) is None:
+    heading = subject_heading("The metadata", records)
+    if heading is None:
         return [None] * len(epochs)
     subjects = [record[heading] for record in records]
     if any(normalise_text(name) in BLANK_CELLS for name in set(subjects)):

@@ -1,7 +1,7 @@
-"""Labels that slip within a night, as they do when a stretch of the signal or of the list is lost.
+"""Find labels that slip within a night, as when a part of the signal or of the labels is lost.
 
-A linear discriminant learns the night's stages from its labels. Then the labels after each change
-of stage are moved by each number of epochs, and the move that fits best is kept and learned from.
+A linear discriminant learns the night's stages from its labels. The labels after each change of
+stage are then shifted by each number of epochs, and the discriminant learns again from the best.
 """
 
 from typing import NamedTuple
@@ -20,62 +20,72 @@ _LONGEST_SLIP = 130
 _LEAST_EVIDENCE = 30
 # Near the ends, too few changes of stage are left to tell a slip from chance.
 _MARGIN = 0.15
-# The first guess of the stages is learned from this part of the night, and from all of it.
-_TRUSTED_SHARES = (0.3, 1.0)
+# The first discriminant is trained on each of these shares of the night, counted from its start.
+_TRAINING_SHARES = (0.3, 1.0)
 _ROUNDS = 2
 _RIDGE = 0.1
 # The share of epochs that are taken to say nothing, which bounds what one epoch can cost.
-_OUTLIERS = 0.03
+_OUTLIER_SHARE = 0.03
 
 
 class Slip(NamedTuple):
-    #: About where it happens.
+    #: The epoch near which the labels slip.
     epoch: int
-    #: How much later the labels that slipped fit the signal.
-    epochs: int
+    #: By how many epochs later the labels that slipped fit the signal.
+    shift: int
     #: Whether those are the labels before `epoch`, and not those after it.
     is_before: bool
     #: The labels with the slip undone.
-    mended: Stages
-    #: In nats: what the move gains, and what moving the other labels too would lose.
+    corrected_stages: Stages
+    #: The log likelihood that the shift gains, and that shifting the other labels too would lose.
     gain: float
     loss: float
 
 
 def find_slip(components: Array, stages: Stages) -> Slip | None:
-    """From whitened features [epoch, component], which are zero where the signal is dead."""
+    """Return the likeliest slip, or None without clear evidence of one.
+
+    `components` are whitened features [epoch, component], which are zero where the signal is dead.
+    """
     slips = []
-    for share in _TRUSTED_SHARES:
-        if slip := _slip_of_later_labels(components, stages, share):
-            slips.append(slip)
-        if slip := _slip_of_later_labels(components[::-1], stages[::-1], share):
-            epoch = len(stages) - slip.epoch
-            slips.append(Slip(epoch, -slip.epochs, True, slip.mended[::-1], slip.gain, slip.loss))
-    best = max(slips, key=lambda each: each.gain, default=None)
+    for share in _TRAINING_SHARES:
+        forwards = _find_slip_of_later_labels(components, stages, share)
+        if forwards:
+            slips.append(forwards)
+        backwards = _find_slip_of_later_labels(components[::-1], stages[::-1], share)
+        if backwards:
+            epoch, shift, _, corrected, gain, loss = backwards
+            slips.append(Slip(len(stages) - epoch, -shift, True, corrected[::-1], gain, loss))
+    best = max(slips, key=lambda slip: slip.gain, default=None)
     # Labels that are shifted throughout gain too, but the rest of them would lose nothing.
     return best if best and min(best.gain, best.loss) >= _LEAST_EVIDENCE else None
 
 
-def _slip_of_later_labels(components: Array, stages: Stages, share: float) -> Slip | None:
+def _find_slip_of_later_labels(components: Array, stages: Stages, share: float) -> Slip | None:
+    """Return the best shift of the labels after some epoch, trusting the first `share` of them."""
     epochs = np.arange(len(stages))
     padded = np.pad(stages, _LONGEST_SLIP, constant_values=UNSCORED)
     labels = np.where(epochs < share * len(stages), stages, UNSCORED)
     for _ in range(_ROUNDS):
-        cut, lag = _best_move(_log_ratios(components, labels), stages)
-        if lag == 0:
+        cut, shift = _best_cut_and_shift(_stage_log_ratios(components, labels), stages)
+        if shift == 0:
             return None
-        moved = padded[_LONGEST_SLIP + epochs - lag]
-        labels = np.where(epochs < cut, stages, moved)
-    if abs(lag) < _SHORTEST_SLIP:
+        shifted = padded[_LONGEST_SLIP + epochs - shift]
+        labels = np.where(epochs < cut, stages, shifted)
+    if abs(shift) < _SHORTEST_SLIP:
         return None
-    ratios = _log_ratios(components, labels)
-    gain = ratios[epochs, labels].sum() - _log_ratios(components, stages)[epochs, stages].sum()
-    loss = (ratios[epochs, stages] - ratios[epochs, moved])[:cut].sum()
-    return Slip(cut, lag, False, labels, float(gain), float(loss))
+    ratios = _stage_log_ratios(components, labels)
+    original_ratios = _stage_log_ratios(components, stages)
+    gain = ratios[epochs, labels].sum() - original_ratios[epochs, stages].sum()
+    loss = (ratios[epochs, stages] - ratios[epochs, shifted])[:cut].sum()
+    return Slip(cut, shift, False, labels, float(gain), float(loss))
 
 
-def _log_ratios(components: Array, labels: Stages) -> Array:
-    """[epoch, stage]: the log of how much likelier a stage makes it. A last column is zero."""
+def _stage_log_ratios(components: Array, labels: Stages) -> Array:
+    """Return [epoch, stage + 1]: log p(features | stage) / p(features), by a linear discriminant.
+
+    The last column is zero, so that the index `UNSCORED` selects a ratio that says nothing.
+    """
     is_live = components.any(1, keepdims=True)
     members = one_hot(labels) * is_live
     counts = members.sum(0)
@@ -88,25 +98,25 @@ def _log_ratios(components: Array, labels: Stages) -> Array:
     prior = (counts + 1) / (counts + 1).sum()
     ratios = np.zeros((len(labels), len(STAGES) + 1))
     ratios[:, :-1] = np.log(
-        _OUTLIERS + (1 - _OUTLIERS) * likelihoods / (likelihoods @ prior)[:, None]
+        _OUTLIER_SHARE + (1 - _OUTLIER_SHARE) * likelihoods / (likelihoods @ prior)[:, None]
     )
     return ratios * is_live
 
 
-def _best_move(ratios: Array, stages: Stages) -> tuple[int, int]:
-    """The epoch from which the labels are best moved, and by how many epochs."""
+def _best_cut_and_shift(ratios: Array, stages: Stages) -> tuple[int, int]:
+    """Return the epoch from which to shift the labels, and the shift, that fit `ratios` best."""
     length = len(stages)
-    sums = np.pad(ratios.T.cumsum(1), ((0, 0), (1, 0)))
-    in_place = np.append(0, ratios[np.arange(length), stages].cumsum())
+    cumsums = np.pad(ratios.T.cumsum(1), ((0, 0), (1, 0)))
+    unshifted_fits = np.append(0, ratios[np.arange(length), stages].cumsum())
     # Cuts are tried at each change of stage, and at the margins.
     margins = round(_MARGIN * length), round((1 - _MARGIN) * length)
     edges = np.union1d(np.flatnonzero(np.diff(stages)) + 1, [0, *margins, length])
-    lags = np.arange(-_LONGEST_SLIP, _LONGEST_SLIP + 1)
-    places = (edges[:, None] + lags).clip(0, length)
-    of_bout = stages[edges[:-1], None]
-    bouts = sums[of_bout, places[1:]] - sums[of_bout, places[:-1]]
-    cuts = places[:-1]
-    totals = in_place[cuts] + bouts[::-1].cumsum(0)[::-1]
+    shifts = np.arange(-_LONGEST_SLIP, _LONGEST_SLIP + 1)
+    shifted_edges = (edges[:, None] + shifts).clip(0, length)
+    bout_stages = stages[edges[:-1], None]
+    bout_fits = cumsums[bout_stages, shifted_edges[1:]] - cumsums[bout_stages, shifted_edges[:-1]]
+    cuts = shifted_edges[:-1]
+    totals = unshifted_fits[cuts] + bout_fits[::-1].cumsum(0)[::-1]
     totals[(cuts < margins[0]) | (cuts > margins[1])] = -np.inf
-    bout, lag = np.unravel_index(totals.argmax(), totals.shape)
-    return int(cuts[bout, lag]), int(lags[lag])
+    bout, column = np.unravel_index(totals.argmax(), totals.shape)
+    return int(cuts[bout, column]), int(shifts[column])

@@ -1,4 +1,4 @@
-"""Finding the channels that are asked for among the signals that are stored."""
+"""Find the requested channels among a recording's stored signals, or derive them from those."""
 
 import re
 from collections import Counter
@@ -26,16 +26,18 @@ from stgraph_kd.io.signal_labels import (
 )
 
 _EYES = {"E1", "E2"}
+_ELECTRODE_NAME = re.compile(r"[A-Za-z]+(\d+|z)")
 # Where the electrodes of BOAS's headband lie. Stored networks know them by their labels.
 _HEADBAND_LABELS = {"AF7": "HB_1", "AF8": "HB_2"}
 
 
 def companion_channel_name(name: str, file: int) -> str:
-    """What a joined file's channel is called, if the night has one of its name already."""
+    """Return the name for a joined file's channel whose own name the night has already."""
     return f"{name} (file {file + 1})"
 
 
 def name_in_own_file(name: str) -> str:
+    """Return a channel's name without the ending that `companion_channel_name` adds."""
     return re.sub(r" \(file \d+\)$", "", name)
 
 
@@ -44,8 +46,9 @@ class Pick:
     """How to make one channel: a sum of stored signals, each with a sign."""
 
     name: str
+    #: The index and the sign of each stored signal in the sum.
     terms: tuple[tuple[int, int], ...]
-    #: The stored label, if it stands in for a derivation that cannot be had.
+    #: The stored label, if it stands in for a derivation that is neither stored nor computable.
     substitute: str = ""
     #: Whether its file marks one of these signals as bad. It is then read as a dead channel.
     is_marked_bad: bool = False
@@ -57,7 +60,7 @@ class Montage:
 
     name: str
     labels: tuple[str, ...]
-    #: Empty for feature nights, which can neither be resampled nor subtracted.
+    #: Each signal's sampling rate. Feature nights have none, and cannot be re-referenced.
     rates: tuple[float, ...] = ()
     stated_kinds: tuple[str, ...] = ()
     #: What a cohort means by each label, where that is something else.
@@ -76,7 +79,7 @@ class Montage:
 
     @cached_property
     def channels(self) -> list[Channel]:
-        """What each signal is."""
+        """Each stored signal's kind and electrodes, as its label and stated type give them."""
         if not self.rates:
             return [parse_channel(label) for label in self.labels]
         aliases = self.aliases or self.labels
@@ -85,7 +88,7 @@ class Montage:
 
     @cached_property
     def cap_electrodes(self) -> dict[int, str]:
-        """For each signal that is a cap's numbered electrode, the cap or `UNKNOWN_CAP`."""
+        """The name prefix of the cap, or `UNKNOWN_CAP`, by the index of each numbered electrode."""
         caps = (UNKNOWN_CAP, *(f"{cap}:" for cap in CAPS))
         return {
             index: cap
@@ -95,42 +98,46 @@ class Montage:
         }
 
     def file_of(self, pick: Pick) -> int:
+        """Return which of a joined night's files a channel comes from. The first is 0."""
         return self.files[pick.terms[0][0]] if self.files else 0
 
     def is_usable(self, index: int) -> bool:
+        """Return whether a stored signal's sampling rate is within the limits."""
         return not self.rates or MIN_SFREQ <= self.rates[index] <= MAX_SFREQ
 
-    def _stored(self, source: str, *, is_label: bool) -> int | None:
+    def _find_stored(self, source: str, *, is_label: bool) -> int | None:
+        """Return the index of the signal that `source` names, by number (`#2`), label or name."""
         if match := re.fullmatch(r"#(\d{1,4})", source):
-            return int(match[1]) - 1 if 0 < int(match[1]) <= len(self.labels) else None
+            number = int(match[1])
+            return number - 1 if 1 <= number <= len(self.labels) else None
         names = {parse(source).name.lower() for parse in (parse_channel, interpret_label)}
-        found = [i for i, channel in enumerate(self.channels) if channel.name.lower() in names]
-        exact = [i for i, label in enumerate(self.labels) if label.lower() == source.lower()]
+        by_name = [i for i, channel in enumerate(self.channels) if channel.name.lower() in names]
+        by_label = [i for i, label in enumerate(self.labels) if label.lower() == source.lower()]
         if not is_label and parse_channel(source).is_known:
             # A cap's E1 or C3 is not what these names mean elsewhere.
-            exact = [index for index in exact if index not in self.cap_electrodes]
-        found = exact or found
-        if len({self.labels[i] for i in found}) < len(found):
+            by_label = [index for index in by_label if index not in self.cap_electrodes]
+        indices = by_label or by_name
+        if len({self.labels[i] for i in indices}) < len(indices):
             raise InputError(
-                f"{self.name} has several signals called {self.labels[found[0]]!r}. Say which by "
-                f"its number, {' or '.join(repr(f'#{i + 1}') for i in found)}, in --channels."
+                f"{self.name} has several signals called {self.labels[indices[0]]!r}. Say which by "
+                f"its number, {' or '.join(repr(f'#{i + 1}') for i in indices)}, in --channels."
             )
-        return max(found, key=self.is_usable, default=None)
+        return max(indices, key=self.is_usable, default=None)
 
-    def _derived(self, wanted: Channel) -> tuple[tuple[int, int], ...]:
-        """The wanted derivation as a difference of signals that share a reference."""
-        pairs = {
+    def _derive(self, wanted: Channel) -> tuple[tuple[int, int], ...]:
+        """Return the `Pick.terms` that compute a derivation from stored signals, if any do."""
+        stored = {
             (c.active, c.reference): i for i, c in enumerate(self.channels) if self.is_usable(i)
         }
-        ends = [(wanted.active, wanted.reference)]
+        electrode_pairs = [(wanted.active, wanted.reference)]
         if wanted.name == "Chin":
-            ends = [("Chin1", "Chin2"), ("Chinl", "Chinr"), ("Chin1", "Chinz")]
-            ends += [("Chinl", "Chinz"), ("Chinr", "Chinz"), ("Chin2", "Chinz")]
-        for active, reference in ends:
-            if (reference, active) in pairs:
-                return ((pairs[reference, active], -1),)
-            for (electrode, common), index in pairs.items():
-                other = pairs.get((reference, common)) if electrode == active else None
+            electrode_pairs = [("Chin1", "Chin2"), ("Chinl", "Chinr"), ("Chin1", "Chinz")]
+            electrode_pairs += [("Chinl", "Chinz"), ("Chinr", "Chinz"), ("Chin2", "Chinz")]
+        for active, reference in electrode_pairs:
+            if (reference, active) in stored:
+                return ((stored[reference, active], -1),)
+            for (electrode, common), index in stored.items():
+                other = stored.get((reference, common)) if electrode == active else None
                 if other is not None and self._are_of_one_file(index, other):
                     return (index, 1), (other, -1)
         return ()
@@ -139,50 +146,64 @@ class Montage:
         return not self.files or self.files[first] == self.files[second]
 
     def find(self, request: str) -> Pick | None:
+        """Return the requested channel as stored, else derived, else substituted, or else None."""
         name, source = split_request(request)
         if request in self.labels:
             name = parse_channel(request).name
             source = request
-        if (index := self._stored(source, is_label=source != request)) is not None:
+        index = self._find_stored(source, is_label=source != request)
+        if index is not None:
             return Pick(name, ((index, 1),))
         wanted = parse_channel(source)
-        if self.rates and (terms := self._derived(wanted)):
-            return Pick(name, terms)
-        return self._substitute(name, wanted)
+        terms = self._derive(wanted) if self.rates else ()
+        return Pick(name, terms) if terms else self._find_substitute(name, wanted)
 
-    def _substitute(self, name: str, wanted: Channel) -> Pick | None:
-        if (label := _HEADBAND_LABELS.get(wanted.name)) in self.labels:
+    def find_available(self, requests: Sequence[str]) -> dict[str, Pick]:
+        """Return the pick for each request that this file can meet, and skip the others."""
+        picks = {request: self.find(request) for request in requests}
+        return {request: pick for request, pick in picks.items() if pick}
+
+    def _find_substitute(self, name: str, wanted: Channel) -> Pick | None:
+        """Return the same electrode against another neutral reference, or on a known headband."""
+        label = _HEADBAND_LABELS.get(wanted.name)
+        if label in self.labels:
             return Pick(name, ((self.labels.index(label), 1),), substitute=label)
         if wanted.reference in NEUTRAL_REFERENCES:
             for reference in NEUTRAL_REFERENCES:
-                if (other := Channel(wanted.kind, wanted.active, reference)) in self.channels:
-                    index = self.channels.index(other)
+                candidate = Channel(wanted.kind, wanted.active, reference)
+                if candidate in self.channels:
+                    index = self.channels.index(candidate)
                     return Pick(name, ((index, 1),), substitute=self.labels[index])
         return None
 
-    def _with_one_reference(self, picks: list[Pick]) -> list[Pick]:
-        """With one mastoid, deriving only one side would make the sides differ."""
+    def _equalise_references(self, picks: list[Pick]) -> list[Pick]:
+        """Return `picks` with all mastoid derivations substituted, if any one of them had to be.
+
+        Otherwise a file with one mastoid would give the two sides of the head different references.
+        """
         wanted = [parse_channel(pick.name) for pick in picks]
-        is_lopsided = any(
+        has_substitute = any(
             pick.substitute and channel.kind == "eeg" and channel.reference in MASTOIDS
             for pick, channel in zip(picks, wanted, strict=True)
         )
-        even = []
+        equalised = []
         for pick, channel in zip(picks, wanted, strict=True):
             is_derived = len(pick.terms) > 1 and channel.kind == "eeg"
-            if is_lopsided and is_derived and channel.reference in MASTOIDS:
-                pick = self._substitute(pick.name, channel) or pick
-            even.append(pick)
-        return even
+            if has_substitute and is_derived and channel.reference in MASTOIDS:
+                pick = self._find_substitute(pick.name, channel) or pick
+            equalised.append(pick)
+        return equalised
 
     def pick(self, requests: Sequence[str]) -> list[Pick]:
-        found = {request: self.find(request) for request in expand_channels(requests)}
-        if missing := [request for request, pick in found.items() if pick is None]:
+        """Return a pick for each request. Refuse one that is missing, unusable or repeated."""
+        by_request = {request: self.find(request) for request in expand_channels(requests)}
+        missing = [request for request, pick in by_request.items() if pick is None]
+        if missing:
             raise InputError(
                 f"{self.name} lacks {listing(missing)}. It has {listing(self.labels, 24)}. If one "
                 f"of those is meant, say so: --channels '{split_request(missing[0])[0]}=its label'."
             )
-        picks = self._with_one_reference([pick for pick in found.values() if pick])
+        picks = self._equalise_references([pick for pick in by_request.values() if pick])
         for index, _ in (term for pick in picks for term in pick.terms):
             if not self.is_usable(index):
                 raise InputError(
@@ -191,12 +212,13 @@ class Montage:
                 )
         for key in ("name", "terms"):
             counts = Counter(getattr(pick, key) for pick in picks)
-            if twice := [pick.name for pick in picks if counts[getattr(pick, key)] > 1]:
+            twice = [pick.name for pick in picks if counts[getattr(pick, key)] > 1]
+            if twice:
                 raise InputError(f"{self.name}: {listing(twice)} are one channel. Name it once.")
         return picks
 
     def defaults(self) -> list[str]:
-        """The EEG, EOG and chin channels, with bare electrodes referred to the far mastoid."""
+        """Name the EEG, EOG and chin channels. Bare electrodes get the contralateral mastoid."""
         if not self.rates:
             return [channel.name for channel in self.channels]
         channels = [
@@ -205,24 +227,23 @@ class Montage:
             if self.is_usable(index) and channel.kind != "other"
         ]
         eyes = [channel for channel in channels if channel.active in _EYES]
+        # Where each eye has its own channel, a derivation between the eyes adds nothing.
         if {channel.active for channel in eyes if channel.reference not in _EYES} == _EYES:
             channels = [channel for channel in channels if channel.reference not in _EYES]
-        # All of a high-density cap keeps its one reference.
-        refers = not any(map(is_ten_five, channels))
-        derived = {channel.active for channel in channels if channel.reference}
+        # A high-density cap keeps its one reference.
+        is_high_density = any(map(is_ten_five, channels))
+        referenced = {channel.active for channel in channels if channel.reference}
         names = []
         for channel in channels:
-            if channel.active in MASTOIDS or (not channel.reference and channel.active in derived):
+            is_bare = not channel.reference
+            if channel.active in MASTOIDS or (is_bare and channel.active in referenced):
                 continue
             if channel.kind == "emg" and self.find("Chin"):
                 channel = Channel("emg", "Chin")
-            elif (
-                refers
-                and not channel.reference
-                and re.fullmatch(r"[A-Za-z]+(\d+|z)", channel.active)
-            ):
+            elif is_bare and not is_high_density and _ELECTRODE_NAME.fullmatch(channel.active):
                 mastoid = "M1" if channel.active[-1] in "02468" else "M2"
-                if self._derived(referred := Channel(channel.kind, channel.active, mastoid)):
-                    channel = referred
+                against_mastoid = Channel(channel.kind, channel.active, mastoid)
+                if self._derive(against_mastoid):
+                    channel = against_mastoid
             names.append(channel.name)
         return list(dict.fromkeys(names))

@@ -1,4 +1,4 @@
-"""One night: signals or features, cut into epochs and matched with stages."""
+"""Read one night: its signals or features, cut into epochs and matched with its stages."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -32,18 +32,22 @@ _CHANNELS_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Night:
-    #: Microvolts [epoch, channel, sample]; for a feature night, [epoch, channel, feature].
+    """One recording, cut into 30-second epochs, with its stages. `read_night` returns one."""
+
+    #: `[epoch, channel, sample]` in microvolts, or `[epoch, channel, feature]` for a feature night.
     signals: Samples
+    #: The channels' standard names, such as `C3-M2`.
     channels: tuple[str, ...]
-    #: 0 to 4 for W, N1, N2, N3 and REM; -1 where unscored.
+    #: Each epoch's stage, which is 0 to 4 for W, N1, N2, N3 and REM, and -1 where it is unscored.
     stages: Stages
-    #: None for a feature night.
+    #: The sampling rate of `signals` in hertz, or None for a feature night.
     sfreq: float | None
     #: Seconds from the start of the recording to the first epoch.
     start: float
-    #: When the recording began, if it says.
+    #: When the recording began, or None if its header does not say.
     clock: datetime | None
-    #: The peak-to-peak microvolts of each channel's median live epoch; zero for features.
+    #: Each channel's median peak-to-peak amplitude in microvolts, over the epochs that are not
+    #: flat. It is zero for a dead channel and for a feature night.
     amplitudes: Samples
 
 
@@ -56,7 +60,7 @@ class OpenNight:
     start: float
     stages: Stages
     features: FeatureFile | None
-    #: How the labels were read. None without labels.
+    #: How the labels were read, or None if there are none.
     parse_log: ParseLog | None = None
 
     @property
@@ -65,7 +69,7 @@ class OpenNight:
 
     @property
     def feature_count(self) -> int | None:
-        """The features of a channel's epoch, or None for signals."""
+        """The number of features for each channel and epoch, or None for a night of signals."""
         return self.features.shape[2] if self.features else None
 
     @property
@@ -77,36 +81,43 @@ class OpenNight:
         return self.features.feature_names if self.features else ()
 
     def align_hypnogram(self, hypnogram: Hypnogram) -> Stages:
-        """The stages of a further hypnogram, on this night's own epochs."""
+        """Return the stage that a further hypnogram gives to each of this night's epochs."""
         if (hypnogram.stages == UNSCORED).all():
             return np.full(self.epoch_count, UNSCORED)
-        # That a model or a second scorer has left epochs out is no doubt about the night.
+        # Notes are discarded, since a model or a second scorer may well leave epochs out.
         start, stages = align(hypnogram, replace(self.recording, notes=[]))
         stages = self.align_rows(start, stages, UNSCORED)
         stages[gap_epochs(self.recording, self.start, self.epoch_count)] = UNSCORED
         return stages
 
     def align_rows(self, start: float, rows: NDArray[Any], absent: int) -> NDArray[Any]:
-        """Of rows for the epochs from `start`, the one at the middle of each of the night's own."""
+        """Return the row that covers the middle of each of this night's epochs, or else `absent`.
+
+        `rows` has one row for every 30 seconds, from `start` seconds into the recording.
+        """
         middles = self.start + EPOCH_SECONDS * (np.arange(self.epoch_count) + 0.5)
-        places = ((middles - start) // EPOCH_SECONDS).astype(int)
-        own = rows[places.clip(0, len(rows) - 1)]
-        own[(places < 0) | (places >= len(rows))] = absent
-        return own
+        indices = ((middles - start) // EPOCH_SECONDS).astype(int)
+        aligned = rows[indices.clip(0, len(rows) - 1)]
+        aligned[(indices < 0) | (indices >= len(rows))] = absent
+        return aligned
 
     def pick(self, channels: Sequence[str] | None) -> list[Pick]:
+        """Return picks for `channels` or for the defaults, and note substitutes and bad signals."""
         picks = self.montage.pick(channels or shared_channels([self.montage])[0])
         for column, pick in enumerate(picks):
             if pick.substitute:
                 self.recording.note(f"{pick.substitute} is used as a substitute for {pick.name}.")
-            for index, _ in () if self.features else pick.terms:
-                if (signal := self.recording.signals[index]).is_marked_bad:
+            if self.features:
+                continue
+            for index, _ in pick.terms:
+                signal = self.recording.signals[index]
+                if signal.is_marked_bad:
                     self.recording.note(f"{signal.label} is marked as bad, and counts as dead.")
                     picks[column] = replace(pick, is_marked_bad=True)
         return picks
 
     def read_channel_groups(self, picks: Sequence[Pick]) -> Iterator[tuple[slice, Night]]:
-        """A few channels at a time, with their place among `picks`, so that a wide night fits."""
+        """Yield a few channels at a time, with their slice of `picks`, to save memory."""
         check_size(self.recording.name, len(picks), 0)
         step = len(picks) if self.features else _CHANNELS_AT_ONCE
         with self.recording.for_reading(len(picks)):
@@ -117,7 +128,7 @@ class OpenNight:
     def read_in_pieces(
         self, picks: Sequence[Pick], epochs_at_once: int, sfreq: float = SFREQ, threads: int = 0
     ) -> Iterator[Piece]:
-        """A few epochs of signals at a time, so that a long night fits."""
+        """Yield the signals of a few epochs at a time, so that a long night fits in memory."""
         return read_pieces(
             self.recording,
             picks,
@@ -129,11 +140,11 @@ class OpenNight:
         )
 
     def stored_rates(self, picks: Sequence[Pick]) -> list[float]:
-        """For each channel, the lowest rate among the signals that it is made from."""
+        """Return each channel's lowest sampling rate among the signals that it is made from."""
         return [min(self.montage.rates[index] for index, _ in pick.terms) for pick in picks]
 
     def channel_statistics(self, picks: Sequence[Pick], night: Night) -> list[ChannelStatistics]:
-        """Of what `read` gave for these picks."""
+        """Return each channel's statistics. `night` is what `read` returned for these picks."""
         if self.features:
             return feature_statistics(night.signals)
         accumulator = StatisticsAccumulator(self.stored_rates(picks))
@@ -170,7 +181,10 @@ def open_night(
     *,
     labelled: bool = True,
 ) -> OpenNight:
-    """Read all but the samples. Doubts collect in `recording.notes`."""
+    """Read a night's headers and labels, but no samples. Warnings collect in `recording.notes`.
+
+    Without `labelled`, no file's labels are read, and only a given `Hypnogram` is used.
+    """
     features = None
     if isinstance(source, str | PathLike) and Path(source).suffix.lower() == FEATURE_SUFFIX:
         features = open_features(Path(source))
@@ -189,7 +203,8 @@ def open_night(
 
         labels = open_hypnogram(hypnogram, coding) if hypnogram else recording.own_hypnogram(coding)
     start, stages = align(labels, recording)
-    if (in_gap := gap_epochs(recording, start, len(stages))).any():
+    in_gap = gap_epochs(recording, start, len(stages))
+    if in_gap.any():
         recording.note(f"{in_gap.sum()} epochs lie in a gap; they are kept in place, unscored.")
         stages[in_gap] = UNSCORED
     parse_log = labels.account if labels else None
@@ -204,14 +219,30 @@ def read_night(
     coding: str | None = None,
     sfreq: float = SFREQ,
 ) -> Night:
-    """Read one night. What is doubtful but readable is given as an `InputWarning`.
+    """Read one recording and its stages, cut into 30-second epochs.
+
+    Each signal is converted to microvolts and resampled from its own rate. A derivation that is not
+    stored is computed from its electrodes or from its reverse. Failing that, the same electrode
+    against another neutral reference stands in. Labels are matched with the signal by time, and an
+    unscored epoch keeps its place. An epoch that loses a second or more in a gap is unscored and
+    holds zeros. Whatever is doubtful but readable gives an `InputWarning`.
 
     Args:
-        recording: A recording, a feature night or an `mne.io.Raw`.
-        hypnogram: A file of stages. By default, the recording's own annotations.
-        channels: Names in any usual spelling. By default, all EEG, EOG and chin channels.
-        coding: What integer labels mean: a name such as `"aasm"`, or `"0=W,1=N1,..."`.
-        sfreq: The rate that signals are resampled to.
+        recording: An EDF, BDF, FIF, BrainVision or EEGLAB file, a feature night (`.npz`), or an
+            `mne.io.Raw`.
+        hypnogram: A file of stages. By default, the recording's own annotations are used, and
+            without any, every epoch is unscored.
+        channels: Names in any usual spelling, a set such as `"6eeg"`, or `"C3-M2=EEG 1"` to name a
+            stored signal. By default, all EEG, EOG and chin channels are read.
+        coding: What integer labels mean, as a name such as `"aasm"` or as `"0=W,1=N1,..."`.
+        sfreq: The rate in hertz that signals are resampled to.
+
+    Returns:
+        A `Night`, whose `signals` are `[epoch, channel, sample]` and whose `stages` are `[epoch]`.
+
+    Raises:
+        InputError: If a file cannot be read, a channel is missing, or the labels cannot be matched
+            with the recording.
     """
     opened = open_night(recording, hypnogram, coding)
     night = opened.read(opened.pick(channels), sfreq)

@@ -1,4 +1,4 @@
-"""A montage as numbers: which channel, of what kind, and where its electrodes lie."""
+"""Describe channels by numbers: their identity, their kind and their electrodes' positions."""
 
 import zlib
 from collections.abc import Sequence
@@ -13,11 +13,11 @@ from stgraph_kd.io.channels import CAPS, CHANNEL_KINDS, parse_channel
 IDENTITY_COLUMN = 0
 KIND_COLUMN = 1
 ACTIVE_COLUMNS = slice(2, 5)
-REFERENCE = slice(5, 8)
+REFERENCE_COLUMNS = slice(5, 8)
 MONTAGE_COLUMNS = 8
 
-# Right, front, up, on a head of radius 1. An unknown electrode lies at the origin.
-_FACE = {
+# The axes point right, forwards and up, on a head of radius 1. Unknown electrodes lie at 0.
+_FACE_POSITIONS = {
     "E1": (-0.55, 0.85, -0.45),
     "E2": (0.55, 0.85, -0.35),
     "EOG": (0.0, 1.0, -0.4),
@@ -27,13 +27,13 @@ _FACE = {
 
 _HEAD_RADIUS_METRES = 0.095
 _FEWEST_TO_ALIGN = 4
-# In head radii. Electrodes that lie further from their names' places are not what they are called.
-_MOST_MISFIT = 0.3
+# In head radii. Electrodes that lie further from their standard positions are taken to be misnamed.
+_MOST_MEAN_ERROR = 0.3
 
 
 @cache
 def _standard_head() -> tuple[Any, NDArray[np.float64]]:
-    """MNE's montage of the 10-05 system, and the point that is our origin."""
+    """Return MNE's montage of the 10-05 system, and the centre of the head, which is our origin."""
     from mne.channels import make_standard_montage
 
     montage = make_standard_montage("colin27_1005")
@@ -42,15 +42,17 @@ def _standard_head() -> tuple[Any, NDArray[np.float64]]:
 
 
 @cache
-def _electrodes() -> dict[str, NDArray[np.float64]]:
+def _standard_positions() -> dict[str, NDArray[np.float64]]:
+    """Return each 10-05 electrode's position on the unit sphere, and those of the face."""
     montage, centre = _standard_head()
-    places = {name: xyz - centre for name, xyz in montage.get_positions()["ch_pos"].items()}
-    places = {name: xyz / np.linalg.norm(xyz) for name, xyz in places.items()}
-    return places | {name: np.array(xyz) for name, xyz in _FACE.items()}
+    positions = {name: xyz - centre for name, xyz in montage.get_positions()["ch_pos"].items()}
+    positions = {name: xyz / np.linalg.norm(xyz) for name, xyz in positions.items()}
+    return positions | {name: np.array(xyz) for name, xyz in _FACE_POSITIONS.items()}
 
 
 @cache
-def _cap_electrodes(cap: str) -> dict[str, NDArray[np.float64]]:
+def _cap_positions(cap: str) -> dict[str, NDArray[np.float64]]:
+    """Return the positions of a cap's electrodes on the unit sphere, by names like `EGI128:E36`."""
     from mne.channels import make_standard_montage
 
     scalp = make_standard_montage(CAPS[cap]).get_positions()["ch_pos"]
@@ -58,49 +60,68 @@ def _cap_electrodes(cap: str) -> dict[str, NDArray[np.float64]]:
         scalp[f"E{len(scalp)}"] = scalp["Cz"]
     points = np.array(list(scalp.values()))
     # The centre of the sphere that fits them best.
-    centre = np.linalg.lstsq(np.c_[2 * points, np.ones(len(points))], (points**2).sum(1))[0][:3]
+    design = np.c_[2 * points, np.ones(len(points))]
+    centre = np.linalg.lstsq(design, (points**2).sum(1))[0][:3]
     return {f"{cap}:{n}": (xyz - centre) / np.linalg.norm(xyz - centre) for n, xyz in scalp.items()}
 
 
 def describe_montage(names: Sequence[str]) -> NDArray[np.float32]:
-    """One row a channel: identity, kind, and the positions of both electrodes."""
+    """Describe channels by the numbers that an exported model takes as its input `montage`.
+
+    Args:
+        names: Channels in any usual spelling.
+
+    Returns:
+        An array `[channel, 8]`. Column 0 is a hash of the channel's standard name. Column 1 is its
+        kind, from 0 to 3 for EEG, EOG, EMG and other. Columns 2 to 4 hold the position of the
+        active electrode and 5 to 7 that of the reference, in the frame of `channel_positions`. An
+        unknown position is zero.
+    """
     rows = np.zeros((len(names), MONTAGE_COLUMNS), np.float32)
-    places = _electrodes()
+    positions = _standard_positions()
     for cap in CAPS.keys() & {name.partition(":")[0] for name in names}:
-        places = places | _cap_electrodes(cap)
+        positions = positions | _cap_positions(cap)
     for row, channel in zip(rows, map(parse_channel, names), strict=True):
-        stand_in = places.get({"eog": "EOG", "emg": "Chin"}.get(channel.kind, ""), 0.0)
+        stand_in = positions.get({"eog": "EOG", "emg": "Chin"}.get(channel.kind, ""), 0.0)
         # 24 bits are what float32 holds exactly.
         row[IDENTITY_COLUMN] = zlib.crc32(channel.name.encode()) % 2**24
         row[KIND_COLUMN] = CHANNEL_KINDS.index(channel.kind)
-        row[ACTIVE_COLUMNS] = places.get(channel.active, stand_in)
-        row[REFERENCE] = places.get(channel.reference, 0.0)
+        row[ACTIVE_COLUMNS] = positions.get(channel.active, stand_in)
+        row[REFERENCE_COLUMNS] = positions.get(channel.reference, 0.0)
     return rows
 
 
 def channel_positions(names: Sequence[str]) -> NDArray[np.float32]:
-    """[channel, 3] in head radii: the electrode, or the midpoint of a bipolar pair.
+    """Return the standard position of each channel on the head.
+
+    A channel that is referenced to a mastoid, or to no known electrode, lies at its active
+    electrode. A bipolar channel lies midway between its two electrodes. Scalp positions are MNE's
+    for the 10-05 system and for EGI and BioSemi caps, projected onto the unit sphere.
 
     Args:
-        names: Channels in any usual spelling. One of unknown place lies at the origin.
+        names: Channels in any usual spelling, such as `"EEG C3-A2"` or `"EGI128:E36"`.
+
+    Returns:
+        An array `[channel, 3]` in head radii, whose axes point right, forwards and up. A channel
+        whose position is unknown lies at the origin.
     """
     rows = describe_montage(names)
     bipolar = [
-        bool(row[REFERENCE].any()) and parse_channel(name).reference not in ("M1", "M2")
+        bool(row[REFERENCE_COLUMNS].any()) and parse_channel(name).reference not in ("M1", "M2")
         for row, name in zip(rows, names, strict=True)
     ]
-    midpoints = (rows[:, ACTIVE_COLUMNS] + rows[:, REFERENCE]) / 2
+    midpoints = (rows[:, ACTIVE_COLUMNS] + rows[:, REFERENCE_COLUMNS]) / 2
     return np.where(np.array(bipolar)[:, None], midpoints, rows[:, ACTIVE_COLUMNS])
 
 
 def align_positions(
     digitised: NDArray[np.float64], by_name: NDArray[np.float32], on_scalp: NDArray[np.bool_]
 ) -> NDArray[np.float32]:
-    """Bring a montage's positions [channel, 3] into the frame of `channel_positions`.
+    """Return digitised positions [channel, 3] in the frame of `channel_positions`.
 
     Args:
-        digitised: In MNE's head frame, in metres, centimetres or millimetres. Zero where unknown.
-        by_name: The places that the names give, which stand in for the unknown ones.
+        digitised: Positions in MNE's head frame, in m, cm or mm, and zero where unknown.
+        by_name: The standard positions of the channels' names, which stand in for unknown ones.
         on_scalp: [channel], false for an implanted electrode, which keeps its depth.
     """
     from mne.channels import compute_native_head_t
@@ -113,34 +134,43 @@ def align_positions(
     unit = min((1, 0.01, 0.001), key=lambda unit: abs(np.log(unit * radius / _HEAD_RADIUS_METRES)))
     montage, centre = _standard_head()
     from_head = invert_transform(compute_native_head_t(montage))
-    places = (apply_trans(from_head, unit * digitised) - centre) / _HEAD_RADIUS_METRES
+    positions = (apply_trans(from_head, unit * digitised) - centre) / _HEAD_RADIUS_METRES
     anchors = known & by_name.any(1)
     if anchors.sum() >= _FEWEST_TO_ALIGN:
-        fitted = _fit_to(places, anchors, by_name[anchors])
-        if np.linalg.norm(fitted - by_name, axis=1)[anchors].mean() < _MOST_MISFIT:
-            places = fitted
-    places[on_scalp] /= np.linalg.norm(places[on_scalp], axis=1, keepdims=True)
-    return np.where(known[:, None], places, by_name).astype(np.float32)
+        fitted = _procrustes_fit(positions, anchors, by_name[anchors])
+        if np.linalg.norm(fitted - by_name, axis=1)[anchors].mean() < _MOST_MEAN_ERROR:
+            positions = fitted
+    positions[on_scalp] /= np.linalg.norm(positions[on_scalp], axis=1, keepdims=True)
+    return np.where(known[:, None], positions, by_name).astype(np.float32)
 
 
-def _fit_to(
-    places: NDArray[np.float64], anchors: NDArray[np.bool_], targets: NDArray[np.float32]
+def _procrustes_fit(
+    positions: NDArray[np.float64], anchors: NDArray[np.bool_], targets: NDArray[np.float32]
 ) -> NDArray[np.float64]:
-    """Shift, turn and scale all places, so that the anchors among them lie near their targets."""
+    """Return all positions shifted, rotated and scaled so that the anchors fit their targets."""
     from scipy.spatial.transform import Rotation
 
-    places = places - places[anchors].mean(0)
+    positions = positions - positions[anchors].mean(0)
     centred = targets - targets.mean(0)
-    rotation = Rotation.align_vectors(centred, places[anchors])[0]
-    scale = np.linalg.norm(centred) / np.linalg.norm(places[anchors])
-    return scale * rotation.apply(places) + targets.mean(0)
+    rotation = Rotation.align_vectors(centred, positions[anchors])[0]
+    scale = np.linalg.norm(centred) / np.linalg.norm(positions[anchors])
+    return scale * rotation.apply(positions) + targets.mean(0)
 
 
 def channel_distances(names: Sequence[str]) -> NDArray[np.float32]:
-    """[channel, channel] in head radii, as the `cost` of the spatial loss.
+    r"""Return the distances between channels, which `mmd` and `wasserstein` take as their `cost`.
+
+    .. math::
+        d_{ij} = \lVert \mathbf{p}_i - \mathbf{p}_j \rVert_2
+
+    Here :math:`\mathbf{p}_i` is the position that `channel_positions` gives to channel :math:`i`.
 
     Args:
-        names: Channels in any usual spelling. One of unknown place is equally far from all.
+        names: Channels in any usual spelling.
+
+    Returns:
+        A symmetric array `[channel, channel]` in head radii, with zeros on its diagonal. A channel
+        whose position is unknown is at a distance of 1 from all others.
     """
     positions = channel_positions(names)
     distances = np.linalg.norm(positions[:, None] - positions, axis=-1)

@@ -1,7 +1,7 @@
-"""What the signals of one file are, from their labels, their stated types and their neighbours.
+"""Tell what each signal of a file is, from its label, its stated type and the other labels.
 
 Stored networks know channels by the names of `channels.parse_channel`, whose meaning therefore
-stays as it is. What is learned about files' labels belongs here.
+must not change. New spellings of labels belong here.
 """
 
 import re
@@ -28,12 +28,12 @@ _TEN_FIVE = re.compile(
     r"(NFP|FP|AF[PF]?|FF[CT]|FCC?|FTT?|CCP|TTP|[CT]PP?|PPO|POO?|OI|[FCTPOI])(Z|10|[1-9])(H?)"
     r"(?: (M[12]|A[12]))?"
 )
-_NOT_THE_HEAD = re.compile(
+_OTHER_SIGNAL_WORDS = re.compile(
     r"E[CK]G|HEART|\bHR\b|PULSE|PLETH|S[AP]O2|RESP|FLOW|THOR|CHEST|ABD|SNOR|LEG|TIB|EMG|ACC|GYRO|IMU"
     r"|PHOTIC|MARK|TRIG|STIM|STATUS|EVENT|\bDC ?\d|\bIBI\b|BURST|SUPPR|IMPED|QUALITY|\bOFF\b"
     r"|COUNTER|BATT|INTERPOL|TIME ?STAMP|\bCQ\b|GSR|\bEDA\b|PPG"
 )
-_BANK = 32
+_BANK_SIZE = 32
 _LEAST_SHARE_OF_A_CAP = 0.8
 #: The name of a cap's electrode begins with this where we cannot tell which cap it is.
 UNKNOWN_CAP = "cap:"
@@ -41,7 +41,8 @@ UNKNOWN_CAP = "cap:"
 
 @lru_cache(maxsize=4096)
 def interpret_label(label: str) -> Channel:
-    """
+    """Parse a label as `parse_channel` does, but know vendors' spellings and 10-05 names too.
+
     >>> [interpret_label(label).name for label in ("PG1-M2", "EOG2:A1", "L Chin-R Chin")]
     ['E1-M2', 'E2-M1', 'Chin']
     """
@@ -51,69 +52,74 @@ def interpret_label(label: str) -> Channel:
     words = as_words(label)
     for spelling, usual in _SPELLINGS.items():
         words = re.sub(spelling, usual, words)
-    if (respelt := parse_channel(words)).is_known:
+    respelt = parse_channel(words)
+    if respelt.is_known:
         return respelt
     if match := _TEN_FIVE.fullmatch(words):
-        place = f"{match[1]}{match[2].lower()}{match[3].lower()}"
-        place = re.sub(r"(?<=F)P", "p", place)
-        return Channel("eeg", place, (match[4] or "").replace("A", "M"), is_known=False)
-    if _NOT_THE_HEAD.search(words):
+        active = f"{match[1]}{match[2].lower()}{match[3].lower()}"
+        active = re.sub(r"(?<=F)P", "p", active)
+        return Channel("eeg", active, (match[4] or "").replace("A", "M"), is_known=False)
+    if _OTHER_SIGNAL_WORDS.search(words):
         return Channel("other", channel.active, is_known=False)
     return channel
 
 
 def is_no_eeg(label: str, channel: Channel) -> bool:
-    """Whether the label names another kind of signal. One that says nothing may be EEG."""
+    """Return whether the label names another kind of signal. An unknown label may be EEG."""
     words = as_words(label)
     return channel.kind != "eeg" and (
-        channel.kind != "other" or "EOG" in words or bool(_NOT_THE_HEAD.search(words))
+        channel.kind != "other" or "EOG" in words or bool(_OTHER_SIGNAL_WORDS.search(words))
     )
 
 
 def is_ten_five(channel: Channel) -> bool:
-    """Whether it lies between the places of the 10-10 system."""
+    """Return whether the electrode belongs to the 10-05 system, but not to the 10-10 system."""
     return not channel.is_known and bool(_TEN_FIVE.fullmatch(channel.active.upper()))
 
 
 def interpret_signals(labels: Sequence[str], stated_kinds: Sequence[str]) -> list[Channel]:
-    """`stated_kinds` are those of `Signal.kind`."""
-    cap = _cap_electrodes(labels)
+    """Return the channel that each of a file's labels means, given each one's `Signal.kind`."""
+    cap = _parse_cap_electrodes(labels)
     return [
-        _with_stated_kind(cap.get(label) or interpret_label(label), label, stated)
+        _apply_stated_kind(cap.get(label) or interpret_label(label), label, stated)
         for label, stated in zip(labels, stated_kinds, strict=True)
     ]
 
 
-def _with_stated_kind(channel: Channel, label: str, stated: str) -> Channel:
+def _apply_stated_kind(channel: Channel, label: str, stated: str) -> Channel:
+    """Return the channel with its kind corrected by the type that its file states for it."""
     # People type the eyes and the chin as "misc" to keep them out of their EEG.
-    denies = stated == "other" or (stated in ("misc", "emg") and channel.kind == "eeg")
-    if denies:
+    is_excluded = stated == "other" or (stated in ("misc", "emg") and channel.kind == "eeg")
+    if is_excluded:
         return Channel("other", channel.active, channel.reference, is_known=False)
-    is_open = not channel.is_known and not channel.active.startswith(UNKNOWN_CAP)
-    if is_open and stated in ("eeg", "eog") and not _NOT_THE_HEAD.search(as_words(label)):
+    is_unknown = not channel.is_known and not channel.active.startswith(UNKNOWN_CAP)
+    if is_unknown and stated in ("eeg", "eog") and not _OTHER_SIGNAL_WORDS.search(as_words(label)):
         return Channel(stated, channel.active, channel.reference, is_known=False)
     return channel
 
 
-def _cap_electrodes(labels: Sequence[str]) -> dict[str, Channel]:
-    """Caps number their electrodes, so that EGI's E1 is no eye and BioSemi's A1 no mastoid."""
-    places = {
-        label: (match[1], int(match[2]))
-        for label in labels
-        if (match := re.fullmatch(r"(?:EEG |1 )?([A-H]) ?(\d{1,3})", as_words(label)))
-    }
-    if sum(bank in "AB" and number > 2 for bank, number in places.values()) >= 2:
+def _parse_cap_electrodes(labels: Sequence[str]) -> dict[str, Channel]:
+    """Return, by label, the channels that are numbered electrodes of an EGI or BioSemi cap.
+
+    This keeps EGI's E1 from being taken for an eye, and BioSemi's A1 for a mastoid.
+    """
+    electrodes = {}
+    for label in labels:
+        if match := re.fullmatch(r"(?:EEG |1 )?([A-H]) ?(\d{1,3})", as_words(label)):
+            electrodes[label] = match[1], int(match[2])
+    if sum(bank in "AB" and number > 2 for bank, number in electrodes.values()) >= 2:
         maker = "BioSemi"
-        numbers = [_BANK * (ord(bank) - ord("A")) + number for bank, number in places.values()]
-    elif any(bank == "E" and number > 2 for bank, number in places.values()):
+        numbers = [_BANK_SIZE * (ord(bank) - ord("A")) + n for bank, n in electrodes.values()]
+    elif any(bank == "E" and number > 2 for bank, number in electrodes.values()):
         maker = "EGI"
-        places = {label: place for label, place in places.items() if place[0] == "E"}
-        numbers = [number for _, number in places.values()]
+        electrodes = {label: (bank, n) for label, (bank, n) in electrodes.items() if bank == "E"}
+        numbers = [number for _, number in electrodes.values()]
     else:
         return {}
     sizes = [int(cap.removeprefix(maker)) for cap in CAPS if cap.startswith(maker)]
     # EGI's reference, Cz, may be numbered after the last electrode.
-    fitting = [size for size in sizes if max(numbers) <= size + (maker == "EGI")]
+    spare = 1 if maker == "EGI" else 0
+    fitting = [size for size in sizes if max(numbers) <= size + spare]
     is_whole = fitting and len(numbers) >= _LEAST_SHARE_OF_A_CAP * min(fitting)
     prefix = f"{maker}{min(fitting)}:" if is_whole else UNKNOWN_CAP
-    return {label: parse_channel(f"{prefix}{bank}{n}") for label, (bank, n) in places.items()}
+    return {label: parse_channel(f"{prefix}{bank}{n}") for label, (bank, n) in electrodes.items()}
