@@ -1,1 +1,1 @@
-"""Folders and manifests, read as the nights of a `Cohort` and their subjects."""
+"""Find the nights in folders and manifests, open them as a `Cohort`, and name their subjects."""

@@ -1,4 +1,4 @@
-"""BIDS data sets, which have no standard for stages."""
+"""Pair the recordings of a BIDS data set with their stages, for which BIDS has no standard."""
 
 import re
 from dataclasses import replace
@@ -16,20 +16,22 @@ _SLEEP_TASK = re.compile(r"_task-[^_]*(sleep|nap|night|psg)", re.IGNORECASE)
 
 
 def bids(path: Path, folder: CohortFolder) -> NightSource | None:
-    if not (match := re.fullmatch(r"((sub-[^_]+).*)_eeg", path.stem)):
+    """Return the night of a `sub-*_eeg` recording, with its events file and any headband."""
+    match = re.fullmatch(r"((sub-[^_]+).*)_eeg", path.stem)
+    if not match:
         return None
-    root = next((p.parent for p in path.absolute().parents if p.name == match[2]), folder.root)
+    entities, subject = match.groups()
+    root = next((p.parent for p in path.absolute().parents if p.name == subject), folder.root)
     participants = root / "participants.tsv"
-    people = _people(participants, participants.stat().st_mtime) if participants.exists() else {}
-    source = NightSource(
-        path, None, "BIDS", subject_names(people.get(match[2], match[2]), _scope(root))
-    )
-    beside = [each.stem for each in folder.recordings_beside(path)]
-    if _acquisition(path.stem) == "headband" and _beside_as("psg", path, folder):
+    if participants.exists():
+        subject = _read_person_ids(participants, participants.stat().st_mtime).get(subject, subject)
+    source = NightSource(path, None, "BIDS", subject_names(subject, _data_set_name(root)))
+    beside = [recording.stem for recording in folder.recordings_beside(path)]
+    if _acq_label(path.stem) == "headband" and _find_acquisition("psg", path, folder):
         source = replace(source, is_companion=True)
-    if _acquisition(path.stem) == "psg":
-        source = replace(source, companions=_beside_as("headband", path, folder))
-    events = _events(path, match[1], folder)
+    if _acq_label(path.stem) == "psg":
+        source = replace(source, companions=_find_acquisition("headband", path, folder))
+    events = _find_events_file(path, entities, folder)
     is_other_task = not _SLEEP_TASK.search(path.stem) and any(map(_SLEEP_TASK.search, beside))
     if is_other_task and not (events and _has_stages(events)):
         return replace(source, skip_reason="their task is not sleep")
@@ -45,33 +47,35 @@ def bids(path: Path, folder: CohortFolder) -> NightSource | None:
     return source
 
 
-def _beside_as(acquisition: str, recording: Path, folder: CohortFolder) -> tuple[Path, ...]:
-    """The same session's recording by another device, if there is one."""
+def _find_acquisition(acquisition: str, recording: Path, folder: CohortFolder) -> tuple[Path, ...]:
+    """Return the same session's recording with this `acq-` label, in a tuple that may be empty."""
     stem = _ACQUISITION.sub(f"_acq-{acquisition}", recording.stem).lower()
-    return tuple(sorted(p for p in folder.recordings_beside(recording) if p.stem.lower() == stem))[
-        :1
-    ]
+    matches = sorted(p for p in folder.recordings_beside(recording) if p.stem.lower() == stem)
+    return tuple(matches[:1])
 
 
-def _events(recording: Path, stem: str, folder: CohortFolder) -> Path | None:
-    """The recording's own events may be only the lights, and its stages those of `acq-scoring`."""
-    own = _acquisition(stem)
+def _find_events_file(recording: Path, stem: str, folder: CohortFolder) -> Path | None:
+    """Return the session's `_events.tsv` that holds the recording's stages, or else its own."""
+    acq = _acq_label(stem)
     session = f"{_ACQUISITION.sub('', stem)}_events.tsv".lower()
-    found = sorted(folder.others_beside(recording))
-    found = [path for path in found if _ACQUISITION.sub("", path.name).lower() == session]
-    exact = [p for p in found if _acquisition(p.name) == own]
-    scorings = [p for p in found if re.match(rf"{re.escape(own)}\w*scor", _acquisition(p.name))]
-    others = [p for p in found if _acquisition(p.name).startswith(own or "psg")]
-    if found == exact:
+    beside = sorted(folder.others_beside(recording))
+    files = [path for path in beside if _ACQUISITION.sub("", path.name).lower() == session]
+    exact = [p for p in files if _acq_label(p.name) == acq]
+    scorings = [p for p in files if re.match(rf"{re.escape(acq)}\w*scor", _acq_label(p.name))]
+    related = [p for p in files if _acq_label(p.name).startswith(acq or "psg")]
+    if files == exact:
         return only_one(recording, exact)
-    for candidates in (scorings, exact, others):
-        if staged := [path for path in candidates if _has_stages(path)]:
+    # The recording's own events may be only the lights, and its stages those of `acq-scoring`.
+    for candidates in (scorings, exact, related):
+        staged = list(filter(_has_stages, candidates))
+        if staged:
             return only_one(recording, staged)
     # The reader will say what it lacks, or find stages that only --coding names.
     return next(iter(exact), None)
 
 
-def _acquisition(name: str) -> str:
+def _acq_label(name: str) -> str:
+    """Return the lower-case value of `acq-` in a file's name, which is empty if it has none."""
     match = _ACQUISITION.search(name)
     return match[1].lower() if match else ""
 
@@ -85,7 +89,8 @@ def _has_stages(events: Path) -> bool:
 
 
 @cache
-def _people(participants: Path, _modified: float) -> dict[str, str]:
+def _read_person_ids(participants: Path, _modified: float) -> dict[str, str]:
+    """Map each `participant_id` to its `pid`, if it has one. `_modified` only keys the cache."""
     return {
         record["participantid"]: f"pid-{record['pid']}"
         for _, record in read_records(participants, {"participantid"})
@@ -93,6 +98,6 @@ def _people(participants: Path, _modified: float) -> dict[str, str]:
     }
 
 
-def _scope(root: Path) -> str:
-    """Subjects are numbered within a data set. Without its description, that is not known."""
+def _data_set_name(root: Path) -> str:
+    """Return the name of the data set that numbers its subjects, or "" without a description."""
     return root.absolute().name if (root / "dataset_description.json").exists() else ""

@@ -1,4 +1,4 @@
-"""A cohort's nights with their channels chosen, and all their faults known together."""
+"""Hold a cohort's opened nights and their channels, and collect their faults for one report."""
 
 import json
 from collections import defaultdict
@@ -35,8 +35,8 @@ from stgraph_kd.sleep import UNSCORED, most_likely
 
 _MOST_WARNINGS = 8
 # People's EEG differs by less than this factor from their cohort's median.
-_USUAL_GAINS = 4
-_SAMPLE_FILES = {".vhdr": ".eeg", ".set": ".fdt"}
+_MOST_USUAL_GAIN = 4
+_SAMPLE_FILE_SUFFIXES = {".vhdr": ".eeg", ".set": ".fdt"}
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,11 @@ class CohortNight:
     wake_minutes: float | None = None
     #: Whether a model may be tested against its stages. Corrections to a part of it do not count.
     is_scored: bool = False
-    #: What external teachers make of the whole night.
+    #: Each external teacher's prediction for the whole night.
     external_predictions: tuple[ExternalPrediction, ...] = ()
-    #: Where several scored it, the stages of each for the whole night.
+    #: Each scorer's stages for the whole night, if it has several scorers.
     scorings: Mapping[str, Stages] = field(default_factory=dict)
-    #: [epoch, stage]: with `--consensus`, how many of them gave each stage.
+    #: [epoch, stage]: with `--consensus`, how many scorers gave each stage.
     votes: Samples | None = None
 
     @property
@@ -63,19 +63,21 @@ class CohortNight:
         """[epoch, stage]: the mean probabilities of the external teachers that stage an epoch."""
         if not self.external_predictions:
             return None
-        return normalise_rows(np.sum([each.probabilities for each in self.external_predictions], 0))
+        probabilities = [prediction.probabilities for prediction in self.external_predictions]
+        return normalise_rows(np.sum(probabilities, 0))
 
     @property
     def stages(self) -> Stages:
-        """A scorer's, and never a model's."""
+        """The stages of the kept epochs. They are a scorer's, and never a model's."""
         return self.opened.stages[self.kept]
 
     @property
     def by_scorer(self) -> NDArray[np.bool_]:
+        """For each kept epoch, whether a scorer has given it a stage."""
         return self.stages != UNSCORED
 
     def label_mismatch(self, evidence: Samples) -> str | None:
-        """What is wrong with any of its labels, given the evidence of its signal."""
+        """Return what is wrong with any of the night's labels, given its `label_check_features`."""
         labels = {"": self.opened.stages} if self.is_scored else {}
         if self.votes is not None:
             labels |= {f"with {name}, ": stages for name, stages in self.scorings.items()}
@@ -83,9 +85,10 @@ class CohortNight:
             if prediction.files:
                 file = printable(str(prediction.files[0]))
                 labels[f"with {file}, "] = most_likely(prediction.probabilities)
-        for whose, stages in labels.items():
-            if mismatch := find_label_mismatch(evidence, stages):
-                return whose + mismatch
+        for prefix, stages in labels.items():
+            mismatch = find_label_mismatch(evidence, stages)
+            if mismatch:
+                return prefix + mismatch
         return None
 
     def identity(self) -> NightIdentity:
@@ -94,10 +97,10 @@ class CohortNight:
             names=self.source.names,
             path=self.source.absolute_path,
             content=digests[0],
-            signature=self._signature(digests),
+            signature=self._cached_signature(digests),
         )
 
-    def _signature(self, digests: tuple[str, str]) -> Signature:
+    def _cached_signature(self, digests: tuple[str, str]) -> Signature:
         path = cache.entry(digests, "signature", suffix=".json")
         with suppress(OSError, ValueError):
             samples, channels = json.loads(path.read_text())
@@ -107,16 +110,17 @@ class CohortNight:
         return signature
 
     def digests(self) -> tuple[str, str]:
-        """Of the samples, which outlives renaming and anonymising, and of all that is stored."""
-        content, stored = self._own_digests()
-        return content, stored + "".join(map(_digest_or_name, self.source.companions))
+        """Return a hash of the samples, and one that covers the header and the companions."""
+        content, stored = self._recording_digests()
+        return content, stored + "".join(map(_companion_digest, self.source.companions))
 
-    def _own_digests(self) -> tuple[str, str]:
+    def _recording_digests(self) -> tuple[str, str]:
+        """Return a hash of the samples, which survives anonymising, and one of the header."""
         path = self.source.recording
         if self.opened.features:
             content = xxhash.xxh3_128_hexdigest(self.opened.features.load().tobytes())
             return content, content
-        samples_file = path.with_suffix(_SAMPLE_FILES.get(path.suffix.lower(), path.suffix))
+        samples_file = _samples_file(path)
         if path.suffix.lower() in EDF_SUFFIXES:
             with path.open("rb") as file:
                 return file_digest(path, HEADER_BLOCK_BYTES), file.read(HEADER_BLOCK_BYTES).hex()
@@ -127,10 +131,15 @@ class CohortNight:
         return file_digest(samples_file if samples_file.exists() else path), file_digest(path)
 
 
-def _digest_or_name(path: Path) -> str:
-    """Of a further file and those beside it that hold its samples. Opening reports a lost one."""
-    parts = path, path.with_suffix(_SAMPLE_FILES.get(path.suffix.lower(), path.suffix))
-    return "".join(file_digest(each) if each.is_file() else each.name for each in parts)
+def _samples_file(path: Path) -> Path:
+    """Return where a recording's samples usually lie: beside its header, or in the file itself."""
+    return path.with_suffix(_SAMPLE_FILE_SUFFIXES.get(path.suffix.lower(), path.suffix))
+
+
+def _companion_digest(path: Path) -> str:
+    """Return the hashes of a recording's header and samples. A missing file gives its name."""
+    files = path, _samples_file(path)
+    return "".join(file_digest(file) if file.is_file() else file.name for file in files)
 
 
 @dataclass
@@ -140,27 +149,29 @@ class Cohort:
     skip_bad: bool
     trust_labels: bool = False
     nights: list[CohortNight] = field(default_factory=list)
+    #: A message for each night that cannot be used.
     faults: list[str] = field(default_factory=list)
     #: For each folder or manifest, the channels that are asked of its nights.
     channels: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    #: On what was not read and is unlikely to matter.
+    #: Messages about what was not read and is unlikely to matter. They are not warnings.
     remarks: list[str] = field(default_factory=list)
     #: The recordings and hypnograms that were found, whether or not they could be used.
     files: set[Path] = field(default_factory=set)
 
     @property
     def features(self) -> int | None:
-        """The features of a channel's epoch, or None for signals."""
+        """The number of features for each channel and epoch, or None for nights of signals."""
         return self.nights[0].opened.feature_count if self.nights else None
 
     @property
     def doubts(self) -> list[str]:
+        """All warnings about the cohort and about the nights that are used."""
         return self.notes + [note for night in self.nights for note in night.opened.recording.notes]
 
     @property
     def requests(self) -> dict[str, str]:
-        """For each channel that any night gives, how it was asked for."""
+        """The request behind each chosen channel, by the channel's standard name."""
         return {split_request(r)[0]: r for requests in self.channels.values() for r in requests}
 
     @property
@@ -169,46 +180,51 @@ class Cohort:
 
     @property
     def companion_channels(self) -> list[str]:
-        """Those of `all_channels` that come from a further file, in every night that has them."""
+        """The chosen channels that come from a companion file in every night that has them."""
         files = defaultdict(set)
         for night in self.nights:
             montage = night.opened.montage
-            for request in self.channels[night.source.cohort] if any(montage.files) else ():
-                if pick := montage.find(request):
+            if any(montage.files):
+                for pick in montage.find_available(self.channels[night.source.cohort]).values():
                     files[pick.name].add(montage.file_of(pick))
         return [name for name in self.all_channels if files[name] and 0 not in files[name]]
 
     def name_subjects(self, subjects: Iterator[str]) -> None:
-        """Takes one for each night. A manifest's split is the person's, in all their nights."""
+        """Give each night the next of `subjects`, and any split that a manifest gives them."""
         named = [(night, next(subjects)) for night in self.nights]
-        placed: dict[str, NightSource] = {}
+        first_listed: dict[str, NightSource] = {}
         for night, subject in named:
             source = night.source
-            if source.part and (other := placed.setdefault(subject, source)).part != source.part:
+            if not source.part:
+                continue
+            other = first_listed.setdefault(subject, source)
+            if other.part != source.part:
                 raise InputError(
                     f"{other.recording} is listed for {other.part} and {source.recording} for "
                     f"{source.part}, but both are {subject}'s. Give a person one split."
                 )
-        parts = {subject: source.part for subject, source in placed.items()}
+        parts = {subject: source.part for subject, source in first_listed.items()}
         self.nights = [
             replace(night, source=replace(night.source, subject=subject, part=parts.get(subject)))
             for night, subject in named
         ]
 
     def leave_out_copies(self, recordings: Iterator[int], used: dict[int, CohortNight]) -> None:
-        """Of nights with one number, the longest scored is added to `used`, unless one is there."""
+        """Keep one copy of each recording. A scored copy is preferred, and then the longest.
+
+        Args:
+            recordings: Yields a number for each night, which its copies share.
+            used: The copy that is kept for each number, here or in another cohort. It is updated.
+        """
+
+        def rank(night: CohortNight) -> tuple[bool, bool, int]:
+            return not night.is_scored, not night.by_scorer.any(), -night.opened.epoch_count
+
         numbered = [(next(recordings), night) for night in self.nights]
-        elsewhere = set(used)
-        for number, night in sorted(
-            numbered,
-            key=lambda each: (
-                not each[1].is_scored,
-                not each[1].by_scorer.any(),
-                -each[1].opened.epoch_count,
-            ),
-        ):
+        used_elsewhere = set(used)
+        for number, night in sorted(numbered, key=lambda pair: rank(pair[1])):
             original = used.setdefault(number, night)
-            if original is not night and number not in elsewhere:
+            if original is not night and number not in used_elsewhere:
                 self.notes.append(
                     f"{night.source.recording} is a copy of {original.source.recording}, and is "
                     "left out."
@@ -218,7 +234,7 @@ class Cohort:
     def choose_channels(
         self, requests: Sequence[str], *, one_montage: bool = False, some: bool = False
     ) -> None:
-        """See `channels_of_cohorts`."""
+        """Set `channels` for each folder or manifest. See `channels_of_cohorts` for the options."""
         montages: dict[str, list[Montage]] = {}
         for night in self.nights:
             montages.setdefault(night.source.cohort, []).append(night.opened.montage)
@@ -237,16 +253,19 @@ class Cohort:
             night.opened.recording.note(f"{mismatch} It is kept, since its labels are trusted.")
 
     def note_unusual_gains(self, amplitudes: Sequence[Mapping[str, float]]) -> None:
-        """Name the nights far from their cohort. Takes each night's amplitude by channel."""
-        levels = defaultdict(list)
-        for night, own in zip(self.nights, amplitudes, strict=True):
-            for channel in filter(own.get, own):
-                levels[night.source.cohort, channel].append(np.log(own[channel]))
-        usual = {key: np.exp(np.median(each)) for key, each in levels.items()}
-        for night, own in zip(self.nights, amplitudes, strict=True):
-            ratios = [own[name] / usual[night.source.cohort, name] for name in filter(own.get, own)]
+        """Note each night whose amplitudes, given by channel, are far from its cohort's median."""
+        logs = defaultdict(list)
+        for night, by_channel in zip(self.nights, amplitudes, strict=True):
+            for channel, amplitude in by_channel.items():
+                if amplitude:
+                    logs[night.source.cohort, channel].append(np.log(amplitude))
+        usual = {key: np.exp(np.median(values)) for key, values in logs.items()}
+        for night, by_channel in zip(self.nights, amplitudes, strict=True):
+            live = [channel for channel, amplitude in by_channel.items() if amplitude]
+            ratios = [by_channel[channel] / usual[night.source.cohort, channel] for channel in live]
             gain = float(np.median(ratios or [1]))
-            if (factor := max(gain, 1 / gain)) > _USUAL_GAINS:
+            factor = max(gain, 1 / gain)
+            if factor > _MOST_USUAL_GAIN:
                 self.notes.append(
                     f"{printable(str(night.source.recording))}: its signals are {factor:.0f} times "
                     f"{'larger' if gain > 1 else 'smaller'} than is usual in its cohort. Check "
@@ -254,7 +273,10 @@ class Cohort:
                 )
 
     def map_nights[T](self, work: Callable[[CohortNight], T], label: str) -> list[T]:
-        """Do something with every night, in parallel. Nights that refuse become faults."""
+        """Return the result of `work` for each night, computed in parallel.
+
+        A night for which it raises `InputError` is removed from `nights` and added to `faults`.
+        """
 
         def attempt(night: CohortNight) -> T | InputError:
             try:
@@ -284,7 +306,7 @@ class Cohort:
         self.nights = self.map_nights(work, label)
 
     def report_problems(self) -> None:
-        """Stop for the faults unless told to skip them, and warn of the doubts."""
+        """Raise one error for all faults, unless they may be skipped, and warn of the doubts."""
         if self.faults and not (self.skip_bad and self.nights):
             count = len(self.faults)
             lines = "".join(f"\n  {fault}" for fault in self.faults)
@@ -296,5 +318,6 @@ class Cohort:
         for remark in self.remarks + of_nights[:_MOST_WARNINGS]:
             log.info(remark)
         warn(*(f"Skipped: {fault}" for fault in self.faults), *self.doubts[:_MOST_WARNINGS])
-        if (more := len(self.doubts) - _MOST_WARNINGS) > 0:
+        more = len(self.doubts) - _MOST_WARNINGS
+        if more > 0:
             warn(f"There are {more} more doubts. `stgraph-kd inspect` lists them all.")

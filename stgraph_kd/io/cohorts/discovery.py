@@ -1,4 +1,4 @@
-"""From what a user points at to a list of nights."""
+"""Find the nights in the folders, manifests and recordings that a user names."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ from stgraph_kd.io.cohorts.folder import CohortFolder
 from stgraph_kd.io.cohorts.layouts import LAYOUTS, same_stem
 from stgraph_kd.io.cohorts.manifest import read_manifest
 from stgraph_kd.io.cohorts.names import names_somebody, subject_in
-from stgraph_kd.io.cohorts.source import NightSource, SubjectName
+from stgraph_kd.io.cohorts.source import NightSource, SubjectName, subject_names
 from stgraph_kd.io.cohorts.subjects import NightIdentity, find_with_pattern, identify_subjects
 from stgraph_kd.io.recordings.formats import (
     READERS,
@@ -29,7 +29,7 @@ _ISRUC_PREFERENCE = (".rec", ".edf", ".mat")
 @dataclass
 class DiscoveredNights:
     sources: list[NightSource] = field(default_factory=list)
-    #: Files that are no nights of their cohort, each with the reason.
+    #: The files that were skipped, each with the reason.
     left_out: dict[Path, str] = field(default_factory=dict)
     manifests: list[Path] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
@@ -38,7 +38,7 @@ class DiscoveredNights:
 
     @property
     def files(self) -> set[Path]:
-        """All that are used, or are said not to be."""
+        """Every file that is either used or reported as left out."""
         used = (file for source in self.sources for file in source.files)
         return {*used, *self.left_out, *self.manifests}
 
@@ -58,20 +58,34 @@ def find_nights(
     subject_pattern: str | None = None,
     scorer: int = 1,
 ) -> list[NightSource]:
-    """The nights in folders or manifests, with their subjects as far as names can tell.
+    """Find the nights in folders or manifests, and pair each with its hypnogram and subject.
 
-    It reads no samples, so it cannot know a copy as the commands do.
+    The layouts of Sleep-EDF, ISRUC, MASS, HMC, NSRR, Dreem DOD, UCDDB and BIDS are recognised. Any
+    other recording takes the hypnogram with its file name, or else its own annotations. Recordings
+    that only a model has scored are left out, with an `InputWarning` like all that are skipped.
+
+    Subjects are told apart by names alone. No samples are read, so a renamed copy of a recording is
+    not recognised here, as it is by the commands.
 
     Args:
         data: One or more folders, manifests or recordings.
-        coding: What integer labels mean.
-        subject_pattern: A regular expression whose first group finds the subject.
+        coding: What integer labels mean, as a name such as `"aasm"` or as `"0=W,1=N1,..."`. It
+            overrides the coding of a layout or a manifest.
+        subject_pattern: A regular expression whose first group finds the subject in a file's name,
+            or else in its path. It can join nights, but never parts those that share another name.
         scorer: Which of ISRUC's two scorers gives the labels.
+
+    Returns:
+        A `NightSource` for each night, with its `recording`, `hypnogram`, `subject` and `coding`.
+
+    Raises:
+        InputError: If an input holds no nights, or if files may be one person's and neither a
+            manifest nor `subject_pattern` says whether they are.
     """
     found = find_sources(data, coding=coding, subject_pattern=subject_pattern, scorer=scorer)
     sources = found.sources
     people = identify_subjects(
-        [NightIdentity(names=each.names, path=each.absolute_path) for each in sources]
+        [NightIdentity(names=source.names, path=source.absolute_path) for source in sources]
     )
     warn(*found.notes, *notes_on_unnamed(sources))
     return [
@@ -89,21 +103,21 @@ def find_sources(
     earlier_patterns: Sequence[str] = (),
     labelled: bool = True,
 ) -> DiscoveredNights:
-    """The nights with all names that they are given. `identify_subjects` says who is who."""
+    """Return the nights with all their subject names, for `identify_subjects` to compare."""
     nights: dict[Path, NightSource] = {}
     found = DiscoveredNights()
-    paths = _cohorts(data)
+    paths = _group_into_cohorts(data)
     folder_names = [
         path.resolve().stem if path.is_file() else path.resolve().name for path in paths
     ]
-    for (path, only), name in zip(paths.items(), folder_names, strict=True):
+    for (path, named_files), name in zip(paths.items(), folder_names, strict=True):
         sources = []
-        for source in _scan(path, only, scorer, found):
-            if source.is_companion and not only:
+        for source in _scan_cohort(path, named_files, scorer, found):
+            if source.is_companion and not named_files:
                 continue
             if labelled and source.model_scored:
                 found.left_out[source.recording] = "only a model has scored them"
-            elif source.skip_reason and not only:
+            elif source.skip_reason and not named_files:
                 found.left_out[source.recording] = source.skip_reason
             else:
                 sources.append(source)
@@ -115,27 +129,26 @@ def find_sources(
             )
         cohort = printable(name if folder_names.count(name) == 1 else str(path))
         for source in sources:
-            source = _with_names(source, subject_pattern, earlier_patterns)
+            source = _add_subject_names(source, subject_pattern, earlier_patterns)
             source = replace(source, cohort=source.cohort or cohort, coding=coding or source.coding)
-            twin = nights.get(source.recording.resolve())
-            nights[source.recording.resolve()] = _merged(twin, source) if twin else source
+            key = source.recording.resolve()
+            nights[key] = _merge_sources(nights[key], source) if key in nights else source
     found.sources = list(nights.values())
-    _check_pattern(found.sources, subject_pattern)
-    _leave_out_unused(as_paths(data), found)
+    _refuse_generic_subject_names(found.sources, subject_pattern)
+    _note_unused_files(as_paths(data), found)
     return found
 
 
-def _merged(first: NightSource, second: NightSource) -> NightSource:
-    """A recording that two inputs reach keeps what either says of it. A manifest comes first."""
+def _merge_sources(first: NightSource, second: NightSource) -> NightSource:
+    """Return one source for a recording that two inputs reach. A manifest's entries win."""
     if first.layout != "manifest":
         first, second = second, first
     if second.layout == "manifest":
-        for what in ("hypnogram", "part", "coding"):
-            ours, theirs = (getattr(each, what) for each in (first, second))
-            is_same_file = (
-                what == "hypnogram" and ours and theirs and ours.resolve() == theirs.resolve()
-            )
-            if ours and theirs and ours != theirs and not is_same_file:
+        for attribute in ("hypnogram", "part", "coding"):
+            ours, theirs = getattr(first, attribute), getattr(second, attribute)
+            if not (ours and theirs) or ours == theirs:
+                continue
+            if attribute != "hypnogram" or ours.resolve() != theirs.resolve():
                 raise InputError(
                     f"Two manifests list {first.recording}, one with {ours} and one with {theirs}. "
                     "Keep one. A second scorer's stages go into a column hypnogram2."
@@ -153,26 +166,26 @@ def _merged(first: NightSource, second: NightSource) -> NightSource:
     )
 
 
-def _leave_out_unused(named: Sequence[Path], found: DiscoveredNights) -> None:
-    """Whatever happened to a file that the user has named, it does not vanish in silence."""
+def _note_unused_files(named: Sequence[Path], found: DiscoveredNights) -> None:
+    """Add to `found.left_out` each file that the user named and that nothing accounts for."""
     files = [path for path in named if path.is_file()]
     accounted = {path.resolve() for path in found.files} if files else set()
     for path in files:
         if path.resolve() not in accounted:
-            is_readable = is_recording(path)
             found.left_out[path] = (
                 "their folder's manifest or layout does not use them"
-                if is_readable
+                if is_recording(path)
                 else "they are neither a recording that we read nor a night's hypnogram"
             )
 
 
 def files_in(data: DataPaths) -> list[Path]:
-    """All files of the folders that nights are looked for in."""
+    """Return all files under the folders among `data`."""
     return [file for path in as_paths(data) if path.is_dir() for file in files_under(path)]
 
 
 def notes_on_unnamed(sources: Sequence[NightSource]) -> list[str]:
+    """Return a warning for each cohort with nights whose subject nothing names."""
     unnamed = [source.cohort for source in sources if not source.names]
     return [
         f"{cohort}: nothing names the subjects, so each of {unnamed.count(cohort)} files stands "
@@ -181,33 +194,38 @@ def notes_on_unnamed(sources: Sequence[NightSource]) -> list[str]:
     ]
 
 
-def _with_names(
+def _add_subject_names(
     source: NightSource, pattern: str | None, earlier_patterns: Sequence[str]
 ) -> NightSource:
-    """A pattern adds a name and takes none away, so that it never parts one person's nights."""
+    """Return the source with the subject names added that its file name and the patterns give."""
+    # No name is taken away, so that a pattern never parts one person's nights.
     names = list(source.names)
     path = Path(printable(str(source.recording)))
     scope = names[0].scope if names else ""
-    if not names and (person := subject_in(path.stem)):
-        names.append(SubjectName("", person))
+    if not names:
+        names += subject_names(subject_in(path.stem))
     for earlier in earlier_patterns:
-        if text := find_with_pattern(earlier, path):
+        text = find_with_pattern(earlier, path)
+        if text:
             names.append(SubjectName(scope, text))
     if pattern:
-        if text := find_with_pattern(pattern, path):
+        text = find_with_pattern(pattern, path)
+        if text:
             names.insert(0, SubjectName(scope, text))
         elif not names:
             raise InputError(f"--subject-pattern {pattern!r} finds no subject in {path}.")
     return replace(source, names=tuple(dict.fromkeys(names)))
 
 
-def _check_pattern(sources: Sequence[NightSource], pattern: str | None) -> None:
-    """A name such as `psg`, in every person's folder, would make one person of all."""
-    first_with: dict[str, Path] = {}
-    for source in sources if pattern else ():
+def _refuse_generic_subject_names(sources: Sequence[NightSource], pattern: str | None) -> None:
+    """Refuse a pattern that makes one subject of several folders' files named like `psg`."""
+    if not pattern:
+        return
+    first_with_stem: dict[str, Path] = {}
+    for source in sources:
         path = source.recording
         if source.names[0].text in (path.name, path.stem) and not names_somebody(path.stem):
-            other = first_with.setdefault(path.stem, path)
+            other = first_with_stem.setdefault(path.stem, path)
             if other.parent != path.parent:
                 raise InputError(
                     f"--subject-pattern {pattern!r} makes one person of {other} and {path}, by a "
@@ -215,8 +233,8 @@ def _check_pattern(sources: Sequence[NightSource], pattern: str | None) -> None:
                 )
 
 
-def _cohorts(data: DataPaths) -> dict[Path, set[Path]]:
-    """Each folder or manifest is a cohort. So are the recordings named from one folder."""
+def _group_into_cohorts(data: DataPaths) -> dict[Path, set[Path]]:
+    """Map each cohort's folder or manifest to its files that were named singly, if any."""
     cohorts: dict[Path, set[Path]] = {}
     paths = as_paths(data)
     for path in paths:
@@ -229,28 +247,31 @@ def _cohorts(data: DataPaths) -> dict[Path, set[Path]]:
     return cohorts
 
 
-def _scan(path: Path, only: set[Path], scorer: int, found: DiscoveredNights) -> list[NightSource]:
-    """The nights of a manifest or a folder, or `only` some that lie directly in that folder."""
+def _scan_cohort(
+    path: Path, named_files: set[Path], scorer: int, found: DiscoveredNights
+) -> list[NightSource]:
+    """Return the nights of a manifest or a folder, or only those of the folder's `named_files`."""
     if path.is_file():
-        return _listed_in(path, found)
-    files = sorted(filter(Path.is_file, path.iterdir())) if only else files_under(path)
+        return _read_manifest_sources(path, found)
+    files = sorted(filter(Path.is_file, path.iterdir())) if named_files else files_under(path)
     if (path / "dataset_description.json").exists():
-        aside = {path / "derivatives", path / "sourcedata"}
-        files = [file for file in files if not aside.intersection(file.parents)]
+        skipped = {path / "derivatives", path / "sourcedata"}
+        files = [file for file in files if not skipped.intersection(file.parents)]
     recordings = dict.fromkeys(recordings_among(files))
-    folder = CohortFolder(
-        path, list(recordings), [file for file in files if file not in recordings], scorer
-    )
-    if not only and (manifest := _own_manifest(folder, found)):
-        return _listed_in(manifest, found)
-    if not only:
+    others = [file for file in files if file not in recordings]
+    folder = CohortFolder(path, list(recordings), others, scorer)
+    if not named_files:
+        manifest = _find_folder_manifest(folder, found)
+        if manifest:
+            return _read_manifest_sources(manifest, found)
         found.left_out |= dict.fromkeys(filter(is_of_unread_format, files), UNREAD_FORMAT)
-    sources = [_source(file, folder) for file in recordings if file in only or not only]
-    return _without_isruc_copies(sources)
+    wanted = [file for file in recordings if file in named_files or not named_files]
+    return _without_isruc_copies([_recognise_night(file, folder) for file in wanted])
 
 
-def _own_manifest(folder: CohortFolder, found: DiscoveredNights) -> Path | None:
-    inside = folder.root / "_"
+def _find_folder_manifest(folder: CohortFolder, found: DiscoveredNights) -> Path | None:
+    """Return the folder's `manifest.csv` or `manifest.tsv`. A workbook is noted as left out."""
+    inside = folder.root / "_"  # What lies beside this imaginary file lies in the root.
     csv, tsv, workbook = (
         folder.find_beside(inside, f"manifest.{s}") for s in ("csv", "tsv", "xlsx")
     )
@@ -263,7 +284,8 @@ def _own_manifest(folder: CohortFolder, found: DiscoveredNights) -> Path | None:
     return csv or tsv
 
 
-def _listed_in(path: Path, found: DiscoveredNights) -> list[NightSource]:
+def _read_manifest_sources(path: Path, found: DiscoveredNights) -> list[NightSource]:
+    """Return a manifest's nights, and add the manifest and its messages to `found`."""
     manifest = read_manifest(path)
     found.manifests.append(path)
     found.doubts += manifest.doubts
@@ -271,28 +293,28 @@ def _listed_in(path: Path, found: DiscoveredNights) -> list[NightSource]:
     return manifest.sources
 
 
-def _source(path: Path, folder: CohortFolder) -> NightSource:
+def _recognise_night(path: Path, folder: CohortFolder) -> NightSource:
+    """Return a recording's night by the first layout that knows it. Errors become its `fault`."""
     try:
-        known = (layout(path, folder) for layout in LAYOUTS)
-        if (source := next(filter(None, known), None)) is None:
+        source = next(filter(None, (layout(path, folder) for layout in LAYOUTS)), None)
+        if source is None:
             return same_stem(path, folder)
-        found = () if source.hypnogram else folder.model_files(path)
-        if further := tuple(file for file in found if file not in source.model_files):
-            return replace(source, model_files=further, model_scored=False)
-        return source
+        model_files = () if source.hypnogram else folder.model_files(path)
+        new_files = tuple(file for file in model_files if file not in source.model_files)
+        return replace(source, model_files=new_files, model_scored=False) if new_files else source
     except InputError as error:
         return NightSource(path, None, "unreadable", fault=str(error))
 
 
 def _without_isruc_copies(sources: list[NightSource]) -> list[NightSource]:
-    """ISRUC's users keep renamed copies and the provider's arrays beside the recordings."""
-    forms: dict[Path, list[NightSource]] = {}
+    """Keep one recording for each ISRUC hypnogram, of the copies as .rec, .edf and .mat."""
+    by_night: dict[Path, list[NightSource]] = {}
     for source in sources:
         labels = source.hypnogram if source.layout == "ISRUC" else None
-        forms.setdefault(labels or source.recording, []).append(source)
+        by_night.setdefault(labels or source.recording, []).append(source)
 
     def rank(source: NightSource) -> int:
         suffix = source.recording.suffix.lower()
         return _ISRUC_PREFERENCE.index(suffix) if suffix in _ISRUC_PREFERENCE else 0
 
-    return [min(each, key=rank) for each in forms.values()]
+    return [min(copies, key=rank) for copies in by_night.values()]

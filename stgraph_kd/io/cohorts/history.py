@@ -1,4 +1,4 @@
-"""What weights have seen: the nights, each person's part in the split, and their naming."""
+"""Remember which subjects a network was trained, validated and tested on, across runs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,23 +8,25 @@ from stgraph_kd.io.cohorts.source import Part, SubjectName
 from stgraph_kd.io.cohorts.subjects import NightIdentity, find_with_pattern
 
 # Whoever was trained on anywhere counts as trained on.
-_EXPOSURE: tuple[Part, ...] = ("test", "validation", "train")
+_PARTS_BY_EXPOSURE: tuple[Part, ...] = ("test", "validation", "train")
 
 
 @dataclass(frozen=True)
 class SubjectHistory:
-    #: Their `known_as` is the subject.
+    """The nights that earlier runs used, and each subject's part in their splits."""
+
+    #: The nights. Each one's `known_as` names its subject.
     identities: list[NightIdentity] = field(default_factory=list)
-    #: By subject. One who is absent has had no part yet.
+    #: Each subject's part. A subject who is absent has not been in any split yet.
     parts: dict[str, Part] = field(default_factory=dict)
-    #: Each `--subject-pattern` that named them.
+    #: Every `--subject-pattern` that was used to name the subjects.
     patterns: tuple[str, ...] = ()
     #: Digests of the files that were given as a stager's, which no later command may test against.
     stager_files: frozenset[str] = frozenset()
 
     @property
     def seen(self) -> set[str]:
-        """The subjects who trained the weights or chose among them."""
+        """The subjects on whom the weights were trained or validated."""
         return {subject for subject, part in self.parts.items() if part != "test"}
 
     def merged_with(self, other: SubjectHistory) -> SubjectHistory:
@@ -44,12 +46,13 @@ class SubjectHistory:
         )
 
     def with_pattern(self, pattern: str | None) -> SubjectHistory:
-        """A new pattern names the earlier nights too, where it fits their files."""
+        """Return the history with the names added that a new pattern finds in its file names."""
         if pattern is None or pattern in self.patterns:
             return self
         identities = []
         for night in self.identities:
-            if text := find_with_pattern(pattern, night.path):
+            text = find_with_pattern(pattern, night.path)
+            if text:
                 scope = night.names[0].scope if night.names else ""
                 night = replace(night, names=(*night.names, SubjectName(scope, text)))
             identities.append(night)
@@ -58,25 +61,26 @@ class SubjectHistory:
     def with_nights(
         self, nights: Sequence[NightIdentity], subjects: Sequence[str]
     ) -> SubjectHistory:
-        """With new nights. `subjects` names those, and then the ones that were here before."""
+        """Return the history with `nights` added. `subjects` names those, then the earlier ones."""
         identities = [
             replace(night, known_as=subject, path=Path(night.path.name))
             for night, subject in zip([*nights, *self.identities], subjects, strict=True)
         ]
         history = replace(self, identities=list(dict.fromkeys(identities)), parts={})
         for night, subject in zip(self.identities, subjects[len(nights) :], strict=True):
-            if part := self.parts.get(night.known_as):
-                _expose(history.parts, subject, part)
+            if night.known_as in self.parts:
+                _keep_most_exposed_part(history.parts, subject, self.parts[night.known_as])
         return history
 
     def with_parts(self, parts: Mapping[str, Part]) -> SubjectHistory:
-        """Once weights have given these subjects these parts. Those without any are forgotten."""
+        """Return the history with a new split added, and without subjects who are in no split."""
         merged = dict(self.parts)
         for subject, part in parts.items():
-            _expose(merged, subject, part)
+            _keep_most_exposed_part(merged, subject, part)
         identities = [night for night in self.identities if night.known_as in merged]
         return replace(self, identities=identities, parts=merged)
 
 
-def _expose(parts: dict[str, Part], subject: str, part: Part) -> None:
-    parts[subject] = max(parts.get(subject, part), part, key=_EXPOSURE.index)
+def _keep_most_exposed_part(parts: dict[str, Part], subject: str, part: Part) -> None:
+    """Record a subject's part in `parts`, unless they have one that exposes them more."""
+    parts[subject] = max(parts.get(subject, part), part, key=_PARTS_BY_EXPOSURE.index)

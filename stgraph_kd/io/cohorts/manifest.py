@@ -1,4 +1,4 @@
-"""A table that lists a cohort's nights. Each of its columns is read, or is reported."""
+"""Read a manifest, the table that lists a cohort's nights. Unread columns are reported."""
 
 import re
 from dataclasses import dataclass, field
@@ -14,13 +14,15 @@ from stgraph_kd.io.recordings.formats import FEATURE_SUFFIX, READERS
 from stgraph_kd.io.tables import read_records
 
 _FILE = r"(?:file|path|filename)?"
-_RECORDING = (
+_RECORDING_HEADINGS = (
     "recording", "psg", "edf", "file", "path",
     *(f"{name}{word}" for name in ("recording", "psg", "edf") for word in ("file", "path")),
 )  # fmt: skip
 HYPNOGRAM_HEADINGS = ("hypnogram", "hypno", "labels", "stages", "annotations")
-_COMPANION = re.compile(rf"(companion|headband|wearable|device)(?:recording)?{_FILE}\d*{_FILE}")
-_SPLIT = ("split", "partition", "subset", "datasplit")
+_COMPANION_HEADING = re.compile(
+    rf"(companion|headband|wearable|device)(?:recording)?{_FILE}\d*{_FILE}"
+)
+_SPLIT_HEADINGS = ("split", "partition", "subset", "datasplit")
 _PARTS: dict[str, Part] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "val", "valid", "validate", "dev"), "validation"),
@@ -29,12 +31,12 @@ _PARTS: dict[str, Part] = {
 
 
 @dataclass
-class Record:
-    """One row, which keeps track of the cells that are read."""
+class ManifestRecord:
+    """One row of a manifest, which remembers the headings whose cells have been read."""
 
     manifest: Path
     line: int
-    #: By their `normalise_text` heading.
+    #: The cells by their headings, as `normalise_text` spells those.
     cells: dict[str, str]
     used: set[str] = field(default_factory=set)
 
@@ -42,8 +44,8 @@ class Record:
         return f"{self.manifest}, line {self.line}"
 
     def text(self, *headings: str) -> str:
-        """The cell under the first of these headings that the table has."""
-        heading = next((each for each in headings if each in self.cells), "")
+        """Return the cell under the first of these headings that exists, and mark it as read."""
+        heading = next((name for name in headings if name in self.cells), "")
         self.used.add(heading)
         return self.cells.get(heading, "")
 
@@ -51,23 +53,25 @@ class Record:
         return self.as_path(self.text(*headings))
 
     def as_path(self, text: str) -> Path | None:
-        """Paths count from the manifest's folder."""
+        """Return a cell as a path from the manifest's folder, or None if it is empty."""
         return self.manifest.parent / Path(text.replace("\\", "/")).expanduser() if text else None
 
     def hypnograms(self) -> dict[int, Path | None]:
-        """By the scorer's number, which is 1 for a heading without any."""
-        found: dict[int, Path | None] = {}
+        """Return the hypnograms by scorer's number. A heading without a number is scorer 1's."""
+        by_scorer: dict[int, Path | None] = {}
         for word in HYPNOGRAM_HEADINGS:
-            for heading in self.cells:
+            for heading, cell in self.cells.items():
                 match = re.fullmatch(rf"{word}{_FILE}(\d{{0,2}}){_FILE}", heading)
-                if match and (number := int(match[1] or 1)) not in found:
-                    path = self.path(heading)
-                    found[number] = (
-                        None if normalise_text(self.cells[heading]) in BLANK_CELLS else path
-                    )
-        return dict(sorted(found.items()))
+                if not match:
+                    continue
+                number = int(match[1] or 1)
+                if number not in by_scorer:
+                    path = self.path(heading)  # This marks the column as read, even if it is blank.
+                    by_scorer[number] = None if normalise_text(cell) in BLANK_CELLS else path
+        return dict(sorted(by_scorer.items()))
 
     def names_a_file(self, heading: str) -> bool:
+        """Return whether the cell under `heading` looks like a path, or names an existing file."""
         cell = self.cells[heading]
         if normalise_text(cell) in BLANK_CELLS or len(cell) > 255:
             return False
@@ -79,19 +83,20 @@ class Record:
 
 class Manifest(NamedTuple):
     sources: list[NightSource]
-    #: On the columns that were not read. Those that name files are doubts.
+    #: Messages about unread columns. Those about columns of files are `doubts`, which are warnings.
     remarks: list[str]
     doubts: list[str]
 
 
 def read_manifest(path: Path) -> Manifest:
-    records = manifest_records(path, _RECORDING)
-    subject = subject_heading(path, [record.cells for record in records])
-    lines_of: dict[Path, int] = {}
+    records = manifest_records(path, _RECORDING_HEADINGS)
+    subject_column = subject_heading(path, [record.cells for record in records])
+    first_lines: dict[Path, int] = {}
     sources = []
     for record in records:
-        source = _source(record, subject)
-        if (first := lines_of.setdefault(source.recording.resolve(), record.line)) != record.line:
+        source = _read_source(record, subject_column)
+        first = first_lines.setdefault(source.recording.resolve(), record.line)
+        if first != record.line:
             raise InputError(
                 f"{record}: {source.recording.name} is listed twice, first in line {first}."
             )
@@ -99,14 +104,16 @@ def read_manifest(path: Path) -> Manifest:
     return Manifest(sources, *unread_columns(path, records))
 
 
-def manifest_records(path: Path, headings: tuple[str, ...]) -> list[Record]:
-    """The rows of a table that has one of `headings`, without its notes."""
-    records = (Record(path, line, cells) for line, cells in read_records(path, set(headings)))
-    return [record for record in records if not _is_note(record, headings)]
+def manifest_records(path: Path, headings: tuple[str, ...]) -> list[ManifestRecord]:
+    """Return the rows of a table that has one of `headings`, without its comments."""
+    records = (
+        ManifestRecord(path, line, cells) for line, cells in read_records(path, set(headings))
+    )
+    return [record for record in records if not _is_comment(record, headings)]
 
 
-def unread_columns(path: Path, records: list[Record]) -> tuple[list[str], list[str]]:
-    """A remark on the columns that nothing has read, and a doubt on those that name files."""
+def unread_columns(path: Path, records: list[ManifestRecord]) -> tuple[list[str], list[str]]:
+    """Return remarks on the unread columns, and warnings about those of them that name files."""
     names_files: dict[str, bool] = {}
     for record in records:
         for heading, cell in record.cells.items():
@@ -119,15 +126,17 @@ def unread_columns(path: Path, records: list[Record]) -> tuple[list[str], list[s
         f"{path}: the files under {listing(of_files, 40)} are not read. The headings for files "
         "are recording, hypnogram, hypnogram2 and companion."
     )
-    return [remark] * bool(others), [doubt] * bool(of_files)
+    return ([remark] if others else []), ([doubt] if of_files else [])
 
 
-def _source(record: Record, subject: str | None) -> NightSource:
-    if (recording := record.path(*_RECORDING)) is None:
+def _read_source(record: ManifestRecord, subject_column: str | None) -> NightSource:
+    """Return the night that one row of a manifest describes."""
+    recording = record.path(*_RECORDING_HEADINGS)
+    if recording is None:
         raise InputError(f"{record}: the recording is missing. Fill it in.")
-    if subject and normalise_text(record.text(subject)) in BLANK_CELLS:
+    if subject_column and normalise_text(record.text(subject_column)) in BLANK_CELLS:
         raise InputError(f"{record}: the subject is missing. Fill it in.")
-    name = record.text(subject) if subject else _own_subject(recording)
+    name = record.text(subject_column) if subject_column else _subject_in_feature_file(recording)
     hypnograms = record.hypnograms()
     scorers = {f"scorer {number}": path for number, path in hypnograms.items() if path}
     return NightSource(
@@ -138,24 +147,26 @@ def _source(record: Record, subject: str | None) -> NightSource:
         cohort=record.text("cohort"),
         coding=record.text("coding") or None,
         scorers=tuple(scorers.items()) if len(hypnograms) > 1 else (),
-        companions=_companions(record),
-        part=_part(record),
+        companions=_read_companions(record),
+        part=_read_split(record),
     )
 
 
-def _companions(record: Record) -> tuple[Path, ...]:
-    """Under a device's name, a cell may also be its make or number. Those are no files."""
-    found = []
+def _read_companions(record: ManifestRecord) -> tuple[Path, ...]:
+    """Return the other devices' recordings that a row names."""
+    paths = []
     for heading, cell in record.cells.items():
-        match = _COMPANION.fullmatch(heading)
-        if match and normalise_text(cell) not in BLANK_CELLS:
-            is_file = match[1] == "companion" or record.names_a_file(heading)
-            found += [record.path(heading)] if is_file else []
-    return tuple(filter(None, found))
+        match = _COMPANION_HEADING.fullmatch(heading)
+        if not match or normalise_text(cell) in BLANK_CELLS:
+            continue
+        # Under a heading such as `device`, a cell may also hold a make or a serial number.
+        if match[1] == "companion" or record.names_a_file(heading):
+            paths.append(record.path(heading))
+    return tuple(filter(None, paths))
 
 
-def _is_note(record: Record, headings: tuple[str, ...]) -> bool:
-    """A row that begins with # is a night all the same, if its file is there."""
+def _is_comment(record: ManifestRecord, headings: tuple[str, ...]) -> bool:
+    """Return whether a row begins with # and names no existing file under `headings`."""
     if not next(iter(record.cells.values())).startswith("#"):
         return False
     path = record.path(*headings)
@@ -166,7 +177,8 @@ def _is_note(record: Record, headings: tuple[str, ...]) -> bool:
     return True
 
 
-def _own_subject(recording: Path) -> str:
+def _subject_in_feature_file(recording: Path) -> str:
+    """Return the subject that a feature night stores, or "" for any other recording."""
     if recording.suffix.lower() != FEATURE_SUFFIX:
         return ""
     try:
@@ -175,8 +187,8 @@ def _own_subject(recording: Path) -> str:
         return ""
 
 
-def _part(record: Record) -> Part | None:
-    text = record.text(*_SPLIT)
+def _read_split(record: ManifestRecord) -> Part | None:
+    text = record.text(*_SPLIT_HEADINGS)
     if normalise_text(text) in BLANK_CELLS:
         return None
     if normalise_text(text) not in _PARTS:

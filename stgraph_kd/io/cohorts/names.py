@@ -1,4 +1,4 @@
-"""What names say about people: how they compare, and what a file's name gives away."""
+"""Compare subjects' names, and find the subject in the name of a file, folder or column."""
 
 import re
 import unicodedata
@@ -40,7 +40,7 @@ _PERSON_WORDS = r"p|pp|pt|pat|patient|sub|subj|subject|participant|person|vp|id"
 _PERSON_NUMBER = re.compile(rf"(?:(?<![a-z0-9])(?:{_PERSON_WORDS})|^s)[ _-]?(\d+)")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # These name a kind of file, a place or a group, and never one person.
-_NOBODY = re.compile(
+_GENERIC_WORD = re.compile(
     rf"(?:psg|raw|eeg|edf|sleep|data|export|task|acq|copy|of|{_NIGHT_WORDS}|{_PERSON_WORDS}"
     r"|site|lab|home|clinic|cent(?:er|re)|cohort|group|study|batch|sim|train|test|val"
     r"|control|ctrl|hc|healthy|normal|case|male|female|young|old|[mf])s?\d*|(?:19|20)\d\d"
@@ -48,28 +48,29 @@ _NOBODY = re.compile(
 
 
 class FileName(NamedTuple):
-    #: What is left without marks of the night, such as `night2` or a date.
+    #: The `name_key` of what is left without the marks of a night, such as `night2` or a date.
     rest: str
     #: Numbers that are called a person's, as in `p07` or `subject_7`.
     numbers: frozenset[str]
-    #: Its other parts that could name somebody, in order.
+    #: The name's other parts that could name somebody, in order.
     fields: tuple[str, ...]
 
 
 def name_key(name: str) -> str:
-    """Names are the same whatever their case, accents, separators and leading zeros.
+    """Return a key for comparing names that ignores case, accents, separators and leading zeros.
 
     >>> {name_key(name) for name in ("P-007", "p7", "P 07")}, name_key("José") == name_key("JOSE")
     ({'p 7'}, True)
     """
-    text = re.sub(r"^(\d+)[.,]0+$", r"\1", _folded(name).strip())
+    text = re.sub(r"^(\d+)[.,]0+$", r"\1", _fold_spelling(name).strip())
+    # These categories are punctuation, separators and control characters.
     text = "".join(" " if unicodedata.category(sign)[0] in "PZC" else sign for sign in text)
     return " ".join(re.sub(r"0*(\d+)", r" \1 ", text).split()) or name
 
 
 def subject_heading(table: object, records: Sequence[Mapping[str, str]]) -> str | None:
-    """Find the column that names the person, in rows whose headings are normalised."""
-    headings = [each for each in (records or [{}])[0] if _SUBJECT_HEADING.fullmatch(each)]
+    """Return the heading of the column of subjects, if any. `table` names the table in errors."""
+    headings = list(filter(_SUBJECT_HEADING.fullmatch, records[0])) if records else []
     if len(headings) < 2:
         return next(iter(headings), None)
     rows = {tuple(name_key(record[heading]) for heading in headings) for record in records}
@@ -77,11 +78,11 @@ def subject_heading(table: object, records: Sequence[Mapping[str, str]]) -> str 
         raise InputError(
             f"{table}: the columns {listing(headings)} disagree on who is who. Keep one."
         )
-    return min(headings, key=lambda heading: heading != "subject")
+    return "subject" if "subject" in headings else headings[0]
 
 
 def subject_in(name: str) -> str | None:
-    """The person, where a public cohort's way of naming says who it is.
+    """Return the subject in a name that follows a public cohort's scheme, or None in any other.
 
     >>> subject_in("SC4012E0-PSG"), subject_in("shhs2-200001"), subject_in("night1")
     ('SC01', 'shhs-200001', None)
@@ -93,11 +94,12 @@ def subject_in(name: str) -> str | None:
 
 
 def parse_file_name(stem: str) -> FileName:
-    """
+    """Split a file's stem into the parts that may tell whose night it is.
+
     >>> parse_file_name("P07_night2_placebo")
     FileName(rest='p 7 placebo', numbers=frozenset({'7'}), fields=('placebo',))
     """
-    text = _folded(stem)
+    text = _fold_spelling(stem)
     if _UUID.search(text):
         return FileName(name_key(text), frozenset(), ())
     text = _NIGHT_MARK.sub(" ", text).strip(" _-")
@@ -105,12 +107,12 @@ def parse_file_name(stem: str) -> FileName:
     # "ab12drug" is two fields, and "3fa85f" is one.
     others = re.sub(r"(?<=\d)(?=[a-z]{3,}(?![a-z0-9]))", " ", _PERSON_NUMBER.sub(" ", text))
     fields = [field for field in re.split(r"[\s_.,()\[\]-]+", others) if field]
-    fields = [name_key(field) for field in fields if not _NOBODY.fullmatch(field)]
+    fields = [name_key(field) for field in fields if not _GENERIC_WORD.fullmatch(field)]
     return FileName(name_key(text) if text else "", numbers, tuple(fields))
 
 
 def names_somebody(stem: str) -> bool:
-    """Whether a name can be one person's alone, as `p07` can, and `psg` or `night1` cannot."""
+    """Return whether a stem can be one person's, as `p07` can and `psg` or `night1` cannot."""
     parsed = parse_file_name(stem)
     return bool(parsed.numbers or parsed.fields or _UUID.search(stem.lower()))
 
@@ -125,10 +127,11 @@ def without_recording_suffix(stem: str) -> str:
 
 
 def person_number(folder: str) -> str | None:
-    """Of a folder that is named as one person's, such as `p07` or `sub-07`."""
-    match = _PERSON_NUMBER.fullmatch(_folded(folder))
+    """Return the number in a folder's name such as `p07` or `sub-07`, or None in any other."""
+    match = _PERSON_NUMBER.fullmatch(_fold_spelling(folder))
     return str(int(match[1])) if match else None
 
 
-def _folded(name: str) -> str:
+def _fold_spelling(name: str) -> str:
+    """Return a name in lower case and without accents."""
     return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)).casefold()

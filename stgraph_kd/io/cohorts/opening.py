@@ -1,4 +1,4 @@
-"""From what a command is given to its cohorts: scored and unscored, and with who is who."""
+"""Open all nights that a command is given, check their labels, and identify their subjects."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -24,15 +24,16 @@ from stgraph_kd.io.joining import join_companion
 from stgraph_kd.io.recordings.formats import DataPaths
 from stgraph_kd.sleep import EPOCH_SECONDS, UNSCORED, W, most_likely
 
-#: Finds whom the runs that wrote these tables have seen. Also gives the tables of unknown runs.
+#: Returns the history of the runs that wrote these tables, and the tables whose run is not found.
 Tracing = Callable[[Sequence[ExternalPrediction]], tuple[SubjectHistory, list[Path]]]
 
 
 class OpenedCohorts(NamedTuple):
     """All nights of a command, without copies, and with one name for each person."""
 
-    #: It also holds those of the data that only a model has staged.
+    #: The nights of the data, including those that only a model has staged.
     labelled: Cohort
+    #: The nights of `--unlabelled`.
     unlabelled: Cohort
     #: The earlier runs' nights and these, copies included, under the same names.
     history: SubjectHistory
@@ -43,7 +44,7 @@ class OpenedCohorts(NamedTuple):
 
 
 def open_cohort(data: DataPaths, reading: ReadingSettings, *, unscored_too: bool = False) -> Cohort:
-    """Find the nights and their subjects. For nights that must be kept apart from no others."""
+    """Open the nights of `data` and name their subjects, without regard to earlier runs."""
     return open_inputs(data, reading, unscored_too=unscored_too).labelled
 
 
@@ -57,56 +58,58 @@ def open_inputs(
     unscored_too: bool = False,
     trace: Tracing | None = None,
 ) -> OpenedCohorts:
-    """Find the nights, read their headers and labels, and settle who is who among all of them.
+    """Find the nights, read their headers and labels, and identify the subjects of all together.
 
     Args:
-        external: For training: its external teachers. With any, a night needs no labels.
-            Without this, every night needs labels that a model can be tested against.
-        unscored_too: A night needs no labels at all.
-        trace: For tables of `stage`, whose runs count among the earlier ones.
+        data: The folders, manifests or recordings to train or test on.
+        reading: How they are read.
+        unlabelled: Further nights, whose hypnograms are not read.
+        earlier: The history of the runs that this command builds on.
+        external: The external teachers, given only for training. With any, a night needs no labels.
+            If this is None, every night needs labels that a model can be tested against.
+        unscored_too: Whether to accept nights without any labels.
+        trace: Finds the runs that wrote tables with `stage`, which count among the earlier runs.
     """
     parse_coding(reading.coding)
     earlier = earlier or SubjectHistory()
     is_training = external is not None
     external = external or ExternalTeacherSettings()
     has_stagers = bool(external.teacher_outputs or external.pretrained)
-    found = _find(data, reading, earlier, labelled=not (unscored_too or has_stagers))
+    found = _discover(data, reading, earlier, labelled=not (unscored_too or has_stagers))
     _check_scorer_options(found.sources, reading)
-    further = (
-        _find(unlabelled, reading, earlier, labelled=False) if unlabelled else DiscoveredNights()
-    )
+    found_unlabelled = DiscoveredNights()
+    if unlabelled:
+        found_unlabelled = _discover(unlabelled, reading, earlier, labelled=False)
 
-    recordings = [source.recording for source in found.sources + further.sources]
+    recordings = [source.recording for source in found.sources + found_unlabelled.sources]
     with open_external_teachers(
         external.teacher_outputs, external.pretrained, recordings
     ) as stagers:
         labelling = LabelReader(
             stagers.folders, earlier.stager_files, reading.trust_labels, reading.consensus
         )
-        scored = _open_all(found, reading, labelling.open)
-        unscored = _open_all(further, reading, labelling.open_unscored)
+        scored = _open_discovered(found, reading, labelling.open)
+        unscored = _open_discovered(found_unlabelled, reading, labelling.open_unscored)
         if is_training:
-            _keep_teaching_predictions(scored)
-        predictions = [
-            each for n in scored.nights + unscored.nights for each in n.external_predictions
-        ]
-        files = [file for each in predictions for file in each.files]
+            _drop_incidental_predictions(scored)
+        nights = scored.nights + unscored.nights
+        predictions = [prediction for night in nights for prediction in night.external_predictions]
+        files = [file for prediction in predictions for file in prediction.files]
         name = " + ".join(stagers.names) or ("the staged tables" if files else "")
         if not (unscored_too or stagers.yasa):
             if is_training and not name:
-                _check_some_labels(scored)
-            scored.map_nights(lambda night: _check_labels(night, name, is_training), "checking")
-        of_tables, untraced = trace(predictions) if trace else (SubjectHistory(), [])
-        history, inherited = _settle_people(scored, unscored, earlier, of_tables, reading)
-        if yasa := stagers.yasa:
+                _require_any_labels(scored)
+            scored.map_nights(lambda night: _require_labels(night, name, is_training), "checking")
+        table_history, untraced = trace(predictions) if trace else (SubjectHistory(), [])
+        history, inherited = _resolve_subjects(scored, unscored, earlier, table_history, reading)
+        yasa = stagers.yasa
+        if yasa:
             for cohort in (scored, unscored):
-                cohort.replace_nights(lambda n: _with_yasa(n, yasa, reading), "teaching")
+                cohort.replace_nights(lambda n: _add_yasa_prediction(n, yasa, reading), "teaching")
 
     history = replace(history, stager_files=history.stager_files | set(map(file_digest, files)))
-    scored.nights = [_trimmed(night, reading) for night in scored.nights]
-    unscored.nights = [
-        _trimmed(n, reading) if n.external_predictions else n for n in unscored.nights
-    ]
+    scored.nights = [_trim(night, reading) for night in scored.nights]
+    unscored.nights = [_trim(n, reading) if n.external_predictions else n for n in unscored.nights]
     if untraced and any(night.is_scored for night in scored.nights):
         scored.notes.append(
             f"The run that wrote {listing((printable(path.name) for path in untraced), 3)} is not "
@@ -125,7 +128,7 @@ def _check_scorer_options(sources: Sequence[NightSource], reading: ReadingSettin
         )
 
 
-def _find(
+def _discover(
     data: DataPaths, reading: ReadingSettings, earlier: SubjectHistory, *, labelled: bool
 ) -> DiscoveredNights:
     return find_sources(
@@ -138,11 +141,12 @@ def _find(
     )
 
 
-def _open_all(
+def _open_discovered(
     found: DiscoveredNights,
     reading: ReadingSettings,
     open_one: Callable[[NightSource], CohortNight],
 ) -> Cohort:
+    """Open each night and join its companions. A night that cannot be opened becomes a fault."""
     sources = found.sources
     cohort = Cohort(reading.skip_bad, reading.trust_labels)
     cohort.notes += found.notes
@@ -158,51 +162,44 @@ def _open_all(
         kinds = [f"{path} has {kind}" for kind, path in examples.items()]
         raise InputError(f"The nights are of different kinds: {listing(kinds)}. Use one kind.")
     if any(source.companions for source in sources):
-        cohort.replace_nights(_joined, "joining")
+        cohort.replace_nights(_join_companions, "joining")
     return cohort
 
 
-def _keep_teaching_predictions(cohort: Cohort) -> None:
-    """A model's table that merely lies with the data teaches only if it is meant to.
+def _drop_incidental_predictions(cohort: Cohort) -> None:
+    """Drop the models' tables that merely lie with the data, and that the user did not name.
 
-    It is, once a scorer has worked on any such night, or if a manifest puts its night in training.
+    They stay if a scorer has worked on any such night, or if a manifest lists theirs for training.
     """
-    staged = [
-        night
-        for night in cohort.nights
-        if not all(o.is_named_by_user for o in night.external_predictions)
-    ]
-    if any(night.by_scorer.any() for night in staged):
-        return
-    cohort.nights = [
-        night
-        if night.source.part == "train"
-        else replace(
-            night,
-            external_predictions=tuple(
-                each for each in night.external_predictions if each.is_named_by_user
-            ),
-        )
-        for night in cohort.nights
-    ]
+    for night in cohort.nights:
+        is_all_named = all(table.is_named_by_user for table in night.external_predictions)
+        if not is_all_named and night.by_scorer.any():
+            return
+    for index, night in enumerate(cohort.nights):
+        if night.source.part != "train":
+            named = tuple(table for table in night.external_predictions if table.is_named_by_user)
+            cohort.nights[index] = replace(night, external_predictions=named)
 
 
-def _settle_people(
+def _resolve_subjects(
     scored: Cohort,
     unscored: Cohort,
     earlier: SubjectHistory,
-    of_tables: SubjectHistory,
+    table_history: SubjectHistory,
     reading: ReadingSettings,
 ) -> tuple[SubjectHistory, dict[str, Part]]:
-    """Name each night's subject, and leave copies out."""
+    """Name each night's subject and leave out copies, in both cohorts in place.
+
+    Return the history with these nights added, and the parts that a new split must respect.
+    """
     earlier = earlier.with_pattern(reading.subject_pattern)
-    everything = earlier.merged_with(of_tables.with_pattern(reading.subject_pattern))
+    known = earlier.merged_with(table_history.with_pattern(reading.subject_pattern))
     identities = []
     for cohort in (scored, unscored):
         identities += cohort.map_nights(
             lambda night: replace(night.identity(), unlabelled=not night.is_scored), "checking"
         )
-    people = identify_subjects(identities + everything.identities)
+    people = identify_subjects(identities + known.identities)
     subjects = iter(people.subjects)
     recordings = iter(people.recordings)
     used: dict[int, CohortNight] = {}
@@ -210,7 +207,7 @@ def _settle_people(
         cohort.name_subjects(subjects)
         cohort.leave_out_copies(recordings, used)
     scored.notes += notes_on_unnamed([night.source for night in scored.nights])
-    history = everything.with_nights(identities, people.subjects)
+    history = known.with_nights(identities, people.subjects)
     if any(night.is_scored for night in scored.nights):
         return history, history.parts
     # Agreement with a model's tables is no claim about new people, so anybody may be held out.
@@ -218,8 +215,8 @@ def _settle_people(
     return history, earlier.with_nights(identities, subjects_of_weights).parts
 
 
-def _check_some_labels(cohort: Cohort) -> None:
-    """Whoever comes with unscored nights alone needs the ways forward, and not a list of faults."""
+def _require_any_labels(cohort: Cohort) -> None:
+    """Raise a single error that lists the ways forward, if no night has any labels."""
     has_labels = (n.by_scorer.any() or n.source.model_files for n in cohort.nights)
     if cohort.nights and not cohort.faults and not any(has_labels):
         raise InputError(
@@ -231,9 +228,11 @@ def _check_some_labels(cohort: Cohort) -> None:
         )
 
 
-def _check_labels(night: CohortNight, stagers: str, is_training: bool) -> None:
-    is_taught = (external := night.pseudo_labels) is not None and external.any()
-    if night.is_scored or (is_training and (is_taught or night.by_scorer.any())):
+def _require_labels(night: CohortNight, teacher_name: str, is_training: bool) -> None:
+    """Raise `InputError` if a night lacks the labels that training or testing needs."""
+    pseudo_labels = night.pseudo_labels
+    has_pseudo_labels = pseudo_labels is not None and pseudo_labels.any()
+    if night.is_scored or (is_training and (has_pseudo_labels or night.by_scorer.any())):
         return
     source = night.source
     if not is_training and night.by_scorer.any():
@@ -248,10 +247,10 @@ def _check_labels(night: CohortNight, stagers: str, is_training: bool) -> None:
         )
         if is_training:
             problem += " To learn from them, give their folder as --teacher-outputs."
-    elif stagers and is_training:
+    elif teacher_name and is_training:
         problem = (
-            f"has neither a scorer's stages nor any from {stagers}. Add its table, or give the "
-            "night as --unlabelled."
+            f"has neither a scorer's stages nor any from {teacher_name}. Add its table, or give "
+            "the night as --unlabelled."
         )
     else:
         problem = (
@@ -263,11 +262,14 @@ def _check_labels(night: CohortNight, stagers: str, is_training: bool) -> None:
     raise InputError(f"{source.recording} {problem}")
 
 
-def _trimmed(night: CohortNight, reading: ReadingSettings) -> CohortNight:
+def _trim(night: CohortNight, reading: ReadingSettings) -> CohortNight:
+    """Return the night with `kept` set to leave out `--drop-last` and long wake at its ends."""
     stages = night.opened.stages
-    if not night.is_scored and (external := night.pseudo_labels) is not None:
-        stages = np.where(stages == UNSCORED, most_likely(external), stages)
-    end = max(len(stages) - max(reading.drop_last - night.opened.recording.epochs_cut, 0), 0)
+    pseudo_labels = None if night.is_scored else night.pseudo_labels
+    if pseudo_labels is not None:
+        stages = np.where(stages == UNSCORED, most_likely(pseudo_labels), stages)
+    still_to_drop = max(reading.drop_last - night.opened.recording.epochs_cut, 0)
+    end = max(len(stages) - still_to_drop, 0)
     minutes = night.source.usual_wake_minutes if reading.trim_wake is None else reading.trim_wake
     asleep = np.flatnonzero(stages[:end] > W)
     if minutes is None or minutes == np.inf or not len(asleep):
@@ -277,14 +279,14 @@ def _trimmed(night: CohortNight, reading: ReadingSettings) -> CohortNight:
     return replace(night, kept=kept, wake_minutes=minutes)
 
 
-def _joined(night: CohortNight) -> CohortNight:
+def _join_companions(night: CohortNight) -> CohortNight:
     opened = night.opened
     for companion in night.source.companions:
         opened = join_companion(opened, companion, night.digests())
     return replace(night, opened=opened)
 
 
-def _with_yasa(night: CohortNight, yasa: Yasa, reading: ReadingSettings) -> CohortNight:
+def _add_yasa_prediction(night: CohortNight, yasa: Yasa, reading: ReadingSettings) -> CohortNight:
     probabilities = yasa.probabilities(night.opened, night.digests(), reading.channels)
     prediction = ExternalPrediction(probabilities, np.full(len(probabilities), UNSCORED))
     return replace(night, external_predictions=(*night.external_predictions, prediction))
