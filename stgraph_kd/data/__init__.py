@@ -1,4 +1,8 @@
-"""Recordings as PyG graphs: of sleep, from a cohort, or of any task, from `mne.Epochs`."""
+"""EEG as PyG graphs, with datasets, loaders and transforms.
+
+`SleepDataset` makes graphs of a cohort's nights, and `epochs_to_graphs` makes graphs of the trials
+of any task in `mne.Epochs`.
+"""
 
 from stgraph_kd.data.connectivity import Connectivity
 from stgraph_kd.data.corruption import CorruptChannels

@@ -1,4 +1,4 @@
-"""From windows of prepared nights to PyG graphs and batches."""
+"""Build PyG graphs and batches from windows of prepared nights."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ from stgraph_kd.sleep import UNSCORED
 
 @dataclass(frozen=True)
 class GraphBuilder:
-    """What one network sees of a night: one preprocessing's output, on one channel graph.
+    """Build one network's input graphs, from one preprocessing's output and one channel graph.
 
-    A channel that a night lacks is a node all the same, with `present` false.
+    A channel that a night lacks is still a node, with `present` false.
     """
 
     preprocessing: str
@@ -29,15 +29,18 @@ class GraphBuilder:
         return self.channel_graph.channels
 
     def graph(self, window: Window) -> SleepGraph:
-        return self.channel_graph.sequence_graph(len(window.epochs)).update(self._values([window]))
+        graph = self.channel_graph.sequence_graph(len(window.epochs))
+        return graph.update(self._read_attributes([window]))
 
     def batch(self, windows: Sequence[Window]) -> Batch:
         """Return what `Batch.from_data_list` of the windows' graphs would, but far faster."""
         lengths = tuple(len(window.epochs) for window in windows)
-        # The clone is the caller's to change.
-        return _template(self.channel_graph, lengths).clone().update(self._values(windows))
+        # The cached batch is cloned, because the caller may change it.
+        batch = _batch_structure(self.channel_graph, lengths).clone()
+        return batch.update(self._read_attributes(windows))
 
-    def _values(self, windows: Sequence[Window]) -> dict[str, Tensor]:
+    def _read_attributes(self, windows: Sequence[Window]) -> dict[str, Tensor]:
+        """Return the windows' `x`, `present`, `y` and `is_context`, concatenated as in a batch."""
         shape = sum(len(window.epochs) for window in windows), len(self.channels)
         features = windows[0].night.values(self.preprocessing).shape[2:]
         x = np.empty(shape + features, np.float32)
@@ -73,8 +76,8 @@ class GraphBuilder:
 
 
 @lru_cache(maxsize=4)
-def _template(channel_graph: ChannelGraph, lengths: tuple[int, ...]) -> Batch:
-    """A collated batch whose values are yet to come."""
+def _batch_structure(channel_graph: ChannelGraph, lengths: tuple[int, ...]) -> Batch:
+    """Return a batch of sequences of these lengths, with all its edges but an empty `x`."""
     graphs = {}
     for length in set(lengths):
         graphs[length] = channel_graph.sequence_graph(length)
@@ -84,5 +87,6 @@ def _template(channel_graph: ChannelGraph, lengths: tuple[int, ...]) -> Batch:
 
 @lru_cache(maxsize=64)
 def shared_columns(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[list[int], list[int]]:
+    """Return the indices of the channels that both montages have, in `first` and in `second`."""
     shared = [name for name in first if name in second]
     return [first.index(name) for name in shared], [second.index(name) for name in shared]

@@ -1,4 +1,4 @@
-"""Made-up faults of electrodes, as an augmentation."""
+"""A transform that simulates bad electrodes, as an augmentation of trials."""
 
 import math
 
@@ -13,22 +13,23 @@ from stgraph_kd.nn.measured_edges import masked_median
 from stgraph_kd.nn.pairs import lay_out, to_dense_nodes
 
 _FLAT_SHARE = 0.15
-# Of the noise's amplitude against frequency: from white noise to a smooth drift.
+# The noise's amplitude falls as frequency ** -slope, so 0 is white noise and 2 is a smooth drift.
 _STEEPEST_SLOPE = 2.0
-# Of the noise, against the trial's median channel.
-_SIZES = (0.5, 50.0)
+# These are multiples of the amplitude of the trial's median channel.
+_NOISE_SIZES = (0.5, 50.0)
 
 
 class CorruptChannels(BaseTransform):
-    """Spoil random channels of a trial's signals, so that a model learns to do without them.
+    """Corrupt random channels of a trial's signals, so that a model learns to do without them.
 
-    A spoilt channel goes flat, or gets noise of any colour from hiss to slow drift, of half to
-    fifty times the size of the trial's median channel. The graph's `x` must hold signals. Random
-    numbers come from torch's generator.
+    A corrupted channel goes flat, or gets noise of any colour from hiss to slow drift. The noise
+    has 0.5 to 50 times the amplitude of the trial's median channel. Random numbers come from
+    torch's generator.
 
     Args:
-        p: The chance that a trial has faults.
-        max_share: In such a trial, each channel is spoilt with one chance, drawn from 0 to this.
+        p: The probability that a trial is chosen for corruption.
+        max_share: The largest expected share of corrupted channels. Each chosen trial draws a
+            probability between 0 and this, with which each of its channels is corrupted.
     """
 
     takes_batches = True
@@ -40,6 +41,14 @@ class CorruptChannels(BaseTransform):
         self.max_share = max_share
 
     def forward(self, data: Data) -> Data:
+        """Draw new faults for each trial. In a `SleepGraph`, each epoch counts as a trial.
+
+        Args:
+            data: A graph or a `Batch` whose `x` holds signals [node, sample].
+
+        Returns:
+            The graph with the corrupted signals as its `x`. The original tensor is not changed.
+        """
         check_signals(data)
         x = data.x
         trial = data.get("epoch_index", data.batch)
@@ -47,30 +56,31 @@ class CorruptChannels(BaseTransform):
             trial = torch.zeros(len(x), dtype=torch.long, device=x.device)
         layout = lay_out(x, trial)
         has_faults = torch.rand(layout.graphs, device=x.device) < self.p
-        shares = self.max_share * has_faults * torch.rand(layout.graphs, device=x.device)
-        (spoilt,) = torch.where(torch.rand(len(x), device=x.device) < shares[trial])
-        if not len(spoilt):
+        shares = self.max_share * torch.rand(layout.graphs, device=x.device).where(has_faults, 0)
+        is_corrupted = torch.rand(len(x), device=x.device) < shares[trial]
+        corrupted = is_corrupted.nonzero().flatten()
+        if not len(corrupted):
             return data
 
         sizes = (x - x.mean(1, keepdim=True)).norm(dim=1, keepdim=True)
         sizes = to_dense_nodes(sizes, layout)
-        typical = masked_median(sizes, sizes[..., 0] > 0).flatten()
-        noise = typical[trial[spoilt]].unsqueeze(1) * _coloured_noise(len(spoilt), x)
-        is_live = torch.rand(len(spoilt), 1, device=x.device) >= _FLAT_SHARE
-        data.x = x.index_copy(0, spoilt, is_live * (x.index_select(0, spoilt) + noise))
+        median_size = masked_median(sizes, sizes[..., 0] > 0).flatten()
+        noise = _draw_coloured_noise(len(corrupted), x) * median_size[trial[corrupted]].unsqueeze(1)
+        is_live = torch.rand(len(corrupted), 1, device=x.device) >= _FLAT_SHARE
+        data.x = x.index_copy(0, corrupted, is_live * (x.index_select(0, corrupted) + noise))
         return data
 
     def __repr__(self) -> str:
         return f"CorruptChannels(p={self.p}, max_share={self.max_share})"
 
 
-def _coloured_noise(count: int, like: Tensor) -> Tensor:
-    """Return [count, sample], each row with a random slope of its spectrum and a random norm."""
+def _draw_coloured_noise(count: int, like: Tensor) -> Tensor:
+    """Return noise [count, sample], each row with a random spectral slope and a random norm."""
     samples = like.size(1)
     frequencies = torch.arange(1, samples // 2 + 1, device=like.device)
     slopes = _STEEPEST_SLOPE * torch.rand(count, 1, device=like.device)
     spectra = torch.randn(count, len(frequencies), dtype=torch.cfloat, device=like.device)
     spectra = spectra * (-slopes * frequencies.log()).exp()
     noise = torch.fft.irfft(torch.nn.functional.pad(spectra, (1, 0)), samples)
-    sizes = torch.empty_like(slopes).uniform_(*map(math.log, _SIZES)).exp()
+    sizes = torch.empty_like(slopes).uniform_(*map(math.log, _NOISE_SIZES)).exp()
     return (noise * (sizes / noise.norm(dim=1, keepdim=True))).to(like.dtype)

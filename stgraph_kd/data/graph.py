@@ -18,20 +18,23 @@ Neighbours = tuple[tuple[int, ...], ...]
 
 
 class SleepGraph(Data):
-    """One sequence. A node is one channel in one epoch, and nodes are ordered by epoch.
+    """A sequence of consecutive epochs as a PyG graph, whose nodes are one channel in one epoch.
+
+    Nodes are ordered by epoch and then by channel.
 
     Attributes:
-        x: [node, ...] signals or features.
-        edge_index: The candidate edges within each epoch, self-edges included.
-        temporal_edge_index: From each node to the same channel in the next epoch.
-        epoch_index: [node] each node's epoch, counted through the batch, as the rows of `y` are.
-            Pool by this.
-        epoch, channel: [node] each node's place in its own sequence and montage.
-        montage: [node, 8] the channel's identity, kind and electrodes.
-        pos: [node, 3] its place on the head.
-        present: [node] false where the channel is flat or absent.
-        y: [epoch] stages, -1 where unscored.
-        is_context: [epoch] true for an epoch that is there only for its neighbours' sake.
+        x: The signals or features [node, ...].
+        edge_index: The candidate edges [2, edge] within each epoch, self-edges included.
+        temporal_edge_index: The edges [2, edge] from each node to its channel in the next epoch.
+        epoch_index: Each node's epoch [node], counted through the batch as the rows of `y` are.
+            Pool by this index to get one row for each label.
+        epoch: Each node's epoch [node] within its own sequence.
+        channel: Each node's channel [node], as an index into its own montage.
+        montage: The identity, kind and electrode positions [node, 8] of each node's channel.
+        pos: The position [node, 3] of each node's channel on the head.
+        present: A mask [node] that is false where the channel is flat or absent.
+        y: The stages [epoch], from 0 to 4 for W, N1, N2, N3 and REM, and -1 where unscored.
+        is_context: A mask [epoch] of the epochs that are only context, and count in no loss.
     """
 
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
@@ -47,13 +50,17 @@ class SleepGraph(Data):
         y: Tensor | None = None,
         present: Tensor | None = None,
     ) -> SleepGraph:
-        """Build the complete graph of a sequence.
+        """Build the graph of a sequence, with all channels of each epoch joined.
 
         Args:
-            x: [epoch, channel, ...] signals or features.
-            channels: The channels' names.
-            y: [epoch] stages. By default all are unscored.
-            present: [epoch, channel], false where a channel is flat. By default none is.
+            x: The signals or features [epoch, channel, ...].
+            channels: The channels' names, from which their positions are looked up.
+            y: The stages [epoch]. By default all epochs are unscored.
+            present: A mask [epoch, channel] that is false where a channel is flat or absent. By
+                default all channels are present.
+
+        Returns:
+            The graph, whose `x` is [epoch * channel, ...].
         """
         if x.dim() < 3 or x.size(1) != len(channels):
             raise InputError(
@@ -75,7 +82,7 @@ class ChannelGraph:
     """The graph of one epoch: a montage, and which of its channels are joined."""
 
     channels: tuple[str, ...]
-    #: None where all are joined.
+    #: None means that all channels are joined.
     neighbours: Neighbours | None = None
 
     @cached_property
@@ -88,7 +95,7 @@ class ChannelGraph:
 
     @cached_property
     def edge_mask(self) -> Tensor:
-        """[channel, channel]: true at [i, j] for an edge from j to i."""
+        """A mask [channel, channel] that is true at [i, j] for an edge from j to i."""
         size = len(self.channels)
         # Made in NumPy, it is one constant in an exported graph.
         mask = np.full((size, size), self.neighbours is None)
@@ -102,7 +109,7 @@ class ChannelGraph:
         return int((self.edge_mask.sum(1) - self.edge_mask.diagonal().long()).max())
 
     def with_edges(self, edge_index: Tensor) -> ChannelGraph:
-        """The same channels, joined by the edges [2, edge] of one epoch."""
+        """Return a graph of the same channels, joined by the edges [2, edge] of one epoch."""
         source, target = edge_index
         size = len(self.channels)
         neighbours = tuple(tuple(source[target == i].unique().tolist()) for i in range(size))
@@ -110,7 +117,7 @@ class ChannelGraph:
         return ChannelGraph(self.channels, None if complete else neighbours)
 
     def sequence_graph(self, epochs: int) -> SleepGraph:
-        """An unscored sequence of this graph, without its `x`."""
+        """Return a sequence that repeats this graph in each epoch, without `x` or stages."""
         size = len(self.channels)
         nodes = torch.arange(epochs * size)
         return SleepGraph(
@@ -128,7 +135,7 @@ class ChannelGraph:
 
 
 def repeat_edges(edge_mask: Tensor, epochs: int) -> Tensor:
-    """[2, edge]: one epoch's edges [channel, channel] in each of `epochs`, sorted by target."""
+    """Return the `edge_index` that repeats `edge_mask` in each epoch, sorted by target."""
     target, source = edge_mask.nonzero().unbind(1)
-    firsts = torch.arange(epochs, device=edge_mask.device).unsqueeze(1) * edge_mask.size(0)
-    return torch.stack([(firsts + source).flatten(), (firsts + target).flatten()])
+    first_nodes = torch.arange(epochs, device=edge_mask.device).unsqueeze(1) * edge_mask.size(0)
+    return torch.stack([(first_nodes + source).flatten(), (first_nodes + target).flatten()])

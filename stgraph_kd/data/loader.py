@@ -1,5 +1,6 @@
 """PyG batches of a `SleepDataset`, without the cost of collating each one."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -11,14 +12,19 @@ from stgraph_kd.errors import InputError
 
 
 class SleepLoader:
-    """Yields the `Batch`es that PyG's `DataLoader` would, but builds them from cached edges.
+    """Yield the same batches as PyG's `DataLoader`, but faster, by reusing their edges.
+
+    A dataset with a transform is collated graph by graph, and so gains no speed.
 
     Args:
-        dataset: The sequences.
-        batch_size: Sequences in a batch.
-        shuffle: Draw a new order for each pass, from torch's generator.
-        windows: Each batch's windows, in place of the dataset's consecutive ones. Training
-            draws them at random offsets.
+        dataset: The sequences to load.
+        batch_size: The number of sequences in a batch.
+        shuffle: Whether to draw a new order for each pass, from torch's generator.
+        windows: The windows of each batch, in place of the dataset's consecutive ones. Training
+            draws them at random offsets. `batch_size` and `shuffle` then have no effect.
+
+    Yields:
+        A `Batch` of `SleepGraph` objects.
     """
 
     def __init__(
@@ -39,12 +45,14 @@ class SleepLoader:
     def __len__(self) -> int:
         if self.windows is not None:
             return len(self.windows)
-        return -(-len(self.dataset) // self.batch_size)
+        return math.ceil(len(self.dataset) / self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
-        return map(self.dataset.collate, self._own() if self.windows is None else self.windows)
+        windows = self._windows_by_batch() if self.windows is None else self.windows
+        return map(self.dataset.collate, windows)
 
-    def _own(self) -> list[list[Window]]:
+    def _windows_by_batch(self) -> list[list[Window]]:
+        """Return the dataset's windows in batches for one pass, shuffled if that was asked."""
         windows = self.dataset.windows
         if self.shuffle:
             windows = [windows[index] for index in torch.randperm(len(windows)).tolist()]

@@ -1,4 +1,4 @@
-"""The level and spread of each channel's features, over a sample of the training epochs."""
+"""The mean and variance of each channel's features, over a sample of the training epochs."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,12 +16,12 @@ _SAMPLED_EPOCHS = 20_000
 
 
 class Moments(NamedTuple):
-    #: [channel]: whether any night has it alive.
+    #: [channel]: whether the channel is present and not flat in any night.
     has_data: Tensor
     #: [channel, feature]; for signals, [channel, 1].
     mean: Tensor
     variance: Tensor
-    #: [night, channel, feature]: normal weights on these give offsets as between nights.
+    #: [night, channel, feature]: with normal weights, their sum varies as the nights' means do.
     night_offsets: Tensor
     #: Whether `mean` is the typical background, and the offsets are from each night's own.
     is_relative: bool = False
@@ -30,19 +30,22 @@ class Moments(NamedTuple):
 def measure_moments(
     builder: GraphBuilder, nights: Sequence[PreparedNight], *, relative: bool = False
 ) -> Moments:
-    """A signal's variance is its typical epoch's, which artefacts do not inflate."""
-    of_signals = builder.preprocessing == "signals"
-    features = 1 if of_signals else nights[0].values(builder.preprocessing).shape[-1]
+    """Measure each channel's mean and variance, and with `relative` its background as the mean.
+
+    A raw signal's variance is the median over its epochs, which artefacts do not inflate.
+    """
+    is_signals = builder.preprocessing == "signals"
+    features = 1 if is_signals else nights[0].values(builder.preprocessing).shape[-1]
     count, total, squares = np.zeros((3, len(builder.channels), features))
     night_means = torch.full((len(nights), len(builder.channels), features), torch.nan)
     backgrounds = night_means.clone()
-    for night, channel, epochs in _samples(builder, nights):
+    for night, channel, epochs in _sample_live_epochs(builder, nights):
         rows = epochs.reshape(-1, epochs.shape[-1])
         if relative:
             spectra = torch.from_numpy(epochs[None, :, :1])
             backgrounds[night, channel] = background(spectra, torch.ones_like(spectra)).flatten()
         count[channel] += len(rows)
-        if of_signals:
+        if is_signals:
             squares[channel] += len(rows) * np.median(rows.var(1))
         else:
             total[channel] += rows.sum(0, np.float64)
@@ -63,13 +66,13 @@ def measure_moments(
     )
 
 
-def _samples(
+def _sample_live_epochs(
     builder: GraphBuilder, nights: Sequence[PreparedNight]
 ) -> Iterator[tuple[int, int, NDArray[np.float32]]]:
-    """Each night's and channel's index, with the values of evenly spaced live epochs."""
-    wanted = min(max(_SAMPLED_EPOCHS // len(nights), 25), 200)
+    """Yield a night's index, a channel's index, and its values in evenly spaced non-flat epochs."""
+    epochs_per_night = min(max(_SAMPLED_EPOCHS // len(nights), 25), 200)
     for index, night in enumerate(nights):
-        step = max(1, len(night) // wanted)
+        step = max(1, len(night) // epochs_per_night)
         values = night.values(builder.preprocessing)[::step]
         present = night.present[::step]
         for column, name in enumerate(night.channels):

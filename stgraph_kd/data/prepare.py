@@ -1,4 +1,4 @@
-"""Nights, transformed once and mapped from the cache."""
+"""Preprocess each night of a cohort once, and memory-map the result from the cache."""
 
 import functools
 import json
@@ -26,14 +26,16 @@ from stgraph_kd.io.montage import Pick
 from stgraph_kd.io.night import OpenNight
 from stgraph_kd.sleep import UNSCORED, most_likely
 
-#: Among a night's arrays, for a network of format 3: the scores of `SignalQuality`.
+#: The key of the `SignalQuality` scores in a night's arrays. Networks of format 3 need them.
 SIGNAL_TEST_SCORES = "quality"
-_EVIDENCE = "evidence for the labels"
-_NEARLY_ALL = 0.75
+_LABEL_CHECK_FEATURES = "evidence for the labels"
+_FULLY_SCORED_SHARE = 0.75
 
 
 @dataclass(frozen=True, eq=False)
 class PreparedNight:
+    """A night whose preprocessed values are in the cache, with its labels."""
+
     source: NightSource
     #: A hash of the samples.
     content: str
@@ -42,7 +44,7 @@ class PreparedNight:
     #: [epoch, channel]: false where flat.
     present: NDArray[np.bool_]
     channel_statistics: dict[str, ChannelStatistics]
-    #: What was doubtful in reading it.
+    #: The warnings from reading the night.
     doubts: tuple[str, ...]
     #: For each preprocessing, its output for the whole night, of which `kept` is in use.
     arrays: dict[str, Path]
@@ -67,6 +69,7 @@ class PreparedNight:
 
     @property
     def by_scorer(self) -> NDArray[np.bool_]:
+        """A mask [epoch] of the stages that a human scorer gave."""
         is_labelled = self.stages != UNSCORED
         return is_labelled if self.by_model is None else is_labelled & ~self.by_model
 
@@ -76,14 +79,15 @@ class PreparedNight:
 
         A scorer who has scored nearly all of a night has left the rest out on purpose.
         """
-        is_whole = self.is_scored and self.by_scorer.mean() > _NEARLY_ALL
-        return self.pseudo_labels is not None and not is_whole
+        is_fully_scored = self.is_scored and self.by_scorer.mean() > _FULLY_SCORED_SHARE
+        return self.pseudo_labels is not None and not is_fully_scored
 
     def values(self, preprocessing: str) -> NDArray[np.float32]:
+        """Return one preprocessing's output [epoch, channel, ...] for the trimmed night."""
         return cache.memory_map(self.arrays[preprocessing])[self.kept]
 
     def with_pseudo_labels_as_stages(self) -> PreparedNight:
-        """With the external teachers' stages where no scorer's is, if no night is scored."""
+        """Return the night with the external teachers' stages wherever a scorer gave none."""
         assert self.pseudo_labels is not None
         stages = np.where(self.by_scorer, self.stages, most_likely(self.pseudo_labels))
         return replace(self, stages=stages, by_model=~self.by_scorer)
@@ -92,19 +96,19 @@ class PreparedNight:
         return len(self.stages)
 
 
-class _Facts(TypedDict):
-    """What the cache keeps of a night beside its arrays."""
+class _Metadata(TypedDict):
+    """What the cache keeps of a night beside its arrays. `absent` indexes the flattened mask."""
 
     absent: list[int]
     profiles: list[ChannelStatistics]
     notes: list[str]
 
 
-def _cached_facts(path: Path, arrays: dict[str, Path]) -> _Facts | None:
+def _load_metadata(path: Path, arrays: dict[str, Path]) -> _Metadata | None:
+    """Return a night's cached metadata, or None if it or any array is missing or damaged."""
     try:
-        return (
-            json.loads(path.read_text()) if all(map(cache.is_complete, arrays.values())) else None
-        )
+        has_arrays = all(map(cache.is_complete, arrays.values()))
+        return json.loads(path.read_text()) if has_arrays else None
     except OSError, ValueError:
         return None
 
@@ -112,13 +116,13 @@ def _cached_facts(path: Path, arrays: dict[str, Path]) -> _Facts | None:
 _signal_quality = functools.cache(SignalQuality)
 
 
-def _preprocess(
+def _preprocess_into_cache(
     opened: OpenNight,
     picks: Sequence[Pick],
     preprocessings: Sequence[Preprocessing],
     arrays: dict[str, Path],
-) -> _Facts:
-    """Fill the cache."""
+) -> _Metadata:
+    """Save each preprocessing's output under its path in `arrays`, and return the metadata."""
     recording = opened.recording
     earlier_notes = len(recording.notes)
     outputs: dict[str, NDArray[np.float32]] = {}
@@ -126,21 +130,22 @@ def _preprocess(
     channel_statistics: list[ChannelStatistics] = []
     for columns, night in opened.read_channel_groups(picks):
         if columns.start == 0:
-            outputs[_EVIDENCE] = label_check_features(night, opened.feature_names)
+            outputs[_LABEL_CHECK_FEATURES] = label_check_features(night, opened.feature_names)
         values = torch.from_numpy(night.signals)
         present[:, columns] = preprocessings[0].present(values)
         channel_statistics += opened.channel_statistics(picks[columns], night)
-        made = {each.name: each(values) for each in preprocessings}
+        group_outputs = {step.name: step(values) for step in preprocessings}
         if SIGNAL_TEST_SCORES in arrays:
-            made[SIGNAL_TEST_SCORES] = _signal_quality()(values, made.get(Spectrogram.name))
-        for name, output in made.items():
+            spectrogram = group_outputs.get(Spectrogram.name)
+            group_outputs[SIGNAL_TEST_SCORES] = _signal_quality()(values, spectrogram)
+        for name, output in group_outputs.items():
             if name not in outputs:
                 check_size(recording.name, len(picks), len(picks) * output[:, 0].numel())
                 outputs[name] = np.empty(present.shape + output.shape[2:], np.float32)
             outputs[name][:, columns] = output.numpy()
     for name, output in outputs.items():
         cache.save_array(arrays[name], output)
-    return _Facts(
+    return _Metadata(
         absent=np.flatnonzero(~present).tolist(),
         profiles=channel_statistics,
         notes=[
@@ -150,35 +155,38 @@ def _preprocess(
     )
 
 
-def _prepare(
+def _prepare_night(
     night: CohortNight,
     cohort: Cohort,
     preprocessings: Sequence[Preprocessing],
     with_signal_tests: bool,
 ) -> PreparedNight:
+    """Return one prepared night, after filling the cache if needed and checking its labels."""
     opened = night.opened
     picks = opened.pick(cohort.channels[night.source.cohort])
     digests = night.digests()
     key = digests, picks, opened.start, len(opened.stages), opened.recording.gaps
-    arrays = {each.name: cache.entry(key, each.name, suffix=".npy") for each in preprocessings}
+    arrays = {step.name: cache.entry(key, step.name, suffix=".npy") for step in preprocessings}
     if with_signal_tests:
         arrays[SIGNAL_TEST_SCORES] = cache.entry(key, SIGNAL_TEST_SCORES, suffix=".npy")
-    arrays[_EVIDENCE] = cache.entry(key, _EVIDENCE, opened.feature_names, suffix=".npy")
-    facts_path = cache.entry(key, suffix=".json")
-    if (facts := _cached_facts(facts_path, arrays)) is None:
-        facts = _preprocess(opened, picks, preprocessings, arrays)
-        cache.save(facts_path, json.dumps(facts))
-    for note in facts["notes"]:
+    label_check_path = cache.entry(key, _LABEL_CHECK_FEATURES, opened.feature_names, suffix=".npy")
+    arrays[_LABEL_CHECK_FEATURES] = label_check_path
+    metadata_path = cache.entry(key, suffix=".json")
+    metadata = _load_metadata(metadata_path, arrays)
+    if metadata is None:
+        metadata = _preprocess_into_cache(opened, picks, preprocessings, arrays)
+        cache.save(metadata_path, json.dumps(metadata))
+    for note in metadata["notes"]:
         opened.recording.note(note)
     present = np.ones((len(opened.stages), len(picks)), bool)
-    present.flat[facts["absent"]] = False
+    present.flat[metadata["absent"]] = False
     stages = np.where(present.any(1), opened.stages, UNSCORED)[night.kept]
     if (stages == UNSCORED).all() and (night.stages != UNSCORED).any():
         raise InputError(
             f"{opened.recording.name} has no scored epoch in which a channel is alive. Check its "
             "units, or choose other --channels."
         )
-    mismatch = night.label_mismatch(np.load(arrays.pop(_EVIDENCE)))
+    mismatch = night.label_mismatch(np.load(arrays.pop(_LABEL_CHECK_FEATURES)))
     has_label_mismatch = (
         bool(mismatch and mismatch.endswith(NO_FIT_MESSAGE))
         and cohort.skip_bad
@@ -189,9 +197,10 @@ def _prepare(
     else:
         cohort.check_label_mismatch(night, mismatch)
 
-    def where_alive(rows: NDArray[np.float32] | None) -> NDArray[np.float32] | None:
+    def zero_flat_epochs_and_trim(rows: NDArray[np.float32] | None) -> NDArray[np.float32] | None:
         return None if rows is None else (rows * present.any(1, keepdims=True))[night.kept]
 
+    votes = None if night.votes is None else normalise_rows(night.votes)
     return PreparedNight(
         source=night.source,
         content=digests[0],
@@ -199,17 +208,17 @@ def _prepare(
         stages=stages,
         present=present[night.kept],
         channel_statistics={
-            pick.name: ChannelStatistics(*each)
-            for pick, each in zip(picks, facts["profiles"], strict=True)
+            pick.name: ChannelStatistics(*fields)
+            for pick, fields in zip(picks, metadata["profiles"], strict=True)
         },
         doubts=tuple(opened.recording.notes),
         arrays=arrays,
         kept=night.kept,
         wake_minutes=night.wake_minutes,
-        pseudo_labels=where_alive(night.pseudo_labels),
+        pseudo_labels=zero_flat_epochs_and_trim(night.pseudo_labels),
         is_scored=night.is_scored,
         has_label_mismatch=has_label_mismatch,
-        votes=where_alive(None if night.votes is None else normalise_rows(night.votes)),
+        votes=zero_flat_epochs_and_trim(votes),
     )
 
 
@@ -221,11 +230,16 @@ def prepare(
     With `with_signal_tests`, each night also gets the array `SIGNAL_TEST_SCORES`.
     """
     prepare_one = functools.partial(
-        _prepare, cohort=cohort, preprocessings=preprocessings, with_signal_tests=with_signal_tests
+        _prepare_night,
+        cohort=cohort,
+        preprocessings=preprocessings,
+        with_signal_tests=with_signal_tests,
     )
     nights = cohort.map_nights(prepare_one, "preparing")
-    cohort.note_unusual_gains(
-        [{name: p.amplitude for name, p in n.channel_statistics.items()} for n in nights]
-    )
+    amplitudes = [
+        {name: statistics.amplitude for name, statistics in night.channel_statistics.items()}
+        for night in nights
+    ]
+    cohort.note_unusual_gains(amplitudes)
     cohort.report_problems()
     return nights

@@ -23,18 +23,18 @@ from stgraph_kd.sleep import (
 
 SAMPLES_PER_SECOND = round(SFREQ)
 EPOCH_SAMPLES = EPOCH_SECONDS * SAMPLES_PER_SECOND
-_LEAST_POWER = 1e-3
+_POWER_FLOOR = 1e-3
 
 
 class Preprocessing(nn.Module):
-    """Feature nights, as they are."""
+    """The base class, which passes the features of a feature night through unchanged."""
 
     name = "features"
     #: False where the last axis is time, so that all of it shares one scale.
     has_features = True
 
     def present(self, x: Tensor) -> Tensor:
-        """[..., channel]: whether each channel of the night's own values holds anything."""
+        """Return a mask [..., channel] that is false where a channel of the input is flat."""
         return x.abs().amax(-1) > 0
 
     def forward(self, x: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ class Preprocessing(nn.Module):
 
 
 class Signals(Preprocessing):
-    """Signals, as they are."""
+    """Pass raw signals through unchanged, and find flat epochs by their peak-to-peak amplitude."""
 
     name = "signals"
     has_features = False
@@ -52,16 +52,18 @@ class Signals(Preprocessing):
         seconds = x.reshape(*x.shape[:-1], EPOCH_SAMPLES // SAMPLES_PER_SECOND, SAMPLES_PER_SECOND)
         highest = seconds.amax(-1)
         lowest = seconds.amin(-1)
-        is_signal = highest.amax(-1) - lowest.amin(-1) < ABSURD_MICROVOLTS
-        return self.is_not_flat(highest, lowest) & is_signal
+        is_plausible = highest.amax(-1) - lowest.amin(-1) < ABSURD_MICROVOLTS
+        return self.is_not_flat(highest, lowest) & is_plausible
 
     @staticmethod
     def is_not_flat(highest: Tensor, lowest: Tensor) -> Tensor:
-        """`present`, from the extremes [..., second] of an epoch."""
+        """Return whether an epoch is not flat, from its extremes [..., second] in microvolts."""
         return highest[..., 1:-1].amax(-1) - lowest[..., 1:-1].amin(-1) >= FLAT_MICROVOLTS
 
 
-class _OfBandPower(Signals):
+class _BandPowerFeatures(Signals):
+    """The base class of features that are computed from each frame's power in bands."""
+
     has_features = True
 
     def __init__(self, bands: list[tuple[float, float]]) -> None:
@@ -70,16 +72,15 @@ class _OfBandPower(Signals):
 
     def forward(self, x: Tensor) -> Tensor:
         power = self.band_power(x.reshape(-1, FRAME_SAMPLES))
-        return self.from_power(
-            power.reshape(*x.shape[:-1], FRAMES, len(self.band_power.band_weights))
-        )
+        bands = len(self.band_power.band_weights)
+        return self.from_power(power.reshape(*x.shape[:-1], FRAMES, bands))
 
     def from_power(self, power: Tensor) -> Tensor:
-        """From square microvolts [..., frame, band]."""
+        """Return the features of band power [..., frame, band] in square microvolts."""
         raise NotImplementedError
 
 
-class Spectrogram(_OfBandPower):
+class Spectrogram(_BandPowerFeatures):
     """Log power [..., 16, band]: of the whole epoch, and then of its 15 frames."""
 
     name = "spectrogram"
@@ -89,10 +90,10 @@ class Spectrogram(_OfBandPower):
         super().__init__(list(pairwise(self.EDGES)))
 
     def from_power(self, power: Tensor) -> Tensor:
-        return (torch.cat([power.mean(-2, keepdim=True), power], -2) + _LEAST_POWER).log()
+        return (torch.cat([power.mean(-2, keepdim=True), power], -2) + _POWER_FLOOR).log()
 
 
-class DifferentialEntropy(_OfBandPower):
+class DifferentialEntropy(_BandPowerFeatures):
     """GraphSleepNet's features [..., 9]: the entropy of a Gaussian with each band's power."""
 
     name = "entropy"
@@ -103,11 +104,13 @@ class DifferentialEntropy(_OfBandPower):
         )
 
     def from_power(self, power: Tensor) -> Tensor:
-        return (2 * math.pi * math.e * (power.mean(-2) + _LEAST_POWER)).log() / 2
+        return (2 * math.pi * math.e * (power.mean(-2) + _POWER_FLOOR)).log() / 2
 
 
-_KINDS = {kind.name: kind for kind in (Preprocessing, Signals, Spectrogram, DifferentialEntropy)}
+_PREPROCESSINGS = {
+    kind.name: kind for kind in (Preprocessing, Signals, Spectrogram, DifferentialEntropy)
+}
 
 
 def make_preprocessing(name: str) -> Preprocessing:
-    return look_up(_KINDS, name, "preprocessing")()
+    return look_up(_PREPROCESSINGS, name, "preprocessing")()

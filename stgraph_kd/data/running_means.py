@@ -1,6 +1,6 @@
-"""Means along the epochs of [sequence, epoch, channel, value], for whole nights and for streams.
+"""Running means along the epochs of [sequence, epoch, channel, value], for nights and streams.
 
-They have no loops, so that they export. A causal one goes on from what the last call has left.
+They have no loops, so that they can be exported. A causal mean continues from a `RunningState`.
 """
 
 import torch
@@ -11,10 +11,10 @@ _BLOCK_EPOCHS = 16
 
 
 class RunningState:
-    """What a causal network carries from call to call. Each mean takes its part in turn.
+    """What a causal network carries from call to call. Each mean reads and writes its own part.
 
     Args:
-        values: [channel, value], all zero at the start.
+        values: The state [channel, value] from the last call, or zeros at the start.
     """
 
     def __init__(self, values: Tensor) -> None:
@@ -29,10 +29,11 @@ class RunningState:
         return part.reshape(-1, epochs, size).transpose(0, 1).unsqueeze(0)
 
     def write(self, part: Tensor) -> None:
-        """Keep what replaces the part that was taken last."""
+        """Store the new values of the part that was read last."""
         self._written.append(part[0].transpose(0, 1).flatten(1))
 
     def next_values(self) -> Tensor:
+        """Return the state [channel, value] for the next call."""
         return torch.cat(self._written, 1)
 
 
@@ -43,7 +44,7 @@ def moving_mean(
     causal: bool,
     running_state: RunningState | None = None,
 ) -> Tensor:
-    """Average the last `epochs`, or unless causal, that many on each side."""
+    """Return the weighted mean of the last `epochs`, or if not causal of as many on each side."""
     terms = torch.cat([values * weights, weights], -1)
     before = epochs - 1 if causal else epochs
     after = 0 if causal else epochs
@@ -53,10 +54,10 @@ def moving_mean(
         terms = torch.cat([running_state.read(before, int(terms.size(-1))), terms], 1)
         running_state.write(terms[:, -before:])
     if _is_one_epoch(values):
-        return _ratio(terms.sum(1, keepdim=True))
+        return _divide_by_weights(terms.sum(1, keepdim=True))
     totals = terms.cumsum(1)
     span = before + after
-    return _ratio(totals[:, span:] - (totals - terms)[:, :-span])
+    return _divide_by_weights(totals[:, span:] - (totals - terms)[:, :-span])
 
 
 def exponential_mean(
@@ -66,26 +67,28 @@ def exponential_mean(
     causal: bool,
     running_state: RunningState | None = None,
 ) -> Tensor:
-    """Average over the past, or unless causal over both sides, with weights that fade.
+    """Return an exponential moving average over the past, or if not causal over both sides.
 
     Args:
-        weights: One for each epoch and channel, or for each value.
-        ageing: [sequence, epoch, channel, 1]. With each epoch, the others fade by exp(-ageing).
+        weights: A weight for each epoch and channel, or for each value.
+        ageing: The decay [sequence, epoch, channel, 1]. Each epoch multiplies the weights of the
+            more distant ones by exp(-ageing).
     """
     terms = torch.cat([values * weights, weights], -1)
     size = int(values.size(-1))
     if not causal:
-        return _for_each_epoch(_ratio(_two_sided_sums(terms, ageing), size), terms)
+        block_means = _divide_by_weights(_two_sided_block_sums(terms, ageing), size)
+        return _repeat_for_epochs(block_means, terms)
     earlier = None if running_state is None else running_state.read(1, int(terms.size(-1)))
     sums = _causal_sums(terms, ageing, earlier)
     if running_state is not None:
         running_state.write(sums[:, -1:])
-    return _ratio(sums, size)
+    return _divide_by_weights(sums, size)
 
 
 def exponential_sums(terms: Tensor, ageing: Tensor) -> Tensor:
-    """Sum over both sides, with terms that fade as in `exponential_mean`."""
-    return _for_each_epoch(_two_sided_sums(terms, ageing), terms)
+    """Return each epoch's sum over both sides, with terms that decay as in `exponential_mean`."""
+    return _repeat_for_epochs(_two_sided_block_sums(terms, ageing), terms)
 
 
 def _causal_sums(terms: Tensor, ageing: Tensor, earlier: Tensor | None = None) -> Tensor:
@@ -99,8 +102,8 @@ def _causal_sums(terms: Tensor, ageing: Tensor, earlier: Tensor | None = None) -
     return sums if earlier is None else sums + earlier * torch.exp(-age).to(terms.dtype)
 
 
-def _two_sided_sums(terms: Tensor, ageing: Tensor) -> Tensor:
-    """Return one row for each block of epochs."""
+def _two_sided_block_sums(terms: Tensor, ageing: Tensor) -> Tensor:
+    """Return exponentially decaying sums over both sides, with one row for each block of epochs."""
     terms = _block_sums(terms)
     ageing = _block_sums(ageing)
     later = _causal_sums(terms.flip(1), ageing.flip(1)).flip(1)
@@ -108,6 +111,7 @@ def _two_sided_sums(terms: Tensor, ageing: Tensor) -> Tensor:
 
 
 def _block_sums(values: Tensor) -> Tensor:
+    """Sum each `_BLOCK_EPOCHS` consecutive epochs, with zeros to fill the last block."""
     sequences, epochs, channels, size = values.shape
     blocks = (epochs + _BLOCK_EPOCHS - 1) // _BLOCK_EPOCHS
     padded = torch.nn.functional.pad(values, (0, 0, 0, 0, 0, _BLOCK_EPOCHS))
@@ -115,14 +119,17 @@ def _block_sums(values: Tensor) -> Tensor:
     return whole.reshape(sequences, -1, _BLOCK_EPOCHS, channels, size).sum(2)
 
 
-def _for_each_epoch(blocks: Tensor, like: Tensor) -> Tensor:
+def _repeat_for_epochs(blocks: Tensor, like: Tensor) -> Tensor:
+    """Repeat each block's row for its epochs, to give as many epochs as `like` has."""
     return blocks.index_select(1, torch.arange(like.size(1), device=like.device) // _BLOCK_EPOCHS)
 
 
-def _ratio(sums: Tensor, values: int = -1) -> Tensor:
-    return sums[..., :values] / (sums[..., values:] + 1e-9)
+def _divide_by_weights(sums: Tensor, size: int = -1) -> Tensor:
+    """Return weighted means. The last axis has `size` weighted sums, and then their weights."""
+    return sums[..., :size] / (sums[..., size:] + 1e-9)
 
 
 def _is_one_epoch(values: Tensor) -> bool:
-    """This spares a microcontroller the doubles. An ONNX file is traced with several epochs."""
+    """Return whether a single epoch is given, for which a microcontroller needs no doubles."""
+    # An ONNX file is traced with several epochs, so it never takes that shortcut.
     return int(values.size(1)) == 1

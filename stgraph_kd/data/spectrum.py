@@ -8,16 +8,16 @@ from torch import Tensor, nn
 
 from stgraph_kd.sleep import FRAME_SAMPLES, SFREQ
 
-# The factors of a frame's length. They share no divisor, so no twiddles lie between them.
+# These factors of a frame's length are coprime, so the transform needs no twiddle factors.
 _ROWS = 8
 _COLUMNS = 25
-# A real signal's spectrum is mirrored, so about half of the columns say all.
+# A real signal's spectrum is mirrored, so about half of the columns are enough.
 _KEPT_COLUMNS = _COLUMNS // 2 + 1
 _HERTZ_IN_A_BIN = SFREQ / FRAME_SAMPLES
 
 
 class BandPower(nn.Module):
-    """Frames [frame, sample] in microvolts, to square microvolts [frame, band].
+    """Compute the power [frame, band] in square microvolts of frames [frame, sample].
 
     The Fourier transform is factored after Good and Thomas, into two products whose constants
     take 4 kB. A whole basis would take 126 kB.
@@ -39,7 +39,7 @@ class BandPower(nn.Module):
         order = (_COLUMNS * rows + _ROWS * torch.arange(_COLUMNS)) % FRAME_SAMPLES
         window = _tukey_window()
         self.scale = 2 / (FRAME_SAMPLES * float(window.square().sum()))
-        cosine, sine = _waves(_ROWS, _ROWS)
+        cosine, sine = _fourier_basis(_ROWS, _ROWS)
         complex_product = [torch.stack([cosine, -sine], -1), torch.stack([sine, cosine], -1)]
 
         edges = (torch.tensor(bands) / _HERTZ_IN_A_BIN).round().long()
@@ -49,10 +49,10 @@ class BandPower(nn.Module):
         constants = {
             "order": order.flatten().int(),
             "window": window[order],
-            "along_rows": torch.cat(_waves(_COLUMNS, _KEPT_COLUMNS), 1),
+            "along_rows": torch.cat(_fourier_basis(_COLUMNS, _KEPT_COLUMNS), 1),
             "along_columns": torch.cat(complex_product).flatten(1),
-            "places": _place(bins),
-            "band_places": _place(band_bins).flatten().int(),
+            "places": _output_index(bins),
+            "band_places": _output_index(band_bins).flatten().int(),
             "band_weights": self.scale * (band_bins < edges[:, 1:]),
             "bins": bins.repeat(2).unsqueeze(1),
             "edges": edges.T,
@@ -61,22 +61,25 @@ class BandPower(nn.Module):
             self.register_buffer(name, value, persistent=False)
 
     def forward(self, frames: Tensor) -> Tensor:
-        """For many frames, where one product with the transform's own matrix is the fastest."""
+        """Return the band power by one product with the whole basis, which suits many frames."""
         samples = self.order.sort().values
         identity = (samples.unsqueeze(1) == samples).to(frames.dtype)
-        basis = self._transform(identity).index_select(2, self.places).flatten(1)
+        basis = self._factored_transform(identity).index_select(2, self.places).flatten(1)
         inside = (self.bins >= self.edges[0]) & (self.bins < self.edges[1])
         spectrum = frames @ basis
         return (spectrum * spectrum) @ (self.scale * inside.to(frames.dtype))
 
     def factored(self, frames: Tensor) -> Tensor:
-        """The same in little memory, for a microcontroller."""
-        spectrum = self._transform(frames)
+        """Return the same band power as `forward` in little memory, for a microcontroller."""
+        spectrum = self._factored_transform(frames)
         power = (spectrum * spectrum).sum(1).index_select(1, self.band_places)
         return (power.reshape(-1, *self.band_weights.shape) * self.band_weights).sum(-1)
 
-    def _transform(self, frames: Tensor) -> Tensor:
-        """[frame, 2, place]: the cosine and sine parts of frames without their mean."""
+    def _factored_transform(self, frames: Tensor) -> Tensor:
+        """Return the cosine and sine parts [frame, 2, bin] of the centred, windowed frames.
+
+        The bins are not in order of frequency: `_output_index` finds them.
+        """
         grid = frames.index_select(1, self.order).reshape(-1, _ROWS, _COLUMNS)
         grid = (grid - grid.mean((1, 2), keepdim=True)) * self.window
         halfway = (grid @ self.along_rows).reshape(-1, 2 * _ROWS, _KEPT_COLUMNS)
@@ -84,21 +87,20 @@ class BandPower(nn.Module):
 
 
 def _tukey_window() -> Tensor:
-    """Frames do not overlap, and a window that tapers more would lose their ends."""
+    """Return a window that tapers only a quarter at each end, since frames do not overlap."""
     times = torch.arange(FRAME_SAMPLES) + 0.5
     to_nearer_end = torch.minimum(times, FRAME_SAMPLES - times)
     return torch.sin(math.pi / 2 * (to_nearer_end / (FRAME_SAMPLES / 4)).clamp_max(1)).square()
 
 
-def _waves(length: int, count: int) -> tuple[Tensor, Tensor]:
-    """The cosines and sines [sample, frequency] of a short transform."""
-    phases = (
-        2 * math.pi / length * (torch.outer(torch.arange(length), torch.arange(count)) % length)
-    )
+def _fourier_basis(length: int, count: int) -> tuple[Tensor, Tensor]:
+    """Return the cosines and sines [sample, frequency] of a DFT's first `count` frequencies."""
+    steps = torch.outer(torch.arange(length), torch.arange(count)) % length
+    phases = 2 * math.pi / length * steps
     return phases.cos(), phases.sin()
 
 
-def _place(bins: Tensor) -> Tensor:
-    """Where the factored transform leaves each frequency, or its mirror image."""
+def _output_index(bins: Tensor) -> Tensor:
+    """Return the index of each frequency bin, or its mirror image, in the factored transform."""
     bins = bins.where(bins % _COLUMNS < _KEPT_COLUMNS, -bins)
     return bins % _ROWS * _KEPT_COLUMNS + bins % _COLUMNS

@@ -1,8 +1,9 @@
-"""Splits, always by subject."""
+"""Subject-wise splits into training, validation and test sets."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from stgraph_kd.io.cohorts.source import Part
 
 
 class NoUnseenSubjectsError(InputError):
-    """The weights that training starts from have seen those whom it would hold out."""
+    """The weights that training starts from have seen the subjects who would be held out."""
 
 
 @dataclass(frozen=True)
@@ -38,42 +39,44 @@ def split_subjects(
     inherited: Mapping[str, Part] | None = None,
     test_only: Collection[str] = (),
 ) -> list[Split]:
-    """One split, or one for each fold.
+    """Split the subjects at random, stratified by cohort, and return a split for each fold.
 
     Args:
         cohorts: Each subject's cohort.
-        seed: Another seed deals the subjects otherwise.
-        test_share: Of the subjects, for a single split.
-        validation_share: Of the subjects.
-        folds: With more than one, every subject is tested once.
-        listed: The parts that a manifest gives. A test or validation set that it names is whole.
-        inherited: The parts that subjects had for weights which training starts from. They keep
-            them as far as can be, and those who were seen are never tested.
+        seed: The seed of the random order.
+        test_share: The share of the subjects to test on, if there is only one fold.
+        validation_share: The share of the subjects to validate on.
+        folds: The number of folds. With more than one, every unlisted subject is tested once.
+        listed: The parts that a manifest gives. If it names any test or validation subjects, nobody
+            is added to that set.
+        inherited: The parts that subjects had in the run whose weights training starts from. They
+            keep them where possible, and subjects whom those weights have seen are never tested.
         test_only: Subjects who are left out unless they are drawn for the test.
     """
     listed = listed or {}
     inherited = inherited or {}
-    order = _dealt(cohorts, seed)
-    free = [subject for subject in order if subject not in listed]
+    order = _stratified_order(cohorts, seed)
+    unlisted = [subject for subject in order if subject not in listed]
     if folds == 1:
-        tests = [_single_test(order, test_share, listed, inherited)]
+        tests = [_choose_test_subjects(order, test_share, listed, inherited)]
     elif set(listed.values()) - {"train"}:
         raise InputError("The manifest's split names subjects to hold out. Give --folds 1.")
-    elif folds > len(free):
+    elif folds > len(unlisted):
         raise InputError(
-            f"{folds} folds need as many subjects to test, and have {len(free)}. Lower --folds."
+            f"{folds} folds need as many subjects to test, and have {len(unlisted)}. Lower --folds."
         )
     else:
-        tests = [free[len(free) * k // folds : len(free) * (k + 1) // folds] for k in range(folds)]
+        bounds = [len(unlisted) * fold // folds for fold in range(folds + 1)]
+        tests = [unlisted[start:stop] for start, stop in pairwise(bounds)]
     splits = []
     for test in tests:
-        # Each fold validates on the subjects that follow its own.
+        # Each fold validates on the subjects that follow its test subjects.
         start = order.index(test[0])
-        rest = [subject for subject in order[start:] + order[:start] if subject not in test]
-        rest = [subject for subject in rest if subject not in test_only]
-        wanted = max(1, round(validation_share * len(order)))
-        validation = _validation(rest, wanted, listed, inherited)
-        train = [subject for subject in rest if subject not in validation]
+        remaining = [subject for subject in order[start:] + order[:start] if subject not in test]
+        remaining = [subject for subject in remaining if subject not in test_only]
+        validation_count = max(1, round(validation_share * len(order)))
+        validation = _choose_validation_subjects(remaining, validation_count, listed, inherited)
+        train = [subject for subject in remaining if subject not in validation]
         if not (train and validation):
             raise InputError(
                 f"There are {len(order)} subjects ({listing(sorted(order))}), and {len(test)} "
@@ -84,8 +87,8 @@ def split_subjects(
     return splits
 
 
-def _dealt(cohorts: Mapping[str, str], seed: int) -> list[str]:
-    """The subjects at random, with each cohort spread evenly, so that any run of them is fair."""
+def _stratified_order(cohorts: Mapping[str, str], seed: int) -> list[str]:
+    """Return the subjects in a random order, through which each cohort is spread evenly."""
     rng = np.random.default_rng(seed)
     members = defaultdict(list)
     for subject in sorted(cohorts):
@@ -98,12 +101,15 @@ def _dealt(cohorts: Mapping[str, str], seed: int) -> list[str]:
     return sorted(places, key=places.__getitem__)
 
 
-def _single_test(
+def _choose_test_subjects(
     order: list[str], share: float, listed: Mapping[str, Part], inherited: Mapping[str, Part]
 ) -> list[str]:
+    """Return the manifest's test subjects, or else the earlier run's, filled up with new ones."""
     unseen = [subject for subject in order if inherited.get(subject, "test") == "test"]
-    if named := [subject for subject in order if listed.get(subject) == "test"]:
-        if seen := sorted(set(named) - set(unseen)):
+    named = [subject for subject in order if listed.get(subject) == "test"]
+    if named:
+        seen = sorted(set(named) - set(unseen))
+        if seen:
             raise NoUnseenSubjectsError(
                 f"The manifest would test {listing(seen)}, whom the earlier run has seen."
             )
@@ -113,28 +119,36 @@ def _single_test(
             "The earlier run has seen every one of these subjects, so none is left for a test. "
             "Add subjects, or take the weights or tables from a run that was not refitted."
         )
-    tested_before = [each for each in unseen if each in inherited and each not in listed]
-    new = [each for each in unseen if each not in inherited and each not in listed]
-    if not tested_before and not new:
+    candidates = [subject for subject in unseen if subject not in listed]
+    tested_before = [subject for subject in candidates if subject in inherited]
+    new = [subject for subject in candidates if subject not in inherited]
+    if not candidates:
         raise InputError("The manifest's split leaves nobody to test. Leave some of it blank.")
-    return tested_before + new[: max(0, max(1, round(share * len(order))) - len(tested_before))]
+    test_count = max(1, round(share * len(order)))
+    return tested_before + new[: max(0, test_count - len(tested_before))]
 
 
-def _validation(
-    rest: list[str], wanted: int, listed: Mapping[str, Part], inherited: Mapping[str, Part]
+def _choose_validation_subjects(
+    remaining: list[str], count: int, listed: Mapping[str, Part], inherited: Mapping[str, Part]
 ) -> list[str]:
-    if named := [subject for subject in rest if listed.get(subject) == "validation"]:
-        if seen := [subject for subject in named if inherited.get(subject) == "train"]:
+    """Return the manifest's validation subjects, or the earlier run's, filled up to `count`."""
+    named = [subject for subject in remaining if listed.get(subject) == "validation"]
+    if named:
+        seen = [subject for subject in named if inherited.get(subject) == "train"]
+        if seen:
             raise NoUnseenSubjectsError(
                 f"The manifest would validate on {listing(seen)}, whom the earlier run trained on."
             )
         return named
-    free = [subject for subject in rest if subject not in listed]
-    before = [subject for subject in free if inherited.get(subject) == "validation"]
-    new = [subject for subject in free if inherited.get(subject, "test") == "test"]
-    if free and not before + new:
+    unlisted = [subject for subject in remaining if subject not in listed]
+    validated_before = [subject for subject in unlisted if inherited.get(subject) == "validation"]
+    new = [subject for subject in unlisted if inherited.get(subject, "test") == "test"]
+    candidates = validated_before + new
+    if unlisted and not candidates:
         raise NoUnseenSubjectsError(
             "The earlier run was trained on all of these subjects but those for the test, so none "
             "is left to validate on. Add subjects."
         )
-    return (before + new)[: min(max(wanted, len(before)), len(rest) - 1)]
+    count = max(count, len(validated_before))
+    # At least one subject must be left to train on.
+    return candidates[: min(count, len(remaining) - 1)]

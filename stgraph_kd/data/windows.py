@@ -1,4 +1,4 @@
-"""Which epochs of which night make a sequence."""
+"""Windows: the ranges of a night's epochs that are read as sequences."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class Window(NamedTuple):
     #: The epochs from `start` to `stop` are trained on. This many more on each side are
     #: there for a network to look at.
     context: int = 0
-    #: If set, this many of its epochs are a recording of their own, and the rest is left out.
+    #: If set, the first `clip` epochs count as a whole short recording, and the rest is masked.
     clip: int | None = None
 
     @classmethod
@@ -28,7 +28,7 @@ class Window(NamedTuple):
 
     @property
     def epochs(self) -> range:
-        """With the context."""
+        """The epochs that are read, including the context."""
         # At a night's end the context moves to the other side, so that all windows are one size.
         length = min(self.stop - self.start + 2 * self.context, len(self.night))
         first = min(max(self.start - self.context, 0), len(self.night) - length)
@@ -36,7 +36,7 @@ class Window(NamedTuple):
 
 
 def consecutive_windows(nights: Sequence[PreparedNight], length: int) -> list[Window]:
-    """Every epoch once. A night's last sequence may be shorter."""
+    """Return windows that cover every epoch once. A night's last one may be shorter."""
     return [
         Window(night, start, min(start + length, len(night)))
         for night in nights
@@ -47,7 +47,7 @@ def consecutive_windows(nights: Sequence[PreparedNight], length: int) -> list[Wi
 def random_windows(
     nights: Sequence[PreparedNight], count: int, length: int, rng: np.random.Generator
 ) -> list[Window]:
-    """Sequences at random offsets. Those that would overhang a night are moved inside it."""
+    """Return windows at random offsets. Any that would overhang a night are moved inside it."""
     sizes = np.array([len(night) for night in nights])
     chosen = rng.choice(len(nights), count, p=sizes / sizes.sum())
     last_starts = np.maximum(sizes[chosen] - length, 0)
@@ -60,12 +60,15 @@ def random_windows(
 
 
 def with_short_clips(windows: Sequence[Window], rng: np.random.Generator) -> list[Window]:
-    """A network that has seen only whole nights would find sleep in any recording of wake."""
-    drawn = list(windows)
-    for index in np.flatnonzero(rng.random(len(drawn)) < _SHARE_OF_CLIPS):
-        window = drawn[index]
+    """Return the windows, with some turned into short clips, mostly from the night's start.
+
+    A network that has seen only whole nights would find sleep in any recording of wake.
+    """
+    clipped = list(windows)
+    for index in np.flatnonzero(rng.random(len(clipped)) < _SHARE_OF_CLIPS):
+        window = clipped[index]
         length = window.stop - window.start
         if rng.random() < _SHARE_FROM_THE_START:
             window = window._replace(start=0, stop=length)
-        drawn[index] = window._replace(clip=int(rng.integers(*_EPOCHS_OF_A_CLIP)))
-    return drawn
+        clipped[index] = window._replace(clip=int(rng.integers(*_EPOCHS_OF_A_CLIP)))
+    return clipped
