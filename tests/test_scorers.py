@@ -15,7 +15,7 @@ from stgraph_kd.io.cohorts.opening import open_cohort
 from stgraph_kd.metrics.scorers import compare_with_scorers
 from stgraph_kd.report.summary import summary
 from stgraph_kd.sleep import STAGES
-from stgraph_kd.training.targets import _target_of
+from stgraph_kd.training.targets import _night_targets
 from tests.conftest import write_features
 from tests.io.files import write_edf
 
@@ -55,7 +55,7 @@ def test_training_takes_the_shares_of_the_votes_and_evaluate_shows_every_pair(tm
     data = with_three_scorers(tmp_path / "lab")
     train(data, tmp_path / "run", consensus=True, **TINY)
     night = trainers["student"][0].labelled[0]
-    targets = _target_of(night)[night.stages == 1]
+    targets = _night_targets(night)[night.stages == 1]
     assert {tuple(row) for row in targets.astype(float).round(2)} == {
         (0.33, 0.33, 0.33, 0, 0),
         (0.5, 0.5, 0, 0, 0),

@@ -1,4 +1,4 @@
-"""A pass over a cohort: the same random sequences, as the teacher and the student each see them."""
+"""The batches of sleep training: the same random sequences for the teacher and the student."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,11 +22,11 @@ from stgraph_kd.training.targets import refined_targets, soft_targets
 from stgraph_kd.training.torch_state import derive_seed, seed_torch
 
 # However few the labelled nights, they fill at least a quarter of each batch.
-_MOST_UNLABELLED = 0.75
+_MAX_UNLABELLED_SHARE = 0.75
 
 
 class NetworkInput(NamedTuple):
-    """What one network is fed."""
+    """The dataset and the augmentation from which one network's batches are made."""
 
     dataset: SleepDataset
     augmentation: Augmentation | None
@@ -36,13 +36,15 @@ class NetworkInput(NamedTuple):
     def batch(
         self, graphs: Batch, windows: Sequence[Window], seed: int, device: torch.device
     ) -> Sequences:
-        """From the graphs of these windows. One seed gives any network the same night context."""
+        """Return the windows' `graphs` as an augmented dense batch on `device`.
+
+        The same `seed` gives every network the same night context.
+        """
         batch = to_dense(graphs)
         if self.is_relative:
-            around = sample_night_context(
-                self.dataset.builder, windows, np.random.default_rng(seed)
-            )
-            batch = batch._replace(night_context=around)
+            rng = np.random.default_rng(seed)
+            context = sample_night_context(self.dataset.builder, windows, rng)
+            batch = batch._replace(night_context=context)
         batch = batch.to(device)
         return batch._replace(x=self.augmentation(batch.x)) if self.augmentation else batch
 
@@ -76,14 +78,18 @@ class TrainingBatches:
     device: torch.device
 
     def one_pass(self, rng: np.random.Generator) -> Iterator[BatchPair]:
-        return self.load([self._draw(rng) for _ in range(self.schedule.steps)], rng)
+        """Yield the batches of one pass, whose sequences lie at random offsets."""
+        return self.load([self._draw_windows(rng) for _ in range(self.schedule.steps)], rng)
 
-    def _draw(self, rng: np.random.Generator) -> list[Window]:
+    def _draw_windows(self, rng: np.random.Generator) -> list[Window]:
+        """Return the random windows of one batch, from labelled and unlabelled nights."""
         size = self.schedule.batch
-        free = min(int(self._unlabelled_share * size + rng.random()), size - 1)
-        windows = random_windows(self.labelled, size - free, self.schedule.sequence, rng)
-        if free:
-            windows += random_windows(self.unlabelled, free, self.schedule.sequence, rng)
+        length = self.schedule.sequence
+        # Rounding at random gives the right share on average.
+        unlabelled_count = min(int(self._unlabelled_share * size + rng.random()), size - 1)
+        windows = random_windows(self.labelled, size - unlabelled_count, length, rng)
+        if unlabelled_count:
+            windows += random_windows(self.unlabelled, unlabelled_count, length, rng)
         if self.student.is_relative:
             windows = with_short_clips(windows, rng)
         return [window._replace(context=self.context) for window in windows]
@@ -91,50 +97,47 @@ class TrainingBatches:
     def load(
         self, windows: Sequence[Sequence[Window]], rng: np.random.Generator
     ) -> Iterator[BatchPair]:
-        """A batch for each list of windows."""
+        """Yield a batch for each list of windows. This reseeds torch's generator for each."""
         student_graphs = iter(SleepLoader(self.student.dataset, windows=windows))
         teacher_graphs = iter(
             SleepLoader(self.teacher.dataset, windows=windows) if self.teacher else ()
         )
         first_seed = int(rng.integers(2**62))
-        for seed, each in enumerate(windows, first_seed):
+        for seed, batch_windows in enumerate(windows, first_seed):
             # Whatever the networks draw for dropout, all trainings of one seed get this batch.
             seed_torch(derive_seed(seed), self.device)
             teacher = None
             if self.teacher:
-                teacher = self.teacher.batch(next(teacher_graphs), each, seed, self.device)
+                teacher = self.teacher.batch(next(teacher_graphs), batch_windows, seed, self.device)
             if teacher is None or not self.shares_input:
-                student = self.student.batch(next(student_graphs), each, seed, self.device)
+                student = self.student.batch(next(student_graphs), batch_windows, seed, self.device)
             elif self._has_same_graph:
                 student = teacher
             else:
-                student = self._students_part(teacher, next(student_graphs))
-            soft = soft_targets(each)
-            refined = refined_targets(each)
+                student = self._select_student_channels(teacher, next(student_graphs))
+            soft = soft_targets(batch_windows)
+            refined = refined_targets(batch_windows)
             yield BatchPair(
                 teacher=teacher,
-                student=self._disturbed(student),
+                student=self._augment_student(student),
                 y=student.y if soft is None else soft.to(self.device),
                 refined_probabilities=None if refined is None else refined.to(self.device),
                 seed=seed,
             )
 
-    def _students_part(self, teacher: Sequences, graphs: Batch) -> Sequences:
-        """The teacher's values on the student's own graphs."""
+    def _select_student_channels(self, teacher: Sequences, graphs: Batch) -> Sequences:
+        """Return the student's `graphs`, filled with its channels of the teacher's values."""
         channels = slice(None) if self.student_channels is None else self.student_channels
-        around = teacher.night_context
-        return (
-            to_dense(graphs)
-            .to(self.device)
-            ._replace(
-                x=teacher.x[:, :, channels],
-                mask=teacher.mask[:, :, channels],
-                night_context=around
-                and NightContext._make(part[:, :, channels] for part in around),
-            )
+        context = teacher.night_context
+        if context is not None:
+            context = NightContext(context.spectra[:, :, channels], context.weights[:, :, channels])
+        student = to_dense(graphs).to(self.device)
+        return student._replace(
+            x=teacher.x[:, :, channels], mask=teacher.mask[:, :, channels], night_context=context
         )
 
-    def _disturbed(self, batch: Sequences) -> Sequences:
+    def _augment_student(self, batch: Sequences) -> Sequences:
+        """Return the batch with random amplifiers and dropped channels, which no teacher gets."""
         if self.amplifiers:
             batch = self.amplifiers(batch)
         if self.channel_dropout:
@@ -145,7 +148,7 @@ class TrainingBatches:
 
     @cached_property
     def student_channels(self) -> Tensor | None:
-        """Their places among the teacher's. None if they are the same."""
+        """The indices of the student's channels among the teacher's, or None if they are equal."""
         if self.teacher is None:
             return None
         return channels_among(self.student.dataset.channels, self.teacher.dataset.channels)
@@ -156,9 +159,11 @@ class TrainingBatches:
 
     @cached_property
     def _unlabelled_share(self) -> float:
+        """The share of a batch to draw from unlabelled nights: their share of epochs, capped."""
         unlabelled = sum(map(len, self.unlabelled))
-        return min(unlabelled / (unlabelled + sum(map(len, self.labelled))), _MOST_UNLABELLED)
+        return min(unlabelled / (unlabelled + sum(map(len, self.labelled))), _MAX_UNLABELLED_SHARE)
 
 
 def channels_among(student: Sequence[str], teacher: Sequence[str]) -> Tensor | None:
+    """Return the indices of the student's channels among the teacher's, or None if equal."""
     return None if student == teacher else torch.tensor([teacher.index(name) for name in student])

@@ -1,4 +1,4 @@
-"""Groups of tensors and a history in one safetensors file: of a training under way, or finished."""
+"""Checkpoints: state dicts and the history of a training, in one safetensors file."""
 
 import json
 import math
@@ -19,7 +19,7 @@ StateDict = dict[str, Tensor]
 
 
 class PassRecord(TypedDict):
-    """One pass. Whichever network is being trained is called the student here."""
+    """The losses and scores of one pass. The network in training is always called the student."""
 
     #: The mean of each loss term, without its weight.
     terms: dict[str, float]
@@ -28,7 +28,7 @@ class PassRecord(TypedDict):
     #: Validation macro-F1, if the pass was validated.
     student: NotRequired[float]
     teacher: NotRequired[float]
-    #: The student's for each validation subject.
+    #: The student's log loss for each validation subject.
     log_losses: NotRequired[list[float]]
     #: By role, the mean adjacency on a part of the validation set, and its statistics.
     graphs: NotRequired[dict[str, list[list[float]]]]
@@ -36,6 +36,7 @@ class PassRecord(TypedDict):
 
 
 def log_loss(record: PassRecord) -> float:
+    """Return the pass's mean validation log loss over the subjects, or infinity without any."""
     return fmean(record["log_losses"] or [math.inf])
 
 
@@ -62,7 +63,7 @@ class Checkpoint:
 
     @property
     def kept_pass(self) -> PassRecord:
-        """The pass whose weights are kept: the best that is eligible, or else the last."""
+        """The pass whose weights are kept: the eligible one of least log loss, or else the last."""
         latest_first = [record for record in reversed(self.history) if record["eligible"]]
         return min(latest_first, key=log_loss, default=self.history[-1])
 

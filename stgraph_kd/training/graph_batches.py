@@ -17,11 +17,11 @@ Transform = Callable[[Data], Data]
 
 
 class GraphPair(NamedTuple):
-    """The same trials, with all channels and with the student's."""
+    """One batch of trials, with all channels for the teacher and picked ones for the student."""
 
     teacher: Batch
     student: Batch
-    #: [student's node], its index among the teacher's nodes. None where they are the same.
+    #: The index of each student node among the teacher's nodes, or None if both have the same.
     student_nodes: Tensor | None
 
     def to(self, device: torch.device) -> GraphPair:
@@ -50,47 +50,54 @@ class GraphSet:
         return replace(self, graphs=[graph for graph, _ in self.picked], picked=None)
 
     def labelled(self) -> GraphSet:
-        kept = [index for index, graph in enumerate(self.graphs) if graph.y >= 0]
-        picked = self.picked and [self.picked[index] for index in kept]
-        return replace(self, graphs=[self.graphs[index] for index in kept], picked=picked)
+        """Return the set without its unlabelled graphs."""
+        labelled = [index for index, graph in enumerate(self.graphs) if graph.y >= 0]
+        picked = None if self.picked is None else [self.picked[index] for index in labelled]
+        return replace(self, graphs=[self.graphs[index] for index in labelled], picked=picked)
 
     def steps(self, batch_size: int) -> int:
-        return len(self._split(np.arange(len(self.graphs)), batch_size))
+        return len(self._split_into_batches(np.arange(len(self.graphs)), batch_size))
 
     def batches(
         self, batch_size: int, rng: np.random.Generator | None = None
     ) -> Iterator[GraphPair]:
-        """Yield one pass. An order from `rng` is the same whatever the networks draw from torch."""
+        """Yield the batches of one pass, shuffled by `rng` and never by torch's generator."""
         order = np.arange(len(self.graphs)) if rng is None else rng.permutation(len(self.graphs))
-        return map(self._collate, self._split(order, batch_size))
+        return map(self._collate, self._split_into_batches(order, batch_size))
 
     @staticmethod
-    def _split(order: np.ndarray, batch_size: int) -> list[np.ndarray]:
-        """A last single graph joins the batch before it, since batch norm cannot train on one."""
-        last_start = len(order) - (batch_size > 1)
-        return np.split(order, range(batch_size, last_start, batch_size))
+    def _split_into_batches(order: np.ndarray, batch_size: int) -> list[np.ndarray]:
+        """Split the graph indices in `order` into batches, without leaving a last single graph."""
+        # A last single graph joins the batch before it, since batch norm cannot train on one.
+        stop = len(order) - 1 if batch_size > 1 else len(order)
+        return np.split(order, range(batch_size, stop, batch_size))
 
     def _collate(self, indices: np.ndarray) -> GraphPair:
+        """Batch and transform the graphs at `indices`, and pick the student's channels."""
         graphs = [self.graphs[index] for index in indices]
         if self.transform is None:
-            whole = Batch.from_data_list(graphs)
+            teacher = Batch.from_data_list(graphs)
         elif _takes_batches(self.transform):
-            whole = self.transform(Batch.from_data_list(graphs))
+            teacher = self.transform(Batch.from_data_list(graphs))
         else:
-            whole = Batch.from_data_list([self.transform(copy.deepcopy(each)) for each in graphs])
+            transformed = [self.transform(copy.deepcopy(graph)) for graph in graphs]
+            teacher = Batch.from_data_list(transformed)
         if self.picked is None:
-            return GraphPair(whole, whole, None)
-        parts, nodes = zip(*(self.picked[index] for index in indices), strict=True)
-        part = Batch.from_data_list(list(parts))
-        student_nodes = (torch.stack(nodes) + whole.ptr[:-1].unsqueeze(1)).flatten()
+            return GraphPair(teacher, teacher, None)
+        student_graphs, nodes = zip(*(self.picked[index] for index in indices), strict=True)
+        student = Batch.from_data_list(list(student_graphs))
+        student_nodes = (torch.stack(nodes) + teacher.ptr[:-1].unsqueeze(1)).flatten()
         if self.transform is not None:
-            copy_values(whole, part, student_nodes)
-            part.y = whole.y
-        return GraphPair(whole, part, student_nodes)
+            copy_values(teacher, student, student_nodes)
+            student.y = teacher.y
+        return GraphPair(teacher, student, student_nodes)
 
 
 def _takes_batches(transform: Transform) -> bool:
-    """Most of PyG's transforms would take a batch for one graph."""
+    """Return whether a transform declares that it keeps the graphs of a batch apart.
+
+    Most of PyG's transforms would treat a batch as one graph.
+    """
     if isinstance(transform, Compose):
         return all(map(_takes_batches, transform.transforms))
     return getattr(transform, "takes_batches", False)

@@ -1,4 +1,4 @@
-"""The classification of any graphs by a user's own PyG models, as the trainer sees it."""
+"""The training task that classifies any graphs with a user's own PyG models."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class GraphTask:
+    """A `Task` with one label for each graph."""
+
     student: nn.Module
     teacher: nn.Module | None
     distiller: Distiller
@@ -69,7 +71,7 @@ class GraphTask:
             None if weights is None else weights.cpu().numpy(),
         )
         first = batches[0]
-        if not _can_draw(outputs[0], first):
+        if not _has_drawable_graph(outputs[0], first):
             return Validation(confusion, losses, None)
         graphs = channel_graphs(outputs[0], edge_index=first.edge_index, batch=first.batch)
         return Validation(confusion, losses, graphs.cpu().numpy())
@@ -85,7 +87,7 @@ class GraphTask:
         figures = {"confusion matrix": confusions({role: confusion}, self.class_names)}
         batch = self.validation[0].student
         output = _predict(self.student, batch)
-        if _can_draw(output, batch):
+        if _has_drawable_graph(output, batch):
             channels = self.graph_channels(self.student)
             weights = channel_weights(output, edge_index=batch.edge_index, batch=batch.batch)
             pos = None if batch.pos is None else batch.pos[: len(channels)].cpu().numpy()
@@ -93,13 +95,14 @@ class GraphTask:
         return figures
 
     def _validation_batches(self, network: nn.Module) -> list[Batch]:
+        """Return the validation batches with the channels that `network` reads."""
         return [
             pair.student if network is self.student else pair.teacher for pair in self.validation
         ]
 
 
 def run_teacher(teacher: nn.Module, batch: GraphPair, *, with_scores: bool) -> Output:
-    """Run the teacher on all channels, and return its nodes and scores for the student's."""
+    """Run the teacher on all channels, and cut its nodes and scores to the student's channels."""
     output = run_model(teacher, batch.teacher)
     if batch.student_nodes is None:
         return output
@@ -122,10 +125,12 @@ def run_teacher(teacher: nn.Module, batch: GraphPair, *, with_scores: bool) -> O
 
 
 def shared_channels(batch: Batch) -> list[str] | None:
-    """Name the nodes, if all graphs of a batch have the same. Unnamed ones get numbers."""
+    """Return the node names that all graphs of a batch share, or None if the graphs differ."""
     sizes = batch.ptr.diff()
     names = batch.get("channels") or [[str(node) for node in range(sizes[0])]]
-    return names[0] if (sizes == sizes[0]).all() and names.count(names[0]) == len(names) else None
+    have_same_size = (sizes == sizes[0]).all()
+    have_same_names = names.count(names[0]) == len(names)
+    return names[0] if have_same_size and have_same_names else None
 
 
 @torch.no_grad()
@@ -133,6 +138,7 @@ def _predict(network: nn.Module, batch: Batch) -> Output:
     return run_model(network.eval(), batch)
 
 
-def _can_draw(output: Output, batch: Batch) -> bool:
+def _has_drawable_graph(output: Output, batch: Batch) -> bool:
+    """Return whether the output gives a channel graph, on channels that all trials share."""
     has_graph = output.scores is not None or output.nodes is not None
     return has_graph and shared_channels(batch) is not None

@@ -15,14 +15,14 @@ from stgraph_kd.errors import InputError
 Params = Mapping[str, Value]
 
 WIDTH_PARAM = "student_width"
-_WITH_OWN_FLAG = ("beta", "gamma", "divergence", "feedback", "temperature")
+_PARAMS_WITH_FLAGS = ("beta", "gamma", "divergence", "feedback", "temperature")
 _WITHOUT_OUR_ADDITIONS = {"logit": 0.0, "joint": 0.0, "feedback": 1.0}
 
 
 @dataclass(frozen=True)
 class Hyperparameters:
     method: Method
-    #: A factor on the model's own.
+    #: A factor on the model's default learning rate.
     rate: float = 1.0
     #: None unless a study searches it.
     student_width: int | None = None
@@ -53,26 +53,28 @@ class Hyperparameters:
     @property
     def is_baseline(self) -> bool:
         """Whether no term compares the student with a teacher."""
-        declared = self.method.needs()
-        return self.method.teacher == "none" or (
-            bool(declared) and not any(self.params[weight] for weight in declared)
-        )
+        teacher_weights = self.method.needs()
+        if self.method.teacher == "none":
+            return True
+        return bool(teacher_weights) and not any(self.params[name] for name in teacher_weights)
 
     def replace(self, changes: Params) -> Hyperparameters:
         return self.from_params(type(self.method), {**self.params, **changes})
 
 
 def fixed_params(settings: LossSettings) -> dict[str, Value]:
-    """What the user has set, and a study therefore leaves alone."""
+    """Return the hyperparameters that the user has set, which a study does not search."""
     known = Hyperparameters.from_params(settings.method).params
-    flagged = {name: getattr(settings, name) for name in _WITH_OWN_FLAG}
-    given = {name: value for name, value in flagged.items() if value is not None}
-    if twice := sorted(given.keys() & settings.weights.keys()):
-        raise InputError(f"Give {flag(twice[0])} or --weights.{twice[0]}, and not both.")
-    if foreign := sorted((given | settings.weights).keys() - known.keys()):
-        spelt = flag(foreign[0]) if foreign[0] in given else f"--weights.{foreign[0]}"
+    flagged = {name: getattr(settings, name) for name in _PARAMS_WITH_FLAGS}
+    from_flags = {name: value for name, value in flagged.items() if value is not None}
+    set_twice = sorted(from_flags.keys() & settings.weights.keys())
+    if set_twice:
+        raise InputError(f"Give {flag(set_twice[0])} or --weights.{set_twice[0]}, and not both.")
+    unknown = sorted((from_flags | settings.weights).keys() - known.keys())
+    if unknown:
+        spelt = flag(unknown[0]) if unknown[0] in from_flags else f"--weights.{unknown[0]}"
         raise InputError(
             f"{settings.method} has no use for {spelt}. It has {', '.join(sorted(known))}."
         )
-    ours_off = _WITHOUT_OUR_ADDITIONS if settings.paper and settings.method == "mutual" else {}
-    return ours_off | given | settings.weights
+    paper_params = _WITHOUT_OUR_ADDITIONS if settings.paper and settings.method == "mutual" else {}
+    return paper_params | from_flags | settings.weights

@@ -8,7 +8,7 @@ from torch import Tensor, nn, optim
 from stgraph_kd.training.muon import BatchedMuon
 
 _WEIGHT_DECAY = 0.05
-_WARM_UP = 0.1
+_WARM_UP_SHARE = 0.1
 #: Weights that are trained already move at this share of their learning rate.
 FINE_TUNING_RATE_FACTOR = 0.3
 
@@ -38,19 +38,22 @@ class Optimisers:
             )
 
     def step(self, progress: float) -> None:
-        """Rates rise over the first tenth of the training, and then fall to zero."""
-        share = min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
-        for part in self.parts:
-            for group in part.param_groups:
+        """Update the weights and clear the gradients, at `progress` from 0 to 1 of the training.
+
+        The learning rates rise over the first tenth, and then fall linearly to zero.
+        """
+        share = min(progress / _WARM_UP_SHARE, (1 - progress) / (1 - _WARM_UP_SHARE))
+        for optimiser in self.parts:
+            for group in optimiser.param_groups:
                 group["lr"] = share * group["peak"]
-            part.step()
-            part.zero_grad()
+            optimiser.step()
+            optimiser.zero_grad()
 
     def state_dict(self) -> dict[str, Tensor]:
         return {
             f"{number}.{index}.{name}": value
-            for number, part in enumerate(self.parts)
-            for index, state in part.state_dict()["state"].items()
+            for number, optimiser in enumerate(self.parts)
+            for index, state in optimiser.state_dict()["state"].items()
             for name, value in state.items()
         }
 
@@ -59,5 +62,5 @@ class Optimisers:
         for key, value in tensors.items():
             number, index, name = key.split(".")
             states[int(number)]["state"].setdefault(int(index), {})[name] = value
-        for part, state in zip(self.parts, states, strict=True):
-            part.load_state_dict(state)
+        for optimiser, state in zip(self.parts, states, strict=True):
+            optimiser.load_state_dict(state)

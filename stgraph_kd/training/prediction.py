@@ -1,4 +1,4 @@
-"""Whole nights through a trained network."""
+"""Run a trained network on whole nights, to predict, validate and calibrate."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,17 +20,17 @@ from stgraph_kd.models import Network
 from stgraph_kd.sleep import STAGES, most_likely
 from stgraph_kd.training.task import Validation
 
-#: In the loss. Macro-F1 counts the rare stages as much as the common ones.
+#: The class weights of the loss. Macro-F1 counts the rare stages as much as the common ones.
 STAGE_WEIGHTS = (1.0, 1.6, 1.0, 1.5, 1.1)
 _PICTURED_EPOCHS = 160
 
 
 class NightOutputs(NamedTuple):
-    """What a network makes of one night."""
+    """A network's probabilities, channel graphs and distances between epochs, for one night."""
 
     probabilities: Array
     channels: tuple[str, ...]
-    #: [epoch, channel, channel], without self-edges. None if it mixes its channels at once.
+    #: [epoch, channel, channel], without self-edges. None if the network has no channel graph.
     adjacency: Array | None
     #: Relative distances between `epochs`, which are spread evenly over the night.
     distances: Array
@@ -38,16 +38,17 @@ class NightOutputs(NamedTuple):
 
 
 def predict(network: Network, night: PreparedNight) -> Array:
-    """Probabilities [epoch, stage], all zero where the network has no live channel."""
-    return _run(network, night)[0]
+    """Return probabilities [epoch, stage], all zero where the network has no usable channel."""
+    return _run_night(network, night)[0]
 
 
 def predict_together(networks: Sequence[Network], night: PreparedNight) -> Array:
+    """Return the ensemble's mean probabilities [epoch, stage]."""
     return np.mean([predict(network, night) for network in networks], 0)
 
 
 def night_outputs(network: Network, night: PreparedNight) -> NightOutputs:
-    probabilities, output, batch = _run(network, night)
+    probabilities, output, batch = _run_night(network, night)
     epochs = np.unique(np.linspace(0, len(night) - 1, _PICTURED_EPOCHS).astype(int))
     features = output.logits if output.epochs is None else output.epochs
     # Of several cohorts' channels, only this night's are shown.
@@ -68,9 +69,10 @@ def night_outputs(network: Network, night: PreparedNight) -> NightOutputs:
 
 
 def calibrate(network: Network, nights: Sequence[PreparedNight]) -> None:
-    """Give the network the temperature that suits these nights, which it was not trained on.
+    """Fit the network's softmax temperature to these held-out nights.
 
-    Another model's stages are no measure of how often it is right, and change nothing.
+    Nothing changes unless a scorer has scored every night, since pseudo-labels cannot show how
+    often the network is right.
     """
     if not all(night.is_scored for night in nights):
         return
@@ -89,27 +91,28 @@ def sum_confusions(network: Network, nights: Sequence[PreparedNight]) -> Array:
 
 
 def validate(network: Network, nights: Sequence[PreparedNight]) -> Validation:
-    """The scores of all nights and the graphs of the first, running each night once."""
+    """Return the scores of all nights and the graphs of the first, running each night once."""
     first = night_outputs(network, nights[0])
-    answers = np.concatenate([first.probabilities, *(predict(network, n) for n in nights[1:])])
+    others = [predict(network, night) for night in nights[1:]]
+    probabilities = np.concatenate([first.probabilities, *others])
     stages = np.concatenate([night.stages for night in nights])
     _, subjects = np.unique([night.subject for night in nights], return_inverse=True)
     subjects = subjects.repeat([len(night) for night in nights])
     return Validation(
-        confusion=confusion_matrix(stages, most_likely(answers)),
-        log_losses=log_losses(answers, stages, subjects, np.array(STAGE_WEIGHTS)),
+        confusion=confusion_matrix(stages, most_likely(probabilities)),
+        log_losses=log_losses(probabilities, stages, subjects, np.array(STAGE_WEIGHTS)),
         adjacency=first.adjacency,
     )
 
 
 @torch.no_grad()
-def _run(network: Network, night: PreparedNight) -> tuple[Array, Output, Sequences]:
-    """Return the probabilities, and what they came from."""
+def _run_night(network: Network, night: PreparedNight) -> tuple[Array, Output, Sequences]:
+    """Return a night's probabilities, the network's output and its input, without bad channels."""
     trust = network.assess_channels(night).trust
     graph = network.builder.graph(Window.whole(replace(night, present=trust.numpy() > 0)))
     batch = to_dense(graph).to(network.device)
     output = network.eval()(batch)
-    own, of_night = shared_columns(network.spec.channels, night.channels)
-    own_trust = torch.zeros(len(night), len(network.spec.channels))
-    own_trust[:, own] = trust[:, of_night]
-    return network.probabilities(output.logits[0].cpu(), own_trust).numpy(), output, batch
+    columns, night_columns = shared_columns(network.spec.channels, night.channels)
+    network_trust = torch.zeros(len(night), len(network.spec.channels))
+    network_trust[:, columns] = trust[:, night_columns]
+    return network.probabilities(output.logits[0].cpu(), network_trust).numpy(), output, batch

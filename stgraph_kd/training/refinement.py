@@ -1,7 +1,9 @@
-"""A model's stages for an unscored night, drawn towards that night's own clusters.
+"""Refine a model's pseudo-labels for an unscored night by that night's own clusters.
 
-On another recorder a model's boundaries lie a little off, but the night's stages still form
-clusters. So each stage's mean is estimated from the night itself, and says its part.
+On another recorder a model's decision boundaries lie a little off, but the night's stages still
+form clusters. So a Gaussian is fitted to each stage in the night itself, and its log likelihood is
+added to the model's log probability. Cohorts differ in their sleep too, so their means and
+covariances are not aligned with each other.
 """
 
 import numpy as np
@@ -10,9 +12,9 @@ from scipy.special import softmax
 
 from stgraph_kd.metrics.scores import Array
 
-_FEWEST_EPOCHS = 200
+_MIN_EPOCHS = 200
 _SMOOTHING_EPOCHS = 2
-_MOST_COMPONENTS = 44
+_MAX_COMPONENTS = 44
 _RIDGE = 0.02
 _ROUNDS = 3
 
@@ -20,53 +22,63 @@ _ROUNDS = 3
 def refine(
     probabilities: Array, features: Array, cluster_weight: float, known: Array | None = None
 ) -> Array:
-    """[epoch, stage], from that and [epoch, feature]. Rows of zeros stay as they are.
+    """Return the refined probabilities [epoch, stage]. Short nights and zero rows are unchanged.
 
     Args:
-        cluster_weight: The weight of the clusters' log likelihood. The given log probability has 1.
-        known: A scorer's labels [epoch, stage], which anchor the clusters. Others' rows are zero.
+        probabilities: The model's probabilities [epoch, stage].
+        features: The night's features [epoch, feature].
+        cluster_weight: The weight of the clusters' log likelihood, against 1 for the model's.
+        known: A scorer's labels [epoch, stage], which anchor the clusters. Other rows are zero.
     """
     is_staged = probabilities.any(1)
-    if is_staged.sum() < _FEWEST_EPOCHS:
+    if is_staged.sum() < _MIN_EPOCHS:
         return probabilities
-    points = _components(features[is_staged].astype(float))
-    shares = taught = probabilities[is_staged] + 1e-6
+    points = _principal_components(features[is_staged].astype(float))
+    prior = probabilities[is_staged] + 1e-6
+    posterior = prior
     for _ in range(_ROUNDS):
         if known is not None:
-            shares = known[is_staged] + (1 - known[is_staged].sum(1, keepdims=True)) * shares
-        shares = softmax(cluster_weight * _closeness(points, shares) + np.log(taught), 1)
+            posterior = known[is_staged] + (1 - known[is_staged].sum(1, keepdims=True)) * posterior
+        log_likelihoods = _stage_log_likelihoods(points, posterior)
+        posterior = softmax(cluster_weight * log_likelihoods + np.log(prior), 1)
     refined = np.zeros_like(probabilities)
-    refined[is_staged] = shares
+    refined[is_staged] = posterior
     return refined
 
 
 def recorder_shift(first: Array, second: Array) -> float:
-    """How far two sets of nights [night, feature] lie apart, in deviations between nights.
+    """Return the distance between two sets of nights [night, feature], in standard deviations.
 
-    What chance would give is taken off, so it is zero for nights of one cohort. NaN is absent.
+    The distance that chance would give is subtracted, so nights of one cohort get about zero. NaN
+    marks a missing feature.
     """
     counts = [np.isfinite(nights).sum(0) for nights in (first, second)]
-    if not (shared := np.minimum(*counts) >= 2).any():
+    is_shared = np.minimum(*counts) >= 2
+    if not is_shared.any():
         return 0.0
-    first, second = first[:, shared], second[:, shared]
+    first, second = first[:, is_shared], second[:, is_shared]
     variance = (np.nanvar(first, 0, ddof=1) + np.nanvar(second, 0, ddof=1)) / 2
     squares = (np.nanmean(first, 0) - np.nanmean(second, 0)) ** 2 / (variance + 1e-12)
     # A person's nights are alike, so they count as half as many.
-    by_chance = 2 / counts[0][shared] + 2 / counts[1][shared]
+    by_chance = 2 / counts[0][is_shared] + 2 / counts[1][is_shared]
     return float(np.sqrt(max(np.mean(squares - by_chance), 0)))
 
 
-def _components(features: Array) -> Array:
-    """Of each epoch and of its neighbourhood, few enough for one night to fit."""
-    own = (features - features.mean(0)) / (features.std(0) + 1e-9)
-    both = np.hstack([own, gaussian_filter1d(own, _SMOOTHING_EPOCHS, axis=0)])
-    directions, sizes, _ = np.linalg.svd(both, full_matrices=False)
-    return (directions * sizes)[:, :_MOST_COMPONENTS]
+def _principal_components(features: Array) -> Array:
+    """Return the leading principal components [epoch, component] of raw and smoothed features."""
+    standardised = (features - features.mean(0)) / (features.std(0) + 1e-9)
+    smoothed = gaussian_filter1d(standardised, _SMOOTHING_EPOCHS, axis=0)
+    with_neighbours = np.hstack([standardised, smoothed])
+    directions, singular_values, _ = np.linalg.svd(with_neighbours, full_matrices=False)
+    return (directions * singular_values)[:, :_MAX_COMPONENTS]
 
 
-def _closeness(points: Array, shares: Array) -> Array:
-    """[epoch, stage]: the log likelihood under Gaussians of one covariance, but for a constant."""
-    weights = shares + 1e-4
+def _stage_log_likelihoods(points: Array, posterior: Array) -> Array:
+    """Return log likelihoods [epoch, stage], up to a constant, as in linear discriminant analysis.
+
+    Each stage's mean and the shared covariance are fitted with the soft labels `posterior`.
+    """
+    weights = posterior + 1e-4
     counts = weights.sum(0)
     means = weights.T @ points / counts[:, None]
     scatter = (points.T * weights.sum(1)) @ points - (means.T * counts) @ means

@@ -1,13 +1,14 @@
-"""How long a sequence, a step and a training are."""
+"""The size of a training: epochs in a sequence, sequences in a step, steps and passes."""
 
+import math
 from dataclasses import dataclass
 
 _STEPS_IN_A_PASS = 36
-_SMALLEST_STEP = 256
+_MIN_EPOCHS_IN_A_STEP = 256
 _SEQUENCES_IN_A_STEP = 8
 _SHORTEST_SEQUENCE = 64
 MIN_STEPS = 500
-_MOST_EPOCHS_SEEN = 5_000_000
+_MAX_EPOCHS_SEEN = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -31,23 +32,23 @@ class Schedule:
         sequence: int | None = None,
         passes: int | None = None,
     ) -> Schedule:
-        """Small cohorts get smaller steps, so that they get enough; large ones, fewer passes.
+        """Plan smaller batches for a small cohort, and fewer passes for a large one.
 
         Args:
-            epochs: Those of the training set.
+            epochs: The number of epochs in the training set. A pass draws about as many.
             largest_step: The most epochs that the networks take at once.
-            longest_sequence: The model's own length.
-            usual_passes: The model's own number.
-            sequence: The user's choice, which holds whatever the cohort.
-            passes: Likewise.
+            longest_sequence: The model's default number of epochs in a sequence.
+            usual_passes: The model's default number of passes.
+            sequence: The user's choice of epochs in a sequence, which overrides the plan.
+            passes: The user's choice of passes, which overrides the plan.
         """
-        step = min(max(epochs // _STEPS_IN_A_PASS, _SMALLEST_STEP), largest_step)
+        step = min(max(epochs // _STEPS_IN_A_PASS, _MIN_EPOCHS_IN_A_STEP), largest_step)
         if sequence is None:
             sequence = max(step // _SEQUENCES_IN_A_STEP, _SHORTEST_SEQUENCE)
             sequence = min(sequence, longest_sequence)
         batch = max(2, step // sequence)
-        steps = -(-epochs // (batch * sequence))
+        steps = math.ceil(epochs / (batch * sequence))
         if passes is None:
-            passes = min(usual_passes, max(4, _MOST_EPOCHS_SEEN // epochs))
+            passes = min(usual_passes, max(4, _MAX_EPOCHS_SEEN // epochs))
             passes = max(passes, MIN_STEPS // steps)
         return cls(sequence, batch, steps, passes)

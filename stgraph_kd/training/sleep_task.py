@@ -1,4 +1,4 @@
-"""Sleep staging, as the trainer sees it."""
+"""The training task of sleep staging."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -25,11 +25,13 @@ from stgraph_kd.training.teacher_outputs import TeacherOutputs
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LEAST_PROBABILITY = 1e-6
+_MIN_PROBABILITY = 1e-6
 
 
 @dataclass(frozen=True, kw_only=True)
 class SleepTask:
+    """A `Task` with one stage for each epoch of a sequence."""
+
     student: Network
     teacher: Network | None
     distiller: Distiller
@@ -57,49 +59,54 @@ class SleepTask:
         turn = batch.seed % len(teachers)
         distiller = self._without_spatial_term if turn else self.distiller
         teacher = self._teacher_output(teachers[turn], batch)
-        own = graph = batch.student
-        student = self.student(own)
+        student_input = batch.student
+        graph_input = batch.student
+        student = self.student(student_input)
         if self.head is not None and batch.teacher is not None:
-            graph = batch.teacher
+            graph_input = batch.teacher
             student = student._replace(scores=self.head(student.epochs))
 
-        counted = own.mask.any(-1)
-        if own.is_context is not None:
-            counted = counted & ~own.is_context
-        nodes = graph.mask & counted.unsqueeze(-1)
+        epoch_mask = student_input.mask.any(-1)
+        if student_input.is_context is not None:
+            epoch_mask = epoch_mask & ~student_input.is_context
+        node_mask = graph_input.mask & epoch_mask.unsqueeze(-1)
         terms = distiller(
             teacher,
             student,
             batch.y,
-            edge_index=graph.edge_index,
-            mask=None if counted.all() else counted,
-            node_mask=None if nodes.all() else nodes,
+            edge_index=graph_input.edge_index,
+            mask=None if epoch_mask.all() else epoch_mask,
+            node_mask=None if node_mask.all() else node_mask,
             progress=progress,
         )
+        # Only the first teacher's turns have this term, so it is scaled to keep its mean weight.
         if "spatial" in terms:
             terms["spatial"] = len(teachers) * terms["spatial"]
         return terms
 
     def _teacher_output(self, teacher: Network | None, batch: BatchPair) -> Output | None:
+        """Return the teacher's output, with its logits sharpened or replaced by refined ones."""
         if teacher is None or batch.teacher is None:
             return None
         run = partial(self._run_teacher, teacher, batch.teacher, batch.student)
         output = self.teacher_outputs.get(batch.seed, run) if self.teacher_outputs else run()
         logits = output.logits if self.sharpness == 1 else self.sharpness * output.logits
         if batch.refined_probabilities is not None:
-            has_row = batch.refined_probabilities.any(-1, keepdim=True)
-            logits = (batch.refined_probabilities + _LEAST_PROBABILITY).log().where(has_row, logits)
+            is_refined = batch.refined_probabilities.any(-1, keepdim=True)
+            refined_logits = (batch.refined_probabilities + _MIN_PROBABILITY).log()
+            logits = torch.where(is_refined, refined_logits, logits)
         return output._replace(logits=logits)
 
-    def _run_teacher(self, teacher: Network, own: Sequences, students: Sequences) -> Output:
+    def _run_teacher(self, teacher: Network, batch: Sequences, student_batch: Sequences) -> Output:
+        """Run the teacher on its batch, for the channels that the student's graph has."""
         with torch.set_grad_enabled(self.distiller.trains_teacher):
             if self.head is not None:
-                return teacher(own)
-            return teacher.forward_as_teacher(own, students, self.training.student_channels)
+                return teacher(batch)
+            return teacher.forward_as_teacher(batch, student_batch, self.training.student_channels)
 
     @cached_property
     def _without_spatial_term(self) -> Distiller:
-        """Teachers learn unrelated graphs. So the first teaches its own, with all the weight."""
+        """The distiller for the further teachers, whose graphs are unrelated to the first's."""
         distiller = copy.copy(self.distiller)
         if isinstance(distiller.method, Mutual):
             distiller.method = replace(distiller.method, beta=0.0)
@@ -117,12 +124,13 @@ class SleepTask:
         night = (self.validation or self.training.labelled)[0]
         networks = {role: self.student} | ({"teacher": self.teacher} if self.teacher else {})
         outputs = {name: night_outputs(network, night) for name, network in networks.items()}
-        distances = {name: each.distances for name, each in outputs.items()}
+        distances = {name: output.distances for name, output in outputs.items()}
         stages = night.stages[outputs[role].epochs]
         figures = {"epoch similarities": graphs.similarities(distances, stages, columns=1)}
-        if (weights := corrupted_channel_weight(self.student, night)) is not None:
-            spoilt = {role: (self.student.spec.channels[0], weights)}
-            figures["a spoilt channel"] = graphs.weight_during_artefact(spoilt, columns=1)
+        weights = corrupted_channel_weight(self.student, night)
+        if weights is not None:
+            corrupted = {role: (self.student.spec.channels[0], weights)}
+            figures["a spoilt channel"] = graphs.weight_during_artefact(corrupted, columns=1)
         if self.validation:
             confusion = sum_confusions(self.student, self.validation)
             figures["confusion matrix"] = matrices.confusions({role: confusion}, STAGES)

@@ -1,5 +1,6 @@
-"""What a batch is trained towards: a scorer's stages, and elsewhere a model's."""
+"""Training targets: a scorer's stages where there are any, and pseudo-labels elsewhere."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -23,51 +24,48 @@ from stgraph_kd.training.corrections import (
 from stgraph_kd.training.prediction import STAGE_WEIGHTS, predict_together
 from stgraph_kd.training.refinement import recorder_shift, refine
 
-_LEAST_SHARE_PRESENT = 0.9
-_CLUSTER_WEIGHT_FOR_EXTERNAL_TEACHER = 0.5
-_MOST_CHANNELS = 3
+_MIN_SHARE_PRESENT = 0.9
+_EXTERNAL_CLUSTER_WEIGHT = 0.5
+_MAX_CHANNELS = 3
 
 
 def soft_targets(windows: Sequence[Window]) -> Tensor | None:
-    """[sequence, epoch, stage], or None if every night has one scorer's stages at most."""
-    if not any(
-        window.night.uses_pseudo_labels or window.night.votes is not None for window in windows
-    ):
+    """Return soft labels [sequence, epoch, stage], or None without pseudo-labels or votes."""
+    nights = [window.night for window in windows]
+    if not any(night.uses_pseudo_labels or night.votes is not None for night in nights):
         return None
-    return _gathered(windows, _target_of)
+    return _stack_windows(windows, _night_targets)
 
 
 def refined_targets(windows: Sequence[Window]) -> Tensor | None:
-    """[sequence, epoch, stage], or None if no night has any."""
+    """Return refined probabilities [sequence, epoch, stage], or None if no night has any."""
     if all(window.night.refined_probabilities is None for window in windows):
         return None
-    return _gathered(windows, lambda night: night.refined_probabilities)
+    return _stack_windows(windows, lambda night: night.refined_probabilities)
 
 
 def with_improved_pseudo_labels(
     builder: GraphBuilder, nights: Sequence[PreparedNight]
 ) -> list[PreparedNight]:
-    """The nights, with the external teachers' probabilities made better to learn from.
+    """Return the nights, with the external teachers' probabilities corrected and refined.
 
-    What a scorer's labels show of the stagers' errors is taken out, in whichever of these nights
-    they lie. Then the probabilities are drawn towards each night's clusters.
+    A scorer's labels in any of these nights correct the teachers' errors in all of them. Then each
+    night's own clusters refine its probabilities. The scorer's epochs keep the scorer's stage.
     """
-    labelled = {
-        night: with_implied_checks(
-            LabelledNight(night.pseudo_labels, _scorers_rows(night), _standardised(builder, night))
-        )
-        for night in nights
-        if night.pseudo_labels is not None
-    }
+    labelled = {}
+    for night in nights:
+        if night.pseudo_labels is not None:
+            features = _standardised_features(builder, night)
+            labels = LabelledNight(night.pseudo_labels, _scorer_labels(night), features)
+            labelled[night] = with_implied_checks(labels)
+    corrected = correct_probabilities(list(labelled.values()))
     targets = {}
-    for (night, own), rows in zip(
-        labelled.items(), correct_probabilities([*labelled.values()]), strict=True
-    ):
+    for (night, labels), rows in zip(labelled.items(), corrected, strict=True):
         if night.uses_pseudo_labels:
-            rows = _refined(builder, night, rows, _CLUSTER_WEIGHT_FOR_EXTERNAL_TEACHER, own.scorers)
-            # The loss weighs the rare stages, as the stager's own has. Twice is too much.
+            rows = _refine_night(builder, night, rows, _EXTERNAL_CLUSTER_WEIGHT, labels.scorers)
+            # External stagers favour the rare stages already, so our class weights are divided out.
             rows = normalise_rows(np.divide(rows, STAGE_WEIGHTS, dtype=np.float32))
-            targets[night] = normalise_rows(own.scorers + own.unchecked * rows)
+            targets[night] = normalise_rows(labels.scorers + labels.unchecked * rows)
     return [
         replace(night, pseudo_labels=targets.get(night, night.pseudo_labels)) for night in nights
     ]
@@ -78,103 +76,113 @@ def with_refined_probabilities(
     unscored: Sequence[PreparedNight],
     labelled: Sequence[PreparedNight],
 ) -> list[PreparedNight]:
-    """The unscored nights, with the teachers' answers refined as far as their recorder is another.
+    """Return the unscored nights, with the teachers' probabilities refined by their clusters.
 
-    For nights like those that it was trained on, a teacher knows better than the clusters.
+    The clusters' weight is how far these nights' N2 lies from that of the labelled nights, up to 1.
+    On nights like those that it was trained on, a teacher knows better than the clusters.
     """
     builder = teachers[0].builder
     if not teachers[0].front.has_features:
         return list(unscored)
-    answers = {
+    predictions = {
         night: predict_together(teachers, night)
         for night in unscored
         if night.pseudo_labels is None
     }
-    source_means = [_mean_in_n2(builder, night, night.stages) for night in labelled]
+    source_means = [_mean_n2_features(builder, night, night.stages) for night in labelled]
     target_means = [
-        _mean_in_n2(builder, night, most_likely(rows)) for night, rows in answers.items()
+        _mean_n2_features(builder, night, most_likely(rows)) for night, rows in predictions.items()
     ]
-    if not (
-        cluster_weight := min(recorder_shift(np.array(source_means), np.array(target_means)), 1)
-    ):
+    cluster_weight = min(recorder_shift(np.array(source_means), np.array(target_means)), 1)
+    if not cluster_weight:
         return list(unscored)
-    return [
-        replace(
-            night, refined_probabilities=_refined(builder, night, answers[night], cluster_weight)
-        )
-        if night in answers
-        else night
-        for night in unscored
-    ]
+    refined_nights = {}
+    for night, rows in predictions.items():
+        refined = _refine_night(builder, night, rows, cluster_weight)
+        refined_nights[night] = replace(night, refined_probabilities=refined)
+    return [refined_nights.get(night, night) for night in unscored]
 
 
 def _epoch_features(builder: GraphBuilder, night: PreparedNight) -> Array:
-    """[epoch, channel, feature]. A spectrogram's first row is the epoch's."""
+    """Return features [epoch, channel, feature]. Of a spectrogram, that is the epoch's spectrum."""
     values = night.values(builder.preprocessing)
     return values[:, :, 0] if values.ndim == 4 else values
 
 
-def _refined(
+def _refine_night(
     builder: GraphBuilder,
     night: PreparedNight,
     probabilities: Array,
     cluster_weight: float,
     known: Array | None = None,
 ) -> Array:
-    mostly_there = night.present.mean(0) > _LEAST_SHARE_PRESENT
+    """Return `probabilities`, refined in the epochs that have all of the night's usual channels."""
+    is_mostly_present = night.present.mean(0) > _MIN_SHARE_PRESENT
     # Waveforms have no clusters.
-    if builder.preprocessing == Signals.name or not mostly_there.any():
+    if builder.preprocessing == Signals.name or not is_mostly_present.any():
         return probabilities
-    is_whole = night.present[:, mostly_there].all(1, keepdims=True)
-    features = _epoch_features(builder, night)[:, mostly_there].reshape(len(night), -1)
-    refined = refine(probabilities * is_whole, features, cluster_weight, known)
-    return np.where(is_whole, refined, probabilities)
+    is_complete = night.present[:, is_mostly_present].all(1, keepdims=True)
+    features = _epoch_features(builder, night)[:, is_mostly_present].reshape(len(night), -1)
+    refined = refine(probabilities * is_complete, features, cluster_weight, known)
+    return np.where(is_complete, refined, probabilities)
 
 
-def _mean_in_n2(builder: GraphBuilder, night: PreparedNight, stages: Array) -> Array:
-    """Of each channel's features, in one stage, so that the night's share of wake does not show."""
+def _mean_n2_features(builder: GraphBuilder, night: PreparedNight, stages: Array) -> Array:
+    """Return the mean features [channel * feature] in N2, with NaN for a missing channel.
+
+    Within one stage, the mean does not depend on the night's share of wake.
+    """
     values = _epoch_features(builder, night)
     means = np.full((len(builder.channels), values.shape[-1]), np.nan)
-    for own, column in zip(*shared_columns(builder.channels, night.channels), strict=True):
-        if (counted := (stages == N2) & night.present[:, column]).any():
-            means[own] = values[counted, column].mean(0)
+    for channel, column in zip(*shared_columns(builder.channels, night.channels), strict=True):
+        is_live_n2 = (stages == N2) & night.present[:, column]
+        if is_live_n2.any():
+            means[channel] = values[is_live_n2, column].mean(0)
     return means.ravel()
 
 
-def _standardised(builder: GraphBuilder, night: PreparedNight) -> Array:
-    """[epoch, feature] of a few channels. It is zero for those that are absent or dead."""
+def _standardised_features(builder: GraphBuilder, night: PreparedNight) -> Array:
+    """Return z-scored features [epoch, feature] of a few channels, and zero where one is flat."""
     if builder.preprocessing == Signals.name:
         return np.zeros((len(night), 0), np.float32)
     values = _epoch_features(builder, night)
-    channels = builder.channels[:: -(-len(builder.channels) // _MOST_CHANNELS)]
+    channels = builder.channels[:: math.ceil(len(builder.channels) / _MAX_CHANNELS)]
     features = np.zeros((len(night), len(channels), values.shape[-1]), np.float32)
-    for own, column in zip(*shared_columns(channels, night.channels), strict=True):
-        if (is_alive := night.present[:, column]).any():
+    for channel, column in zip(*shared_columns(channels, night.channels), strict=True):
+        is_alive = night.present[:, column]
+        if is_alive.any():
             live = values[is_alive, column]
-            features[is_alive, own] = (live - live.mean(0)) / (live.std(0) + 1e-9)
+            features[is_alive, channel] = (live - live.mean(0)) / (live.std(0) + 1e-9)
     return features.reshape(len(night), -1)
 
 
-def _scorers_rows(night: PreparedNight) -> Array:
+def _scorer_labels(night: PreparedNight) -> Array:
+    """Return the scorers' votes or one-hot stages [epoch, stage], with zeros where unscored."""
     rows = one_hot(night.stages) * night.by_scorer[:, None]
     if night.votes is None:
         return rows
     return np.where(night.votes.any(1, keepdims=True), night.votes, rows)
 
 
-def _target_of(night: PreparedNight) -> Array | None:
-    """Pseudo-labels include the scorer's labels: see `with_improved_pseudo_labels`."""
-    return night.pseudo_labels if night.uses_pseudo_labels else _scorers_rows(night)
+def _night_targets(night: PreparedNight) -> Array | None:
+    """Return soft labels [epoch, stage]: the pseudo-labels if used, or else the scorers' labels."""
+    # `with_improved_pseudo_labels` has put the scorer's labels into the pseudo-labels.
+    return night.pseudo_labels if night.uses_pseudo_labels else _scorer_labels(night)
 
 
-def _gathered(
-    windows: Sequence[Window], rows_of: Callable[[PreparedNight], Array | None]
+def _stack_windows(
+    windows: Sequence[Window], get_rows: Callable[[PreparedNight], Array | None]
 ) -> Tensor:
-    """A row is zero for context, for padding, and where its night has none."""
+    """Cut each window out of its night's rows, and stack them as [sequence, epoch, stage].
+
+    A row is zero for context, for padding, and where `get_rows` returns None.
+    """
     longest = max(len(window.epochs) for window in windows)
-    gathered = np.zeros((len(windows), longest, len(STAGES)), np.float32)
-    for sequence, window in zip(gathered, windows, strict=True):
-        if (rows := rows_of(window.night)) is not None:
-            own = rows[window.start : window.stop]
-            sequence[window.start - window.epochs.start :][: len(own)] = own
-    return torch.from_numpy(gathered)
+    stacked = np.zeros((len(windows), longest, len(STAGES)), np.float32)
+    for sequence, window in zip(stacked, windows, strict=True):
+        rows = get_rows(window.night)
+        if rows is not None:
+            trained = rows[window.start : window.stop]
+            first = window.start - window.epochs.start
+            sequence[first : first + len(trained)] = trained
+    return torch.from_numpy(stacked)

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 
 class Validation(NamedTuple):
     confusion: Array
-    #: For each subject. See `stgraph_kd.metrics.calibration.log_losses`.
+    #: The log loss of each subject. See `stgraph_kd.metrics.calibration.log_losses`.
     log_losses: list[float]
     #: [item, channel, channel] for a part of the set. None for a network without a graph.
     adjacency: Array | None
 
 
 class Task(Protocol):
-    """A student, and perhaps a teacher. A teacher's own training has it as the student."""
+    """The networks and the data of one training. A teacher trained alone is the `student` here."""
 
     @property
     def student(self) -> nn.Module: ...
@@ -36,19 +36,19 @@ class Task(Protocol):
 
     @property
     def steps(self) -> int:
-        """The batches of one pass."""
+        """The number of batches in one pass."""
 
     def batches(self, rng: np.random.Generator) -> Iterable[Any]:
-        """One pass."""
+        """Return the batches of one pass."""
 
     def terms(self, batch: Any, progress: float) -> Terms:
         """Run both networks on one of `batches`, and hand their outputs to the distiller."""
 
     def validate(self, network: Any) -> Validation | None:
-        """None if there is no validation set."""
+        """Score a network on the validation set, or return None if there is none."""
 
     def graph_channels(self, network: Any) -> Sequence[str]:
-        """The names of the rows of its `Validation.adjacency`."""
+        """Return the names of the channels in the network's `Validation.adjacency`."""
 
     def pictures(self, role: str) -> dict[str, Figure]:
-        """Figures of the networks as they are now, with the student titled `role`."""
+        """Draw figures of the networks as they are now, with the student titled `role`."""

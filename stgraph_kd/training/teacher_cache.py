@@ -1,6 +1,6 @@
-"""The frozen part of a teacher's CNN, computed once for all trials.
+"""Cache the output of the frozen part (the trunk) of a teacher's CNN, for all trials.
 
-Its last convolution still learns, so the spatial loss can move the teacher's graph.
+The CNN's last convolution still learns, so the spatial loss can move the teacher's graph.
 """
 
 from dataclasses import replace
@@ -14,27 +14,28 @@ from stgraph_kd.data.graph import ChannelGraph
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.models.cnn_rnn import CnnRnn
 
-#: Stands where the name of a preprocessing does.
+#: The key of the trunk's output in a night's arrays, which is used like a preprocessing's name.
 TRUNK = "trunk"
 
 
 @torch.no_grad()
 def with_trunk(teacher: CnnRnn, nights: list[PreparedNight]) -> list[PreparedNight]:
-    """The same nights, with the trunk's output among their arrays."""
+    """Return the same nights, with the trunk's output among their cached arrays."""
     tensors = teacher.eval().state_dict().values()
-    weights = xxhash.xxh3_128_hexdigest(b"".join(each.cpu().numpy().tobytes() for each in tensors))
+    weights = b"".join(tensor.cpu().numpy().tobytes() for tensor in tensors)
+    digest = xxhash.xxh3_128_hexdigest(weights)
     cached = []
     for night in nights:
-        path = cache.entry(night.arrays["signals"].name, weights, suffix=".npy")
+        path = cache.entry(night.arrays["signals"].name, digest, suffix=".npy")
         with FileLock(cache.cache_folder() / "trunk.lock"):
             if not cache.is_complete(path):
-                cache.save_array(path, _trunk(teacher, night).numpy())
+                cache.save_array(path, _run_trunk(teacher, night).numpy())
         cached.append(replace(night, arrays=night.arrays | {TRUNK: path}))
     return cached
 
 
-def _trunk(teacher: CnnRnn, night: PreparedNight) -> torch.Tensor:
-    """It covers the untrimmed night, as the night's other arrays do."""
+def _run_trunk(teacher: CnnRnn, night: PreparedNight) -> torch.Tensor:
+    """Return the trunk's output [epoch, channel, ...] for the whole, untrimmed night."""
     signals = torch.tensor(cache.memory_map(night.arrays["signals"]), device=teacher.device)[None]
     montage = ChannelGraph(night.channels).montage[None].to(teacher.device)
     scaled = teacher.scaler(signals, montage, torch.ones_like(signals[..., 0], dtype=torch.bool))

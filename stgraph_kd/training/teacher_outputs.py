@@ -15,6 +15,7 @@ class TeacherOutputs:
         self._bytes = 0
 
     def get(self, batch_seed: int, compute: Callable[[], Output]) -> Output:
+        """Return the stored output for a batch, or compute it and store it if there is room."""
         if batch_seed in self._by_batch:
             return self._by_batch[batch_seed]
         output = compute()

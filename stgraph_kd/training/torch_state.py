@@ -12,7 +12,7 @@ from stgraph_kd.errors import InputError
 from stgraph_kd.memory import keep_freed_memory
 
 # Trainings in two threads would draw from one generator, so they take turns.
-_TURN = threading.RLock()
+_TRAINING_LOCK = threading.RLock()
 _CPU = torch.device("cpu")
 
 
@@ -33,7 +33,7 @@ def derive_seed(*parts: int) -> int:
 
 
 def seed_torch(seed: int, device: torch.device) -> None:
-    """`torch.manual_seed` would also seed the caller's other devices."""
+    """Seed the CPU and `device` only, where `torch.manual_seed` would seed every device."""
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         with torch.cuda.device(device):
@@ -42,8 +42,11 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 @contextmanager
 def training_state(device: torch.device = _CPU) -> Iterator[None]:
-    """Gradients on, float32 on the CPU by default, and generators and threads of our own."""
-    with _TURN, ExitStack() as stack:
+    """Turn gradients on and default to float32 on the CPU, and restore the caller's state after.
+
+    The random generators and the number of threads are restored too.
+    """
+    with _TRAINING_LOCK, ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)

@@ -21,13 +21,13 @@ from stgraph_kd.training.task import Task
 from stgraph_kd.training.torch_state import seed_torch
 
 _VALIDATIONS = 10
-# While the rate is high, a good validation score is mostly luck, and does not hold in the test.
+# While the learning rate is high, a good validation score is mostly luck.
 _ELIGIBLE_FROM = 0.8
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
 
 
 class Callback:
-    """What watches a training, such as a logger or a pruner."""
+    """The base class of what watches a training, such as a logger or a pruner."""
 
     def on_pass(self, trainer: Trainer, so_far: Checkpoint) -> None:
         """Called after each pass. It may raise to stop the training."""
@@ -38,6 +38,8 @@ class Callback:
 
 @dataclass(frozen=True, kw_only=True)
 class Trainer:
+    """Train a task's student, and its teacher too if the method lets that learn."""
+
     task: Task
     optimisers: Optimisers
     passes: int
@@ -51,14 +53,16 @@ class Trainer:
         path: Path | None = None,
         label: str | None = None,
     ) -> Checkpoint:
-        """Train, and return the weights at the student's best late validation, or else the last.
+        """Train, and return the weights with the least validation log loss in the last fifth.
+
+        Without a validation set, the last weights are returned.
 
         Args:
             path: Where checkpoints go. Training resumes from one that is there.
             label: The title of a progress bar. Without one, none is drawn.
         """
         checkpoint = self._resume(path)
-        saved = time.monotonic()
+        last_saved = time.monotonic()
         with progress_bar(
             self.passes * self.task.steps, label or "", "step", shown=bool(label)
         ) as progress:
@@ -73,17 +77,18 @@ class Trainer:
                     progress.set_postfix_str(describe_scores(record))
                 for callback in callbacks:
                     callback.on_pass(self, checkpoint)
-                if path and time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
-                    checkpoint.states |= {name: p.state_dict() for name, p in self._parts.items()}
+                if path and time.monotonic() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS:
+                    for name, part in self._stateful_parts.items():
+                        checkpoint.states[name] = part.state_dict()
                     checkpoint.save(path)
-                    saved = time.monotonic()
+                    last_saved = time.monotonic()
         for callback in callbacks:
             callback.on_finish(self)
         best = {role: checkpoint.states[f"best {role}"] for role in self.learners}
         return Checkpoint(best, checkpoint.history)
 
     def _train_pass(self, index: int, on_step: Callable[[], object]) -> dict[str, float]:
-        """Returns the mean of each term, without its weight."""
+        """Train for one pass, and return the mean of each loss term without its weight."""
         # Seeding each pass by itself makes a resumed training the same as an unbroken one.
         rng = np.random.default_rng([self.seed, index])
         seed_torch(int(rng.integers(2**62)), self.device)
@@ -97,14 +102,15 @@ class Trainer:
             on_step()
         weights = self.task.distiller.weights
         means = {name: float(total) / steps / weights.get(name, 1) for name, total in sums.items()}
-        if broken := [name for name, mean in means.items() if not np.isfinite(mean)]:
+        broken = [name for name, mean in means.items() if not np.isfinite(mean)]
+        if broken:
             raise TrainingError(
                 f"The {broken[0]} loss was not finite in pass {index + 1}. Lower the learning rate."
             )
         return means
 
     def step(self, batch: Any, progress: float) -> Terms:
-        """One backward pass gives each network the gradient of its own loss."""
+        """Train on one batch. One backward pass gives each network the gradient of its own loss."""
         terms = self.task.terms(batch, progress)
         total = sum(terms.values(), torch.zeros((), device=self.device))
         # A batch in which every channel is dead may reach no weight.
@@ -127,13 +133,16 @@ class Trainer:
             self.task.teacher.train(self.task.distiller.trains_teacher)
 
     def _is_validated(self, index: int) -> bool:
+        """Return whether this pass ends a tenth of the training, and so is validated."""
         return (index + 1) * _VALIDATIONS // self.passes > index * _VALIDATIONS // self.passes
 
     def _validate(self, record: PassRecord, index: int) -> None:
-        graphs = record["graphs"] = {}
-        livelinesses = record["liveliness"] = {}
+        """Validate each network that learns, and write its scores and mean graph into `record`."""
+        record["graphs"] = {}
+        record["liveliness"] = {}
         for role, network in self.learners.items():
-            if (validation := self.task.validate(network)) is None:
+            validation = self.task.validate(network)
+            if validation is None:
                 return
             score = float(np.nan_to_num(macro_f1(validation.confusion)))
             if role == "student":
@@ -142,24 +151,29 @@ class Trainer:
             else:
                 record["teacher"] = score
             adjacency = validation.adjacency
-            if adjacency is not None and (liveliness := graph_variability(adjacency)):
-                livelinesses[role] = liveliness
-                graphs[role] = adjacency.mean(0).astype(float).round(4).tolist()
+            if adjacency is None:
+                continue
+            variability = graph_variability(adjacency)
+            if variability:
+                record["liveliness"][role] = variability
+                record["graphs"][role] = adjacency.mean(0).astype(float).round(4).tolist()
         record["eligible"] = index + 1 >= _ELIGIBLE_FROM * self.passes
 
     def _keep_if_best(self, checkpoint: Checkpoint, record: PassRecord) -> None:
+        """Copy the current weights into the checkpoint, if `record` is its best pass so far."""
         if checkpoint.kept_pass is record:
             for role, network in self.learners.items():
                 checkpoint.states[f"best {role}"] = cpu_copy(network.state_dict())
 
     @property
-    def _parts(self) -> dict[str, nn.Module | Optimisers]:
+    def _stateful_parts(self) -> dict[str, nn.Module | Optimisers]:
         regressor = self.task.distiller.regressor
         return {**self.learners, "regressor": regressor, "optimisers": self.optimisers}
 
     def _resume(self, path: Path | None) -> Checkpoint:
+        """Restore the networks and optimisers from the checkpoint at `path`, or start a new one."""
         checkpoint = Checkpoint.load(path) if path and path.exists() else Checkpoint()
-        for name, part in self._parts.items():
+        for name, part in self._stateful_parts.items():
             if name in checkpoint.states:
                 part.load_state_dict(checkpoint.states[name])
         return checkpoint
