@@ -1,4 +1,4 @@
-"""Simulated people, written as a cohort on disk."""
+"""Simulate a cohort, and write it to disk in the layout of a known data set."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,59 +22,65 @@ from stgraph_kd.progress import progress_bar
 from stgraph_kd.simulation.physiology import draw_signals, draw_stages
 from stgraph_kd.sleep import EPOCH_SECONDS, STAGES
 
-_RANGE = (-1000.0, 1000.0)
-_START: dict[str, Any] = {
+_RANGE_MICROVOLTS = (-1000.0, 1000.0)
+_START_FIELDS: dict[str, Any] = {
     "recording": edfio.Recording(startdate=date(2020, 1, 1)),
     "starttime": time(23),
 }
 
 
-def _write(path: Path, content: str | bytes) -> None:
+def _write_new_file(path: Path, content: str | bytes) -> None:
     write_new(path, content.encode() if isinstance(content, str) else content)
 
 
-def _lines(labels: Sequence[str], stages: Stages) -> str:
+def _stage_lines(labels: Sequence[str], stages: Stages) -> str:
+    """Return a hypnogram as text, with each epoch's entry of `labels` on its own line."""
     return "".join(f"{labels[stage]}\n" for stage in stages)
 
 
-def _manifest(folder: Path, number: int, seed: int, stages: Stages) -> Path:
-    _write(folder / f"sim{seed}-{number:03d}.txt", _lines(STAGES, stages))
+def _write_text_hypnogram(folder: Path, number: int, seed: int, stages: Stages) -> Path:
+    """Write a subject's stages by name, and return the path that its recording must have."""
+    _write_new_file(folder / f"sim{seed}-{number:03d}.txt", _stage_lines(STAGES, stages))
     return folder / f"sim{seed}-{number:03d}.edf"
 
 
-def _isruc(folder: Path, number: int, _: int, stages: Stages) -> Path:
-    _write(folder / f"{number}/{number}_1.txt", _lines("01235", stages))
+def _write_isruc_hypnogram(folder: Path, number: int, _: int, stages: Stages) -> Path:
+    """Write a subject's stages as ISRUC does, and return the path that its recording must have."""
+    _write_new_file(folder / f"{number}/{number}_1.txt", _stage_lines("01235", stages))
     return folder / f"{number}/{number}.rec"
 
 
-def _mass(folder: Path, number: int, _: int, stages: Stages) -> Path:
-    notes = [
-        edfio.EdfAnnotation(EPOCH_SECONDS * i, EPOCH_SECONDS, f"Sleep stage {'W123R'[s]}")
-        for i, s in enumerate(stages)
+def _write_mass_hypnogram(folder: Path, number: int, _: int, stages: Stages) -> Path:
+    """Write a subject's stages as MASS does, and return the path that its recording must have."""
+    annotations = [
+        edfio.EdfAnnotation(EPOCH_SECONDS * epoch, EPOCH_SECONDS, f"Sleep stage {'W123R'[stage]}")
+        for epoch, stage in enumerate(stages)
     ]
-    _write(
-        folder / f"01-03-{number:04d} Base.edf",
-        edfio.Edf([], annotations=notes, **_START).to_bytes(),
-    )
+    hypnogram = edfio.Edf([], annotations=annotations, **_START_FIELDS)
+    _write_new_file(folder / f"01-03-{number:04d} Base.edf", hypnogram.to_bytes())
     return folder / f"01-03-{number:04d} PSG.edf"
 
 
-# Each writes a hypnogram, and says where its recording belongs.
-_LAYOUTS = {"manifest": _manifest, "isruc": _isruc, "mass": _mass}
+_LAYOUTS = {
+    "manifest": _write_text_hypnogram,
+    "isruc": _write_isruc_hypnogram,
+    "mass": _write_mass_hypnogram,
+}
 
 
 def _as_edf(values: Samples, labels: Sequence[str], sfreq: int) -> edfio.Edf:
+    """Return an EDF of microvolts [epoch, channel, sample], clipped to its physical range."""
     signals = [
         edfio.EdfSignal(
-            values[:, column].clip(*_RANGE).ravel(),
+            values[:, column].clip(*_RANGE_MICROVOLTS).ravel(),
             sfreq,
             label=label,
             physical_dimension="uV",
-            physical_range=_RANGE,
+            physical_range=_RANGE_MICROVOLTS,
         )
         for column, label in enumerate(labels)
     ]
-    return edfio.Edf(signals, **_START)
+    return edfio.Edf(signals, **_START_FIELDS)
 
 
 def simulate(
@@ -87,19 +93,35 @@ def simulate(
     layout: str = "manifest",
     seed: int = 0,
 ) -> Path:
-    """Write one night for each of `subjects` simulated people into a new or empty folder."""
+    """Write a simulated cohort, with one EDF recording and one hypnogram for each subject.
+
+    The nights are for trying the commands and for tests. They say nothing about real accuracy.
+
+    Args:
+        folder: A new or empty folder.
+        subjects: The number of subjects.
+        hours: The length of each night, which is at least 0.1 hours.
+        channels: The channels' names, or names of montages such as `"6eeg+2eog"`.
+        sfreq: The sampling rate in hertz.
+        layout: How the files are named and the stages are stored. `"manifest"` writes text
+            hypnograms and a `manifest.csv`, and `"isruc"` and `"mass"` imitate those data sets.
+        seed: The seed of the simulation. Another seed gives other subjects.
+
+    Returns:
+        The path of the folder.
+    """
     folder = Path(folder)
     labels = expand_channels(channels)
     write_stages = look_up(_LAYOUTS, layout, "layout")
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} is not empty. Give a new or empty folder.")
-    if not (
-        subjects >= 1 and hours >= 0.1 and seed >= 0 and labels and MIN_SFREQ <= sfreq <= MAX_SFREQ
-    ):
+    is_valid_rate = MIN_SFREQ <= sfreq <= MAX_SFREQ
+    if not (subjects >= 1 and hours >= 0.1 and seed >= 0 and labels and is_valid_rate):
         raise InputError(
             f"Give at least one subject and channel, 0.1 hours, {MIN_SFREQ:g} Hz and a seed of 0."
         )
-    if unfit := [label for label in labels if len(label) > 16 or not label.isascii()]:
+    unfit = [label for label in labels if len(label) > 16 or not label.isascii()]
+    if unfit:
         raise InputError(f"EDF cannot hold the label {unfit[0]!r}. Use up to 16 ASCII characters.")
     check_duration("A night", hours * 3600)
     check_size("A night", len(labels), len(labels) * hours * 3600 * sfreq)
@@ -109,17 +131,17 @@ def simulate(
         stages = draw_stages(round(hours * 3600 / EPOCH_SECONDS), rng)
         recording = _as_edf(draw_signals(stages, labels, sfreq, rng), labels, sfreq)
         path = write_stages(folder, number, seed, stages)
-        _write(path, recording.to_bytes())
+        _write_new_file(path, recording.to_bytes())
         return path
 
     rows = [["recording", "hypnogram", "subject"]]
     with (
         ThreadPoolExecutor(thread_count()) as pool,
-        progress_bar(subjects, "simulating", "night") as shown,
+        progress_bar(subjects, "simulating", "night") as progress,
     ):
         for path in pool.map(write_night, range(1, subjects + 1)):
             rows.append([path.name, f"{path.stem}.txt", path.stem])
-            shown.update()
+            progress.update()
     if layout == "manifest":
-        _write(folder / "manifest.csv", as_csv(rows))
+        _write_new_file(folder / "manifest.csv", as_csv(rows))
     return folder
