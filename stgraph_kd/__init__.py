@@ -1,7 +1,10 @@
 """Distil a large multi-channel sleep-staging network into a tiny one.
 
-Each command is one function here. They load on first use, so that `stgraph_kd.nn` needs neither
-MNE nor Optuna, and `stgraph_kd.staging` no torch.
+Each command of `stgraph-kd` is a function here, whose keywords are the command's flags. The
+functions are imported on first use, so that `stgraph_kd.nn` needs neither MNE nor Optuna, and
+`stgraph_kd.staging` does not need torch. `stgraph_kd.__version__` is the installed version.
+
+Progress goes to the logger `stgraph_kd`, which is silent at the level `WARNING`.
 """
 
 import warnings
@@ -34,7 +37,7 @@ __all__ = [
 # and worker, and no user can do anything about it.
 warnings.filterwarnings("ignore", "`torch.jit.script` is not supported", FutureWarning)
 
-_HOMES = {
+_MODULE_BY_NAME = {
     "Adapter": "models",
     "compare": "workflows.compare",
     "evaluate": "workflows.evaluate",
@@ -55,6 +58,6 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version(__name__)
     if name == "report":
         return import_module(f"{__name__}.report")
-    if name not in _HOMES:
+    if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULE_BY_NAME[name]}"), name)

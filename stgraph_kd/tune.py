@@ -1,4 +1,4 @@
-"""`python -m stgraph_kd.tune DATA --out RUN`. From Python, call `stgraph_kd.study`."""
+"""The command `python -m stgraph_kd.tune DATA --out RUN`. In Python, call `stgraph_kd.study`."""
 
 import sys
 

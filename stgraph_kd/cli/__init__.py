@@ -1,4 +1,7 @@
-"""Flags to calls. Each command imports what it needs, so that help and staging start quickly."""
+"""The command line, which turns flags into calls of the package's functions.
+
+Each command imports what it needs when it runs, so that help and staging start quickly.
+"""
 
 import io
 import logging
@@ -26,13 +29,13 @@ app = App(
 )
 
 
-# Each is imported only when it is called.
+# These commands are registered by name, so that they are imported only when they are called.
 _COHORT_COMMANDS = {
     "tune": "Train a teacher, search the hyperparameters with Optuna, and export the best student.",
     "train": "Train a teacher and a student with fixed loss weights.",
-    "compare": "Cross-validate methods against the student trained alone.",
-    "evaluate": "Score a run's student on people whom it has not seen.",
-    "inspect": "Show how a cohort's nights are read, every doubt, and what training would use.",
+    "compare": "Cross-validate methods against the baseline, a student without a teacher.",
+    "evaluate": "Score a run's student on subjects that it has not seen.",
+    "inspect": "Show how a cohort's nights are read, any warnings, and what training would use.",
 }
 for _name, _help in _COHORT_COMMANDS.items():
     app.command(f"stgraph_kd.cli.cohort_commands:{_name}", name=_name, help=_help)
@@ -40,7 +43,8 @@ for _name in ("stage", "statistics", "export", "report", "simulate", "cache"):
     app.command(getattr(commands, _name))
 
 
-def _stop(message: object, status: int) -> None:
+def _exit_with_error(message: object, status: int) -> None:
+    """Print the message, with any password in a URL masked, and exit with this status."""
     # A mistyped command may put a database's URL where a path belongs.
     text = re.sub(r"(:/+[^:/@\s]+:)\S+@", r"\1***@", str(message))
     print(f"error: {text}", file=sys.stderr)
@@ -54,11 +58,12 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def _is_not_in_summary(record: logging.LogRecord) -> bool:
-    """A command prints its summary at once, and should not say anything twice."""
+    """Filter out the log records that the final summary repeats, so nothing is printed twice."""
     return not hasattr(record, "is_in_summary")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. Exit with status 2 for a user's mistake, and with 1 for another failure."""
     # NumPy's BLAS is hardly used here, and its idle threads would spin beside torch's and ONNX's.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -70,10 +75,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             app(arguments, exit_on_error=False, print_error=False)
         except (InputError, CycloptsError) as error:
-            _stop(error, 2)
+            _exit_with_error(error, 2)
         except (TrainingError, OSError) as error:
-            _stop(error, 1)
+            _exit_with_error(error, 1)
         except KeyboardInterrupt:
-            _stop("Interrupted. A training resumes from here if you give its command again.", 130)
+            _exit_with_error(
+                "Interrupted. A training resumes from here if you give its command again.", 130
+            )
         finally:
             logging.getLogger("stgraph_kd").removeFilter(_is_not_in_summary)

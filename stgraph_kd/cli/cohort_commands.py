@@ -4,7 +4,7 @@ import atexit
 import gc
 import inspect as signatures
 from collections.abc import Callable
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, Field, fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,41 +17,47 @@ from stgraph_kd.config import CompareSettings, ReadingSettings, TrainSettings, T
 from stgraph_kd.config.parsing import OBJECT_OPTIONS
 
 
-def with_options[F: Callable[..., Any]](kind: type[ReadingSettings]) -> Callable[[F], F]:
-    """Give a command's `**options` the fields of `kind`. Only those that are typed are passed."""
+def with_options[F: Callable[..., Any]](settings_class: type[ReadingSettings]) -> Callable[[F], F]:
+    """Return a decorator that replaces `**options` in a command's signature by these settings.
+
+    Cyclopts makes a flag of each setting, and passes on only the flags that the user gives.
+    """
 
     def decorate(command: F) -> F:
-        own = [
-            p for p in signatures.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD
-        ]
-        for each in fields(kind):
-            if each.name in OBJECT_OPTIONS:
-                continue
-            hints = Parameter(
-                help=each.metadata["help"],
-                group=each.metadata["group"],
-                consume_multiple=True if each.default == () else None,
-                negative=f"--no-{each.name.replace('_', '-')}" if each.default is True else (),
-                show_default=bool(each.default) and each.default is not MISSING,
-            )
-            default = {} if each.default is MISSING else each.default
-            own.append(
-                signatures.Parameter(
-                    each.name,
-                    signatures.Parameter.KEYWORD_ONLY,
-                    default=default,
-                    annotation=Annotated[each.type, hints],
-                )
-            )
-        command.__signature__ = signatures.Signature(own)  # type: ignore[attr-defined]
-        command.__annotations__ = {p.name: p.annotation for p in own}
+        declared = signatures.signature(command).parameters.values()
+        parameters = [p for p in declared if p.kind != p.VAR_KEYWORD]
+        for option in fields(settings_class):
+            if option.name not in OBJECT_OPTIONS:
+                parameters.append(_as_parameter(option))
+        command.__signature__ = signatures.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
         return command
 
     return decorate
 
 
-def _load(function: str) -> Any:
-    """Importing torch makes very many lasting objects. Searching them for garbage takes seconds."""
+def _as_parameter(option: Field[Any]) -> signatures.Parameter:
+    """Return a keyword parameter whose annotation describes the option's flag to Cyclopts."""
+    hints = Parameter(
+        help=option.metadata["help"],
+        group=option.metadata["group"],
+        consume_multiple=True if option.default == () else None,
+        negative=f"--no-{option.name.replace('_', '-')}" if option.default is True else (),
+        show_default=bool(option.default) and option.default is not MISSING,
+    )
+    return signatures.Parameter(
+        option.name,
+        signatures.Parameter.KEYWORD_ONLY,
+        default={} if option.default is MISSING else option.default,
+        annotation=Annotated[option.type, hints],
+    )
+
+
+def _import_without_gc(function: str) -> Any:
+    """Return a function of `stgraph_kd`, imported with the garbage collector paused.
+
+    Importing torch creates very many lasting objects, and searching them for garbage takes seconds.
+    """
     gc.disable()
     try:
         return getattr(stgraph_kd, function)
@@ -62,18 +68,20 @@ def _load(function: str) -> Any:
         gc.enable()
 
 
-def _training_command(function: str, kind: type[ReadingSettings]) -> Callable[..., None]:
+def _training_command(function: str, settings_class: type[ReadingSettings]) -> Callable[..., None]:
+    """Return the command that calls this function of `stgraph_kd` and prints its summary."""
+
     def command(
         *data: Annotated[Path, Parameter(help="Folders of nights, or manifests.")],
-        out: Annotated[Path, Parameter(help="The run folder. The same command again resumes it.")],
+        out: Annotated[Path, Parameter(help="The run folder. Repeat the command to resume.")],
         config: Annotated[
             str | None, Parameter(help="A TOML file of options, or the name of a recipe.")
         ] = None,
         **options: Any,
     ) -> None:
-        show_results(_load(function)(data, out, config=config, **options), out)
+        show_results(_import_without_gc(function)(data, out, config=config, **options), out)
 
-    return with_options(kind)(command)
+    return with_options(settings_class)(command)
 
 
 tune = _training_command("study", TuneSettings)
@@ -92,14 +100,14 @@ def evaluate(
     report: Annotated[bool, Parameter(negative="--no-report")] = True,
     **options: Any,
 ) -> None:
-    """Score a run's student on people whom it has not seen.
+    """Score a run's student on subjects that it has not seen.
 
     Args:
         run: A finished run, an .onnx file that was exported from one, or sleep-edf.
         data: Folders of scored nights, or manifests.
-        out: Where the report goes. By default, under the run's evaluations/.
+        out: The folder for the results and the report. By default, under the run's evaluations/.
         four_stages: Score wake, light sleep, deep sleep and REM.
-        trained_in: The run of such a file, if it was exported on another machine.
+        trained_in: The run that the .onnx file comes from, if it was exported on another machine.
         report: Draw the report.
     """
     results = stgraph_kd.evaluate(
@@ -116,14 +124,14 @@ def evaluate(
 
 @with_options(ReadingSettings)
 def inspect(*data: Path, picture: bool = False, out: Path | None = None, **options: Any) -> None:
-    """Show how a cohort's nights are read, every doubt about them, and what training would use.
+    """Show how a cohort's nights are read, any warnings, and what training would use.
 
     Args:
         data: Folders of nights, or manifests.
-        picture: Also write one page with each night's spectrogram under its hypnogram.
-        out: That page. By default, inspection.html.
+        picture: Also write an HTML page with each night's spectrogram under its hypnogram.
+        out: The file for that page. By default, inspection.html.
     """
-    found = stgraph_kd.inspect(require_paths(data), picture=picture, out=out, **options)
-    print(found)
-    if not found.nights:
+    inspection = stgraph_kd.inspect(require_paths(data), picture=picture, out=out, **options)
+    print(inspection)
+    if not inspection.nights:
         raise InputError("No night can be used.")

@@ -1,4 +1,4 @@
-"""The commands that have only flags of their own."""
+"""The commands that declare all of their flags here, and take none from `stgraph_kd.config`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -24,20 +24,19 @@ def stage(
     four_stages: bool = False,
     teacher: bool = False,
 ) -> None:
-    """Score the sleep stages of recordings: a hypnogram and sleep statistics for each.
+    """Stage recordings, and write a hypnogram and sleep statistics for each.
 
     Args:
-        model: A run folder, an exported .onnx file, or a student that comes with the package:
-            sleep-edf or sleep-edf-live.
-        files: Recordings, feature nights, or folders of them.
-        out: The folder for a CSV a night and a table of sleep statistics.
-        channels: Where the recordings call a channel otherwise: 'C3-M2=its label'.
+        model: A run folder, an exported .onnx file, or a packaged student: sleep-edf[-live].
+        files: Recordings, nights of precomputed features, or folders of them.
+        out: The folder that gets a CSV file for each night and a table of sleep statistics.
+        channels: Map the model's channels to the recordings' labels, as in 'C3-M2=EEG 1'.
         edf: Also write EDF+ annotations.
         picture: Also draw the hypnogram and the probabilities.
-        lights_off: A clock time, or seconds from the start. By default, from the annotations.
-        lights_on: Likewise.
-        four_stages: Give wake, light sleep, deep sleep and REM, as wearables do.
-        teacher: Use the run's teacher, on all of its channels.
+        lights_off: A clock time, or seconds from the start. By default, read from the annotations.
+        lights_on: The end of the time in bed, in the same form as --lights-off.
+        four_stages: Report wake, light sleep, deep sleep and REM, as wearables do.
+        teacher: Stage with the run's teacher, on all of its channels.
     """
     staged = stgraph_kd.stage(
         model,
@@ -69,12 +68,12 @@ def statistics(
     """Compute the sleep statistics of hypnograms: a scorer's, a model's, or corrected ones.
 
     Args:
-        hypnograms: Files, folders, or manifests with hypnogram, lights_off and lights_on.
-        out: A CSV file for the whole table. Without it, the main columns are printed.
+        hypnograms: Files, folders, or manifests with a column hypnogram.
+        out: A CSV file for the whole table. The main columns are printed in any case.
         coding: What integer labels mean: aasm, isruc, nsrr, ucddb, or pairs such as 0=W,1=N1.
-        lights_off: A clock time, or seconds from the start. By default, each night's own.
-        lights_on: Likewise.
-        four_stages: Give wake, light sleep, deep sleep and REM, as wearables do.
+        lights_off: A clock time, or seconds from the start. By default, each night's own time.
+        lights_on: The end of the time in bed, in the same form as --lights-off.
+        four_stages: Report wake, light sleep, deep sleep and REM, as wearables do.
     """
     table = stgraph_kd.statistics(
         require_paths(hypnograms),
@@ -85,8 +84,8 @@ def statistics(
         four_stages=four_stages,
     )
     if table.nights:
-        rest = f"All columns: {out}" if out else "--out TABLE.csv writes all columns."
-        print(f"{table}\n\nTimes are in minutes. {rest}")
+        hint = f"All columns: {out}" if out else "--out TABLE.csv writes all columns."
+        print(f"{table}\n\nTimes are in minutes. {hint}")
     stop_for_failures(table.failed, len(table.nights), "could not be read")
 
 
@@ -103,16 +102,16 @@ def export(
 
     Args:
         run: A finished run, sleep-edf or sleep-edf-live.
-        out: The file, ending in .onnx or .c. Reference values or a header go beside it.
-        rate: For C, the device's samples in a second.
+        out: An .onnx or .c file. Reference input and output, or the header, is written beside it.
+        rate: The device's sampling rate in Hz, which C needs.
         int8: Quantise the learned matrices to eight bits.
-        trial: In a study of widths, take this trial's student from the front.
+        trial: Export this trial's student from the Pareto front of a study of student_width.
     """
     print(*stgraph_kd.export(run, out, rate=rate, int8=int8, trial=trial), sep="\n")
 
 
 def report(run: Path, /) -> None:
-    """Write a run's report, tables and figure files again, and print its answers.
+    """Write a run's report, tables and figure files again, and print its summary.
 
     Args:
         run: A finished run or evaluation, of any version.
@@ -139,12 +138,12 @@ def simulate(
 
     Args:
         folder: A new or empty folder.
-        subjects: People, each with one night.
-        hours: The length of a night.
+        subjects: The number of subjects, each with one night.
+        hours: The length of a night in hours.
         channels: Channels or channel sets.
-        sfreq: The sampling rate.
+        sfreq: The sampling rate in Hz.
         layout: How the files are named and arranged.
-        seed: Another seed gives other people.
+        seed: The random seed. Another seed gives other subjects.
     """
     stgraph_kd.simulate(
         folder,
@@ -159,13 +158,14 @@ def simulate(
 
 
 def cache(*, clear: bool = False) -> None:
-    """Show the place and size of the prepared cache. STGRAPH_KD_CACHE moves it.
+    """Show the folder and size of the cache of preprocessed nights. STGRAPH_KD_CACHE moves it.
 
     Args:
-        clear: Empty it. Runs keep nothing there that cannot be computed again.
+        clear: Empty the cache. Everything in it can be computed again.
     """
     from stgraph_kd.cache import cache_files, cache_folder, clear_cache
 
     if clear:
         clear_cache()
-    print(f"{cache_folder()}: {sum(path.stat().st_size for path in cache_files()) / 1e6:,.1f} MB")
+    megabytes = sum(path.stat().st_size for path in cache_files()) / 1e6
+    print(f"{cache_folder()}: {megabytes:,.1f} MB")

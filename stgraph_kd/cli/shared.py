@@ -1,4 +1,4 @@
-"""What several commands check and print."""
+"""Checks and output that several commands share."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +9,7 @@ from stgraph_kd.pretrained import resolve_model
 
 
 def show_results(results: dict[str, Any], folder: Path) -> None:
+    """Print the summary of a run's results, and where its report is."""
     from stgraph_kd.report.summary import summary
 
     page = folder / "report.html"
@@ -17,19 +18,21 @@ def show_results(results: dict[str, Any], folder: Path) -> None:
 
 
 def require_paths(paths: Sequence[Path], model: Path | None = None) -> Sequence[Path]:
-    is_model = model and (model.suffix == ".onnx" or (resolve_model(model) / "run.json").exists())
-    if not paths and model and not is_model:
+    """Return the paths of the nights, or raise if the command was given none."""
+    if paths:
+        return paths
+    # A user who forgets the model has given the nights in its place.
+    if model and model.suffix != ".onnx" and not (resolve_model(model) / "run.json").exists():
         raise InputError(
             f"Name a model before {model}: a run folder, an .onnx file, or sleep-edf, which comes "
             "with the package."
         )
-    if not paths:
-        raise InputError("Name the nights to read. See --help.")
-    return paths
+    raise InputError("Name the nights to read. See --help.")
 
 
-def stop_for_failures(failed: Mapping[Path, str], others: int, outcome: str) -> None:
+def stop_for_failures(failed: Mapping[Path, str], succeeded: int, outcome: str) -> None:
+    """Raise one error that lists why each file failed, if any did."""
     if failed:
-        total = len(failed) + others
+        total = len(failed) + succeeded
         heading = [f"{len(failed)} of {total} files {outcome}:"] if total > 1 else []
         raise InputError("\n  ".join([*heading, *failed.values()]))

@@ -1,4 +1,4 @@
-"""From TOML files and keyword arguments to checked settings, and back."""
+"""Reading options from TOML files and keyword arguments, checking them, and writing them back."""
 
 import difflib
 import math
@@ -17,20 +17,21 @@ from stgraph_kd.errors import InputError, as_input_error
 Options = dict[str, Any]
 
 RECIPES = Path(__file__).parents[1] / "recipes"
-#: These have no flag. They are given in Python or in a config file.
+#: The options that have no flag. They are given in Python or in a config file.
 OBJECT_OPTIONS = (
     "teacher_adapter", "student_adapter", "transform", "variants", "space", "sampler", "pruner",
     "callbacks",
 )  # fmt: skip
-#: These are stored nowhere, and may change when a run resumes. The URL may hold a password.
+#: The options that are not stored and may change when a run resumes. The URL in `storage` may hold
+#: a password.
 UNSTORED_OPTIONS = (
     "workers", "storage", "device", "threads", "timeout", "sampler", "pruner", "callbacks",
     "report",
 )  # fmt: skip
-#: The table of a finished study's config that makes it one for `train`.
+#: The table in a finished study's config file from which `train` repeats the winning trial.
 WINNER_TABLE = "winner"
 PATH_OPTIONS = ("data", "unlabelled", "teacher_outputs", "teacher", "init", "python_path")
-_DEEPEST_EXTENSION = 8
+_MAX_EXTENDS_DEPTH = 8
 
 
 def flag(name: str) -> str:
@@ -38,13 +39,16 @@ def flag(name: str) -> str:
 
 
 def read_config(config: str | os.PathLike[str]) -> Options:
-    """The options in a TOML file or a shipped recipe. Its paths count from its folder."""
+    """Return the options in a TOML file or a packaged recipe, and in the files that it extends.
+
+    Relative paths in a file are resolved against that file's folder.
+    """
     options: Options = {}
     path = _find_config(str(config), Path())
-    for _ in range(_DEEPEST_EXTENSION):
-        own = _read_toml(path)
-        extended = own.pop("extends", None)
-        options = override(own, options)
+    for _ in range(_MAX_EXTENDS_DEPTH):
+        in_file = _read_toml(path)
+        extended = in_file.pop("extends", None)
+        options = override(in_file, options)
         if extended is None:
             return options
         path = _find_config(str(extended), path.parent)
@@ -52,17 +56,17 @@ def read_config(config: str | os.PathLike[str]) -> Options:
 
 
 def override(options: Mapping[str, Any], changes: Mapping[str, Any]) -> Options:
-    """`changes` win. Weights and ranges are changed one by one, and the others stay."""
+    """Return `options` with `changes` applied. `weights` and `space` are merged key by key."""
     merged = {**options, **changes}
     for table in ("weights", "space"):
-        if all(isinstance(each.get(table), dict) for each in (options, changes)):
+        if isinstance(options.get(table), dict) and isinstance(changes.get(table), dict):
             merged[table] = options[table] | changes[table]
     return merged
 
 
-def make_settings[S](kind: type[S], options: Mapping[str, Any]) -> S:
-    """Check options by name, type and range."""
-    declared = {each.name: each for each in fields(kind)}  # type: ignore[arg-type]
+def make_settings[S](settings_class: type[S], options: Mapping[str, Any]) -> S:
+    """Return the settings for these options, after checking their names, types and ranges."""
+    declared = {option.name: option for option in fields(settings_class)}  # type: ignore[arg-type]
     values = {}
     for name, value in options.items():
         if value is None:
@@ -71,23 +75,23 @@ def make_settings[S](kind: type[S], options: Mapping[str, Any]) -> S:
             close = difflib.get_close_matches(name, declared, 1)
             hint = f"Did you mean {close[0]!r}?" if close else "See --help."
             raise InputError(f"There is no option {name!r} here. {hint}")
-        values[name] = _checked(declared[name], value)
-    return kind(**values)
+        values[name] = _check_value(declared[name], value)
+    return settings_class(**values)
 
 
 def as_options(settings: Any) -> Options:
-    """The settings as TOML can hold them, without those that are not stored."""
+    """Return the options that a run stores, as values that TOML can hold."""
     options = {}
-    for each in fields(settings):
-        value = getattr(settings, each.name)
-        is_empty_table = each.default is MISSING and not value
-        if value is not None and each.name not in UNSTORED_OPTIONS and not is_empty_table:
-            options[each.name] = value.as_options() if hasattr(value, "as_options") else value
+    for option in fields(settings):
+        value = getattr(settings, option.name)
+        is_empty_table = option.default is MISSING and not value
+        if value is not None and option.name not in UNSTORED_OPTIONS and not is_empty_table:
+            options[option.name] = value.as_options() if hasattr(value, "as_options") else value
     return options
 
 
 def _find_config(name: str, folder: Path) -> Path:
-    """Only a bare name may mean a recipe. A path that is wrong must not find one."""
+    """Return the path of the config file `name` in `folder`, or else of the recipe of that name."""
     recipes = {path.stem: path for path in sorted(RECIPES.glob("*.toml"))}
     if (folder / name).is_file():
         return folder / name
@@ -99,40 +103,46 @@ def _find_config(name: str, folder: Path) -> Path:
 
 
 def _read_toml(path: Path) -> Options:
+    """Return one file's options, with underscores in their keys and with absolute paths."""
     with as_input_error(path, "TOML"):
         content = tomllib.loads(path.read_text("utf-8-sig"))
     options = {key.replace("-", "_"): value for key, value in content.items()}
     for key in options.keys() & set(PATH_OPTIONS):
-        options[key] = _resolved_option(key, options[key], path.parent)
+        options[key] = _resolve_path_option(key, options[key], path.parent)
     for adapter in (options.get("teacher_adapter"), options.get("student_adapter")):
         if isinstance(adapter, dict) and "weights" in adapter:
-            adapter["weights"] = _resolved(adapter["weights"], path.parent)
+            adapter["weights"] = _absolute_paths(adapter["weights"], path.parent)
     return with_module_folder(options, path.parent)
 
 
-def _resolved_option(name: str, value: Any, base: Path) -> Any:
-    """A packaged student keeps its name, so that a stored config serves on another machine."""
-    is_named = name in ("init", "teacher") and str(value) in pretrained.PACKAGED_STUDENTS
-    if is_named and not (base / value / "run.json").exists():
+def _resolve_path_option(name: str, value: Any, base: Path) -> Any:
+    """Return an option's value as absolute paths, unless it names a packaged student.
+
+    A packaged student keeps its name, so that a stored config also works on another machine.
+    """
+    is_packaged = name in ("init", "teacher") and str(value) in pretrained.PACKAGED_STUDENTS
+    if is_packaged and not (base / value / "run.json").exists():
         return str(value)
-    return _resolved(value, base)
+    return _absolute_paths(value, base)
 
 
-def _resolved(value: Any, base: Path) -> Any:
+def _absolute_paths(value: Any, base: Path) -> Any:
+    """Return a path or a list of paths resolved against `base`, and any other value unchanged."""
     if isinstance(value, list | tuple):
-        return [_resolved(each, base) for each in value]
+        return [_absolute_paths(path, base) for path in value]
     if isinstance(value, str | os.PathLike):
         return str((base / Path(value).expanduser()).resolve())
     return value
 
 
-def _checked(option: Field[Any], value: Any) -> Any:
+def _check_value(option: Field[Any], value: Any) -> Any:
+    """Return the value in the option's type, or raise if it has a wrong type or is out of range."""
     import msgspec
 
     if option.default == () and isinstance(value, str | os.PathLike):
         value = [value]
     if option.name in PATH_OPTIONS:
-        value = _resolved_option(option.name, value, Path())
+        value = _resolve_path_option(option.name, value, Path())
     try:
         value = msgspec.convert(value, option.type)
     except msgspec.ValidationError as error:

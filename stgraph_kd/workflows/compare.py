@@ -1,4 +1,4 @@
-"""`compare`: methods on the same folds, with the same teachers and the same budget."""
+"""The command `compare`, which cross-validates methods with the same folds, teachers and budget."""
 
 from dataclasses import asdict
 from os import PathLike
@@ -33,13 +33,23 @@ def compare(
     config: str | PathLike[str] | None = None,
     **options: Any,
 ) -> Results:
-    """Cross-validate methods by subject against the student alone. Returns `results.json`.
+    """Cross-validate distillation methods against the baseline, a student without a teacher.
+
+    The folds are split by subject, so every subject is tested once. All methods share each fold's
+    teacher, the number of passes and the student's initial weights. With `trials`, each method is
+    tuned on each fold's validation subjects, with the first seed.
+    `stgraph_kd.metrics.compare_methods` gives the confidence intervals and tests.
 
     Args:
-        data: Folders or manifests. None takes those that the config file names.
-        out: The run folder. The same call again resumes it.
-        config: A TOML file or the name of a recipe.
-        **options: Those of `stgraph_kd.config.CompareSettings`.
+        data: Folders of nights, or manifests. With None, the config file names the data.
+        out: The run folder. Repeating the call resumes the comparison. Another `baseline` scores
+            the same trainings again.
+        config: A TOML file of options, or the name of a recipe. Keywords override it.
+        **options: The fields of `stgraph_kd.config.CompareSettings`.
+
+    Returns:
+        The content of `results.json`. Its `methods` holds each row's scores and their `difference`
+        from the baseline, and `folds` holds the subjects of each fold.
     """
     paths, settings = resolve_arguments(CompareSettings, data, config, options)
     rows = comparison_rows(settings)
@@ -52,7 +62,7 @@ def compare(
             *((experiment.variants.get(name, experiment), row) for name, row in rows.items())
         )
         comparison = Comparison.plan(experiment, rows, settings, url)
-        seconds = _seconds(experiment, comparison, settings)
+        seconds = _estimate_comparison_seconds(experiment, comparison, settings)
         claim_folder(experiment)
         announce(experiment, seconds)
 
@@ -70,10 +80,12 @@ def _write_results(
     grids: dict[str, Grid],
     dropped_terms: dict[str, str],
 ) -> Results:
+    """Test every row's trained networks, write the run, and return its results."""
     trainer_factory = SleepTrainerFactory(experiment)
     store = JobStore(trainer_factory)
     splits = experiment.data.splits
     rows = [name for name in grids if name != "teacher"]
+    # The report shows the graphs of one row: that of --method, or the first after the baseline.
     method = settings.method if settings.method in rows else [*rows, BASELINE][1]
     shown = grids[method][0][0]
     teachers = store.teachers(shown) or [store.network(grids["teacher"][0][0])]
@@ -89,7 +101,7 @@ def _write_results(
     return write_results(
         experiment,
         [night for split in splits for night in experiment.data.test_nights(split)],
-        {name: _test(experiment, grid) for name, grid in grids.items()},
+        {name: _predict_test_nights(experiment, grid) for name, grid in grids.items()},
         method=method,
         jobs={name: grid[0][0] for name, grid in grids.items()},
         networks={"teacher": teachers[0], "student": store.network(shown)},
@@ -99,29 +111,29 @@ def _write_results(
 
 
 def _is_finished(run: Run, settings: CompareSettings) -> bool:
-    """With another baseline, the same trainings are scored again."""
+    """Return whether the run has results, and they are tested against the baseline asked for."""
     return run.finished and run.results.get("baseline", BASELINE) == settings.baseline
 
 
-def _test(experiment: Experiment, grid: Grid) -> list[list[Array]]:
-    """[seed][night]: each fold's networks on that fold's test nights."""
+def _predict_test_nights(experiment: Experiment, grid: Grid) -> list[list[Array]]:
+    """Return one row's probabilities by seed and test night, each from its fold's network."""
     by_seed: list[list[Array]] = [[] for _ in grid[0]]
     for split, jobs in zip(experiment.data.splits, grid, strict=True):
-        for answers, job in zip(by_seed, jobs, strict=True):
+        for probabilities, job in zip(by_seed, jobs, strict=True):
             network = job_store(experiment).network(job)
             calibrate(network, experiment.data.nights_of(split.validation))
-            answers += [predict(network, night) for night in experiment.data.test_nights(split)]
+            probabilities += [
+                predict(network, night) for night in experiment.data.test_nights(split)
+            ]
     return by_seed
 
 
-def _seconds(experiment: Experiment, comparison: Comparison, settings: CompareSettings) -> float:
+def _estimate_comparison_seconds(
+    experiment: Experiment, comparison: Comparison, settings: CompareSettings
+) -> float:
     one_of_each = sum(
         estimate_seconds(experiment, grid[-1][-1]) for grid in comparison.grids.values()
     )
     repeats = settings.seeds + settings.trials
-    return (
-        one_of_each
-        * repeats
-        * len(experiment.data.splits)
-        / SleepTrainerFactory(experiment).workers
-    )
+    workers = SleepTrainerFactory(experiment).workers
+    return one_of_each * repeats * len(experiment.data.splits) / workers

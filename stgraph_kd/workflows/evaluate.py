@@ -1,4 +1,4 @@
-"""`evaluate`: the exported student against the scorer, on people it has not seen."""
+"""The command `evaluate`, which scores an exported student on subjects that it has not seen."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
@@ -45,78 +45,95 @@ def evaluate(
 ) -> Results:
     """Score a run's student on scored nights, leaving out the subjects that it has seen.
 
-    Its teacher and its student alone are scored beside it, where the run has them.
+    If the run has a teacher and a baseline that can read these nights, they are scored too. An
+    `.onnx` file is scored by itself.
 
     Args:
-        run: A finished run of `train` or `study`, or an `.onnx` file that was exported from one.
-        data: Folders or manifests.
-        out: Where the results and the report go. By default, under the run's `evaluations/`, or
-            for a packaged student under that of the current folder.
-        four_stages: Score wake, light sleep, deep sleep and REM.
-        trained_in: The run of such a file, if it was exported on another machine.
-        report: Draw the report.
-        **options: Those of `stgraph_kd.config.ReadingSettings`. The run's own data is read as it
-            was then.
+        run: A finished run of `train` or `study`, an `.onnx` file that was exported from one, or
+            the name of a packaged student.
+        data: Folders of scored nights, or manifests.
+        out: The folder for the results and the report. By default it is a new folder in the run's
+            `evaluations/`, or in `./evaluations/` for a packaged student.
+        four_stages: Whether to score wake, light sleep, deep sleep and REM in place of five stages.
+        trained_in: The run that the `.onnx` file comes from, which knows the subjects that the
+            student has seen. It is needed on another machine, or after the cache was cleared.
+        report: Whether to draw the report.
+        **options: The fields of `stgraph_kd.config.ReadingSettings`. If `data` is part of the run's
+            own data, the run's options are the defaults.
+
+    Returns:
+        The content of `results.json`, with the output folder's path as `folder`. `student` holds
+        the student's scores, `methods` those of every network, and `left_out` the subjects seen.
     """
-    trained, model = _run_and_model(resolve_model(run), trained_in)
+    trained, model = _find_run_and_onnx(resolve_model(run), trained_in)
     paths = [path.resolve() for path in as_paths(data)]
-    reading = make_settings(ReadingSettings, _own_reading(trained, paths) | options)
+    reading = make_settings(ReadingSettings, _stored_reading_options(trained, paths) | options)
     stager = Stager(model, channels=reading.channels, threads=1)
     inputs = open_inputs(data, reading, earlier=load_history(trained))
     cohort = inputs.labelled
-    left_out = _leave_out(cohort, inputs.history.seen)
+    left_out = _remove_seen_subjects(cohort, inputs.history.seen)
 
-    beside, notes = ({}, []) if Path(run).is_file() else _stagers_beside(trained, cohort, reading)
+    other_stagers: dict[str, Stager] = {}
+    notes: list[str] = []
+    if not Path(run).is_file():
+        other_stagers, notes = _teacher_and_baseline_stagers(trained, cohort, reading)
 
     qualities = []
 
-    def score(night: CohortNight) -> dict[str, Array]:
+    def stage_night(night: CohortNight) -> dict[str, Array]:
+        """Return each network's probabilities by name, and record the student's signal quality."""
         opened = night.opened
         picks = stager.pick(opened)
         values = opened.read(picks)
         mismatch = night.label_mismatch(label_check_features(values, opened.feature_names))
-        # To leave out the nights whose signal says little would flatter the student.
+        # Leaving out the nights whose signal carries little information would inflate the score.
         if mismatch and mismatch.endswith(NO_FIT_MESSAGE):
             opened.recording.note(mismatch)
         else:
             cohort.check_label_mismatch(night, mismatch)
-        answers = {}
-        for name, by in {**beside, "student": stager}.items():
-            own = by.pick(opened)
-            read = values if own == picks else opened.read(own)
-            probabilities, quality = by.stage_loaded_night(opened, own, read, night.kept)
-            answers[name] = in_four_stages(probabilities) if four_stages else probabilities
+        by_network = {}
+        for name, network in {**other_stagers, "student": stager}.items():
+            its_picks = network.pick(opened)
+            loaded = values if its_picks == picks else opened.read(its_picks)
+            probabilities, quality = network.stage_loaded_night(
+                opened, its_picks, loaded, night.kept
+            )
+            by_network[name] = in_four_stages(probabilities) if four_stages else probabilities
         qualities.append((night.source.name, values.channels, quality))
-        return answers
+        return by_network
 
-    by_night = cohort.map_nights(score, "staging")
+    by_night = cohort.map_nights(stage_night, "staging")
     cohort.report_problems()
-    answers = {name: [[night[name] for night in by_night]] for name in by_night[0]}
-    predictions = Predictions.from_nights(cohort.nights, answers, "student")
+    by_row = {name: [[night[name] for night in by_night]] for name in by_night[0]}
+    predictions = Predictions.from_nights(cohort.nights, by_row, "student")
     if not predictions.counted.any():
         raise InputError(f"No scored epoch has {listing(stager.card.channels)} usable.")
-    earlier = trained.results
+    run_results = trained.results
     channels_read = dict.fromkeys(name for _, names, _ in qualities for name in names)
     rows = predictions.scores(BASELINE)
     for name, row in rows.items():
-        costs = earlier["teacher"] if name == "teacher" else _own_costs(earlier, stager.card)
+        costs = (
+            run_results["teacher"]
+            if name == "teacher"
+            else _student_costs(run_results, stager.card)
+        )
         row |= {key: costs[key] for key in ("parameters", "flops", "bytes")}
     results = {
-        "failures": find_failures(rows["student"], earlier.get("unseen_stages", ())),
+        "failures": find_failures(rows["student"], run_results.get("unseen_stages", ())),
         "method": "student",
         "methods": rows,
         "student": rows["student"],
-        "scorers": _against_scorers(cohort.nights, predictions, four_stages),
+        "scorers": _agreement_with_scorers(cohort.nights, predictions, four_stages),
         "notes": notes,
-        "model": earlier["model"],
+        "model": run_results["model"],
         "channels": {"student": list(channels_read)},
         "split": {"test": sorted({night.source.subject for night in cohort.nights})},
         "left_out": left_out,
         "doubts": without_folders(cohort.doubts, [n.source.recording for n in cohort.nights]),
         "data": describe_data(cohort.nights, reading),
-        "milliseconds_per_epoch": {"student": earlier["milliseconds_per_epoch"]["student"]},
-        "preprocessing": earlier.get("preprocessing", {}),
-        "fine_tuned": earlier.get("fine_tuned", False),
+        "milliseconds_per_epoch": {"student": run_results["milliseconds_per_epoch"]["student"]},
+        "preprocessing": run_results.get("preprocessing", {}),
+        "fine_tuned": run_results.get("fine_tuned", False),
     }
 
     # Another student or other nights get another folder, so no earlier result is lost.
@@ -143,15 +160,16 @@ def evaluate(
     return results | {"folder": str(folder.path)}
 
 
-def _against_scorers(
+def _agreement_with_scorers(
     nights: Sequence[CohortNight], predictions: Predictions, four_stages: bool
 ) -> list[Results]:
+    """Return the rows that compare the student's stages with those of each scorer."""
     scorings: dict[str, Array] = {}
     for index, night in enumerate(nights):
         for name, stages in (night.scorings or {"the scorer": night.opened.stages}).items():
-            own = scorings.setdefault(name, np.full(len(predictions.stages), UNSCORED))
+            all_epochs = scorings.setdefault(name, np.full(len(predictions.stages), UNSCORED))
             kept = stages[night.kept]
-            own[predictions.epochs_of(index)] = as_four_stages(kept) if four_stages else kept
+            all_epochs[predictions.epochs_of(index)] = as_four_stages(kept) if four_stages else kept
     return compare_with_scorers(
         predictions.predicted_by("student")[0],
         dict(sorted(scorings.items())),
@@ -160,16 +178,16 @@ def _against_scorers(
     )
 
 
-def _own_costs(results: Results, card: ModelCard) -> Results:
-    """An exported student may be one from the front of a study of widths."""
+def _student_costs(results: Results, card: ModelCard) -> Results:
+    """Return the row of results that holds this student's size, which may be a Pareto front's."""
     rows = (row for row in results.get("front", ()) if row["parameters"] == card.parameters)
     return next(rows, results["student"])
 
 
-def _stagers_beside(
+def _teacher_and_baseline_stagers(
     run: Run, cohort: Cohort, reading: ReadingSettings
 ) -> tuple[dict[str, Stager], list[str]]:
-    """The teacher and the student alone, where these nights allow, and notes on them."""
+    """Return the run's teacher and baseline by name, if they can read these nights, and notes."""
     stagers = {}
     notes = []
     for name in ("teacher", BASELINE):
@@ -178,20 +196,21 @@ def _stagers_beside(
         try:
             stager = Stager(cached_onnx_path(run, name), channels=reading.channels, threads=1)
             for night in cohort.nights:
-                stager.pick(
-                    replace(night.opened, recording=replace(night.opened.recording, notes=[]))
-                )
+                # This only tests for the channels, so its notes go to a copy of the recording.
+                recording = replace(night.opened.recording, notes=[])
+                stager.pick(replace(night.opened, recording=recording))
             stagers[name] = stager
         except InputError, TrainingError:
             notes.append(
                 f"The row {name} is left out, since that network cannot read these nights here."
             )
     if BASELINE in stagers and not run.results.get("refit", {}).get("with_baseline", True):
-        notes.append("The student was refitted on all subjects, and the student alone was not.")
+        notes.append("The student was refitted on all subjects, and the baseline was not.")
     return stagers, notes
 
 
-def _run_and_model(given: Path, trained_in: str | PathLike[str] | None) -> tuple[Run, Path]:
+def _find_run_and_onnx(given: Path, trained_in: str | PathLike[str] | None) -> tuple[Run, Path]:
+    """Return the run and the student's ONNX file, given the path of either."""
     if not given.is_file():
         if trained_in is not None:
             raise InputError("--trained-in is for an exported file. Leave it out.")
@@ -201,28 +220,29 @@ def _run_and_model(given: Path, trained_in: str | PathLike[str] | None) -> tuple
     run = find_origin(given, trained_in)
     students = run.file("student.onnx"), *run.path.glob(f"{BEFORE_REFIT}student.onnx")
     cards = [Stager(path, threads=1).card for path in students]
-    own = [(each.channels, each.typical) for each in cards]
-    # These come from the training nights, and so tell one run from another.
-    if (card.channels, card.typical) not in own:
+    # A card's typical values come from the training nights, and so tell one run from another.
+    fingerprints = [(known.channels, known.typical) for known in cards]
+    if (card.channels, card.typical) not in fingerprints:
         raise InputError(
             f"{given} is not the student of {run.path}. Give --trained-in its own run."
         )
     return run, given
 
 
-def _own_reading(run: Run, paths: list[Path]) -> dict[str, Any]:
-    """How the run read its data, if these paths are a part of that."""
-    before = read_config(run.file("config.toml"))
-    own = [Path(path) for path in before["data"]]
-    if not all(
-        any(Path(printable(str(path))).is_relative_to(each) for each in own) for path in paths
-    ):
-        return {}
-    names = {each.name for each in fields(ReadingSettings)} - {"channels"}
-    return {name: value for name, value in before.items() if name in names}
+def _stored_reading_options(run: Run, paths: list[Path]) -> dict[str, Any]:
+    """Return the run's reading options except `channels`, or {} if a path is not in its data."""
+    config = read_config(run.file("config.toml"))
+    run_data = [Path(path) for path in config["data"]]
+    for path in paths:
+        as_stored = Path(printable(str(path)))
+        if not any(as_stored.is_relative_to(folder) for folder in run_data):
+            return {}
+    names = {option.name for option in fields(ReadingSettings)} - {"channels"}
+    return {name: value for name, value in config.items() if name in names}
 
 
-def _leave_out(cohort: Cohort, seen: set[str]) -> list[str]:
+def _remove_seen_subjects(cohort: Cohort, seen: set[str]) -> list[str]:
+    """Remove the nights of `seen` subjects from the cohort, and return the subjects removed."""
     left_out = sorted({night.source.subject for night in cohort.nights} & seen)
     cohort.nights = [night for night in cohort.nights if night.source.subject not in seen]
     if left_out and not cohort.nights:

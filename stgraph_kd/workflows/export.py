@@ -1,4 +1,4 @@
-"""`export`: the student as ONNX or as C, and what is needed to test a port of it."""
+"""The command `export`, which writes a student as ONNX or C, with data for testing a port."""
 
 import io
 import re
@@ -35,26 +35,33 @@ def export(
     int8: bool = False,
     trial: int | None = None,
 ) -> list[Path]:
-    """Write a run's student, and a second file beside it. Returns both paths.
+    """Write a run's student as one ONNX file, or as C for a microcontroller.
+
+    A file that already exists with other content is never overwritten.
 
     Args:
         run: A finished run of `train` or `study`, `"sleep-edf"` or `"sleep-edf-live"`.
-        out: A file that ends in `.onnx`, which gets reference input and output beside it, or in
-            `.c`, which gets its header and gives its name to the functions, as in `band_push`. No
-            file with other content is overwritten.
-        rate: For C, the device's samples in a second.
-        int8: Store the learned matrices in eight bits.
-        trial: In a study of widths, take this trial's student from the front.
+        out: The file to write. An `.onnx` file gets a `.reference.npz` beside it, with an input and
+            the probabilities that it must give. A `.c` file gets its header, and its name is the
+            prefix of the functions: `band.c` has `band_push`. C needs a causal `stgcn`.
+        rate: The device's sampling rate in Hz, from 100 to 2048. C needs it, and ONNX refuses it.
+        int8: Whether to store the learned matrices in eight bits. The arithmetic stays in float32,
+            so this saves space and not time.
+        trial: The number of a trial on the Pareto front of a study of `student_width`. Its student
+            is exported in place of the run's.
+
+    Returns:
+        The path `out`, and the path of the file beside it.
     """
     out = Path(out)
     trained = open_run(run)
-    source = _folder_of(trained, trial)
+    source = _student_folder(trained, trial)
     stager = Stager(source.file("student.onnx") if trial is not None else trained.path, threads=1)
     if out.is_dir() or out.suffix.lower() not in (".onnx", ".c"):
         raise InputError(f"--out must name a file that ends in .onnx or .c, not {out}.")
     is_c = out.suffix.lower() == ".c"
     if is_c:
-        _check_for_c(stager.card, out, rate)
+        _check_c_export(stager.card, out, rate)
     elif rate is not None:
         raise InputError("An ONNX file takes 100 Hz. Leave --rate out, or give --out a .c file.")
 
@@ -62,14 +69,14 @@ def export(
     model = stager.path.read_bytes()
     with _torch_state(is_needed=int8 or is_c):
         if int8:
-            model = _in_eight_bits(source, stager.card)
+            model = _int8_onnx(source, stager.card)
             with tempfile.TemporaryDirectory() as folder:
                 write_new(Path(folder, "student.onnx"), model)
                 stager = Stager(Path(folder, "student.onnx"), threads=1)
         if is_c:
-            files = _c_files(_network(source, int8), stager, out, int(rate or 0), int8)
+            files = _c_files(_load_student(source, int8), stager, out, int(rate or 0), int8)
         else:
-            files = {out: model, out.with_suffix(".reference.npz"): _reference(stager)}
+            files = {out: model, out.with_suffix(".reference.npz"): _reference_npz(stager)}
     for path, content in files.items():
         check_free(path, content)
     for path, content in files.items():
@@ -80,6 +87,7 @@ def export(
 
 
 def _torch_state(*, is_needed: bool) -> AbstractContextManager[None]:
+    """Return `training_state()` if it is needed, and otherwise a context that imports no torch."""
     if not is_needed:
         return nullcontext()
     from stgraph_kd.training.torch_state import training_state
@@ -87,16 +95,19 @@ def _torch_state(*, is_needed: bool) -> AbstractContextManager[None]:
     return training_state()
 
 
-def _folder_of(run: Run, trial: int | None) -> Run:
+def _student_folder(run: Run, trial: int | None) -> Run:
+    """Return the run itself, or the folder of this trial's student on its Pareto front."""
     if trial is None:
         return run
-    if trial not in (trials := [row["trial"] for row in run.results.get("front", ())]):
+    trials = [row["trial"] for row in run.results.get("front", ())]
+    if trial not in trials:
         hint = f"It has {listing(map(str, trials))}." if trials else "Search student_width for one."
         raise InputError(f"Trial {trial} is not on a front of {run.path}. {hint}")
     return Run(run.path / pareto_front_folder(trial))
 
 
-def _reference(stager: Stager) -> bytes:
+def _reference_npz(stager: Stager) -> bytes:
+    """Return the bytes of an npz file with example input and the probabilities that it gives."""
     signals = stager.card.reference_input(_REFERENCE_EPOCHS)
     arrays = {INPUT: signals, OUTPUT: stager.probabilities(signals)}
     if stager.card.causal:
@@ -109,7 +120,7 @@ def _reference(stager: Stager) -> bytes:
     return file.getvalue()
 
 
-def _network(run: Run, int8: bool) -> Network:
+def _load_student(run: Run, int8: bool) -> Network:
     from stgraph_kd.exporting.int8 import quantise_weights
     from stgraph_kd.models import load_network
 
@@ -117,15 +128,17 @@ def _network(run: Run, int8: bool) -> Network:
     return quantise_weights(network) if int8 else network
 
 
-def _in_eight_bits(run: Run, card: ModelCard) -> bytes:
+def _int8_onnx(run: Run, card: ModelCard) -> bytes:
+    """Return the run's student as an ONNX file whose learned matrices have eight bits."""
     if card.model == "adapter":
         raise InputError("--int8 cannot build a model of your own again. Leave it out.")
     from stgraph_kd.exporting.onnx_file import to_onnx
 
-    return to_onnx(_network(run, int8=True), replace(card, format=ModelCard.format), int8=True)
+    return to_onnx(_load_student(run, int8=True), replace(card, format=ModelCard.format), int8=True)
 
 
-def _check_for_c(card: ModelCard, out: Path, rate: int | None) -> None:
+def _check_c_export(card: ModelCard, out: Path, rate: int | None) -> None:
+    """Raise if this student, sampling rate or file name cannot be used for C."""
     if card.sfreq is None:
         raise InputError(
             "This student reads features that were computed elsewhere, and C takes samples. Train "
@@ -151,6 +164,7 @@ def _check_for_c(card: ModelCard, out: Path, rate: int | None) -> None:
 def _c_files(
     network: Network, stager: Stager, out: Path, rate: int, int8: bool
 ) -> dict[Path, bytes]:
+    """Return the content of the C source and header by path, and log the memory that they need."""
     from stgraph_kd.models.sleep_stgcn import SleepSTGCN
 
     assert isinstance(network, SleepSTGCN)
@@ -166,7 +180,8 @@ def _c_files(
 
     header = out.with_suffix(".h")
     firmware = to_c(network, stager, rate=rate, header_name=header.name, int8=int8)
-    if untested := " or ".join(firmware.untested):
+    if firmware.untested:
+        untested = " or ".join(firmware.untested)
         warn(f"No input of the self-test makes this student say {untested}.")
     log.info(
         f"On a Cortex-M4 it needs about {firmware.flash_bytes / 1000:.0f} kB of flash, and of RAM "

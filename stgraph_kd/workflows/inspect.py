@@ -1,4 +1,4 @@
-"""`inspect`: what is in a cohort, how it is read, and what training would make of it."""
+"""The command `inspect`, which shows how a cohort is read and what training would use."""
 
 import re
 from collections import Counter, defaultdict
@@ -27,18 +27,23 @@ from stgraph_kd.sleep import EPOCH_SECONDS, STAGE_NAMES, UNSCORED
 
 @dataclass(frozen=True)
 class Inspection:
+    """What `stgraph_kd.inspect` has found. Printing it gives the text that the command shows."""
+
     #: For each usable night: its name, subject, hypnogram, channels, rates, hours and stage counts.
     nights: list[dict[str, Any]]
+    #: Warnings about nights that would be used anyway.
     doubts: list[str]
     #: Why each of the other nights cannot be used.
     faults: list[str]
-    #: What training would use.
+    #: Lines that say which nights, subjects and channels training would use.
     summary: list[str]
-    #: How labels and signals were read, and what was passed over. Nights alike are told together.
+    #: How the hypnograms were read. Nights that were read alike are listed together.
     labels: list[str] = field(default_factory=list)
+    #: Which signals make up each channel, and why the others are not used.
     signals: list[str] = field(default_factory=list)
+    #: The files in the data folders that belong to no night.
     unused_files: list[str] = field(default_factory=list)
-    #: The page of pictures, if one was asked for.
+    #: The HTML page of spectrograms, if one was asked for.
     picture: Path | None = None
 
     def __str__(self) -> str:
@@ -61,7 +66,7 @@ class Inspection:
         return "\n\n".join(parts)
 
 
-class _Examined(NamedTuple):
+class _ExaminedNight(NamedTuple):
     night: CohortNight
     picks: list[Pick]
     amplitudes: dict[str, float]
@@ -77,19 +82,24 @@ def inspect(
     out: str | PathLike[str] | None = None,
     **options: Any,
 ) -> Inspection:
-    """Read every night of a cohort, and check its labels against its signal.
+    """Read every night of a cohort as training would, and check its labels against its signal.
 
     Args:
-        data: Folders, manifests or recordings.
-        picture: Also write a page with each night's spectrogram under its hypnogram.
-        out: That page. By default `inspection.html`, with a number if the name is taken.
-        **options: Those of `stgraph_kd.config.ReadingSettings`.
+        data: Folders of nights, manifests or recordings.
+        picture: Whether to write an HTML page with each night's spectrogram under its hypnogram.
+        out: The file for that page. By default `inspection.html`, numbered if that name is taken.
+        **options: The fields of `stgraph_kd.config.ReadingSettings`.
+
+    Returns:
+        An object that prints as the command's output. `nights` has a row for each usable night,
+        `doubts` the warnings, and `faults` the reason for each unusable night. `labels`, `signals`,
+        `unused_files` and `summary` are lines of text, and `picture` is the page's path or None.
     """
     if out is not None and not (picture and Path(out).suffix.lower() in (".html", ".htm")):
         raise InputError("--out names the page that --picture writes, and ends in .html.")
     reading = make_settings(ReadingSettings, options)
     cohort = open_cohort(data, reading, unscored_too=True)
-    unused = _unused_files(data, cohort)
+    unused = _describe_unused_files(data, cohort)
     try:
         if cohort.nights:
             cohort.choose_channels(reading.channels)
@@ -97,29 +107,36 @@ def inspect(
         return Inspection([], cohort.doubts, [*cohort.faults, str(error)], [], unused_files=unused)
 
     examined = cohort.map_nights(lambda night: _examine(night, cohort, picture), "reading")
-    cohort.note_unusual_gains([each.amplitudes for each in examined])
-    page = _draw(examined, out) if picture and examined else None
-    mismatches = {id(each.night): each.label_mismatch for each in examined}
+    cohort.note_unusual_gains([result.amplitudes for result in examined])
+    page = _write_spectrogram_page(examined, out) if picture and examined else None
+    mismatches = {id(result.night): result.label_mismatch for result in examined}
     cohort.map_nights(
         lambda night: cohort.check_label_mismatch(night, mismatches[id(night)]), "checking"
     )
     usable = set(map(id, cohort.nights))
+    labels = _group_nights_by_lines(
+        (result.night, _label_lines(result.night)) for result in examined
+    )
+    signals = _group_nights_by_lines(
+        (result.night, _signal_lines(result.night.opened.montage, result.picks))
+        for result in examined
+    )
+    for result in examined:
+        signals += result.night.opened.recording.remarks
     return Inspection(
-        nights=[_row(each) for each in examined if id(each.night) in usable],
+        nights=[_table_row(result) for result in examined if id(result.night) in usable],
         doubts=cohort.doubts,
         faults=cohort.faults,
-        summary=_summary(cohort),
-        labels=_together((each.night, _label_lines(each.night)) for each in examined),
-        signals=_together(
-            (each.night, _signal_lines(each.night.opened.montage, each.picks)) for each in examined
-        )
-        + [remark for each in examined for remark in each.night.opened.recording.remarks],
+        summary=_training_summary(cohort),
+        labels=labels,
+        signals=signals,
         unused_files=unused,
         picture=page,
     )
 
 
-def _examine(night: CohortNight, cohort: Cohort, picture: bool) -> _Examined:
+def _examine(night: CohortNight, cohort: Cohort, picture: bool) -> _ExaminedNight:
+    """Read a night, and return its amplitudes, any label mismatch and perhaps its spectrogram."""
     opened = night.opened
     picks = opened.pick(cohort.channels[night.source.cohort])
     amplitudes: dict[str, float] = {}
@@ -133,10 +150,12 @@ def _examine(night: CohortNight, cohort: Cohort, picture: bool) -> _Examined:
             from stgraph_kd.report.inspection import spectrogram
 
             image = spectrogram(part)
-    return _Examined(night, picks, amplitudes, mismatch, image)
+    return _ExaminedNight(night, picks, amplitudes, mismatch, image)
 
 
-def _draw(examined: Sequence[_Examined], out: str | PathLike[str] | None) -> Path:
+def _write_spectrogram_page(
+    examined: Sequence[_ExaminedNight], out: str | PathLike[str] | None
+) -> Path:
     from stgraph_kd.report.inspection import Panel, write_page
 
     panels = [
@@ -155,7 +174,8 @@ def _draw(examined: Sequence[_Examined], out: str | PathLike[str] | None) -> Pat
     return write_page(panels, None if out is None else Path(out))
 
 
-def _row(examined: _Examined) -> dict[str, Any]:
+def _table_row(examined: _ExaminedNight) -> dict[str, Any]:
+    """Return a night's row of the printed table, with its number of epochs in each stage."""
     source = examined.night.source
     opened = examined.night.opened
     montage = opened.montage
@@ -174,20 +194,22 @@ def _row(examined: _Examined) -> dict[str, Any]:
 
 
 def _hypnogram_name(night: CohortNight) -> str:
+    """Return the name of the file that a night's labels come from, or "its own" or "none"."""
     source = night.source
     tables = [
-        each.files[0]
-        for each in night.external_predictions
-        if each.is_corrected or source.part == "train"
+        prediction.files[0]
+        for prediction in night.external_predictions
+        if prediction.is_corrected or source.part == "train"
     ]
     path = source.hypnogram or next(iter(tables), None)
     if path is None:
         return "its own" if night.by_scorer.any() else "none"
     is_beside = path.parent == source.recording.parent
-    return printable("/".join(path.parts[-1 if is_beside else -2 :]))
+    return printable(path.name if is_beside else "/".join(path.parts[-2:]))
 
 
 def _label_lines(night: CohortNight) -> list[str]:
+    """Return lines that say whose labels a night has, and how its hypnogram was read."""
     parse_log = night.opened.parse_log
     if any(prediction.is_corrected for prediction in night.external_predictions):
         if night.is_scored:
@@ -197,20 +219,24 @@ def _label_lines(night: CohortNight) -> list[str]:
         return [
             "only a model's stages, which are no labels" if night.source.model_files else "none"
         ]
-    how = [f"read as {parse_log.dialect}", *parse_log.columns]
+    details = [f"read as {parse_log.dialect}", *parse_log.columns]
     if night.scorings:
-        how.append(f"scored by {listing(night.scorings)}")
+        details.append(f"scored by {listing(night.scorings)}")
     if not night.is_scored:
-        how.append("too scattered to test against")
+        details.append("too scattered to test against")
     if night.source.coding:
-        how.append(f"coding {night.source.coding}")
-    return [", ".join(how), *(f"passed over {each}" for each in parse_log.passed_over)]
+        details.append(f"coding {night.source.coding}")
+    return [", ".join(details), *(f"passed over {skipped}" for skipped in parse_log.passed_over)]
 
 
 def _signal_lines(montage: Montage, picks: Sequence[Pick]) -> list[str]:
+    """Return lines that say which signals make up each channel, and why the others are unused."""
+
     def formula(pick: Pick) -> str:
-        terms = (f"{'minus ' * (sign < 0)}{montage.labels[index]}" for index, sign in pick.terms)
-        stored = " ".join(terms)
+        stored = " ".join(
+            f"minus {montage.labels[index]}" if sign < 0 else montage.labels[index]
+            for index, sign in pick.terms
+        )
         return pick.name if stored == pick.name else f"{pick.name} from {stored}"
 
     used = {index for pick in picks for index, _ in pick.terms}
@@ -228,20 +254,22 @@ def _signal_lines(montage: Montage, picks: Sequence[Pick]) -> list[str]:
     return [listing(map(formula, picks), 40), *passed]
 
 
-def _together(accounts: Iterable[tuple[CohortNight, list[str]]]) -> list[str]:
+def _group_nights_by_lines(descriptions: Iterable[tuple[CohortNight, list[str]]]) -> list[str]:
+    """Return each distinct description once, indented under the names of the nights it fits."""
     nights = defaultdict(list)
-    for night, lines in accounts:
-        nights[tuple(lines)].append(printable(night.source.recording.name))
-    return [
-        line
-        for lines, names in nights.items()
-        for line in (f"{listing(names, 3)}:", *(f"  {each}" for each in lines))
-    ]
+    for night, description in descriptions:
+        nights[tuple(description)].append(printable(night.source.recording.name))
+    lines = []
+    for shared_lines, names in nights.items():
+        lines.append(f"{listing(names, 3)}:")
+        lines += [f"  {line}" for line in shared_lines]
+    return lines
 
 
-def _unused_files(data: DataPaths, cohort: Cohort) -> list[str]:
+def _describe_unused_files(data: DataPaths, cohort: Cohort) -> list[str]:
+    """Return lines about the files in `data` that belong to none of the cohort's nights."""
     accounted = {path.resolve() for path in cohort.files}
-    # These hold a part of a recording, or say what its channels, codes and people are.
+    # Companion files hold a part of a recording, or describe its channels, codes or subjects.
     companion = re.compile(r".*\.(fdt|eeg|vmrk)|.*_channels\.tsv|.*_events\.json|participants\.tsv")
     unused = [
         path
@@ -260,10 +288,12 @@ def _unused_files(data: DataPaths, cohort: Cohort) -> list[str]:
     return lines
 
 
-def _summary(cohort: Cohort) -> list[str]:
+def _training_summary(cohort: Cohort) -> list[str]:
+    """Return lines that say which nights, subjects and channels a training would use."""
     lines = []
     for name, channels in cohort.channels.items():
-        if not (nights := [night for night in cohort.nights if night.source.cohort == name]):
+        nights = [night for night in cohort.nights if night.source.cohort == name]
+        if not nights:
             continue
         layouts = ", ".join(sorted({night.source.layout for night in nights}))
         subjects = {night.source.subject for night in nights}
@@ -276,14 +306,17 @@ def _summary(cohort: Cohort) -> list[str]:
             f"  channels: {', '.join(channels)}",
             f"  wake: {wake}",
         ]
-        if of_device := [name for name in cohort.companion_channels if name in channels]:
-            lines.append(f"  the student's channels, from the joined files: {', '.join(of_device)}")
-    if partly := [n.source.name for n in cohort.nights if n.by_scorer.any() and not n.is_scored]:
+        joined = [channel for channel in cohort.companion_channels if channel in channels]
+        if joined:
+            lines.append(f"  the student's channels, from the joined files: {', '.join(joined)}")
+    partly = [n.source.name for n in cohort.nights if n.by_scorer.any() and not n.is_scored]
+    if partly:
         lines.append(
             f"{len(partly)} nights have a scorer's stages in parts: {listing(partly, 3)}. They "
             "would teach, but no accuracy would be measured on them."
         )
-    if unscored := [night.source.name for night in cohort.nights if not night.by_scorer.any()]:
+    unscored = [night.source.name for night in cohort.nights if not night.by_scorer.any()]
+    if unscored:
         lines.append(
             f"{len(unscored)} nights have no scorer's stages: {listing(unscored, 3)}. Put a "
             "hypnogram of the same name beside each, or give --pretrained yasa or "

@@ -1,4 +1,4 @@
-"""`statistics`: the sleep table for any hypnograms, whoever made them."""
+"""The command `statistics`, which computes sleep statistics from anyone's hypnograms."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -43,9 +43,9 @@ _MANIFEST_HEADINGS = tuple(
     word + ending for word in HYPNOGRAM_HEADINGS for ending in ("", "1", "file", "path")
 )
 _BIDS_TABLES = ("participants.tsv", "_channels.tsv", "_electrodes.tsv", "_scans.tsv")
-# For a hypnogram that has four stages already.
+# The coding with which a hypnogram of four stages is read.
 _FOUR_STAGE_CODING = "light=N2,deep=N3"
-_SHOWN = (
+_PRINTED_COLUMNS = (
     "night", "source", "time_in_bed", "total_sleep", "efficiency", "sleep_latency", "rem_latency",
     "waso_aasm", "awakenings",
 )  # fmt: skip
@@ -53,22 +53,28 @@ _SHOWN = (
 
 @dataclass
 class SleepTable:
-    #: A row for each hypnogram: its name, whose stages it holds, and its figures.
+    """What `stgraph_kd.statistics` has computed. Printing it gives the main columns."""
+
+    #: A row for each hypnogram: its name, whose stages it holds, and its sleep statistics.
     nights: list[dict[str, str | float | None]] = field(default_factory=list)
     #: Why each of the other files gave no row.
     failed: dict[Path, str] = field(default_factory=dict)
 
     def as_csv(self) -> str:
+        """Return the whole table as CSV text, rounded to two decimals."""
         headings = list(self.nights[0]) if self.nights else []
-        return as_csv([headings, *([_rounded(n[key], 2) for key in headings] for n in self.nights)])
+        rows = ([_rounded(night[key], 2) for key in headings] for night in self.nights)
+        return as_csv([headings, *rows])
 
     def __str__(self) -> str:
-        rows = ([_rounded(night[key], 1) for key in _SHOWN] for night in self.nights)
-        return as_text([list(_SHOWN), *rows], left=2)
+        rows = ([_rounded(night[key], 1) for key in _PRINTED_COLUMNS] for night in self.nights)
+        return as_text([list(_PRINTED_COLUMNS), *rows], left=2)
 
 
-class _Night(NamedTuple):
-    #: One file, or the forms in which `stage` wrote one night.
+class _NightRequest(NamedTuple):
+    """A hypnogram to compute statistics for, with the options that apply to it."""
+
+    #: One hypnogram, or the several files that `stage` wrote for one night.
     files: list[Path]
     name: str
     coding: str | None
@@ -90,29 +96,40 @@ def statistics(
 
     A file that cannot be read is listed in the result and does not stop the others.
 
+    A night's lights times come from the first of these that has them: a manifest, the arguments,
+    the table of statistics that `stage` wrote beside the hypnogram, and events such as "Lights
+    off". Otherwise the whole hypnogram counts as time in bed.
+
     Args:
         hypnograms: Files, folders of them, or manifests. A manifest has a column `hypnogram`, and
-            may have `lights_off`, `lights_on`, `recording` and `coding`.
-        out: A CSV file to write.
-        coding: What integer labels mean.
-        lights_off: For all nights: a clock time, or seconds from the start. By default, from a
-            manifest, from the hypnogram's own events, or from the table that `stage` wrote.
-        lights_on: Likewise.
-        four_stages: Give wake, light sleep, deep sleep and REM.
+            may have `lights_off`, `lights_on`, `coding` and `recording`. The recording is needed if
+            the lights are clock times and the hypnogram has no clock.
+        out: A CSV file to write the table to.
+        coding: What integer labels mean: `"aasm"`, `"isruc"`, `"nsrr"`, `"ucddb"`, or pairs such as
+            `"0=W,1=N1"`.
+        lights_off: When the lights went off, as a clock time or in seconds from the start.
+        lights_on: When the lights came on, in the same form.
+        four_stages: Whether to report wake, light sleep, deep sleep and REM in place of five
+            stages.
+
+    Returns:
+        An object whose `nights` has a row for each hypnogram, with the keys of
+        `stgraph_kd.metrics.sleep_statistics` and `night`, `source`, `lights_off` and `lights_on`.
+        Its `failed` has the reason for each file that gave no row.
     """
     if out is not None and Path(out).suffix.lower() != ".csv":
         raise InputError(f"--out names the table to write, and ends in .csv. It is {out}.")
-    given = _Night([], "", coding, lights_off, lights_on)
+    template = _NightRequest([], "", coding, lights_off, lights_on)
     nights = {
         # A manifest may list one hypnogram twice, such as for each half of the night.
         (*(file.resolve() for file in night.files), night.lights_off, night.lights_on): night
         for path in as_paths(hypnograms)
-        for night in _nights_in(path, given)
+        for night in _find_nights(path, template)
     }
     table = SleepTable()
     for night in _with_distinct_names(list(nights.values())):
         try:
-            table.nights.append(_row(night, four_stages))
+            table.nights.append(_statistics_row(night, four_stages))
         except InputError as error:
             table.failed[night.files[0]] = str(error)
     if out is not None and table.nights:
@@ -120,36 +137,40 @@ def statistics(
     return table
 
 
-def _nights_in(path: Path, given: _Night) -> Iterator[_Night]:
+def _find_nights(path: Path, template: _NightRequest) -> list[_NightRequest]:
+    """Return the nights of a hypnogram, a manifest or a folder, with the options of `template`."""
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder.")
     if path.is_file():
-        yield from _listed_in(path, given) if _is_manifest(path) else [_night_of([path], given)]
-        return
-    own = (file for file in sorted(path.iterdir()) if file.stem.lower() == "manifest")
-    if manifest := next(filter(_is_manifest, own), None):
-        yield from _listed_in(manifest, given)
-        return
+        if _is_manifest(path):
+            return _nights_in_manifest(path, template)
+        return [_request_for_files([path], template)]
+    for file in sorted(path.iterdir()):
+        if file.stem.lower() == "manifest" and _is_manifest(file):
+            return _nights_in_manifest(file, template)
     files = [file for file in files_under(path) if file.suffix.lower() in HYPNOGRAM_SUFFIXES]
-    files = [file for file in files if not (is_recording(file) or _is_no_hypnogram(file))]
+    files = [file for file in files if not (is_recording(file) or _is_other_table(file))]
     if not files:
         raise InputError(f"{path} holds no hypnograms ({', '.join(HYPNOGRAM_SUFFIXES)}).")
-    forms: dict[Path, list[Path]] = {}
+    files_by_night: dict[Path, list[Path]] = {}
     for file in files:
-        of_stage = file.with_name(night_key(file))
-        forms.setdefault(of_stage if _is_of_stage(file) else file, []).append(file)
-    for each in forms.values():
-        yield _night_of(sorted(each, key=lambda file: len(file.name)), given)
+        night = file.with_name(night_key(file)) if _is_written_by_stage(file) else file
+        files_by_night.setdefault(night, []).append(file)
+    return [
+        _request_for_files(sorted(group, key=lambda file: len(file.name)), template)
+        for group in files_by_night.values()
+    ]
 
 
-def _is_of_stage(path: Path) -> bool:
+def _is_written_by_stage(path: Path) -> bool:
     try:
         return is_staging_edf(path) or is_staging_table(path)
-    except InputError:  # Reading it will say why.
+    except InputError:  # The error is reported when the file is read as a hypnogram.
         return False
 
 
-def _first_cells(path: Path) -> list[list[str]]:
+def _first_rows(path: Path) -> list[list[str]]:
+    """Return the cells of a table's first 20 rows, or [] if the file is no readable table."""
     try:
         return [row.cells for row in read_rows(path)[:20]] if path.suffix in _TABLE_SUFFIXES else []
     except InputError:
@@ -157,67 +178,73 @@ def _first_cells(path: Path) -> list[list[str]]:
 
 
 def _is_manifest(path: Path) -> bool:
-    rows = _first_cells(path)
+    """Return whether a table has a heading for hypnograms and names at least one such file."""
+    rows = _first_rows(path)
     has_heading = any(normalise_text(cell) in _MANIFEST_HEADINGS for row in rows for cell in row)
     names = (cell.lower() for row in rows for cell in row)
     return has_heading and any(name.endswith(HYPNOGRAM_SUFFIXES) for name in names)
 
 
-def _is_no_hypnogram(path: Path) -> bool:
-    """Of a folder's files: a manifest, a sidecar, or a table of statistics such as this one."""
+def _is_other_table(path: Path) -> bool:
+    """Return whether a file is a manifest, a sidecar or a table of statistics, not a hypnogram."""
     if path.suffix.lower() == ".json":
         return read_text(path).lstrip().startswith("{")
     if path.name.endswith(_BIDS_TABLES):
         return True
-    return _is_manifest(path) or any("total_sleep" in row for row in _first_cells(path))
+    return _is_manifest(path) or any("total_sleep" in row for row in _first_rows(path))
 
 
-def _listed_in(manifest: Path, given: _Night) -> list[_Night]:
+def _nights_in_manifest(manifest: Path, template: _NightRequest) -> list[_NightRequest]:
+    """Return a night for each hypnogram in a manifest. Its lights times override `template`'s."""
     records = manifest_records(manifest, _MANIFEST_HEADINGS)
     nights = []
     for record in records:
-        if not (files := list(filter(None, record.hypnograms().values()))):
+        files = [file for file in record.hypnograms().values() if file]
+        if not files:
             raise InputError(f"{record}: the hypnogram is missing. Fill it in.")
-        own = given._replace(
-            coding=given.coding or record.text("coding") or None,
-            lights_off=record.text("lightsoff", "lightsout") or given.lights_off,
-            lights_on=record.text("lightson") or given.lights_on,
+        request = template._replace(
+            coding=template.coding or record.text("coding") or None,
+            lights_off=record.text("lightsoff", "lightsout") or template.lights_off,
+            lights_on=record.text("lightson") or template.lights_on,
             recording=record.path("recording"),
         )
-        nights += [_night_of([file], own) for file in files]
+        nights += [_request_for_files([file], request) for file in files]
     remarks, doubts = unread_columns(manifest, records)
     for remark in remarks + doubts:
         log.info(remark)
     return nights
 
 
-def _night_of(files: list[Path], given: _Night) -> _Night:
-    """With the lights that `stage` had for it, unless others are given."""
+def _request_for_files(files: list[Path], template: _NightRequest) -> _NightRequest:
+    """Return `template` for these files, with missing lights times from the table of `stage`."""
     name = printable(files[0].stem.removesuffix(".predicted"))
     staged: dict[str, str] = {}
-    if (table := files[0].with_name(STATISTICS_TABLE)).exists():
+    table = files[0].with_name(STATISTICS_TABLE)
+    if table.exists():
         rows = (row for _, row in read_records(table, {"night"}))
         staged = next((row for row in rows if row["night"].removeprefix("'") == name), {})
-    return given._replace(
+    return template._replace(
         files=files,
         name=name,
-        lights_off=staged.get("lightsoff") if given.lights_off is None else given.lights_off,
-        lights_on=staged.get("lightson") if given.lights_on is None else given.lights_on,
+        lights_off=staged.get("lightsoff") if template.lights_off is None else template.lights_off,
+        lights_on=staged.get("lightson") if template.lights_on is None else template.lights_on,
     )
 
 
-def _with_distinct_names(nights: list[_Night]) -> Iterator[_Night]:
+def _with_distinct_names(nights: list[_NightRequest]) -> Iterator[_NightRequest]:
+    """Yield the nights, and rename those that share a name to their folder and file name."""
     names = [night.name for night in nights]
     for night in nights:
         longer = printable("/".join(night.files[0].absolute().parts[-2:]))
         yield night if names.count(night.name) == 1 else night._replace(name=longer)
 
 
-def _row(night: _Night, four_stages: bool) -> dict[str, str | float | None]:
+def _statistics_row(night: _NightRequest, four_stages: bool) -> dict[str, str | float | None]:
+    """Read a night's hypnogram, and return its name, source, sleep statistics and lights times."""
     if four_stages and not night.coding and _has_four_stages(night.files[0]):
         night = night._replace(coding=_FOUR_STAGE_CODING)
     hypnogram = open_hypnogram(night.files[0], night.coding)
-    opened = _open(night, hypnogram)
+    opened = _open_with_hypnogram(night, hypnogram)
     stages, source = _stages_and_source(night, hypnogram, opened)
     recording = opened.recording
     warn(*recording.notes)
@@ -234,8 +261,8 @@ def _has_four_stages(path: Path) -> bool:
     return any(normalise_text(cell) == "light" for row in rows for cell in row.cells)
 
 
-def _open(night: _Night, hypnogram: Hypnogram) -> OpenNight:
-    """Without a recording, the hypnogram's own times stand for one."""
+def _open_with_hypnogram(night: _NightRequest, hypnogram: Hypnogram) -> OpenNight:
+    """Open a night's recording with its hypnogram, or make an empty recording of that length."""
     if night.recording:
         opened = open_night(night.recording, hypnogram, night.coding)
     elif hypnogram.blank_lines:
@@ -249,15 +276,16 @@ def _open(night: _Night, hypnogram: Hypnogram) -> OpenNight:
         opened = OpenNight(recording, Montage(hypnogram.name, ()), start, stages, None)
     # The hypnogram's events count from its own start, which is not always the recording's.
     offset = clock_offset(hypnogram, opened.recording) if night.recording else 0.0
-    own = [Event(onset + offset, 0.0, text) for onset, text in hypnogram.events]
-    events = [*own, *opened.recording.events()]
+    hypnogram_events = [Event(onset + offset, 0.0, text) for onset, text in hypnogram.events]
+    events = [*hypnogram_events, *opened.recording.events()]
     opened.recording.events = lambda: events
     return opened
 
 
 def _stages_and_source(
-    night: _Night, hypnogram: Hypnogram, opened: OpenNight
+    night: _NightRequest, hypnogram: Hypnogram, opened: OpenNight
 ) -> tuple[Stages, str]:
+    """Return a night's stages with any corrections applied, and a text that says who gave them."""
     if not hypnogram.by_model:
         return opened.stages, "scorer"
     stages = opened.stages

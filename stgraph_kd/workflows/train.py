@@ -1,4 +1,4 @@
-"""`train`: teachers and a student, with fixed weights."""
+"""The command `train`, which trains teachers and a student with fixed loss weights."""
 
 from os import PathLike
 from typing import Any
@@ -18,7 +18,7 @@ from stgraph_kd.progress import log
 from stgraph_kd.runs import Results
 from stgraph_kd.runs.results import Details
 
-_TIME_WITH_REFIT = 2.4
+_REFIT_TIME_FACTOR = 2.4
 
 
 def train(
@@ -28,13 +28,23 @@ def train(
     config: str | PathLike[str] | None = None,
     **options: Any,
 ) -> Results:
-    """Train a teacher and distil a student with fixed weights. Returns `results.json`.
+    """Train a teacher, distil a student with fixed loss weights, and test and export it.
+
+    The loss is that of `stgraph_kd.distill.Distiller`. The subjects are split into training,
+    validation and test sets, and the test subjects are scored once, at the end. An option that
+    could have no effect is refused before anything is written.
 
     Args:
-        data: Folders or manifests. None takes those that the config file names.
-        out: The run folder. The same call again resumes it.
-        config: A TOML file or the name of a recipe.
-        **options: Those of `stgraph_kd.config.TrainSettings`.
+        data: Folders of nights, or manifests. With None, the config file names the data.
+        out: The run folder. Repeating the call resumes an unfinished run.
+        config: A TOML file of options, or the name of a recipe. Keywords override it, and do so key
+            by key within `weights`.
+        **options: The fields of `stgraph_kd.config.TrainSettings`.
+
+    Returns:
+        The content of `results.json`. Its `student` and `teacher` hold `parameters` and the test
+        scores `accuracy`, `macro_f1` and `kappa`, as fractions. `teacher` is None if no teacher was
+        used. `failures` lists any signs that the student has not learned.
     """
     paths, settings = resolve_arguments(TrainSettings, data, config, options)
     check_method(settings)
@@ -46,7 +56,7 @@ def train(
         job = single_student_job(experiment, "student")
         seconds = seconds_of_teachers(experiment, job) + estimate_seconds(experiment, job)
         claim_folder(experiment)
-        announce(experiment, seconds * (_TIME_WITH_REFIT if settings.refit else 1))
+        announce(experiment, seconds * (_REFIT_TIME_FACTOR if settings.refit else 1))
 
         worker = Worker(SleepTrainerFactory(experiment))
         worker.ensure_trained(job)

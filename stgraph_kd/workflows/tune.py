@@ -1,4 +1,4 @@
-"""`tune`: a teacher, a study of the loss weights, and the best student. In Python, `study`."""
+"""The command `tune`, which is `study` in Python: it searches the loss weights with Optuna."""
 
 import math
 import time
@@ -45,17 +45,31 @@ def study(
     config: str | PathLike[str] | None = None,
     **options: Any,
 ) -> Results:
-    """Train a teacher, search the loss weights, and keep the best student. Returns `results.json`.
+    """Train a teacher, search the loss weights with Optuna, and test and export the best student.
+
+    The trials minimise the log loss on the validation subjects. The best trial with a teacher is
+    then trained in full, and so is the baseline, which has no teacher. Validation chooses between
+    these two. If the teacher has labelled `unlabelled` nights, the baseline must be significantly
+    better, which takes at least five validation subjects. By default the chosen student is then
+    refitted on all subjects.
+
+    A trial that you enqueue in `study.db` may lie outside the search ranges. If it cannot be
+    trained, it fails with its cause and the study goes on.
 
     Args:
-        data: Folders or manifests. None takes those that the config file names.
-        out: The run folder. The same call again resumes it, and more `trials` extend it.
-        config: A TOML file or the name of a recipe.
-        **options: Those of `stgraph_kd.config.TuneSettings`, such as `sampler` and `space`.
+        data: Folders of nights, or manifests. With None, the config file names the data.
+        out: The run folder. Repeating the call resumes the study, and more `trials` extend it.
+        config: A TOML file of options, or the name of a recipe. Keywords override it, and do so key
+            by key within `weights` and `space`.
+        **options: The fields of `stgraph_kd.config.TuneSettings`, such as `sampler` and `space`.
+
+    Returns:
+        The content of `results.json`, as for `train`. It also holds the `trials`, the number of the
+        `winner`, the `effects` of the loss terms and the `importances` of the hyperparameters.
     """
     began = time.time()
-    usual = {"trials": Defaults.for_run(Run(Path(out)), paper=False).trials}
-    paths, settings = resolve_arguments(TuneSettings, data, config, options, usual)
+    defaults = {"trials": Defaults.for_run(Run(Path(out)), paper=False).trials}
+    paths, settings = resolve_arguments(TuneSettings, data, config, options, defaults)
     check_method(settings)
     url = check_url(settings.storage) if settings.storage else None
     with set_up(paths, out, settings) as experiment:
@@ -66,22 +80,22 @@ def study(
             log.info("This study is finished already. Raise --trials to go on.")
             return run.results
         dropped = warn_of_dropped_terms((experiment, settings))
-        seconds = _seconds(experiment, tuning, settings)
+        seconds = _estimate_study_seconds(experiment, tuning, settings)
         claim_folder(experiment)
         announce(experiment, seconds)
 
         work = partial(_train_all, experiment, tuning, settings.refit)
         with worker_pool(SleepTrainerFactory(experiment), work) as worker:
             trials = _train_all(experiment, tuning, settings.refit, worker)
-        return _save(experiment, tuning, trials, dropped, settings.refit)
+        return _save_results(experiment, tuning, trials, dropped, settings.refit)
 
 
 def _train_all(
     experiment: Experiment, tuning: Study, refit: bool, worker: Worker[Network]
 ) -> list[FrozenTrial]:
-    """Train the teachers, the trials and the final students, with whichever workers there are."""
+    """Train the teachers, trials and final students with any other workers. Return the trials."""
     worker.train_unclaimed(tuning.job.teachers)
-    if refit:  # These need no trial, so they fill the wait for the others.
+    if refit:  # The refit's teachers depend on no trial, so an idle worker can begin them now.
         worker.train_unclaimed(refit_job(experiment, tuning.job).teachers)
     trials = tuning.optimize(worker)
     final = FinalTraining.from_study(experiment, tuning, trials)
@@ -89,19 +103,21 @@ def _train_all(
     return trials
 
 
-def _save(
+def _save_results(
     experiment: Experiment,
     tuning: Study,
     trials: Sequence[FrozenTrial],
     dropped_terms: dict[str, str],
     refit: bool,
 ) -> Results:
+    """Choose the student to keep, analyse the trials, write the run, and return its results."""
     trainer_factory = SleepTrainerFactory(experiment)
     space = tuning.space
     complete = ranked(trials)
     final = FinalTraining.from_study(experiment, tuning, trials)
-    winner, against_alone = final.choose(experiment)
-    if (best := tuning.job_of(final.trial)) in final.students:
+    winner, against_baseline = final.choose(experiment)
+    best = tuning.job_of(final.trial)
+    if best in final.students:
         history = JobStore(trainer_factory).load(best).history
         log_winner(experiment.run.path / "tensorboard", best.name, history)
     rows = [trial_row(trial) for trial in trials]
@@ -111,7 +127,7 @@ def _save(
     details = Details(
         trials=rows,
         winner=final.trial.number,
-        against_alone=against_alone,
+        against_alone=against_baseline,
         searched=list(space.ranges),
         space=space.ranges,
         effects=term_effects(complete, space),
@@ -132,16 +148,16 @@ def _save(
     )
 
 
-def _seconds(experiment: Experiment, tuning: Study, settings: TuneSettings) -> float:
-    """Estimate how long the study takes."""
+def _estimate_study_seconds(experiment: Experiment, tuning: Study, settings: TuneSettings) -> float:
+    """Estimate the wall time of the trials, the teachers, the final students and the refit."""
     data = experiment.data
     workers = SleepTrainerFactory(experiment).workers
-    trial = estimate_seconds(experiment, tuning.job)
+    one_trial = estimate_seconds(experiment, tuning.job)
     final = full_training_job(experiment, tuning.job)
     baseline = final.without_teacher(BASELINE)
-    rest = seconds_of_teachers(experiment, final)
-    rest += sum(estimate_seconds(experiment, each) for each in (final, baseline))
+    full_trainings = seconds_of_teachers(experiment, final)
+    full_trainings += sum(estimate_seconds(experiment, job) for job in (final, baseline))
     if settings.refit:
-        rest *= 1 + len(data.nights) / len(data.nights_of(final.train))
-    trials = min(settings.trials * trial / workers, settings.timeout or math.inf)
-    return trials + rest / min(workers, 2)
+        full_trainings *= 1 + len(data.nights) / len(data.nights_of(final.train))
+    all_trials = min(settings.trials * one_trial / workers, settings.timeout or math.inf)
+    return all_trials + full_trainings / min(workers, 2)
