@@ -14,11 +14,11 @@ from stgraph_kd.experiment.trainers import build_trainer, job_store
 from stgraph_kd.progress import log
 
 _VALIDATION_OVERHEAD = 1.2
-_SHARE_WITH_CACHED_TEACHER = 0.4
+_CACHED_TEACHER_TIME_FACTOR = 0.4
 
 
 def estimate_seconds(experiment: Experiment, job: Job) -> float:
-    """About how long a job takes, from a few of its steps with untrained networks."""
+    """Estimate how long a job takes, by timing a few of its steps with untrained networks."""
     experiment = experiment.for_job(job)
     plan = experiment.network_plan(job.role)
     if plan.is_trained or plan.is_frozen or job_store(experiment).is_done(job):
@@ -34,50 +34,56 @@ def estimate_seconds(experiment: Experiment, job: Job) -> float:
         if len(times) == 6 or (len(times) > 1 and sum(times) > 0.5):
             break
     seconds = _VALIDATION_OVERHEAD * min(times) * trainer.task.steps * trainer.passes
-    return seconds * (_SHARE_WITH_CACHED_TEACHER if caches_teacher(experiment, job) else 1)
+    return seconds * (_CACHED_TEACHER_TIME_FACTOR if caches_teacher(experiment, job) else 1)
 
 
 def seconds_of_teachers(experiment: Experiment, job: Job) -> float:
+    """Estimate how long it takes to train all of a job's teachers."""
     return len(job.teachers) * estimate_seconds(experiment, job.teachers[-1]) if job.teachers else 0
 
 
 def announce(experiment: Experiment, seconds: float) -> None:
-    _tell_of_data(experiment)
+    """Log the data, both networks and the estimated time."""
+    _log_data(experiment)
     for role in ROLES:
         log.info(f"The {role} {_describe_network(experiment.network_plan(role))}")
     log.info(
-        f"Estimated time: about {_duration(seconds)}. "
+        f"Estimated time: about {_format_duration(seconds)}. "
         f"Watch it with: tensorboard --logdir {experiment.run.path / 'tensorboard'}"
     )
 
 
-def _tell_of_data(experiment: Experiment) -> None:
-    split = experiment.data.splits[0]
-    folds = len(experiment.data.splits)
+def _log_data(experiment: Experiment) -> None:
+    """Log the numbers of nights and subjects in each set, and where their labels come from."""
+    data = experiment.data
+    split = data.splits[0]
+    folds = f", in each of {len(data.splits)} folds" if len(data.splits) > 1 else ""
     log.info(
-        f"{len(experiment.data.nights)} nights, {sum(map(len, experiment.data.nights)):,} epochs: "
+        f"{len(data.nights)} nights, {sum(map(len, data.nights)):,} epochs: "
         f"{len(split.train)} subjects train, {len(split.validation)} validate and "
-        f"{len(split.test)} test{f', in each of {folds} folds' if folds > 1 else ''}."
+        f"{len(split.test)} test{folds}."
     )
-    if experiment.data.reference:
+    if data.reference:
         log.info(
             "No night has a scorer's labels throughout. Scores are agreement with "
-            f"{experiment.data.reference}."
+            f"{data.reference}."
         )
-    partly = [n for n in experiment.data.nights + experiment.data.unlabelled if not n.is_scored]
-    if corrected := [int(night.by_scorer.sum()) for night in partly if night.by_scorer.any()]:
+    unscored = [night for night in data.nights + data.unlabelled if not night.is_scored]
+    corrected = [int(night.by_scorer.sum()) for night in unscored if night.by_scorer.any()]
+    if corrected:
         log.info(
             f"A scorer has changed or checked {sum(corrected):,} epochs of {len(corrected)} nights."
         )
-    if experiment.data.unlabelled:
-        used = len(experiment.data.unlabelled_for(split.train))
+    if data.unlabelled:
+        used = len(data.unlabelled_for(split.train))
         log.info(
-            f"{used} unlabelled nights are used; {len(experiment.data.unlabelled) - used} are "
+            f"{used} unlabelled nights are used; {len(data.unlabelled) - used} are "
             "of subjects held out."
         )
 
 
 def _describe_network(plan: NetworkPlan) -> str:
+    """Return the rest of a sentence "The student ..." on a network's size, channels and graph."""
     spec = plan.spec
     text = f"has {plan.parameter_count:,} parameters and reads {listing(spec.channels)}."
     if spec.neighbours is None:
@@ -86,12 +92,13 @@ def _describe_network(plan: NetworkPlan) -> str:
     text += f" Its graph is thinned: a channel is joined to at most {graph.max_neighbours} more."
     if plan.untransformed is None:
         text += " --neighbours sets how many."
-        if unplaced := int((~graph.pos.any(1)).sum()):
+        unplaced = int((~graph.pos.any(1)).sum())
+        if unplaced:
             text += f" The {unplaced} of unknown place are joined by their order in the montage."
     return text
 
 
-def _duration(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
     if seconds > 5400:
         return f"{seconds / 3600:.1f} hours"
     return f"{seconds / 60:.0f} minutes" if seconds > 90 else "a minute"

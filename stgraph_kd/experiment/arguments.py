@@ -1,4 +1,4 @@
-"""From a call's keywords and config file to checked settings."""
+"""Merging a call's keywords with its config file into checked settings."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -30,7 +30,7 @@ from stgraph_kd.io.recordings.formats import DataPaths, as_paths
 from stgraph_kd.models import Adapter
 from stgraph_kd.runs.predictions import BASELINE
 
-_OBJECTS = {
+_OBJECT_CONVERTERS = {
     "teacher_adapter": Adapter.from_option,
     "student_adapter": Adapter.from_option,
     "transform": NamedTransform.from_option,
@@ -38,19 +38,22 @@ _OBJECTS = {
 
 
 def resolve_arguments[S: Settings](
-    kind: type[S],
+    settings_class: type[S],
     data: DataPaths | None,
     config: str | PathLike[str] | None,
     options: Mapping[str, Any],
     defaults: Options | None = None,
 ) -> tuple[list[Path], S]:
-    """The data and the checked settings of a call. Options win over the config file."""
+    """Return a call's data paths and its checked settings.
+
+    `options` override the config file, which overrides `defaults`.
+    """
     from_file = (defaults or {}) | (read_config(config) if config else {})
     winner = from_file.pop(WINNER_TABLE, None)
-    if kind is TrainSettings:
-        from_file = _for_training(from_file, winner)
-    elif kind is CompareSettings and "refit" in from_file:
-        from_file = _for_comparison(from_file)
+    if settings_class is TrainSettings:
+        from_file = _as_train_config(from_file, winner)
+    elif settings_class is CompareSettings and "refit" in from_file:
+        from_file = _as_compare_config(from_file)
     data_in_file = from_file.pop("data", ())
     paths = as_paths(data or data_in_file)
     if not paths:
@@ -58,41 +61,47 @@ def resolve_arguments[S: Settings](
     merged = override(from_file, options)
     merged = with_module_folder(merged, Path.cwd())
     add_to_import_path(merged.get("python_path", ()))
-    for name, make in _OBJECTS.items():
+    for name, convert in _OBJECT_CONVERTERS.items():
         if merged.get(name) is not None:
-            merged[name] = make(merged[name])
+            merged[name] = convert(merged[name])
     if isinstance(merged.get("method"), type):
         merged["method"] = import_name(merged["method"])
-    return paths, make_settings(kind, merged)
+    return paths, make_settings(settings_class, merged)
 
 
-def _for_comparison(config: Options) -> Options:
-    """A run's own config. Its winner is left out, since people who will be tested chose it."""
-    if inherited := [
-        flag(each.name) for each in fields(WarmStartSettings) if config.get(each.name)
-    ]:
+def _as_compare_config(config: Options) -> Options:
+    """Return the config of a `train` or `tune` run without the options that `compare` lacks.
+
+    A study's winner is not used either, because subjects who will be tested have chosen it.
+    """
+    warm_start = [option.name for option in fields(WarmStartSettings)]
+    inherited = [flag(name) for name in warm_start if config.get(name)]
+    if inherited:
         raise InputError(
             f"This config's run was given {listing(inherited)}. A comparison trains every network "
             "anew in each fold, so take that line out of a copy of the file."
         )
-    of_one_run = {"refit", "trials", "trial_passes", "space"}
-    return {name: value for name, value in config.items() if name not in of_one_run}
+    dropped = {"refit", "trials", "trial_passes", "space"}
+    return {name: value for name, value in config.items() if name not in dropped}
 
 
-def _for_training(config: Options, winner: object) -> Options:
-    """A finished study's config, as that of its winner."""
-    of_search = {each.name for each in fields(TuneSettings)} - set(vars(TrainSettings()))
+def _as_train_config(config: Options, winner: object) -> Options:
+    """Return a config for `train`. A finished study's search options are replaced by its winner."""
+    dropped = {option.name for option in fields(TuneSettings)} - set(vars(TrainSettings()))
     if "folds" in config:
         raise InputError("This config is a comparison's. Give it to compare.")
     if not isinstance(winner, dict):
-        if found := sorted(of_search & config.keys()):
+        search_options = sorted(dropped & config.keys())
+        if search_options:
             raise InputError(
-                f"This config is a study's, with {listing(found)}, and has no [{WINNER_TABLE}]. "
-                "Give it to tune. A finished study's results.json has the winning weights as knobs."
+                f"This config is a study's, with {listing(search_options)}, and has no "
+                f"[{WINNER_TABLE}]. Give it to tune. A finished study's results.json has the "
+                "winning weights as knobs."
             )
         return config
     if "method" in winner:
-        of_search |= {each.name for each in fields(LossSettings)} - {"paper"} | {"teachers"}
+        dropped |= {option.name for option in fields(LossSettings)} - {"paper"}
+        dropped.add("teachers")
     if winner.get("method") == BASELINE:
-        of_search.add("teacher")
-    return {name: value for name, value in config.items() if name not in of_search} | winner
+        dropped.add("teacher")
+    return {name: value for name, value in config.items() if name not in dropped} | winner

@@ -1,4 +1,4 @@
-"""Which channels a network joins: by `--neighbours`, by default, or by a user's transform."""
+"""Choosing a network's channel graph: from `--neighbours`, a default, or a user's transform."""
 
 import inspect
 import pkgutil
@@ -22,24 +22,25 @@ from stgraph_kd.experiment.networks import NetworkPlan
 
 MAX_COMPLETE_GRAPH_CHANNELS = 32
 DEFAULT_NEIGHBOURS = 8
-# A transform that gives one answer this often is taken to draw nothing.
+# A transform that gives the same result this many times is taken to be deterministic.
 _REPEATS = 16
 _TRIED_EPOCHS = 4
-# Of a change's square, in variances between the tries. Beyond this it is mostly not random.
-_MOST_BIAS = 4
-_VALUES = ("x", "present")
+# A change counts as fixed, and not random, if its squared mean over the repeats is more than this
+# many times its variance.
+_MAX_BIAS_TO_VARIANCE = 4
+_AUGMENTABLE_KEYS = ("x", "present")
 
 
 @dataclass(frozen=True)
 class NamedTransform:
-    """A user's transform, and how a config file calls it."""
+    """A user's transform, with the name under which a config file stores it."""
 
     function: Transform
     name: str
 
     @classmethod
     def from_option(cls, given: Any) -> NamedTransform:
-        """From a callable, or from its name as `"package.module:name"`."""
+        """Wrap a callable, or import one that is named as `"package.module:name"`."""
         if isinstance(given, str):
             try:
                 return cls(pkgutil.resolve_name(given), given)
@@ -51,11 +52,11 @@ class NamedTransform:
             raise InputError(f"transform must be a function of a graph, not {given!r}.")
         if hasattr(given, "__qualname__"):
             return cls(given, f"{given.__module__}:{given.__qualname__}")
-        return cls(given, _without_addresses(given))
+        return cls(given, _repr_without_addresses(given))
 
     @property
     def digest(self) -> str | None:
-        """Lambdas and inner functions share their names, so their code tells them apart."""
+        """A digest of the code of a lambda or inner function, whose name is not unique, or None."""
         return code_digest(self.function) if "<" in self.name else None
 
     def as_options(self) -> str:
@@ -65,35 +66,37 @@ class NamedTransform:
 def code_digest(function: Callable[..., Any]) -> str:
     """Return a digest of a function's code, and of the plain values that it has captured."""
     if not inspect.isfunction(function):
-        return xxhash.xxh32_hexdigest(_without_addresses(function).encode())
+        return xxhash.xxh32_hexdigest(_repr_without_addresses(function).encode())
     code = function.__code__
     captured = inspect.getclosurevars(function).nonlocals.values()
-    plain = [each for each in captured if isinstance(each, int | float | str | tuple)]
-    constants = [each for each in code.co_consts if not inspect.iscode(each)]
+    plain = [value for value in captured if isinstance(value, int | float | str | tuple)]
+    constants = [value for value in code.co_consts if not inspect.iscode(value)]
     parts = code.co_code, code.co_names, constants, function.__defaults__, plain
-    return xxhash.xxh32_hexdigest(_without_addresses(parts).encode())
+    return xxhash.xxh32_hexdigest(_repr_without_addresses(parts).encode())
 
 
-def _without_addresses(value: object) -> str:
+def _repr_without_addresses(value: object) -> str:
     return re.sub(r" at 0x\w+", "", repr(value))
 
 
 def with_graph(
     plan: NetworkPlan, neighbours: int | None, transform: Transform | None, night: PreparedNight
 ) -> NetworkPlan:
-    """The plan with the edges that its network keeps, in training and ever after.
+    """Return the plan with the channel graph that its network uses in training and afterwards.
 
-    A transform's edges are kept if they are the same for every epoch. What it changes at random
-    is augmentation, and of random edges all are kept that it ever draws. Any other change is
-    refused, since the exported student could not repeat it.
+    A transform's edges become the graph if they are the same for every epoch. What the transform
+    changes at random is augmentation, and the graph then has every edge that it draws. Any other
+    change is refused, because the exported student could not repeat it.
     """
     spec = plan.spec
     graph = ChannelGraph(spec.channels, spec.neighbours)
     inherits_graph = plan.weights is not None and spec.neighbours is not None
     keeps_graph = plan.is_trained or (inherits_graph and neighbours is None)
     if neighbours and not keeps_graph:
-        graph = _thinned(graph, neighbours)
-    transformed = _after(transform, GraphBuilder(spec.front, graph), night) if transform else graph
+        graph = _nearest_neighbour_graph(graph, neighbours)
+    transformed = graph
+    if transform:
+        transformed = _graph_after_transform(transform, GraphBuilder(spec.front, graph), night)
     if transformed != graph:
         if plan.is_trained:
             raise InputError(
@@ -102,37 +105,43 @@ def with_graph(
             )
         return replace(plan.with_spec(neighbours=transformed.neighbours), untransformed=graph)
     if not (neighbours or keeps_graph) and len(spec.channels) > MAX_COMPLETE_GRAPH_CHANNELS:
-        graph = _thinned(graph, DEFAULT_NEIGHBOURS)
+        graph = _nearest_neighbour_graph(graph, DEFAULT_NEIGHBOURS)
     return plan.with_spec(neighbours=graph.neighbours)
 
 
-def _thinned(graph: ChannelGraph, neighbours: int) -> ChannelGraph:
+def _nearest_neighbour_graph(graph: ChannelGraph, neighbours: int) -> ChannelGraph:
     return graph.with_edges(repeat_edges(NearestChannels(neighbours).edge_mask(graph.pos), 1))
 
 
-def _after(transform: Transform, builder: GraphBuilder, night: PreparedNight) -> ChannelGraph:
+def _graph_after_transform(
+    transform: Transform, builder: GraphBuilder, night: PreparedNight
+) -> ChannelGraph:
+    """Try a transform on a few epochs of a night, and return the channel graph that it makes.
+
+    Raise if it makes a change that the exported student could not repeat.
+    """
     start = max(len(night) // 2 - _TRIED_EPOCHS, 0)
     window = Window(night, start, min(start + _TRIED_EPOCHS, len(night)))
     before = builder.graph(window)
-    tries = [transform(builder.graph(window)) for _ in range(_REPEATS)]
-    for after in tries:
+    results = [transform(builder.graph(window)) for _ in range(_REPEATS)]
+    for after in results:
         _check_structure(before, after)
 
-    for key in _VALUES:
-        values = torch.stack([each[key] for each in tries]).double()
+    for key in _AUGMENTABLE_KEYS:
+        values = torch.stack([result[key] for result in results]).double()
         bias = (values.mean(0) - before[key].double()).square().mean()
-        if bias > _MOST_BIAS * values.var(0).mean():
+        if bias > _MAX_BIAS_TO_VARIANCE * values.var(0).mean():
             raise InputError(
                 f"The transform changes {key} in a fixed way, which the exported student would "
                 "not repeat. Make that change inside a model of your own, through an Adapter."
             )
-    edges = tries[0].edge_index
-    if any(not _same(edges, each.edge_index) for each in tries):
-        ever_drawn = torch.cat([each.edge_index for each in tries], 1)
+    edges = results[0].edge_index
+    if any(not _are_equal_tensors(edges, result.edge_index) for result in results):
+        ever_drawn = torch.cat([result.edge_index for result in results], 1)
         return builder.channel_graph.with_edges(before.channel[ever_drawn])
     graph = builder.channel_graph.with_edges(before.channel[edges])
-    everywhere = repeat_edges(graph.edge_mask, len(window.epochs))
-    if not _same(everywhere.unique(dim=1), edges.unique(dim=1)):
+    repeated_edges = repeat_edges(graph.edge_mask, len(window.epochs))
+    if not _are_equal_tensors(repeated_edges.unique(dim=1), edges.unique(dim=1)):
         raise InputError(
             "The transform's edges depend on the epoch, and an exported student has one graph. "
             "Choose edges by pos or channel: the network learns their weights for each epoch."
@@ -141,10 +150,13 @@ def _after(transform: Transform, builder: GraphBuilder, night: PreparedNight) ->
 
 
 def _check_structure(before: SleepGraph, after: Any) -> None:
+    """Raise if a transform has changed more than each epoch's edges, `x` and `present`."""
     if not isinstance(after, SleepGraph):
         raise InputError("The transform must return the SleepGraph that it is given.")
-    keys = {*before.keys(), *after.keys()} - {"edge_index", *_VALUES}
-    changed = [key for key in sorted(keys) if not _same(before.get(key), after.get(key))]
+    keys = {*before.keys(), *after.keys()} - {"edge_index", *_AUGMENTABLE_KEYS}
+    changed = [
+        key for key in sorted(keys) if not _are_equal_tensors(before.get(key), after.get(key))
+    ]
     if changed or after.x.shape != before.x.shape:
         raise InputError(
             f"The transform changes {listing(changed) or 'the shape of x'}. In training it may "
@@ -155,5 +167,5 @@ def _check_structure(before: SleepGraph, after: Any) -> None:
         raise InputError("The transform's edges must each lie within one epoch, and be there once.")
 
 
-def _same(first: Tensor | None, second: Tensor | None) -> bool:
+def _are_equal_tensors(first: Tensor | None, second: Tensor | None) -> bool:
     return isinstance(first, Tensor) and isinstance(second, Tensor) and torch.equal(first, second)

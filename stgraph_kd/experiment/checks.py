@@ -1,4 +1,4 @@
-"""An option takes effect or is refused, and so is data from which nothing can be learned."""
+"""Checks that refuse options which would have no effect, and data that nothing can learn from."""
 
 from collections.abc import Sequence
 
@@ -11,12 +11,14 @@ from stgraph_kd.distill import Distiller
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.jobs import ROLES
+from stgraph_kd.experiment.networks import NetworkPlan
 from stgraph_kd.models import Spec
 from stgraph_kd.sleep import STAGES
 from stgraph_kd.training.hyperparameters import Hyperparameters, fixed_params
 
 
 def check_loss(settings: LossSettings) -> None:
+    """Raise if the loss options contradict each other, or leave nothing to learn."""
     method = Hyperparameters.from_settings(settings).method
     Distiller(method, freeze_teacher=settings.freeze_teacher)
     if settings.freeze_teacher and method.teacher == "none":
@@ -32,6 +34,7 @@ def check_loss(settings: LossSettings) -> None:
 
 
 def check_method(settings: TrainSettings) -> None:
+    """Raise if the loss options are unusable, or the method cannot use the teachers given."""
     check_loss(settings)
     method = Hyperparameters.from_settings(settings).method
     teacher = method.teacher
@@ -44,10 +47,11 @@ def check_method(settings: TrainSettings) -> None:
 
 
 def check_experiment(experiment: Experiment) -> None:
-    _check_student_sees_all(experiment)
-    _check_networks(experiment)
+    """Raise if the options do not fit the networks and the data, or a set lacks labels."""
+    _check_cohorts_have_student_channels(experiment)
+    _check_network_options(experiment)
     _check_teachers(experiment)
-    _check_splitting(experiment)
+    _check_split_options(experiment)
     for split in experiment.data.splits:
         _check_labels(experiment, split.train, "training")
         _check_labels(experiment, split.validation, "validation")
@@ -58,22 +62,24 @@ def check_experiment(experiment: Experiment) -> None:
 
 def stages_among(nights: Sequence[PreparedNight], spec: Spec) -> list[str]:
     """Return the stages that are scored in an epoch with enough live channels for a network."""
-    found = set()
+    scored = set()
     for night in nights:
         present = night.present[:, np.isin(night.channels, spec.channels)]
         alive = present.all(1) if spec.needs_all_channels else present.any(1)
-        found |= set(np.unique(night.stages[alive]).tolist())
-    return [name for stage, name in enumerate(STAGES) if stage in found]
+        scored |= set(np.unique(night.stages[alive]).tolist())
+    return [name for stage, name in enumerate(STAGES) if stage in scored]
 
 
 def _check_labels(experiment: Experiment, subjects: Sequence[str], part: str) -> None:
+    """Raise if these subjects have no usable scored epoch, or train on only one stage."""
     spec = experiment.student.spec
     nights = experiment.data.nights + (experiment.data.test_only_nights if part == "test" else [])
     stages = stages_among([night for night in nights if night.subject in subjects], spec)
     if not stages:
+        each_of = "each of " if spec.needs_all_channels else ""
         raise InputError(
             f"The {part} subjects ({listing(subjects, 5)}) have no scored epoch in which "
-            f"{'each of ' * spec.needs_all_channels}{listing(spec.channels, 4)} is alive. "
+            f"{each_of}{listing(spec.channels, 4)} is alive. "
             "Leave them out, or choose other channels."
         )
     if part == "training" and len(stages) < 2:
@@ -83,16 +89,18 @@ def _check_labels(experiment: Experiment, subjects: Sequence[str], part: str) ->
         )
 
 
-def _check_student_sees_all(experiment: Experiment) -> None:
+def _check_cohorts_have_student_channels(experiment: Experiment) -> None:
     channels = set(experiment.student.spec.channels)
     nights = experiment.data.nights
-    if blind := {night.source.cohort for night in nights if channels.isdisjoint(night.channels)}:
+    lacking = {night.source.cohort for night in nights if channels.isdisjoint(night.channels)}
+    if lacking:
         raise InputError(
-            f"{listing(blind)} has none of the student's channels. Add one to --student-channels."
+            f"{listing(lacking)} has none of the student's channels. Add one to --student-channels."
         )
 
 
-def _check_networks(experiment: Experiment) -> None:
+def _check_network_options(experiment: Experiment) -> None:
+    """Raise if an option for the networks, such as a width, could have no effect on them."""
     settings = experiment.settings
     plans = [experiment.network_plan(role) for role in ROLES]
     for role, plan in zip(ROLES, plans, strict=True):
@@ -102,19 +110,15 @@ def _check_networks(experiment: Experiment) -> None:
             raise InputError(f"The {role}'s width comes from {source}. Leave --{role}-width out.")
         if getattr(settings, f"{role}_adapter") and not plan.adapter:
             raise InputError(f"The {role} comes from the earlier run. Leave its adapter out.")
-    # A teacher that is given or adapted stands beside a student of --model, and the other way.
-    ours = [plan for plan in plans if not (plan.adapter or plan.is_trained)]
-    found = {
-        "model": {plan.spec.model for plan in ours},
-        "encoder": {
-            name
-            for plan in ours
-            for name, preprocessing in plan.network_class.ENCODERS.items()
-            if preprocessing == plan.spec.front and (name != "absolute" or not plan.spec.relative)
-        },
+    # --model and --encoder need to describe only one network, since the other may be given.
+    built_in = [plan for plan in plans if not (plan.adapter or plan.is_trained)]
+    in_use = {
+        "model": {plan.spec.model for plan in built_in},
+        "encoder": {name for plan in built_in for name in _encoder_names(plan)},
     }
-    for option, names in found.items():
-        if (given := getattr(settings, option)) and given not in names:
+    for option, names in in_use.items():
+        given = getattr(settings, option)
+        if given and given not in names:
             raise InputError(
                 f"{flag(option)} {given} has no effect, since the networks come from an earlier "
                 "run or an adapter. Leave it out."
@@ -130,11 +134,20 @@ def _check_networks(experiment: Experiment) -> None:
         )
     if settings.channel_dropout and len(student.spec.channels) == 1:
         raise InputError("A student of one channel can lose none. Leave --channel-dropout out.")
-    if settings.sequence and settings.sequence > (longest := max(map(len, experiment.data.nights))):
+    longest = max(map(len, experiment.data.nights))
+    if settings.sequence and settings.sequence > longest:
         raise InputError(f"--sequence is longer than the longest night, of {longest} epochs.")
 
 
+def _encoder_names(plan: NetworkPlan) -> set[str]:
+    """Return the values of `--encoder` that agree with this network's preprocessing."""
+    encoders = plan.network_class.ENCODERS
+    names = {name for name, preprocessing in encoders.items() if preprocessing == plan.spec.front}
+    return names - {"absolute"} if plan.spec.relative else names
+
+
 def _check_teachers(experiment: Experiment) -> None:
+    """Raise if several teachers are asked for with feedback, or if fewer are given."""
     teacher = experiment.teacher
     if experiment.teachers == 1:
         return
@@ -148,7 +161,8 @@ def _check_teachers(experiment: Experiment) -> None:
         raise InputError("The teacher is given, and there are not so many. Leave --teachers out.")
 
 
-def _check_splitting(experiment: Experiment) -> None:
+def _check_split_options(experiment: Experiment) -> None:
+    """Raise if the test share, validation share or unlabelled nights cannot be used as asked."""
     settings = experiment.settings
     listed = {night.source.part for night in experiment.data.nights}
     has_folds = len(experiment.data.splits) > 1

@@ -24,28 +24,31 @@ class ExperimentData:
     paths: list[Path]
     nights: list[PreparedNight]
     unlabelled: list[PreparedNight]
-    #: Those whose labels cannot be seen in their signal. Only a test uses them.
+    #: The nights whose labels do not seem to fit their signal. They are used only for testing.
     test_only_nights: list[PreparedNight]
     splits: list[Split]
-    #: For each channel, how it was asked for.
+    #: For each channel, the text by which it was requested.
     requests: Mapping[str, str]
-    #: These nights and those of the earlier runs, and the part that each person had in those.
+    #: The subjects of these nights and of earlier runs, and the set that each was in before.
     history: SubjectHistory
-    #: Of the cohort as a whole. Each night has its own.
+    #: Warnings about the cohort as a whole. Each night holds its own.
     doubts: tuple[str, ...]
-    #: What results call the external teachers. Empty if there are none.
+    #: The external teachers' name in the results. It is empty if there are none.
     external_teacher_name: str
 
     @property
     def reference(self) -> str | None:
-        """The external teachers' name, if scores are against them for want of any scorer."""
+        """The external teachers' name if scores are agreement with them, and otherwise None."""
         return None if self.nights[0].is_scored else self.external_teacher_name
 
     def nights_of(self, subjects: Collection[str]) -> list[PreparedNight]:
         return [night for night in self.nights if night.subject in subjects]
 
     def test_nights(self, split: Split) -> list[PreparedNight]:
-        """To leave out the nights whose signal says little would flatter the student."""
+        """Return the test subjects' nights, including those whose labels do not seem to fit.
+
+        Leaving out the nights whose signal carries little information would inflate the score.
+        """
         return [
             night for night in self.nights + self.test_only_nights if night.subject in split.test
         ]
@@ -71,9 +74,13 @@ def prepare_data(
     *,
     one_montage: bool,
 ) -> ExperimentData:
-    """Prepare the nights for all these networks, of which the first is the teacher."""
+    """Preprocess the nights for all these networks, and split the subjects.
+
+    The first plan is the teacher's. If no night has a scorer's labels throughout, pseudo-labels
+    become the stages.
+    """
     cohort, unscored, history, inherited, external_teacher_name = inputs
-    prepare_nights = _preparation(plans)
+    prepare_nights = _make_preparation(plans)
     prepared = prepare_nights(cohort)
     # The order of files must not change a result.
     prepared.sort(key=lambda night: (night.subject, night.source.recording.name, night.content))
@@ -95,17 +102,17 @@ def prepare_data(
             external_teacher_name += ", as corrected"
         nights = [night.with_pseudo_labels_as_stages() for night in nights]
 
-    everyone = nights + test_only_nights
+    all_nights = nights + test_only_nights
+    test_only = {night.subject for night in test_only_nights} - {night.subject for night in nights}
     splits = split_subjects(
-        {night.subject: night.source.cohort for night in everyone},
+        {night.subject: night.source.cohort for night in all_nights},
         seed=settings.seed,
         test_share=settings.test_share,
         validation_share=settings.validation_share,
         folds=settings.folds if isinstance(settings, CompareSettings) else 1,
-        listed={night.subject: night.source.part for night in everyone if night.source.part},
+        listed={night.subject: night.source.part for night in all_nights if night.source.part},
         inherited=inherited,
-        test_only={night.subject for night in test_only_nights}
-        - {night.subject for night in nights},
+        test_only=test_only,
     )
     return ExperimentData(
         paths=[path.resolve() for path in paths],
@@ -121,11 +128,13 @@ def prepare_data(
 
 
 def with_splits(data: ExperimentData, stored: Sequence[Mapping[str, list[str]]]) -> ExperimentData:
-    splits = [Split(**{part: tuple(names) for part, names in each.items()}) for each in stored]
+    """Return the data with the splits that a run has stored in place of its own."""
+    splits = [Split(**{part: tuple(names) for part, names in split.items()}) for split in stored]
     return replace(data, splits=splits)
 
 
-def _preparation(plans: Sequence[NetworkPlan]) -> Preparation:
+def _make_preparation(plans: Sequence[NetworkPlan]) -> Preparation:
+    """Return a function that gives a cohort's nights every preprocessing these networks read."""
     specs = [plan.spec for plan in plans]
     names = [spec.front for spec in specs]
     names += [Spectrogram.name for spec in specs if spec.detects_artefacts]
@@ -139,6 +148,7 @@ def _preparation(plans: Sequence[NetworkPlan]) -> Preparation:
 def _prepare_unlabelled(
     cohort: Cohort, labelled: Cohort, prepare_nights: Preparation, one_montage: bool
 ) -> list[PreparedNight]:
+    """Return the unlabelled cohort's nights, preprocessed with the labelled cohort's channels."""
     if cohort.nights and cohort.features != labelled.features:
         raise InputError(
             "The unlabelled nights hold other signals or features than the labelled ones."
@@ -149,6 +159,7 @@ def _prepare_unlabelled(
 
 
 def _check_has_stager(nights: Sequence[PreparedNight], teacher: NetworkPlan) -> None:
+    """Raise unless the teacher is pretrained, and so can label nights without pseudo-labels."""
     if not teacher.is_frozen:
         names = (night.source.name for night in nights if night.pseudo_labels is None)
         raise InputError(

@@ -1,6 +1,6 @@
-"""Every rule for what the user leaves open: teachers, passes, dropout, and our additions.
+"""The rules for all that the user leaves open: teachers, passes, dropout, and our additions.
 
-A run stores its `Defaults`, so that it resumes as it began when a later version has others.
+A run stores its `Defaults`, so that it resumes as it began even if a later version changes them.
 """
 
 from collections.abc import Sequence
@@ -19,22 +19,22 @@ _FEWEST_TRIAL_PASSES = 2
 @dataclass(frozen=True, kw_only=True)
 class Defaults:
     trials: int = TuneSettings.trials
-    #: A trial gets this share of the usual passes, within these numbers of steps.
+    #: A trial gets this share of the default passes, clipped to this range of optimiser steps.
     trial_share: float = 0.25
     trial_steps: Sequence[int] = (125, 400)
-    #: That saves the teacher's backward pass. In the final training the teacher learns on.
+    #: Freezing saves the teacher's backward pass. In the final training the teacher still learns.
     freezes_teacher_in_trials: bool = True
     #: A short trial favours a high learning rate, which says nothing about the whole training.
     searches_rate_in_short_trials: bool = False
-    #: These three are for a study whose networks are cheap to train.
+    #: The next three apply only to a study whose networks are cheap to train.
     study_teachers: int = 1
     final_passes_factor: int = 1
     most_final_steps: int = 6000
 
-    #: The share of sequences that lose channels where montages differ, or else one channel.
+    #: The shares of sequences that lose channels if montages differ, and one channel in any case.
     montage_dropout: float = 0.5
     dead_channel_share: float = 0.25
-    #: Otherwise a network has the fixed signal tests of format 3.
+    #: If False, a network rejects artefacts by the fixed signal tests of format 3.
     detects_artefacts: bool = True
 
     # The rest are our additions to the paper.
@@ -44,16 +44,17 @@ class Defaults:
     allows_graph_head: bool = True
     #: Whether cached teacher features and mixed precision may be used.
     allows_shortcuts: bool = True
-    #: Whether a frozen teacher labels the unlabelled nights from undisturbed input.
+    #: Whether a frozen teacher gives pseudo-labels to the unlabelled nights, without augmentation.
     pseudo_labels: bool = True
 
     @classmethod
     def for_run(cls, run: Run, *, paper: bool) -> Defaults:
-        """Return those that the run has stored, or else today's."""
+        """Return the defaults that the run has stored, or the current ones for a new run."""
         defaults = cls(**run.stored_defaults)
         return defaults.as_in_paper() if paper else defaults
 
     def as_in_paper(self) -> Defaults:
+        """Return these defaults with our additions to the paper switched off."""
         return replace(
             self,
             freezes_teacher_in_trials=False,
@@ -69,6 +70,7 @@ class Defaults:
         )
 
     def teachers(self, settings: Settings, teacher: NetworkPlan, student: NetworkPlan) -> int:
+        """Return the number of teachers."""
         if settings.teachers:
             return settings.teachers
         if needs_learning_teacher(settings) or not _is_cheap_study(settings, teacher, student):
@@ -78,16 +80,19 @@ class Defaults:
         return self.study_teachers
 
     def channel_dropout(self, settings: Settings, nights: Sequence[PreparedNight]) -> float:
+        """Return the share of training sequences in which the student loses channels."""
         if settings.channel_dropout is not None:
             return settings.channel_dropout
         montages = {frozenset(night.channels) for night in nights}
         return self.montage_dropout if len(montages) > 1 else 0.0
 
     def dead_channels(self, settings: Settings, student: NetworkPlan) -> float:
-        is_open = settings.channel_dropout is None and not student.network_class.FIXED_MONTAGE
-        return self.dead_channel_share if is_open else 0.0
+        """Return the share of training sequences in which the student loses a single channel."""
+        applies = settings.channel_dropout is None and not student.network_class.FIXED_MONTAGE
+        return self.dead_channel_share if applies else 0.0
 
     def trial_passes(self, settings: TuneSettings, usual: Schedule) -> int:
+        """Return the number of passes in a trial. `usual` is the schedule of a full training."""
         if settings.trial_passes:
             return settings.trial_passes
         # The students on a Pareto front of widths are the trials themselves.
@@ -100,23 +105,25 @@ class Defaults:
     def final_passes(
         self, settings: Settings, usual: Schedule, teacher: NetworkPlan, student: NetworkPlan
     ) -> int:
+        """Return the number of passes in the training that follows a study's trials."""
         if settings.student_passes or not _is_cheap_study(settings, teacher, student):
             return settings.student_passes or usual.passes
         longer = self.final_passes_factor * usual.passes
         return max(usual.passes, min(longer, self.most_final_steps // usual.steps))
 
     def trials_freeze_teacher(self, settings: TuneSettings) -> bool:
-        learns_on = Hyperparameters.from_settings(settings).method.teacher == "learning"
-        is_short = WIDTH_PARAM not in settings.space and not needs_learning_teacher(settings)
-        return self.freezes_teacher_in_trials and learns_on and is_short
+        teacher_learns = Hyperparameters.from_settings(settings).method.teacher == "learning"
+        can_freeze = WIDTH_PARAM not in settings.space and not needs_learning_teacher(settings)
+        return self.freezes_teacher_in_trials and teacher_learns and can_freeze
 
 
 def needs_learning_teacher(settings: Settings) -> bool:
-    """Whether the user gives or searches a weight that acts on the teacher alone."""
+    """Return whether the user gives or searches `feedback`, which acts only on the teacher."""
     is_searched = isinstance(settings, TuneSettings) and "feedback" in settings.space
     return is_searched or bool(Hyperparameters.from_settings(settings).params.get("feedback"))
 
 
 def _is_cheap_study(settings: Settings, *plans: NetworkPlan) -> bool:
+    """Return whether the command is `tune` and all these networks are small and built in."""
     is_cheap = not any(plan.has_large_steps or plan.adapter for plan in plans)
     return is_cheap and isinstance(settings, TuneSettings)

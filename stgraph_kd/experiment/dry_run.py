@@ -1,4 +1,4 @@
-"""What is learned by running the networks before any training."""
+"""Running the networks before any training, to find their loss terms or to get pseudo-labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,9 +24,10 @@ class DryRun:
 
     teacher: Output
     student: Output
-    #: The most channels that one of the student's is joined to.
+    #: The largest number of neighbours of a channel in the student's graph.
     neighbours: int
-    #: Whether the student would learn the teacher's graph through a head, for want of channels.
+    #: Whether the student has too few channels for a graph, and can predict the teacher's graph
+    #: through a `GraphHead` instead.
     has_graph_head: bool
 
     @classmethod
@@ -43,17 +44,17 @@ class DryRun:
         batch = to_dense(student.builder.graph(Window(night, 0, 1)))
         teacher_batch = to_dense(teacher.builder.graph(Window(night, 0, 1)))
         channels = channels_among(student.spec.channels, teacher.spec.channels)
-        taught = teacher.forward_as_teacher(teacher_batch, batch, channels)
-        own = student(batch)
+        teacher_output = teacher.forward_as_teacher(teacher_batch, batch, channels)
+        student_output = student(batch)
         neighbours = student.channel_graph.max_neighbours
 
-        teachers_neighbours = teacher.channel_graph.max_neighbours
-        has_graph = "beta" not in Mutual.unusable_weights(taught, taught, teachers_neighbours)
+        teacher_neighbours = teacher.channel_graph.max_neighbours
+        unusable = Mutual.unusable_weights(teacher_output, teacher_output, teacher_neighbours)
+        teacher_has_graph = "beta" not in unusable
         is_small = len(teacher.spec.channels) <= MAX_COMPLETE_GRAPH_CHANNELS
-        can_predict_it = neighbours < 2 and own.epochs is not None
-        return cls(
-            taught, own, neighbours, allows_head and has_graph and is_small and can_predict_it
-        )
+        can_predict_it = neighbours < 2 and student_output.epochs is not None
+        has_graph_head = allows_head and teacher_has_graph and is_small and can_predict_it
+        return cls(teacher_output, student_output, neighbours, has_graph_head)
 
     def needs_graph_head(self, method: Method) -> bool:
         return self.has_graph_head and isinstance(method, Mutual)
@@ -69,7 +70,7 @@ class DryRun:
 
 @torch.no_grad()
 def epoch_width(network: Network, night: PreparedNight) -> int:
-    """Of the features that a network in evaluation mode gives each epoch."""
+    """Return the number of features that a network in evaluation mode gives each epoch."""
     batch = to_dense(network.builder.graph(Window(night, 0, 1))).to(network.device)
     return network(batch).epochs.size(-1)
 
@@ -77,7 +78,7 @@ def epoch_width(network: Network, night: PreparedNight) -> int:
 def with_pseudo_labels_from(
     plan: NetworkPlan, nights: Sequence[PreparedNight]
 ) -> list[PreparedNight]:
-    """The nights, with a user's trained model as the external teacher of those that have none."""
+    """Return the nights, with pseudo-labels from a user's trained model where they have none."""
     network = plan.build()
     network.scaler.fit(network.channel_graph.montage, measure_moments(network.builder, nights))
     return [

@@ -24,17 +24,19 @@ class Experiment:
     dry_run: DryRun
     run: Run
     device: torch.device
-    #: The rows of a comparison that have other networks.
+    #: By name, the experiment of each row of a comparison that has its own networks.
     variants: Mapping[str, Experiment] = field(default_factory=dict)
 
     def network_plan(self, role: Role) -> NetworkPlan:
         return self.teacher if role == "teacher" else self.student
 
     def for_job(self, job: Job) -> Experiment:
-        """Return the experiment with that job's own networks."""
-        own = self.variants.get(job.variant, self)
+        """Return the experiment with the networks of this job's variant and student width."""
+        experiment = self.variants.get(job.variant, self)
         width = job.hyperparameters.student_width
-        return replace(own, student=own.student.with_spec(width=width)) if width else own
+        if width:
+            return replace(experiment, student=experiment.student.with_spec(width=width))
+        return experiment
 
     @property
     def teachers(self) -> int:

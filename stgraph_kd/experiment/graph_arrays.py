@@ -1,4 +1,4 @@
-"""The content of `graphs.npz`: the networks' graphs on test nights, and how they came to be."""
+"""The content of `graphs.npz`: the networks' channel graphs on test nights and during training."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +16,8 @@ from stgraph_kd.sleep import STAGES
 from stgraph_kd.training.artefact_probe import corrupted_channel_weight
 from stgraph_kd.training.prediction import night_outputs
 
-# Enough to steady a stage's mean graph, which wide montages pay for with each night.
+# This limits the epochs times channels that are pooled into each stage's mean graph. It is enough
+# for a stable mean, and keeps wide montages quick.
 _MOST_POOLED_NODES = 400_000
 
 
@@ -25,14 +26,19 @@ def graph_arrays(
     nights: Sequence[PreparedNight],
     graphs_by_pass: Mapping[Role, Mapping[int, Any]],
 ) -> dict[str, Any]:
-    """Each epoch's graphs are kept for the first night. `graphs_by_pass` holds mean graphs."""
+    """Return the arrays of `graphs.npz` by name.
+
+    Every epoch's graph is kept for the first night. The sums by stage pool up to 20 nights with
+    that night's channels. `graphs_by_pass` holds each network's mean graph after each pass.
+    """
     first = nights[0]
-    alike = [night for night in nights if night.channels == first.channels]
-    alike = alike[: max(1, min(20, _MOST_POOLED_NODES // first.present.size))]
+    pooled = [night for night in nights if night.channels == first.channels]
+    most_nights = max(1, min(20, _MOST_POOLED_NODES // first.present.size))
+    pooled = pooled[:most_nights]
     arrays: dict[str, Any] = {
         "night": first.source.name,
         "stages": first.stages,
-        "pooled_nights": len(alike),
+        "pooled_nights": len(pooled),
     }
     for role, network in networks.items():
         outputs = night_outputs(network, first)
@@ -45,26 +51,31 @@ def graph_arrays(
         arrays[f"{role}_positions"] = channel_positions(outputs.channels)
         arrays[f"{role}_distances"] = channel_distances(outputs.channels)
         by_stage = sums_by_class(outputs.adjacency, first.stages, len(STAGES))
-        for night in alike[1:]:
+        for night in pooled[1:]:
             graphs = night_outputs(network, night).adjacency
             assert graphs is not None
             by_stage += sums_by_class(graphs, night.stages, len(STAGES))
         arrays[f"{role}_by_stage"] = by_stage
-        if (weights := corrupted_channel_weight(network, first)) is not None:
+        weights = corrupted_channel_weight(network, first)
+        if weights is not None:
             arrays[f"{role}_spoilt"] = weights
             arrays[f"{role}_spoilt_channel"] = network.spec.channels[0]
-        if by_pass := graphs_by_pass.get(role):
+        by_pass = graphs_by_pass.get(role)
+        if by_pass:
             arrays[f"{role}_history"] = list(by_pass.values())
             arrays[f"{role}_history_passes"] = list(by_pass)
         is_first_graph = "coupling" not in arrays and len(outputs.channels) > 2
         if is_first_graph and isinstance(network.front, Spectrogram):
-            arrays["coupling"] = _coupling(alike, outputs.channels)
+            arrays["coupling"] = _mean_power_coupling(pooled, outputs.channels)
             arrays["coupling_of"] = role
     return arrays
 
 
-def _coupling(nights: Sequence[PreparedNight], channels: Sequence[str]) -> Array:
-    """[stage, channel, channel]: NaN where a pair was never live together in a stage."""
+def _mean_power_coupling(nights: Sequence[PreparedNight], channels: Sequence[str]) -> Array:
+    """Return the mean `power_coupling` in each stage, as [stage, channel, channel].
+
+    It is NaN where two channels were never usable together in a stage.
+    """
     columns = [nights[0].channels.index(name) for name in channels]
     sums = np.zeros((len(STAGES), len(columns), len(columns)))
     counts = np.zeros_like(sums)

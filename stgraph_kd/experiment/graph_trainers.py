@@ -1,4 +1,4 @@
-"""The `TrainerFactory` of a user's own PyG models on their own graphs."""
+"""The `TrainerFactory` for `tune_models`, which trains a user's PyG models on their graphs."""
 
 import copy
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _USUAL_PASSES = 20
 
 @dataclass(frozen=True, kw_only=True)
 class GraphTrainerFactory:
-    #: Every job starts from copies of these.
+    #: Every job starts from copies of this teacher and student.
     teacher: nn.Module
     student: nn.Module
     teacher_is_trained: bool
@@ -72,13 +72,13 @@ class GraphTrainerFactory:
         if method.teacher != "none":
             teacher = teachers[0] if teachers else self.build_network(job, "teacher")
         training, validation = self._sets_for(job.role, has_teacher=teacher is not None)
-        # On unlabelled graphs the teacher stands in for a scorer. Learning on would only overfit.
+        # A teacher that gives pseudo-labels is frozen, since further training would only overfit.
         has_unlabelled = any(graph.y < 0 for graph in training.graphs)
         distiller = Distiller(
             method,
             freeze_teacher=has_unlabelled and method.teacher != "fresh",
             class_weights=self.class_weights,
-            cost=_distances(self.training.for_student().graphs),
+            cost=_channel_distances(self.training.for_student().graphs),
         )
         return GraphTask(
             student=self.build_network(job, job.role),
@@ -92,23 +92,29 @@ class GraphTrainerFactory:
         )
 
     def _sets_for(self, role: Role, *, has_teacher: bool) -> tuple[GraphSet, Sequence[GraphPair]]:
-        """A network that trains alone gets its own channels, and only the labelled graphs."""
+        """Return a job's training set and validation batches.
+
+        Without a teacher, the network gets only its own channels and only the labelled graphs.
+        """
         if has_teacher:
             return self.training, self.validation
         labelled = self.training.labelled()
         if role == "student":
             return labelled.for_student(), self.validation
-        whole = [GraphPair(pair.teacher, pair.teacher, None) for pair in self.validation]
-        return labelled.for_teacher(), whole
+        all_channels = [GraphPair(pair.teacher, pair.teacher, None) for pair in self.validation]
+        return labelled.for_teacher(), all_channels
 
 
-def _distances(graphs: Sequence[Data]) -> Tensor | None:
-    """Return the typical distances between the channels, if all graphs have the same ones."""
+def _channel_distances(graphs: Sequence[Data]) -> Tensor | None:
+    """Return the distances between the channels' mean positions, as [channel, channel].
+
+    Return None unless all graphs have the same channels, each with a position.
+    """
     first = graphs[0]
     for graph in graphs:
         is_placed = graph.pos is not None and graph.pos.any(1).all()
         same_names = graph.get("channels") == first.get("channels")
         if not (is_placed and same_names and graph.num_nodes == first.num_nodes):
             return None
-    typical = torch.stack([graph.pos for graph in graphs]).mean(0)
-    return torch.cdist(typical, typical)
+    mean_positions = torch.stack([graph.pos for graph in graphs]).mean(0)
+    return torch.cdist(mean_positions, mean_positions)

@@ -1,6 +1,6 @@
-"""The results of jobs, and the locks that say who is training which.
+"""Where the results of jobs are stored, and the locks that show which jobs are being trained.
 
-A job's result is one file, written whole. The system frees the lock of a process that is killed.
+A job's result is one file, written atomically. The system frees the lock of a killed process.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from stgraph_kd.training.trainer import Trainer
 
 
 class TrainerFactory[N: nn.Module](Protocol):
-    """What turns jobs into networks and trainers: for sleep staging, or for a user's models."""
+    """Builds the networks and trainer of a job, for sleep staging or for a user's models."""
 
     @property
     def run(self) -> Run: ...
@@ -37,18 +37,20 @@ class TrainerFactory[N: nn.Module](Protocol):
     def draws_pictures(self) -> bool: ...
 
     def given_weights(self, job: Job) -> StateDict | None:
-        """Return the result of a job whose network is trained already."""
+        """Return the weights of a job whose network is trained already, or None."""
 
     def student_parameters(self, job: Job) -> int: ...
 
     def build_network(self, job: Job, role: Role) -> N: ...
 
     def build_trainer(self, job: Job, teachers: Sequence[N] = ()) -> Trainer:
-        """`teachers` are the results of `job.teachers`."""
+        """Return a job's trainer. `teachers` are the trained networks of `job.teachers`."""
 
 
 @dataclass(frozen=True)
 class JobStore[N: nn.Module]:
+    """The checkpoints, results and locks of jobs, in the folder `work` of a run."""
+
     trainer_factory: TrainerFactory[N]
 
     def lock(self, name: str) -> FileLock:
@@ -68,13 +70,14 @@ class JobStore[N: nn.Module]:
         return Checkpoint.load(self._result_path(job))
 
     def network(self, job: Job) -> N:
-        """Return the network that a finished job is for."""
-        return self._network(job, job.role, self.load(job).states["student"])
+        """Return the network that a finished job has trained, in evaluation mode."""
+        return self._restore_network(job, job.role, self.load(job).states["student"])
 
     def teachers(self, job: Job) -> list[N]:
         """Return the teachers as a finished job left them."""
-        if state := self.load(job).states.get("teacher"):
-            return [self._network(job, "teacher", state)]
+        state = self.load(job).states.get("teacher")
+        if state:
+            return [self._restore_network(job, "teacher", state)]
         return [self.network(teacher) for teacher in job.teachers]
 
     def discard_checkpoint(self, job: Job) -> None:
@@ -84,7 +87,7 @@ class JobStore[N: nn.Module]:
         self._result_path(job).unlink(missing_ok=True)
         self.discard_checkpoint(job)
 
-    def _network(self, job: Job, role: Role, state: StateDict) -> N:
+    def _restore_network(self, job: Job, role: Role, state: StateDict) -> N:
         network = self.trainer_factory.build_network(job, role)
         network.load_state_dict(state)
         return network.to(self.trainer_factory.device).eval()

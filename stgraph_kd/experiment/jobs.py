@@ -14,10 +14,10 @@ ROLES: tuple[Role, Role] = ("teacher", "student")
 class Job:
     name: str
     seed: int
-    #: The subjects of a sleep experiment.
+    #: The training and validation subjects. `tune_models` has none, since it is given graphs.
     train: tuple[str, ...] = ()
     validation: tuple[str, ...] = ()
-    #: The network that it is for. A teacher's own training has no other.
+    #: The network that the job trains. A teacher's job has no second network.
     role: Role = "student"
     hyperparameters: Hyperparameters = field(
         default_factory=lambda: Hyperparameters.from_params(BASELINE)
@@ -25,11 +25,11 @@ class Job:
     freeze_teacher: bool = False
     #: The jobs that must be done first, since they train this one's teachers.
     teachers: tuple[Job, ...] = ()
-    #: For a teacher, its place among several.
+    #: A teacher's index in an ensemble of teachers.
     member: int = 0
-    #: None for the usual number.
+    #: The number of passes, or None for the default.
     passes: int | None = None
-    #: The row of a comparison whose networks it trains, if that has its own.
+    #: The name of a comparison's row if that row has its own networks, and otherwise empty.
     variant: str = ""
     is_trial: bool = False
 
@@ -38,7 +38,7 @@ class Job:
         return self.hyperparameters.method.name
 
     def without_teacher(self, name: str) -> Job:
-        """Return the job of the same student, steps and learning rate."""
+        """Return the baseline's job, which has the same student, steps and learning rate."""
         scratch = Hyperparameters.from_params(BASELINE).method
         hyperparameters = replace(self.hyperparameters, method=scratch)
         return replace(
@@ -58,4 +58,5 @@ class Job:
 
 
 def teacher_name(member: int) -> str:
+    """Return the name of an ensemble's member: `teacher`, `teacher-2`, and so on."""
     return f"teacher-{member + 1}" if member else "teacher"

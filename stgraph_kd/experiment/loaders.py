@@ -1,6 +1,7 @@
-"""The batches of a job: its nights, their targets, and how they are disturbed.
+"""The training batches of a job: its nights, their targets and their augmentation.
 
-Nothing that the student gets here depends on the method, so the student alone is a fair baseline.
+Nothing that the student gets here depends on the method, so the comparison with the baseline is
+fair.
 """
 
 from collections.abc import Sequence
@@ -24,23 +25,29 @@ from stgraph_kd.training.teacher_cache import TRUNK, with_trunk
 
 
 class MomentsOnDemand(dict[Role, Moments]):
-    """Of the training nights, unlabelled ones included, as each network sees them."""
+    """The moments of each network's input, which are measured when they are first looked up.
+
+    They cover all training nights, the unlabelled ones too.
+    """
 
     def __init__(self, experiment: Experiment, job: Job) -> None:
+        plans = {role: experiment.network_plan(role) for role in ROLES}
         self._inputs = {
-            role: (_builder(plan := experiment.network_plan(role)), plan.spec.relative)
-            for role in ROLES
+            role: (_graph_builder(plan), plan.spec.relative) for role, plan in plans.items()
         }
-        self._nights = experiment.data.training_nights(job.train)
+        self._training_nights = experiment.data.training_nights(job.train)
 
     def __missing__(self, role: Role) -> Moments:
         builder, relative = self._inputs[role]
-        moments = measure_moments(builder, self._nights, relative=relative)
-        self.update({each: moments for each in ROLES if self._inputs[each] == self._inputs[role]})
+        moments = measure_moments(builder, self._training_nights, relative=relative)
+        for other in ROLES:
+            if self._inputs[other] == self._inputs[role]:
+                self[other] = moments
         return moments
 
 
-def _builder(plan: NetworkPlan) -> GraphBuilder:
+def _graph_builder(plan: NetworkPlan) -> GraphBuilder:
+    """Return the builder of a network's input graphs, as they are before a user's transform."""
     graph = plan.untransformed or ChannelGraph(plan.spec.channels, plan.spec.neighbours)
     return GraphBuilder(plan.spec.front, graph)
 
@@ -54,13 +61,16 @@ def training_batches(
     *,
     is_cached: bool,
 ) -> TrainingBatches:
-    """For the job's own network, beside its teachers if it has any."""
+    """Return the batches for `network`, which the job trains, and for its teachers if it has any.
+
+    With `is_cached`, the frozen part of the teacher's CNN is computed once, and not in each step.
+    """
     settings = experiment.settings
     plan = experiment.network_plan(job.role)
     teacher = teachers[0] if teachers else None
-    labelled, unlabelled = _nights(experiment, job, network, teachers)
+    labelled, unlabelled = _training_nights(experiment, job, network, teachers)
     schedule = job_schedule(experiment, job)
-    teacher_builder = _builder(experiment.teacher)
+    teacher_builder = _graph_builder(experiment.teacher)
     if is_cached and isinstance(teacher, CnnRnn):
         labelled = with_trunk(teacher, labelled)
         unlabelled = with_trunk(teacher, unlabelled)
@@ -74,13 +84,15 @@ def training_batches(
             augmentation = Augmentation(builder.preprocessing, moments[role], experiment.device)
         return NetworkInput(dataset, augmentation, experiment.network_plan(role).spec.relative)
 
-    is_undisturbed = teacher_gives_pseudo_labels(experiment, job) or experiment.teacher.is_frozen
-    # Where both read one preprocessing alike, the teacher's input is augmented and serves both.
+    teacher_is_unaugmented = (
+        teacher_gives_pseudo_labels(experiment, job) or experiment.teacher.is_frozen
+    )
+    # If both networks read the same input, it is augmented once, as the teacher's, and shared.
     reads_alike = (
         teacher_builder.preprocessing == plan.spec.front
         and experiment.teacher.spec.relative == plan.spec.relative
     )
-    shares_input = teacher is not None and reads_alike and not is_undisturbed
+    shares_input = teacher is not None and reads_alike and not teacher_is_unaugmented
     teacher_input = None
     if teacher is not None:
         augmented = (
@@ -88,7 +100,9 @@ def training_batches(
             if shares_input
             else experiment.teacher.network_class.AUGMENTED
         )
-        teacher_input = network_input("teacher", teacher_builder, augmented and not is_undisturbed)
+        teacher_input = network_input(
+            "teacher", teacher_builder, augmented and not teacher_is_unaugmented
+        )
     amplifiers = None
     if plan.spec.relative and experiment.defaults.augments:
         usual_level = moments[job.role].mean.to(experiment.device)
@@ -102,7 +116,7 @@ def training_batches(
         schedule=schedule,
         context=max(plan.network_class.CONTEXT, experiment.teacher.network_class.CONTEXT),
         student=network_input(
-            job.role, _builder(plan), plan.network_class.AUGMENTED and not shares_input
+            job.role, _graph_builder(plan), plan.network_class.AUGMENTED and not shares_input
         ),
         teacher=teacher_input,
         shares_input=shares_input,
@@ -114,6 +128,7 @@ def training_batches(
 
 
 def caches_teacher(experiment: Experiment, job: Job) -> bool:
+    """Return whether the frozen part of the teacher's CNN is computed only once for this job."""
     settings = experiment.settings
     allowed = settings.cache_teacher_encoder and experiment.defaults.allows_shortcuts
     return (
@@ -125,15 +140,21 @@ def caches_teacher(experiment: Experiment, job: Job) -> bool:
 
 
 def teacher_gives_pseudo_labels(experiment: Experiment, job: Job) -> bool:
-    """With unlabelled nights to score, a trained teacher does best frozen, on undisturbed input."""
+    """Return whether this job's trained teachers label unlabelled nights for the student.
+
+    They do that best when they are frozen and their input is not augmented.
+    """
     has_unlabelled = any(n.pseudo_labels is None for n in experiment.data.unlabelled_for(job.train))
     return has_unlabelled and bool(job.teachers) and experiment.defaults.pseudo_labels
 
 
-def _nights(
+def _training_nights(
     experiment: Experiment, job: Job, network: Network, teachers: Sequence[Network]
 ) -> tuple[list[PreparedNight], list[PreparedNight]]:
-    """Those of the training subjects, and those that no scorer has labelled."""
+    """Return the labelled and the unlabelled training nights, with artefacts masked.
+
+    Their pseudo-labels, if they have any, are refined first.
+    """
 
     def without_artefacts(night: PreparedNight) -> PreparedNight:
         if teachers and teachers[0].spec.channels != network.spec.channels:
@@ -141,17 +162,17 @@ def _nights(
         return network.without_artefacts(night)
 
     labelled = [without_artefacts(night) for night in experiment.data.nights_of(job.train)]
-    unlabelled = [without_artefacts(night) for night in _unlabelled(experiment, job)]
+    unlabelled = [without_artefacts(night) for night in _unlabelled_nights(experiment, job)]
     if teachers and teacher_gives_pseudo_labels(experiment, job):
         unlabelled = with_refined_probabilities(teachers, unlabelled, labelled)
     nights = labelled + unlabelled
     if any(night.uses_pseudo_labels for night in nights):
-        nights = with_improved_pseudo_labels(_builder(experiment.teacher), nights)
+        nights = with_improved_pseudo_labels(_graph_builder(experiment.teacher), nights)
     return nights[: len(labelled)], nights[len(labelled) :]
 
 
-def _unlabelled(experiment: Experiment, job: Job) -> list[PreparedNight]:
-    """Our teacher can learn only from a night that has a scorer's labels or pseudo-labels."""
+def _unlabelled_nights(experiment: Experiment, job: Job) -> list[PreparedNight]:
+    """Return a job's unlabelled nights. A teacher gets only those with labels of some kind."""
     nights = experiment.data.unlabelled_for(job.train)
     return [night for night in nights if job.role == "student" or _has_labels(night)]
 
@@ -161,13 +182,14 @@ def _has_labels(night: PreparedNight) -> bool:
 
 
 def job_schedule(experiment: Experiment, job: Job) -> Schedule:
+    """Return a job's sequence length, batch size and numbers of steps and passes."""
     plan = experiment.network_plan(job.role)
-    nights = experiment.data.nights_of(job.train) + _unlabelled(experiment, job)
-    # A student's steps suit its teacher too, even where it is trained alone.
+    nights = experiment.data.nights_of(job.train) + _unlabelled_nights(experiment, job)
+    # The batch size must suit the teacher too, even for the baseline, so that all take equal steps.
     plans = plan, experiment.teacher
     return Schedule.plan(
         sum(map(len, nights)),
-        largest_step=min(each.network_class.step_epochs(each.spec) for each in plans),
+        largest_step=min(planned.network_class.step_epochs(planned.spec) for planned in plans),
         longest_sequence=plan.spec.sequence,
         usual_passes=plan.network_class.PASSES,
         sequence=experiment.settings.sequence,

@@ -1,4 +1,4 @@
-"""From settings to the description of both networks, refusing pairings that cannot work."""
+"""Planning the teacher and the student from the settings, and refusing pairs that cannot work."""
 
 from bisect import bisect_right
 from dataclasses import dataclass, replace
@@ -20,8 +20,8 @@ from stgraph_kd.models.catalogue import ADAPTED, DEFAULT_MODEL, network_class, r
 from stgraph_kd.models.sleep_stgcn import SleepSTGCN
 
 WIDTHS = range(2, 1025)
-# A step with fewer features than this is many small operations.
-_FEWEST_FEATURES_OF_A_LARGE_STEP = 1024
+# With fewer channels times width than this, a step is many small operations.
+_MIN_LARGE_STEP_FEATURES = 1024
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class NetworkPlan:
     weights: Path | None = None
     #: Whether those weights are used as they are, with no training of their own.
     is_trained: bool = False
-    #: The graph that a user's transform is given, where that changes it into the spec's.
+    #: The graph before a user's transform, if the transform changes it into the spec's graph.
     untransformed: ChannelGraph | None = None
 
     @property
@@ -52,11 +52,12 @@ class NetworkPlan:
 
     @property
     def has_large_steps(self) -> bool:
+        """Whether a training step is heavy enough to gain from several threads."""
         features = len(self.spec.channels) * self.spec.width
-        return features >= _FEWEST_FEATURES_OF_A_LARGE_STEP or self.spec.front == "signals"
+        return features >= _MIN_LARGE_STEP_FEATURES or self.spec.front == "signals"
 
     def weights_of(self, member: int) -> Path | None:
-        """Those of one of several teachers. None if the earlier run has no such."""
+        """Return the weights of a member of an ensemble, or None if no earlier run has them."""
         if self.weights is None or not member:
             return self.weights
         path = self.weights.with_stem(teacher_name(member))
@@ -71,10 +72,10 @@ class NetworkPlan:
 
 @dataclass(frozen=True)
 class WarmStart:
-    """The weights that earlier runs hand on."""
+    """The weights of earlier runs that the networks start from."""
 
     weights: dict[Role, Path]
-    #: Whether the teacher's are used as they are.
+    #: Whether the teacher's weights are used as they are, and not fine-tuned.
     teacher_is_trained: bool = False
 
     def spec(self, role: Role) -> Spec | None:
@@ -82,10 +83,12 @@ class WarmStart:
 
 
 def needs_one_montage(settings: ModelSettings, start: WarmStart) -> bool:
+    """Return whether either network needs the same channels in every night."""
     for role in ROLES:
         adapter = _adapter(role, settings)
         model = ADAPTED if adapter else settings.model or DEFAULT_MODEL
-        if spec := start.spec(role):
+        spec = start.spec(role)
+        if spec:
             model = spec.model
         if network_class(model, adapter).FIXED_MONTAGE:
             return True
@@ -105,9 +108,13 @@ def plan_networks(
 
     channels = cohort.all_channels
     teacher = plan("teacher", channels)
-    own = student_channels(settings.student_channels, channels) or _earlier_part(start, channels)
-    of_wearable = tuple(cohort.companion_channels)
-    student = plan("student", own or of_wearable or teacher.spec.channels)
+    channels_of_student = (
+        student_channels(settings.student_channels, channels)
+        or _earlier_student_channels(start, channels)
+        or tuple(cohort.companion_channels)
+        or teacher.spec.channels
+    )
+    student = plan("student", channels_of_student)
     if settings.max_parameters and student.parameter_count > settings.max_parameters:
         raise InputError(
             f"This student has {student.parameter_count} parameters, which is over "
@@ -123,42 +130,43 @@ def new_plan(
     features: int | None,
     detects_artefacts: bool = True,
 ) -> NetworkPlan:
+    """Return the plan of an untrained network. `features` is None for nights of signals."""
     adapter = _adapter(role, settings)
     model = ADAPTED if adapter else settings.model or DEFAULT_MODEL
-    kind = network_class(model, adapter)
+    model_class = network_class(model, adapter)
     causal = settings.causal and role == "student"
-    if causal and not kind.CAN_BE_CAUSAL:
+    if causal and not model_class.CAN_BE_CAUSAL:
         raise InputError(f"{model} cannot be made causal. Use --model stgcn.")
     encoder = adapter.preprocessing if adapter else settings.encoder
-    preprocessing, size = _preprocessing(model, kind, encoder, features)
+    preprocessing, size = _choose_preprocessing(model, model_class, encoder, features)
     if role == "teacher":
-        width = settings.teacher_width or kind.TEACHER_WIDTH
+        width = settings.teacher_width or model_class.TEACHER_WIDTH
     else:
-        width = settings.student_width or kind.STUDENT_WIDTH
+        width = settings.student_width or model_class.STUDENT_WIDTH
     spec = Spec(
         model=model,
         front=preprocessing,
         features=size,
         channels=channels,
         width=width,
-        sequence=settings.sequence or kind.SEQUENCE,
+        sequence=settings.sequence or model_class.SEQUENCE,
         causal=causal,
         paper=settings.paper,
         restarts=True,
         centred=preprocessing == "signals",
-        relative=kind is SleepSTGCN and not features and encoder in (None, "spectrogram"),
+        relative=model_class is SleepSTGCN and not features and encoder in (None, "spectrogram"),
     )
-    plan = _with_safeguards(NetworkPlan(spec, adapter), detects_artefacts)
+    plan = _with_artefact_handling(NetworkPlan(spec, adapter), detects_artefacts)
     budget = settings.max_parameters
     if budget is None and preprocessing != "signals":
-        budget = kind.STUDENT_BUDGET
+        budget = model_class.STUDENT_BUDGET
     if role == "student" and budget and not (adapter or settings.student_width):
         return widest_within(budget, plan)
     return plan
 
 
-def _with_safeguards(plan: NetworkPlan, detects_artefacts: bool) -> NetworkPlan:
-    """Give a network that is about to be trained its defences against bad signal."""
+def _with_artefact_handling(plan: NetworkPlan, detects_artefacts: bool) -> NetworkPlan:
+    """Return the plan of a network that will be trained, with its defences against bad signal."""
     spec = plan.spec
     reads_signals = spec.front != "features"
     if not detects_artefacts:
@@ -177,28 +185,31 @@ def _adapter(role: Role, settings: ModelSettings) -> Adapter | None:
     return settings.teacher_adapter if role == "teacher" else settings.student_adapter
 
 
-def _preprocessing(
-    model: str, kind: type[Network], encoder: str | None, features: int | None
+def _choose_preprocessing(
+    model: str, model_class: type[Network], encoder: str | None, features: int | None
 ) -> tuple[str, int]:
-    """Its name, and the size of its output's last axis."""
+    """Return the name of a model's preprocessing, and the size of its output's last axis."""
     if features:
-        if "features" not in kind.ENCODERS or encoder not in (None, "features"):
+        if "features" not in model_class.ENCODERS or encoder not in (None, "features"):
             raise InputError(
                 f"{encoder or model} reads signals, and these are feature nights. "
                 "Use --model stgcn, graphsleepnet or bstt, without --encoder."
             )
         return "features", features
-    for_signals = {name: each for name, each in kind.ENCODERS.items() if each != "features"}
+    for_signals = {key: name for key, name in model_class.ENCODERS.items() if name != "features"}
     encoder = encoder or next(iter(for_signals))
     name = look_up(for_signals, encoder, f"encoder of signals for {model} called")
     return name, make_preprocessing(name)(torch.zeros(1, EPOCH_SAMPLES)).size(-1)
 
 
 def widest_within(budget: int, plan: NetworkPlan) -> NetworkPlan:
+    """Return the plan with the largest width that has at most `budget` parameters."""
+
     def parameters(width: int) -> int:
         return plan.with_spec(width=width).parameter_count
 
-    if not (fitting := bisect_right(WIDTHS, budget, key=parameters)):
+    fitting = bisect_right(WIDTHS, budget, key=parameters)
+    if not fitting:
         raise InputError(
             f"The smallest {plan.spec.model} has {parameters(WIDTHS[0])} parameters. Raise "
             "--max-parameters."
@@ -206,14 +217,17 @@ def widest_within(budget: int, plan: NetworkPlan) -> NetworkPlan:
     return plan.with_spec(width=WIDTHS[fitting - 1])
 
 
-def _earlier_part(start: WarmStart, channels: tuple[str, ...]) -> tuple[str, ...]:
-    """A student that saw a part of its teacher's channels goes on with that part."""
+def _earlier_student_channels(start: WarmStart, channels: tuple[str, ...]) -> tuple[str, ...]:
+    """Return an earlier student's channels if they were fewer than its teacher's, or else ().
+
+    They must also be among `channels`.
+    """
     teacher = start.spec("teacher")
     student = start.spec("student")
     if not (teacher and student):
         return ()
-    saw_a_part = set(student.channels) < set(teacher.channels)
-    return student.channels if saw_a_part and set(student.channels) <= set(channels) else ()
+    had_fewer = set(student.channels) < set(teacher.channels)
+    return student.channels if had_fewer and set(student.channels) <= set(channels) else ()
 
 
 def _inherited_plan(
@@ -224,7 +238,10 @@ def _inherited_plan(
     features: int | None,
     detects_artefacts: bool,
 ) -> NetworkPlan:
-    """The network of an earlier run. One that is fine-tuned takes another montage, if it can."""
+    """Return the plan of a network that starts from an earlier run's weights.
+
+    A network that is fine-tuned moves to `channels`, unless its model has a fixed montage.
+    """
     weights = start.weights[role]
     spec = read_spec(weights)
     is_trained = role == "teacher" and start.teacher_is_trained
@@ -250,4 +267,4 @@ def _inherited_plan(
         paper=settings.paper,
         temperature=1.0,
     )
-    return _with_safeguards(plan, detects_artefacts)
+    return _with_artefact_handling(plan, detects_artefacts)

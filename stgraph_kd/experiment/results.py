@@ -1,4 +1,4 @@
-"""The test of trained networks, and the results that it leaves."""
+"""Scoring the test predictions, and writing the results, curves and graphs of a run."""
 
 from collections.abc import Mapping, Sequence
 from itertools import compress
@@ -29,14 +29,14 @@ from stgraph_kd.sleep import STAGES
 from stgraph_kd.staging.card import ModelCard
 from stgraph_kd.staging.doubts import find_doubts, quality_doubts
 
-#: [method][seed][night]: probabilities [epoch, stage].
+#: Probabilities [epoch, stage], indexed by the row's name, the seed and the night.
 ProbabilitiesByRow = Mapping[str, Sequence[Sequence[Array]]]
 
 
 def write_results(
     experiment: Experiment,
     nights: Sequence[PreparedNight],
-    answers: ProbabilitiesByRow,
+    probabilities: ProbabilitiesByRow,
     *,
     method: str,
     jobs: Mapping[str, Job],
@@ -44,27 +44,28 @@ def write_results(
     details: Details,
     baseline: str = BASELINE,
 ) -> Results:
-    """Score the answers for the test nights, and finish the run.
+    """Score the probabilities for the test nights, finish the run, and return its results.
 
     Args:
-        method: The row that the run is about.
-        jobs: By row, the training that stands for it.
-        networks: Those of `method`'s job, whose graphs and costs are shown.
+        method: The row whose student the run reports as its own.
+        jobs: For each row, the job whose curves and size are shown.
+        networks: The networks of `method`'s job, whose graphs and costs are shown.
         details: What the command adds to the results.
         baseline: The row that the others are tested against.
     """
-    external = _external_teacher_row(experiment, nights, answers)
-    predictions = Predictions.from_nights(nights, {**answers, **external}, method, external)
+    external = _external_teacher_row(experiment, nights, probabilities)
+    predictions = Predictions.from_nights(nights, {**probabilities, **external}, method, external)
     store = job_store(experiment)
     job = jobs[method]
-    histories = {name: store.load(each).history for name, each in jobs.items()}
+    histories = {name: store.load(row_job).history for name, row_job in jobs.items()}
     experiment.run.write_json(CURVES, as_curves(histories))
     tested = experiment.data.test_nights(experiment.data.splits[0])
     graphs_by_pass = _graphs_by_pass(job, histories[method], histories.get("teacher", ()))
     graphs = graph_arrays(networks, tested, graphs_by_pass)
     experiment.run.write_arrays("graphs.npz", graphs)
-    if (student := networks["student"]).detector:
-        save_quality(experiment.run, (_own_quality(student, night) for night in tested))
+    student = networks["student"]
+    if student.detector:
+        save_quality(experiment.run, (_channel_quality(student, night) for night in tested))
 
     costs = {role: measure_cost(network) for role, network in networks.items()}
     rows = predictions.scores(baseline)
@@ -76,15 +77,15 @@ def write_results(
             sizes = {key: details["teachers"] * size for key, size in sizes.items()}
         row |= dict.fromkeys(sizes) if name in external else sizes
 
-    def with_graph(role: Role, name: str) -> Results:
+    def row_with_graph(role: Role, name: str) -> Results:
         return rows[name] | {"graph": graph_variability(graphs[role]) if role in graphs else None}
 
     experiment = experiment.for_job(job)
     settings = experiment.settings
     outcome = Outcome(
-        failures=student_failures(experiment, nights, answers, method),
-        teacher=with_graph("teacher", "teacher") if "teacher" in rows else None,
-        student=with_graph("student", method),
+        failures=student_failures(experiment, nights, probabilities, method),
+        teacher=row_with_graph("teacher", "teacher") if "teacher" in rows else None,
+        student=row_with_graph("student", method),
         method=method,
         methods=rows,
         baseline=baseline,
@@ -92,7 +93,7 @@ def write_results(
         outside=next(iter(external), None),
         graph_head=uses_graph_head(experiment, job),
         unseen_stages=_unseen_stages(experiment),
-        doubts=_doubts(experiment, job, student),
+        doubts=_collect_doubts(experiment, job, student),
         fine_tuned=experiment.student.weights is not None,
         inherited_teacher=experiment.teacher.weights is not None,
         model=experiment.student.spec.model,
@@ -103,7 +104,8 @@ def write_results(
             if network.spec.neighbours
         },
         cached_teacher_encoder=caches_teacher(experiment, job),
-        data=describe_data(experiment.data.nights, settings) | _labels(experiment, job),
+        data=describe_data(experiment.data.nights, settings)
+        | _count_training_labels(experiment, job),
         notes=_notes_on_external_teacher(predictions),
         milliseconds_per_epoch={role: cost.milliseconds for role, cost in costs.items()},
         preprocessing={role: cost.preprocessing for role, cost in costs.items()},
@@ -114,7 +116,8 @@ def write_results(
     )
 
 
-def _own_quality(network: Network, night: PreparedNight) -> tuple[str, list[str], Array]:
+def _channel_quality(network: Network, night: PreparedNight) -> tuple[str, list[str], Array]:
+    """Return a night's name, the network's channels in it, and their quality [epoch, channel]."""
     is_read = np.isin(night.channels, network.spec.channels)
     quality = network.assess_channels(night).quality.numpy()[:, is_read]
     return night.source.name, list(compress(night.channels, is_read)), quality
@@ -123,76 +126,81 @@ def _own_quality(network: Network, night: PreparedNight) -> tuple[str, list[str]
 def student_failures(
     experiment: Experiment,
     nights: Sequence[PreparedNight],
-    answers: ProbabilitiesByRow,
+    probabilities: ProbabilitiesByRow,
     method: str,
 ) -> list[str]:
     """Return what the test shows to be wrong with one row's student."""
-    predictions = Predictions.from_nights(nights, answers, method)
+    predictions = Predictions.from_nights(nights, probabilities, method)
     scores = summarise(predictions.confusions(method).mean(0).sum(0))
     return find_failures(scores, _unseen_stages(experiment), experiment.data.reference)
 
 
 def _external_teacher_row(
-    experiment: Experiment, nights: Sequence[PreparedNight], ours: ProbabilitiesByRow
+    experiment: Experiment, nights: Sequence[PreparedNight], other_rows: ProbabilitiesByRow
 ) -> ProbabilitiesByRow:
-    """The external teachers' answers, if a scorer can judge them on every test night."""
+    """Return the external teachers' row, or {} unless a scorer can test them on every night."""
     probabilities = [night.pseudo_labels for night in nights if night.pseudo_labels is not None]
     if experiment.data.reference or len(probabilities) < len(nights):
         return {}
     name = experiment.data.external_teacher_name
-    is_taken = name in (*ours, "teacher", "student", BASELINE)
-    seeds = len(next(iter(ours.values())))
+    is_taken = name in (*other_rows, "teacher", "student", BASELINE)
+    seeds = len(next(iter(other_rows.values())))
     return {f"{name} (outside)" if is_taken else name: [probabilities] * seeds}
 
 
 def _notes_on_external_teacher(predictions: Predictions) -> list[str]:
+    """Return a note for each external teacher that has left test epochs without a stage."""
     notes = []
     for name in predictions.methods[predictions.is_outside].tolist():
-        if blank := int((predictions.predicted_by(name)[0, predictions.counted] < 0).sum()):
+        blank = int((predictions.predicted_by(name)[0, predictions.counted] < 0).sum())
+        if blank:
             notes.append(f"The row {name} leaves out {blank:,} test epochs that it did not stage.")
     return notes
 
 
-def _labels(experiment: Experiment, job: Job) -> Results:
-    """Whose labels the training had."""
+def _count_training_labels(experiment: Experiment, job: Job) -> Results:
+    """Return the numbers of unlabelled nights and of epochs labelled by a scorer or a model."""
     unlabelled = experiment.data.unlabelled_for(job.train)
     nights = experiment.data.nights_of(job.train) + unlabelled
-    of_scorer = sum(int(night.by_scorer.sum()) for night in nights)
-    of_model = sum(
+    by_scorer = sum(int(night.by_scorer.sum()) for night in nights)
+    by_model = sum(
         int((night.pseudo_labels.any(1) & ~night.by_scorer).sum())
         for night in nights
         if night.pseudo_labels is not None and night.uses_pseudo_labels
     )
     return {
         "unlabelled_nights": len(unlabelled),
-        "training_labels": {"scorer": of_scorer, "model": of_model},
+        "training_labels": {"scorer": by_scorer, "model": by_model},
     }
 
 
 def experiment_card(experiment: Experiment, job: Job, network: Network) -> ModelCard:
+    """Return the model card of a network that this job has trained."""
     nights = experiment.data.training_nights(job.train)
     channel_statistics = [night.channel_statistics for night in nights]
     any_montage = experiment.channel_dropout > 0
     return make_card(network, experiment.data.requests, channel_statistics, any_montage=any_montage)
 
 
-def _doubts(experiment: Experiment, job: Job, student: Network) -> list[str]:
-    """What was doubted in reading, and the nights that are unlike the student's training set."""
+def _collect_doubts(experiment: Experiment, job: Job, student: Network) -> list[str]:
+    """Return the warnings from reading, and those on nights that are unlike the training set."""
     card = experiment_card(experiment, job, student)
     doubts = list(experiment.data.doubts)
     nights = experiment.data.nights + experiment.data.test_only_nights + experiment.data.unlabelled
     for night in nights:
-        own = {
-            name: each for name, each in night.channel_statistics.items() if name in card.channels
+        statistics = {
+            name: values
+            for name, values in night.channel_statistics.items()
+            if name in card.channels
         }
         quality = student.assess_channels(night).quality.numpy()
-        found = find_doubts(card, own) + quality_doubts(card, night.channels, quality)
-        doubts += [*night.doubts, *(f"{night.source.recording}: {doubt}" for doubt in found)]
+        unusual = find_doubts(card, statistics) + quality_doubts(card, night.channels, quality)
+        doubts += [*night.doubts, *(f"{night.source.recording}: {doubt}" for doubt in unusual)]
     return without_folders(doubts, [night.source.recording for night in nights])
 
 
 def _unseen_stages(experiment: Experiment) -> list[str]:
-    """Those that the training set of any fold lacks."""
+    """Return the stages that are missing from the training set of at least one fold."""
     spec = experiment.student.spec
     seen = [
         stages_among(experiment.data.nights_of(split.train), spec)
@@ -202,15 +210,19 @@ def _unseen_stages(experiment: Experiment) -> list[str]:
 
 
 def _graphs_by_pass(
-    job: Job, own: TrainingHistory, teachers: TrainingHistory
+    job: Job, student_history: TrainingHistory, teacher_history: TrainingHistory
 ) -> dict[Role, dict[int, Any]]:
-    """Each network's mean graph by pass. A frozen teacher's are those of its own training."""
+    """Return each network's mean graph by pass. A frozen teacher's come from its own training."""
 
     def by_pass(history: TrainingHistory, role: Role) -> dict[int, Any]:
-        records = enumerate(history, 1)
-        return {n: each["graphs"][role] for n, each in records if role in each.get("graphs", ())}
+        return {
+            number: record["graphs"][role]
+            for number, record in enumerate(history, 1)
+            if role in record.get("graphs", ())
+        }
 
-    graphs_by_pass = {role: by_pass(own, role) for role in ROLES}
+    graphs_by_pass = {role: by_pass(student_history, role) for role in ROLES}
     if job.teachers and not graphs_by_pass["teacher"]:
-        graphs_by_pass["teacher"] = by_pass(teachers, "student")
+        # In its own training, the teacher is the trainer's student.
+        graphs_by_pass["teacher"] = by_pass(teacher_history, "student")
     return graphs_by_pass

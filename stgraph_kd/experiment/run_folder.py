@@ -1,4 +1,4 @@
-"""Which work a run folder holds, so that the same command resumes it and another is refused."""
+"""Recording a run's settings and inputs, so that only the same command can resume in its folder."""
 
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -23,27 +23,29 @@ from stgraph_kd.runs.folder import describe_nights
 from stgraph_kd.sleep import UNSCORED
 from stgraph_kd.training.checkpoint import cpu_copy, state_digest
 
-# `describe_inputs` knows these by their content, or by the nights that they let in.
+# `describe_inputs` compares these options by their content, or by the nights that they let in.
 _KNOWN_BY_CONTENT = (
     "unlabelled", "teacher_outputs", "teacher", "init", "neighbours", "trust_labels", "python_path",
 )  # fmt: skip
 
 
 def describe_settings(settings: Settings) -> Options:
-    """Return the options that must stay the same."""
+    """Return the options that must stay the same for a run to resume."""
     # A study may get more trials, and a comparison another baseline.
-    free = {*_KNOWN_BY_CONTENT, *UNSTORED_OPTIONS, "baseline"}
+    may_change = {*_KNOWN_BY_CONTENT, *UNSTORED_OPTIONS, "baseline"}
     if settings.COMMAND == "tune":
-        free.add("trials")
+        may_change.add("trials")
     options = dict.fromkeys(vars(settings)) | as_options(settings)
     options["model"] = settings.model or DEFAULT_MODEL
     for role in ROLES:
-        (options[f"{role}_adapter"] or {}).pop("weights", None)
+        adapter = options[f"{role}_adapter"]
+        if adapter:
+            adapter.pop("weights", None)
     storage = settings.storage if isinstance(settings, StudySettings) else None
     return {
         "command": settings.COMMAND,
         "storage": (storage or "the run folder").partition(":")[0],
-        **{name: value for name, value in options.items() if name not in free},
+        **{name: value for name, value in options.items() if name not in may_change},
     }
 
 
@@ -78,7 +80,8 @@ def describe_inputs(experiment: Experiment) -> Options:
         plan = experiment.network_plan(role)
         work[f"the earlier {role}"] = plan.weights and file_digest(plan.weights)
         work[f"the {role}'s graph"] = None
-        if neighbours := plan.spec.neighbours:
+        neighbours = plan.spec.neighbours
+        if neighbours:
             digest = xxhash.xxh32_hexdigest(repr(neighbours).encode())
             work[f"the {role}'s graph"] = f"{sum(map(len, neighbours))} edges ({digest})"
     return work
@@ -97,7 +100,7 @@ def claim_folder(experiment: Experiment) -> None:
         if adapter and adapter.brings_weights and not path.exists():
             write_file(path, save(cpu_copy(adapter.build().state_dict())))
     path = run.path / "config.toml"
-    # A winner stays there until the study has another.
+    # A file that begins with this config may also hold a study's winner, which must be kept.
     if not path.exists() or not path.read_bytes().startswith(config.encode()):
         with run.rewriting():
             write_file(path, config)
@@ -126,9 +129,10 @@ def _weights_file(role: str) -> str:
 
 
 def _digest_in_any_order(arrays: Iterable[np.ndarray]) -> str | None:
-    hashes = sorted(xxhash.xxh3_64_hexdigest(each.tobytes()) for each in arrays)
+    hashes = sorted(xxhash.xxh3_64_hexdigest(array.tobytes()) for array in arrays)
     return xxhash.xxh32_hexdigest("".join(hashes).encode()) if hashes else None
 
 
 def _scorers_stages(night: PreparedNight) -> Stages:
+    """Return a night's stages, with `UNSCORED` in every epoch that no scorer has labelled."""
     return np.where(night.by_scorer, night.stages, UNSCORED)

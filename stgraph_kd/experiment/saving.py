@@ -39,14 +39,14 @@ def save_student_run(
     pareto_front: Mapping[int, Job] | None = None,
     winner: Options | None = None,
 ) -> Results:
-    """Write all that a run leaves. It trains nothing: the jobs must be done.
+    """Test, save and export the networks of finished jobs, and return the run's results.
 
     Args:
         job: The training whose student is tested and kept.
-        refit: Whether the jobs were done again on every subject, and those networks are kept.
+        refit: Whether the jobs were repeated on all subjects. Those networks are then kept.
         details: What the command adds to the results.
-        others: Students of other methods, to test beside it.
-        pareto_front: By trial, the students of other sizes that can be exported.
+        others: The jobs of other students, which are tested too.
+        pareto_front: By trial number, the students of other sizes that can be exported.
         winner: The options with which `train` repeats `job`.
     """
     run = experiment.run
@@ -61,26 +61,29 @@ def save_student_run(
         details["split"] = asdict(split)
         details["knobs"] = job.hyperparameters.params
         students = [job, *others]
-        tested = _networks(store, students)
+        tested = _load_networks(store, students)
         for network in tested.values():
             calibrate(network, experiment.data.nights_of(job.validation))
         nights = experiment.data.test_nights(split)
         teachers = [network for name, network in tested.items() if name.startswith("teacher")]
-        rows = {"teacher": teachers[:1], ALL_TEACHERS: teachers if teachers[1:] else []}
-        rows |= {each.method: [tested[each.method]] for each in sorted(students, key=_is_baseline)}
-        answers = {
+        rows = {"teacher": teachers[:1], ALL_TEACHERS: teachers if len(teachers) > 1 else []}
+        rows |= {
+            student.method: [tested[student.method]]
+            for student in sorted(students, key=_is_baseline)
+        }
+        probabilities = {
             name: [[predict_together(networks, night) for night in nights]]
             for name, networks in rows.items()
             if networks
         }
-        failures = student_failures(experiment, nights, answers, job.method)
+        failures = student_failures(experiment, nights, probabilities, job.method)
 
         kept, kept_job = tested, job
         if refit:
-            _save(experiment, job, tested, BEFORE_REFIT, failures)
+            _save_networks(experiment, job, tested, BEFORE_REFIT, failures)
             kept_job = refit_job(experiment, job)
-            kept = _networks(store, [refit_job(experiment, each) for each in students])
-            # Nobody is left to calibrate these on, and they were trained in the same way.
+            kept = _load_networks(store, [refit_job(experiment, student) for student in students])
+            # No subjects are left for calibration, so they keep the tested networks' temperature.
             for name, network in kept.items():
                 network.spec = tested[name].spec
             details["refit"] = {
@@ -88,7 +91,7 @@ def save_student_run(
                 "note": "The scores are those of the earlier model, in before_refit/. The "
                 "refitted model has seen every subject, and has no test score.",
             }
-        _save(experiment, kept_job, kept, "", failures)
+        _save_networks(experiment, kept_job, kept, "", failures)
         if "teacher" in kept:
             card = experiment_card(experiment, kept_job, kept["teacher"])
             details["teacher_card"] = asdict(replace(card, any_montage=False))
@@ -96,19 +99,20 @@ def save_student_run(
             write_file(run.path / "config.toml", config_text(experiment, winner))
         if pareto_front:
             details["front"] = [
-                _save_pareto_student(experiment, *each) for each in pareto_front.items()
+                _save_pareto_student(experiment, number, trial)
+                for number, trial in pareto_front.items()
             ]
 
         shown: dict[Role, Network] = {"teacher": teachers[0]} if teachers else {}
         shown["student"] = tested[job.method]
-        taught = next((each for each in students if each.teachers), None)
-        jobs = {"teacher": taught.teachers[0]} if taught else {}
-        jobs |= {each.method: each for each in students}
+        distilled = next((student for student in students if student.teachers), None)
+        jobs = {"teacher": distilled.teachers[0]} if distilled else {}
+        jobs |= {student.method: student for student in students}
         details["teachers"] = len(teachers)
         return write_results(
             experiment,
             nights,
-            answers,
+            probabilities,
             method=job.method,
             jobs=jobs,
             networks=shown,
@@ -120,27 +124,30 @@ def _is_baseline(job: Job) -> bool:
     return job.method == BASELINE
 
 
-def _networks(store: JobStore[Network], students: Sequence[Job]) -> dict[str, Network]:
-    """Each student by its method, and the teachers by their names."""
+def _load_networks(store: JobStore[Network], students: Sequence[Job]) -> dict[str, Network]:
+    """Return these jobs' students by their method, and their teachers by name."""
     networks = {}
     for job in students:
         networks[job.method] = store.network(job)
-        networks |= {teacher_name(k): each for k, each in enumerate(store.teachers(job))}
+        for member, teacher in enumerate(store.teachers(job)):
+            networks[teacher_name(member)] = teacher
     return networks
 
 
-def _save(
+def _save_networks(
     experiment: Experiment,
     job: Job,
     networks: Mapping[str, Network],
     folder: str,
     failures: list[str],
 ) -> None:
+    """Write the teachers, the baseline, the student and the subjects they have seen to `folder`."""
     path = experiment.run.path / folder
     for name, network in networks.items():
-        if name == BASELINE != job.method or name.startswith("teacher"):
+        is_separate_baseline = name == BASELINE and not _is_baseline(job)
+        if is_separate_baseline or name.startswith("teacher"):
             save_network(network, path / f"{name}.safetensors")
-    if _is_baseline(job):  # It may be left from before the study was extended.
+    if _is_baseline(job):  # This file may be left from before the study was extended.
         (path / f"{BASELINE}.safetensors").unlink(missing_ok=True)
     _save_student(experiment, job, networks[job.method], path, failures)
 
@@ -154,6 +161,7 @@ def _save(
 def _save_student(
     experiment: Experiment, job: Job, student: Network, folder: Path, failures: list[str]
 ) -> None:
+    """Write a student's weights and ONNX file. A user's model that cannot export only warns."""
     save_network(student, folder / "student.safetensors")
     card = replace(experiment_card(experiment, job, student), failures=failures)
     try:
@@ -165,6 +173,7 @@ def _save_student(
 
 
 def _save_pareto_student(experiment: Experiment, trial: int, job: Job) -> Results:
+    """Test and save a student of the Pareto front, and return its row for the results."""
     student = job_store(experiment).network(job)
     calibrate(student, experiment.data.nights_of(job.validation))
     nights = experiment.data.test_nights(experiment.data.splits[0])

@@ -1,4 +1,4 @@
-"""From settings to an `Experiment`. Everything is read and checked before anything is written."""
+"""Building an `Experiment` from settings. All is read and checked before anything is written."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -31,7 +31,7 @@ from stgraph_kd.runs.folder import BEFORE_REFIT
 from stgraph_kd.runs.origins import trace_tables
 from stgraph_kd.training.torch_state import choose_device, training_state
 
-# Among the variants, the name of the experiment itself.
+# The key of the main experiment among its variants.
 _MAIN = ""
 
 
@@ -45,24 +45,28 @@ def set_up(
     run.check_work(describe_settings(settings))
     with training_state(device):
         try:
-            experiment = _experiment(paths, run, settings, device, before_refit=False)
+            experiment = _build_experiment(paths, run, settings, device, before_refit=False)
         except NoUnseenSubjectsError:
-            experiment = _experiment(paths, run, settings, device, before_refit=True)
+            experiment = _build_experiment(paths, run, settings, device, before_refit=True)
             log.info("The earlier run's refit has seen these subjects, so we start from before it.")
         run.check_work(describe_inputs(experiment))
-        for each in (experiment, *experiment.variants.values()):
-            check_experiment(each)
+        for variant in (experiment, *experiment.variants.values()):
+            check_experiment(variant)
         torch.set_num_threads(SleepTrainerFactory(experiment).threads)
         yield experiment
 
 
-def _experiment(
+def _build_experiment(
     paths: Sequence[Path], run: Run, settings: Settings, device: torch.device, *, before_refit: bool
 ) -> Experiment:
+    """Read and split the nights, plan the networks, and return the experiment with its variants.
+
+    With `before_refit`, a warm start takes the earlier run's networks from before their refit.
+    """
     defaults = Defaults.for_run(run, paper=settings.paper)
-    start, earlier = _inherit(settings, before_refit)
+    start, earlier = _load_warm_start(settings, before_refit)
     variants = {_MAIN: settings} | _variants_with_own_networks(settings)
-    one_montage = any(needs_one_montage(each, start) for each in variants.values())
+    one_montage = any(needs_one_montage(variant, start) for variant in variants.values())
     inputs = open_inputs(
         paths,
         settings,
@@ -74,19 +78,19 @@ def _experiment(
     )
     _choose_channels(inputs.labelled, settings, start, one_montage)
     pairs = {
-        name: plan_networks(each, start, inputs.labelled, defaults.detects_artefacts)
-        for name, each in variants.items()
+        name: plan_networks(variant, start, inputs.labelled, defaults.detects_artefacts)
+        for name, variant in variants.items()
     }
     plans = [plan for pair in pairs.values() for plan in pair]
     data = prepare_data(paths, inputs, settings, plans, one_montage=one_montage)
-    if run.splits:  # However its nights are now put into folders.
+    if run.splits:  # A run keeps its splits, even if its nights have moved to other folders.
         data = with_splits(data, run.splits)
 
     experiments = {}
-    for name, own in variants.items():
-        teacher, student, dry_run = _try_networks(own, defaults, data, *pairs[name])
+    for name, variant in variants.items():
+        teacher, student, dry_run = _finish_plans(variant, defaults, data, *pairs[name])
         experiments[name] = Experiment(
-            settings=own,
+            settings=variant,
             defaults=defaults,
             data=data,
             teacher=teacher,
@@ -100,38 +104,38 @@ def _experiment(
 
 
 def _variants_with_own_networks(settings: Settings) -> dict[str, Settings]:
+    """Return the settings of each row of a comparison that changes a network option."""
     if not isinstance(settings, CompareSettings):
         return {}
     variants: dict[str, Settings] = {}
     for name, changes in settings.variants.items():
-        own: Options = {key: changes[key] for key in NETWORK_OPTIONS if key in changes}
-        if own:
-            checked = make_settings(CompareSettings, own)
-            variants[name] = replace(settings, **{key: getattr(checked, key) for key in own})
+        options: Options = {key: changes[key] for key in NETWORK_OPTIONS if key in changes}
+        if options:
+            checked = make_settings(CompareSettings, options)
+            variants[name] = replace(settings, **{key: getattr(checked, key) for key in options})
     return variants
 
 
-def _try_networks(
+def _finish_plans(
     settings: Settings,
     defaults: Defaults,
     data: ExperimentData,
     teacher: NetworkPlan,
     student: NetworkPlan,
 ) -> tuple[NetworkPlan, NetworkPlan, DryRun]:
-    """Give both their channel graphs, and run them on an epoch of a training night."""
+    """Return both plans with their channel graphs, and their dry run on a training night."""
     example = data.nights_of(data.splits[0].train)[0]
     transform = settings.transform and settings.transform.function
     teacher = with_graph(teacher, settings.neighbours, transform, example)
     student = with_graph(student, settings.neighbours, transform, example)
-    return (
-        teacher,
-        student,
-        DryRun.from_plans(teacher, student, example, defaults.allows_graph_head),
-    )
+    dry_run = DryRun.from_plans(teacher, student, example, defaults.allows_graph_head)
+    return teacher, student, dry_run
 
 
-def _inherit(settings: Settings, before_refit: bool) -> tuple[WarmStart, SubjectHistory]:
-    def opened(path: str) -> tuple[Run, str]:
+def _load_warm_start(settings: Settings, before_refit: bool) -> tuple[WarmStart, SubjectHistory]:
+    """Return the weight files of `--init` and `--teacher`, and the subjects that they have seen."""
+
+    def run_and_subfolder(path: str) -> tuple[Run, str]:
         run = open_run(path)
         can_go_back = before_refit and (run.path / BEFORE_REFIT / "seen.json").exists()
         return run, BEFORE_REFIT if can_go_back else ""
@@ -141,13 +145,14 @@ def _inherit(settings: Settings, before_refit: bool) -> tuple[WarmStart, Subject
     if not isinstance(settings, WarmStartSettings):
         return WarmStart(weights), history
     if settings.init:
-        run, folder = opened(settings.init)
+        run, folder = run_and_subfolder(settings.init)
         weights["student"] = run.file(f"{folder}student.safetensors")
-        if (teacher := run.path / f"{folder}teacher.safetensors").exists():
+        teacher = run.path / f"{folder}teacher.safetensors"
+        if teacher.exists():
             weights["teacher"] = teacher
         history = load_history(run, folder)
     if settings.teacher:
-        run, folder = opened(settings.teacher)
+        run, folder = run_and_subfolder(settings.teacher)
         weights["teacher"] = run.file(f"{folder}teacher.safetensors")
         history = history.merged_with(load_history(run, folder))
     return WarmStart(weights, teacher_is_trained=bool(settings.teacher)), history
@@ -156,6 +161,7 @@ def _inherit(settings: Settings, before_refit: bool) -> tuple[WarmStart, Subject
 def _choose_channels(
     cohort: Cohort, settings: Settings, start: WarmStart, one_montage: bool
 ) -> None:
+    """Set the cohort's channels: those asked for, those an earlier teacher needs, or defaults."""
     if not cohort.nights:
         cohort.report_problems()
     requests = settings.channels

@@ -12,6 +12,7 @@ from stgraph_kd.training.torch_state import derive_seed
 def teacher_jobs(
     experiment: Experiment, folder: str, split: Split, seed: int, variant: str = ""
 ) -> tuple[Job, ...]:
+    """Return a job for each of the experiment's teachers, with `folder` as its name's prefix."""
     return tuple(
         Job(
             name=folder + teacher_name(member),
@@ -39,16 +40,16 @@ def student_job(
     method = wanted.method
     dropped = dict.fromkeys(experiment.dry_run.unusable_weights(method), 0.0)
     if experiment.dry_run.needs_graph_head(method):
-        # The head has not measured better, so it takes a study or the user to switch it on.
+        # The graph head has shown no gain, so it is off unless a study or the user sets beta.
         dropped["beta"] = float(fixed_params(loss).get("beta", 0.0))
     if method.teacher == "fresh" and experiment.teacher.is_frozen:
         raise InputError(
             f"{method.name} trains its teacher, and this one is pretrained. Leave it out."
         )
-    used = 0
+    teachers_used = 0
     if method.teacher in ("fixed", "learning"):
         # A regressor learns the features of one teacher.
-        used = 1 if method.needs_regressor else len(teachers)
+        teachers_used = 1 if method.needs_regressor else len(teachers)
     return Job(
         name=name,
         train=teachers[0].train,
@@ -56,7 +57,7 @@ def student_job(
         seed=seed,
         hyperparameters=wanted.replace(dropped),
         freeze_teacher=loss.freeze_teacher,
-        teachers=teachers[:used],
+        teachers=teachers[:teachers_used],
         passes=experiment.settings.student_passes,
         variant=variant,
     )
@@ -71,11 +72,12 @@ def single_student_job(experiment: Experiment, name: str) -> Job:
 
 
 def refit_job(experiment: Experiment, job: Job) -> Job:
+    """Return the job that repeats this training on all subjects."""
     return job.refitted(tuple(sorted({night.subject for night in experiment.data.nights})))
 
 
 def warn_of_dropped_terms(*rows: tuple[Experiment, LossSettings]) -> dict[str, str]:
-    """Return the terms that were asked for and cannot be had, each with the reason."""
+    """Warn of the requested loss terms that the networks cannot have, and return the reasons."""
     dropped = {}
     for experiment, loss in rows:
         wanted = Hyperparameters.from_settings(loss)

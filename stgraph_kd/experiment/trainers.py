@@ -1,4 +1,4 @@
-"""A sleep job's `Trainer`: its networks, loss and learning rates."""
+"""Building the `Trainer` of a sleep job: its networks, loss and learning rates."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ from stgraph_kd.training.teacher_outputs import TeacherOutputs
 from stgraph_kd.training.torch_state import seed_torch
 from stgraph_kd.training.trainer import Trainer
 
-# Where the teacher stands in for a scorer, bolder answers teach better.
+# A teacher's pseudo-labels train a better student when they are sharpened by this factor.
 _SHARPNESS = 2.0
 _MOST_WORKERS_BY_DEFAULT = 4
 
@@ -43,7 +43,7 @@ class SleepTrainerFactory:
     """The `TrainerFactory` of an experiment."""
 
     experiment: Experiment
-    #: Those for the latest study's trials, by all that decides their teachers and batches.
+    #: The teacher outputs that the latest study's trials share, keyed by all that determines them.
     _teacher_outputs: dict[Hashable, TeacherOutputs] = field(default_factory=dict)
 
     @property
@@ -59,9 +59,12 @@ class SleepTrainerFactory:
         settings = self.experiment.settings
         if not isinstance(settings, StudySettings):
             return 1
-        # A helper process would get copies of these, and the user's own would miss its trials.
-        if settings.workers or settings.sampler or settings.callbacks or self.device.type != "cpu":
-            return settings.workers or 1
+        if settings.workers:
+            return settings.workers
+        # Other processes would get copies of a sampler or callbacks, and the user's own objects
+        # would miss their trials.
+        if settings.sampler or settings.callbacks or self.device.type != "cpu":
+            return 1
         return min(loky.cpu_count(), _MOST_WORKERS_BY_DEFAULT)
 
     @property
@@ -71,7 +74,7 @@ class SleepTrainerFactory:
             return experiment.settings.threads
         if experiment.teacher.has_large_steps or experiment.student.has_large_steps:
             return max(1, loky.cpu_count() // self.workers)
-        # More do not speed small operations up, and all wait when another program takes a core.
+        # More threads do not speed up small operations, and all wait if one loses its core.
         return 1
 
     @property
@@ -82,11 +85,12 @@ class SleepTrainerFactory:
     def given_weights(self, job: Job) -> StateDict | None:
         experiment = self.experiment.for_job(job)
         plan = experiment.network_plan(job.role)
-        if plan.is_trained and (path := plan.weights_of(job.member)):
+        path = plan.weights_of(job.member) if plan.is_trained else None
+        if path:
             return load_file(path)
         if plan.is_frozen:  # Its scaling is still fitted.
             moments = MomentsOnDemand(experiment, job)
-            return _new_network(experiment, job, job.role, moments).state_dict()
+            return _initial_network(experiment, job, job.role, moments).state_dict()
         return None
 
     def student_parameters(self, job: Job) -> int:
@@ -97,10 +101,11 @@ class SleepTrainerFactory:
 
     def build_trainer(self, job: Job, teachers: Sequence[Network] = ()) -> Trainer:
         experiment = self.experiment.for_job(job)
-        outputs = self._shared_outputs(experiment, job)
+        outputs = self._shared_teacher_outputs(experiment, job)
         return build_trainer(experiment, job, teachers, outputs)
 
-    def _shared_outputs(self, experiment: Experiment, job: Job) -> TeacherOutputs | None:
+    def _shared_teacher_outputs(self, experiment: Experiment, job: Job) -> TeacherOutputs | None:
+        """Return the cache of teacher outputs that trials share, or None if this job cannot."""
         # A user's transform may draw from a generator that we do not seed.
         if not (job.is_trial and job.teachers) or experiment.settings.transform:
             return None
@@ -122,24 +127,25 @@ def build_trainer(
     teachers: Sequence[Network] = (),
     teacher_outputs: TeacherOutputs | None = None,
 ) -> Trainer:
-    """`teachers` are the results of `job.teachers`. Without them, a method gets an untrained one.
+    """Return a job's trainer, whose student is the network to train, even if that is a teacher.
 
-    The trainer's student is the network that the job is for, which may be the run's teacher.
+    `teachers` are the trained networks of `job.teachers`. Without them, a method that needs a
+    teacher gets an untrained one.
     """
     settings = experiment.settings
     seed_torch(job.seed, experiment.device)
     moments = MomentsOnDemand(experiment, job)
-    student = _new_network(experiment, job, job.role, moments)
+    student = _initial_network(experiment, job, job.role, moments)
     is_cached = bool(teachers) and caches_teacher(experiment, job)
     if not teachers and job.hyperparameters.method.teacher != "none":
-        teachers = [_new_network(experiment, job, "teacher", moments)]
+        teachers = [_initial_network(experiment, job, "teacher", moments)]
     for network in (student, *teachers):
         network.to(experiment.device).eval()
         if settings.mixed_precision and experiment.defaults.allows_shortcuts:
             use_mixed_precision(network)
 
     has_head = uses_graph_head(experiment, job)
-    distiller = _distiller(experiment, job, has_head)
+    distiller = _build_distiller(experiment, job, has_head)
     if has_head:
         width = epoch_width(student, experiment.data.nights_of(job.train)[0])
         # As the distiller's own module, it is optimised and checkpointed, and never exported.
@@ -157,7 +163,7 @@ def build_trainer(
     )
     return Trainer(
         task=task,
-        optimisers=_optimisers(experiment, job, task),
+        optimisers=_build_optimisers(experiment, job, task),
         passes=task.training.schedule.passes,
         seed=job.seed,
         device=experiment.device,
@@ -165,11 +171,18 @@ def build_trainer(
 
 
 def uses_graph_head(experiment: Experiment, job: Job) -> bool:
+    """Return whether this job's student predicts the teacher's graph through a `GraphHead`."""
     method = job.hyperparameters.method
     return bool(experiment.dry_run.needs_graph_head(method) and job.hyperparameters.params["beta"])
 
 
-def _new_network(experiment: Experiment, job: Job, role: Role, moments: MomentsOnDemand) -> Network:
+def _initial_network(
+    experiment: Experiment, job: Job, role: Role, moments: MomentsOnDemand
+) -> Network:
+    """Return a network ready for training, with any warm-start weights loaded.
+
+    Its scaler and its artefact rejection are fitted anew to the job's training nights.
+    """
     plan = experiment.network_plan(role)
     network = plan.build()
     if plan.weights:
@@ -189,7 +202,7 @@ def _new_network(experiment: Experiment, job: Job, role: Role, moments: MomentsO
     return network
 
 
-def _distiller(experiment: Experiment, job: Job, has_head: bool) -> Distiller:
+def _build_distiller(experiment: Experiment, job: Job, has_head: bool) -> Distiller:
     defaults = experiment.defaults
     graph_owner = experiment.teacher if has_head else experiment.student
     is_given = bool(job.teachers) and experiment.teacher.is_frozen
@@ -203,7 +216,12 @@ def _distiller(experiment: Experiment, job: Job, has_head: bool) -> Distiller:
     )
 
 
-def _optimisers(experiment: Experiment, job: Job, task: SleepTask) -> Optimisers:
+def _build_optimisers(experiment: Experiment, job: Job, task: SleepTask) -> Optimisers:
+    """Return the optimisers of the student, the distiller and any teacher that learns.
+
+    A network that starts from trained weights gets a lower learning rate.
+    """
+
     def parameter_group(network: Network, factor: float, is_trained: bool) -> ParameterGroup:
         rate = factor * (experiment.settings.learning_rate or network.learning_rate)
         return ParameterGroup(

@@ -1,4 +1,4 @@
-"""Processes that share out jobs. Each is trained once, however many ask and however they die."""
+"""Worker processes that share jobs through file locks. Each job is trained once, despite kills."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -20,6 +20,8 @@ from stgraph_kd.training.trainer import Callback
 
 
 class Worker[N: nn.Module]:
+    """Trains jobs in this process, and shares them with other workers through a `JobStore`."""
+
     def __init__(self, trainer_factory: TrainerFactory[N], *, draws_bars: bool = True) -> None:
         self.trainer_factory = trainer_factory
         self.store = JobStore(trainer_factory)
@@ -33,7 +35,7 @@ class Worker[N: nn.Module]:
             if not self.store.is_done(job):
                 self.ensure_trained(*job.teachers)
                 with self.store.lock(job.name):
-                    self._train_and_tell(job)
+                    self._train_and_log(job)
 
     def train_unclaimed(self, jobs: Iterable[Job]) -> None:
         """Train those jobs that nobody else is training, and that need not wait for a teacher."""
@@ -41,13 +43,14 @@ class Worker[N: nn.Module]:
             if self.store.is_done(job) or not all(map(self.store.is_done, job.teachers)):
                 continue
             with suppress(Timeout), self.store.lock(job.name).acquire(blocking=False):
-                self._train_and_tell(job)
+                self._train_and_log(job)
 
     def train(self, job: Job, callbacks: Sequence[Callback] = ()) -> Checkpoint:
         """Train a job whose lock is held and whose teachers are done."""
         if self.store.is_done(job):
             return self.store.load(job)
-        if (weights := self.trainer_factory.given_weights(job)) is not None:
+        weights = self.trainer_factory.given_weights(job)
+        if weights is not None:
             result = Checkpoint({"student": weights})
         else:
             teachers = [self.store.network(teacher) for teacher in job.teachers]
@@ -66,7 +69,7 @@ class Worker[N: nn.Module]:
         pictures = self.trainer_factory.draws_pictures
         return TensorBoardLogger(folder, job.role, is_trial=job.is_trial, pictures=pictures)
 
-    def _train_and_tell(self, job: Job) -> None:
+    def _train_and_log(self, job: Job) -> None:
         if self.store.is_done(job):  # Another worker finished it while we waited for its lock.
             return
         result = self.train(job)
@@ -82,28 +85,30 @@ def worker_pool[N: nn.Module](
 ) -> Iterator[Worker[N]]:
     """Yield this process's worker, while helper processes each call `work` with their own.
 
-    The caller does the same work. That ends only when all its jobs are done, so it includes what a
-    failed helper has left.
+    The caller must call `work` too. That call returns only when all jobs are done, so it also
+    trains whatever a failed helper has left.
     """
     with ExitStack() as stack:
-        if helpers := trainer_factory.workers - 1:
+        helpers = trainer_factory.workers - 1
+        if helpers:
             pool = stack.enter_context(process_pool(helpers))
             for _ in range(helpers):
-                helper = pool.submit(_help, trainer_factory, work, log.level)
-                helper.add_done_callback(_tell_of_failure)
+                helper = pool.submit(_run_helper, trainer_factory, work, log.level)
+                helper.add_done_callback(_log_helper_failure)
         yield Worker(trainer_factory)
 
 
-def _help[N: nn.Module](
-    trainer_factory: TrainerFactory[N], work: Callable[[Worker[N]], object], level: int
+def _run_helper[N: nn.Module](
+    trainer_factory: TrainerFactory[N], work: Callable[[Worker[N]], object], log_level: int
 ) -> None:
-    log.setLevel(level)
+    """Set up torch and logging in a helper process, and call `work` with a new worker."""
+    log.setLevel(log_level)
     with training_state(trainer_factory.device):
         torch.set_num_threads(trainer_factory.threads)
         work(Worker(trainer_factory, draws_bars=False))
 
 
-def _tell_of_failure(helper: Future[None]) -> None:
+def _log_helper_failure(helper: Future[None]) -> None:
     error = None if helper.cancelled() else helper.exception()
     if error and not isinstance(error, ShutdownExecutorError):
         log.warning(f"A worker stopped, and the others take over. {type(error).__name__}: {error}")

@@ -1,4 +1,4 @@
-"""What a study's trials say: which terms matter, which settings, and what size buys."""
+"""Analysis of a study's trials: the effects of loss terms, importances and the Pareto front."""
 
 import warnings
 from collections import defaultdict
@@ -18,39 +18,47 @@ from stgraph_kd.tuning.space import Space
 from stgraph_kd.tuning.storage import quiet_optuna
 from stgraph_kd.tuning.trials import PARAMS_ATTR
 
-_FEWEST_FOR_IMPORTANCES = 6
+_MIN_TRIALS_FOR_IMPORTANCES = 6
 
 
 def term_effects(trials: Sequence[FrozenTrial], space: Space) -> list[dict[str, Any]]:
-    """What each term adds to the log loss, from trials that differ only in having it."""
+    """Return each term's effect on the log loss, from pairs of trials that differ only in it."""
     scored = [trial.user_attrs for trial in trials if trial.user_attrs.get("log_losses")]
-    gaps: dict[tuple[str, float], list[Array]] = defaultdict(list)
+    differences: dict[tuple[str, float], list[Array]] = defaultdict(list)
     for weight in space.start.method.needs():
-        for having, lacking in permutations(scored, 2):
-            value = having[PARAMS_ATTR][weight]
-            if value and having[PARAMS_ATTR] | {weight: 0} == lacking[PARAMS_ATTR]:
-                gaps[weight, value].append(np.subtract(having["log_losses"], lacking["log_losses"]))
-    keys = sorted(gaps)
+        for with_term, without_term in permutations(scored, 2):
+            value = with_term[PARAMS_ATTR][weight]
+            if value and with_term[PARAMS_ATTR] | {weight: 0} == without_term[PARAMS_ATTR]:
+                differences[weight, value].append(
+                    np.subtract(with_term["log_losses"], without_term["log_losses"])
+                )
+    keys = sorted(differences)
     terms = space.start.method.term_names()
-    judged = paired_differences([np.mean(gaps[key], 0) for key in keys])
+    tests = paired_differences([np.mean(differences[key], 0) for key in keys])
     return [
-        {"term": terms[weight], "weight": weight, "value": value, **each}
-        for (weight, value), each in zip(keys, judged, strict=True)
+        {"term": terms[weight], "weight": weight, "value": value, **test}
+        for (weight, value), test in zip(keys, tests, strict=True)
     ]
 
 
 def paired_differences(by_subject: Sequence[Array]) -> list[dict[str, Any]]:
-    """Of log losses, paired by subject. Their tests are corrected for their number."""
-    found = [mean_difference(each) for each in by_subject]
-    corrected = holm(np.array([1.0 if p is None else p for _, _, p in found]))
+    """Return the mean, interval and significance of each array of per-subject log loss differences.
+
+    The p-values get Holm's correction. The key `established` says which are significant.
+    """
+    tests = [mean_difference(differences) for differences in by_subject]
+    corrected = holm(np.array([1.0 if p is None else p for _, _, p in tests]))
     return [
-        {"log_loss": gap, "interval": interval, "established": bool(p <= SIGNIFICANCE_LEVEL)}
-        for (gap, interval, _), p in zip(found, corrected, strict=True)
+        {"log_loss": mean, "interval": interval, "established": bool(p <= SIGNIFICANCE_LEVEL)}
+        for (mean, interval, _), p in zip(tests, corrected, strict=True)
     ]
 
 
 def importances(trials: Sequence[FrozenTrial], space: Space) -> dict[str, Any] | None:
-    """Optuna's PED-ANOVA over the trials within the ranges, and whether those differ at all."""
+    """Return the PED-ANOVA importances, and whether the trials differ significantly at all.
+
+    Only trials inside the search ranges count. With too few of them, the result is None.
+    """
     distributions = space.distributions()
     within = [
         trial.user_attrs
@@ -58,7 +66,7 @@ def importances(trials: Sequence[FrozenTrial], space: Space) -> dict[str, Any] |
         if trial.user_attrs.get("log_losses")
         and all(space.contains(name, trial.user_attrs[PARAMS_ATTR][name]) for name in distributions)
     ]
-    if len(within) < _FEWEST_FOR_IMPORTANCES or not distributions:
+    if len(within) < _MIN_TRIALS_FOR_IMPORTANCES or not distributions:
         return None
     losses = np.array([trial["log_losses"] for trial in within])
     with quiet_optuna(), warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
@@ -76,7 +84,7 @@ def importances(trials: Sequence[FrozenTrial], space: Space) -> dict[str, Any] |
 
 
 def _trials_differ(losses: Array) -> bool:
-    """Friedman's test of [trial, subject]: whether the subjects rank the trials alike."""
+    """Return whether Friedman's test finds that trials differ, from losses [trial, subject]."""
     from scipy.stats import friedmanchisquare
 
     if losses.shape[1] < MIN_SUBJECTS or not np.ptp(losses, axis=0).any():
@@ -85,7 +93,10 @@ def _trials_differ(losses: Array) -> bool:
 
 
 def pareto_front(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
-    """Of trials from the best down, those that are smaller than every better one; by size."""
+    """Return the trials that have fewer parameters than every better one, the smallest first.
+
+    `trials` must be sorted with the best first.
+    """
     kept: list[FrozenTrial] = []
     for trial in trials:
         if not kept or trial.user_attrs["parameters"] < kept[-1].user_attrs["parameters"]:

@@ -25,21 +25,26 @@ from stgraph_kd.tuning.trials import ranked
 
 #: The jobs of one row, by fold and seed.
 Grid = list[list[Job]]
-_LOSS_OPTIONS = [each.name for each in fields(LossSettings) if each.name != "paper"]
+_LOSS_OPTIONS = [option.name for option in fields(LossSettings) if option.name != "paper"]
 
 
 def comparison_rows(settings: CompareSettings) -> dict[str, LossSettings]:
-    """Each student's row. Loss options given to the whole comparison belong to `--method`."""
+    """Return the checked loss settings of each student's row, by the row's name.
+
+    Loss options that are given to the whole comparison apply only to the method of `--method`.
+    """
     given = {name: getattr(settings, name) for name in _LOSS_OPTIONS}
     rows: dict[str, Options] = {}
-    for name in (BASELINE, *(settings.methods or (() if settings.variants else METHODS))):
-        method_class(name)
+    default_methods = () if settings.variants else tuple(METHODS)
+    for name in (BASELINE, *(settings.methods or default_methods)):
+        method_class(name)  # This raises for an unknown method.
         rows[name] = given if name == settings.method else {"method": name}
     for name, options in settings.variants.items():
         if name in rows or name in ("", "teacher"):
             raise InputError(f"The variant {name!r} has the name of another row. Rename it.")
         allowed = [*_LOSS_OPTIONS, *NETWORK_OPTIONS]
-        if foreign := options.keys() - set(allowed):
+        foreign = options.keys() - set(allowed)
+        if foreign:
             raise InputError(
                 f"The variant {name!r} sets {listing(foreign)}. Only {', '.join(allowed)} may "
                 "differ."
@@ -58,8 +63,10 @@ def comparison_rows(settings: CompareSettings) -> dict[str, LossSettings]:
 
 
 def _refuse_loss_options(given: Options) -> None:
+    """Raise if any loss option differs from its default, since no row would use it."""
     usual = LossSettings()
-    if changed := [flag(name) for name, value in given.items() if value != getattr(usual, name)]:
+    changed = [flag(name) for name, value in given.items() if value != getattr(usual, name)]
+    if changed:
         raise InputError(
             f"{listing(changed)} would set the row of --method {given['method']}, which is not "
             "compared. Name one of --methods as --method."
@@ -68,7 +75,7 @@ def _refuse_loss_options(given: Options) -> None:
 
 @dataclass(frozen=True)
 class Comparison:
-    #: By row, the teacher's first.
+    #: The jobs of each row. The teacher's row comes first.
     grids: dict[str, Grid]
     #: For a row and a fold, the study that chooses its hyperparameters.
     studies: dict[tuple[str, int], Study]
@@ -81,10 +88,11 @@ class Comparison:
         settings: CompareSettings,
         url: sqlalchemy.URL | None,
     ) -> Comparison:
+        """Return a job for every row, fold and seed, and a study per row and fold if tuning."""
         grids: dict[str, Grid] = {
             name: [[] for _ in experiment.data.splits] for name in ("teacher", *rows)
         }
-        # A variant's name is the user's text, and no name for a file.
+        # A variant's name is free text, which may not be a valid file name.
         slugs = {name: name if name in METHODS else f"variant-{i}" for i, name in enumerate(rows)}
         for fold, split in enumerate(experiment.data.splits):
             for repeat in range(settings.seeds):
@@ -94,12 +102,16 @@ class Comparison:
                 grids["teacher"][fold].append(teachers[0])
                 for name, row in rows.items():
                     path = f"{folder}/{slugs[name]}"
-                    own = experiment.variants.get(name, experiment)
-                    variant = "" if own is experiment else name
-                    own_teachers = teachers
-                    if own.teacher != experiment.teacher:
-                        own_teachers = teacher_jobs(own, f"{path}-", split, seed, variant)
-                    job = student_job(own, path, own_teachers, row, derive_seed(seed), variant)
+                    row_experiment = experiment.variants.get(name, experiment)
+                    variant = "" if row_experiment is experiment else name
+                    row_teachers = teachers
+                    if row_experiment.teacher != experiment.teacher:
+                        row_teachers = teacher_jobs(
+                            row_experiment, f"{path}-", split, seed, variant
+                        )
+                    job = student_job(
+                        row_experiment, path, row_teachers, row, derive_seed(seed), variant
+                    )
                     grids[name][fold].append(job)
         if not settings.trials:
             return cls(grids, {})
@@ -114,7 +126,7 @@ class Comparison:
         return cls(grids, studies)
 
     def work(self, worker: Worker[Network]) -> dict[str, Grid]:
-        """Train everything, with whichever other workers there are. Returns the finished jobs."""
+        """Train all jobs with any other workers, and return them with their tuned settings."""
         planned = [job for grid in self.grids.values() for fold in grid for job in fold]
         worker.train_unclaimed(teacher for job in planned for teacher in job.teachers)
         for study in self.studies.values():
@@ -123,6 +135,7 @@ class Comparison:
         for (name, fold), study in self.studies.items():
             # The first seed is the winning trial itself. The others repeat its hyperparameters.
             winner = study.job_of(ranked(study.optimize(worker))[0])
+            # If the winner has dropped every term that needs a teacher, its repeats get none.
             repeats = [
                 replace(job, hyperparameters=winner.hyperparameters)
                 if winner.method == job.method

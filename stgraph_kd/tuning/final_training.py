@@ -1,4 +1,4 @@
-"""The end of a study: its best trial and the student alone get the whole training."""
+"""The end of a study, in which its best trial and the baseline are trained in full."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,11 +21,15 @@ from stgraph_kd.tuning.analysis import paired_differences
 from stgraph_kd.tuning.study import Study
 from stgraph_kd.tuning.trials import ranked
 
-_WITH_OWN_KEY = ("beta", "gamma", "divergence", WIDTH_PARAM)
+# A config file has these as options, and the other hyperparameters in its table `weights`.
+_TOP_LEVEL_OPTIONS = ("beta", "gamma", "divergence", WIDTH_PARAM)
 
 
 def full_training_job(experiment: Experiment, trial: Job) -> Job:
-    """Return the job that repeats a trial without its shortcuts, or the trial if it took none."""
+    """Return the job that repeats a trial in full, or the trial if it was a full training.
+
+    A trial may have had fewer passes, or a frozen teacher, to save time.
+    """
     settings = experiment.settings
     usual = job_schedule(experiment, replace(trial, passes=None))
     passes = experiment.defaults.final_passes(
@@ -38,7 +42,7 @@ def full_training_job(experiment: Experiment, trial: Job) -> Job:
 
 @dataclass(frozen=True)
 class FinalTraining:
-    #: The best trial that has a teacher, where any has.
+    #: The best trial with a teacher, or the best of all if none has a teacher.
     trial: FrozenTrial
     distilled: Job | None
     baseline: Job
@@ -54,7 +58,7 @@ class FinalTraining:
             return cls(best, None, job)
         width = job.hyperparameters.student_width
         baseline = job.without_teacher(f"{BASELINE}-width-{width}" if width else BASELINE)
-        # A rate that suits a taught student may not suit this one, which keeps the model's own.
+        # The tuned learning rate may not suit the baseline, which keeps the untuned rate.
         hyperparameters = replace(baseline.hyperparameters, rate=study.job.hyperparameters.rate)
         return cls(best, job, replace(baseline, hyperparameters=hyperparameters, is_trial=False))
 
@@ -63,14 +67,17 @@ class FinalTraining:
         return [self.distilled, self.baseline] if self.distilled else [self.baseline]
 
     def jobs(self, experiment: Experiment, *, refit: bool) -> list[Job]:
-        """Return the longest first, so that the workers end together."""
+        """Return the jobs to train, each refit before its shorter original, to balance workers."""
         jobs = []
         for job in self.students:
             jobs += [refit_job(experiment, job), job] if refit else [job]
         return jobs
 
     def choose(self, experiment: Experiment) -> tuple[Job, dict[str, Any] | None]:
-        """Return the student to keep, and the taught one's validation log loss less the other's."""
+        """Return the student to keep, and the test of the difference in validation log loss.
+
+        The difference is the distilled student's loss minus the baseline's.
+        """
         if self.distilled is None:
             return self.baseline, None
         store = job_store(experiment)
@@ -78,21 +85,24 @@ class FinalTraining:
         distilled, baseline = (
             validate(store.network(job), nights).log_losses for job in self.students
         )
-        (gap,) = paired_differences([np.subtract(distilled, baseline)])
-        # Validation cannot see what was learned of the unlabelled nights' people and recorders.
-        needs_proof = teacher_gives_pseudo_labels(experiment, self.distilled)
-        is_baseline_better = gap["log_loss"] > 0 and (gap["established"] or not needs_proof)
-        return (self.baseline if is_baseline_better else self.distilled), gap
+        (difference,) = paired_differences([np.subtract(distilled, baseline)])
+        # Validation cannot show what was learned about the unlabelled nights' subjects and
+        # recorders.
+        needs_significance = teacher_gives_pseudo_labels(experiment, self.distilled)
+        is_conclusive = difference["established"] or not needs_significance
+        if difference["log_loss"] > 0 and is_conclusive:
+            return self.baseline, difference
+        return self.distilled, difference
 
 
 def winner_options(job: Job) -> Options:
-    """Those with which `train` repeats a job."""
+    """Return the options with which `train` repeats a job."""
     params = job.hyperparameters.params
     options: Options = {
         "method": import_name(type(job.hyperparameters.method)),
         "student_passes": job.passes,
     }
-    options |= {name: params.pop(name) for name in _WITH_OWN_KEY if name in params}
+    options |= {name: params.pop(name) for name in _TOP_LEVEL_OPTIONS if name in params}
     if job.teachers:
         options |= {"teachers": len(job.teachers), "freeze_teacher": job.freeze_teacher}
     if options.get("beta") == 0:

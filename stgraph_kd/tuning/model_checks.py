@@ -1,4 +1,4 @@
-"""What `tune_models` makes sure of in a user's graphs and models, before anything is trained."""
+"""The checks of a user's graphs and models that `tune_models` makes before any training."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -34,6 +34,7 @@ def read_graphs(name: str, given: Iterable[Any]) -> list[Data]:
 
 
 def _read_graph(name: str, graph: Any) -> Data:
+    """Return a checked copy of a graph on the CPU, in float32, with `y` of -1 if it has none."""
     if not isinstance(graph, Data):
         raise InputError(
             f"{name} is a {type(graph).__name__}. Give a PyG Data with its class in y."
@@ -52,38 +53,44 @@ def _read_graph(name: str, graph: Any) -> Data:
 
 
 def check_people_apart(train: Sequence[Data], validation: Sequence[Data]) -> None:
-    """Refuse a person who is in both sets, under any spelling."""
-    first, second = (_people(graphs) for graphs in (train, validation))
-    if both := sorted(first[key] for key in first.keys() & second.keys()):
+    """Refuse a subject who is in both sets, however the name is spelt."""
+    in_train = _subject_names(train)
+    both = sorted(in_train[key] for key in in_train.keys() & _subject_names(validation).keys())
+    if both:
         raise InputError(f"{listing(both)} are in train and in validation. Split by subject.")
 
 
-def _people(graphs: Sequence[Data]) -> dict[str, str]:
+def _subject_names(graphs: Sequence[Data]) -> dict[str, str]:
+    """Return the names of the graphs' subjects, keyed by their normalised spelling."""
     subjects = (graph.get("subject", "") for graph in graphs)
-    names = {str(each.item() if isinstance(each, Tensor) else each) for each in subjects}
+    names = {
+        str(subject.item() if isinstance(subject, Tensor) else subject) for subject in subjects
+    }
     return {name_key(name): name for name in names if name}
 
 
 def class_names(graphs: Sequence[Data], classes: int) -> list[str]:
     """Name each of a model's classes, and refuse events that are numbered in different ways."""
-    if (highest := max(int(graph.y) for graph in graphs)) >= classes:
+    highest = max(int(graph.y) for graph in graphs)
+    if highest >= classes:
         raise InputError(
             f"A graph has the class {highest}, and the model has {classes} classes. Number them "
             "from 0."
         )
     pairs = {(int(g.y), g.class_name) for g in graphs if g.get("class_name") and g.y >= 0}
     names = dict(pairs)
-    if not len(pairs) == len(names) == len(set(names.values())):
-        found = listing(f"{name} is {number}" for number, name in sorted(pairs))
+    is_one_to_one = len(pairs) == len(names) == len(set(names.values()))
+    if not is_one_to_one:
+        numbering = listing(f"{name} is {number}" for number, name in sorted(pairs))
         raise InputError(
-            f"The graphs disagree on which event is which class: {found}. Give epochs_to_graphs "
-            "the same classes=[...] for everybody."
+            f"The graphs disagree on which event is which class: {numbering}. Give "
+            "epochs_to_graphs the same classes=[...] for everybody."
         )
     return [names.get(number, str(number)) for number in range(classes)]
 
 
 def check_transform(train: GraphSet) -> None:
-    """Refuse a transform that makes training's graphs another kind than validation's."""
+    """Refuse a transform that gives training graphs other fields or shapes than validation's."""
     before = train.graphs[0]
     after = next(GraphSet([before], transform=train.transform).batches(1)).teacher
     added = set(after.keys()) - set(before.keys()) - {"batch", "ptr"}
@@ -98,7 +105,10 @@ def check_transform(train: GraphSet) -> None:
 
 @torch.no_grad()
 def count_classes(role: str, model: nn.Module, batches: Iterable[Batch]) -> int:
-    """Run an untrained model on these batches, which also gives its lazy layers their sizes."""
+    """Return a model's number of classes, after checking that its logits are finite.
+
+    Running the model also gives its lazy layers their sizes.
+    """
     classes = 0
     for batch in batches:
         logits = run_model(model, batch).logits

@@ -44,26 +44,28 @@ from stgraph_kd.tuning.study import Study, StudyCallback
 from stgraph_kd.tuning.trials import PARAMS_ATTR, ranked
 
 _VALIDATION_BATCH = 256
-# This file is there for as long as the first call in a folder has not finished.
+# This marker file exists until the first call in a folder has finished.
 _UNFINISHED = ".unfinished"
 
 
 @dataclass(frozen=True)
 class TunedModels:
-    """The models are copies, in evaluation mode. Score them on a test set of your own."""
+    """The result of `tune_models`. Its models are copies, in evaluation mode."""
 
-    #: Of the best trial. With `student_channels`, it takes graphs of those channels.
+    #: The best trial's student. With `student_channels`, it takes graphs of those channels.
     student: nn.Module
-    #: As it was before distillation. For `dml`, as the best trial left it.
+    #: The teacher before distillation. For `dml`, it is the teacher that the best trial trained.
     teacher: nn.Module | None
-    #: The same student, from the same start, trained without a teacher.
+    #: The baseline: the same student, from the same initial weights, trained without a teacher.
     alone: nn.Module
-    #: Validation macro-F1 of each. The student was chosen among many, so its score is too hopeful.
+    #: The validation macro-F1 of each model that was trained. The student's is optimistic, because
+    #: it was chosen among many trials.
     scores: dict[str, float]
     #: The best trial's keyword arguments for `Distiller`.
     weights: dict[str, Value]
     #: The best trial's learning rate.
     learning_rate: float
+    #: The Optuna study, with all trials.
     study: optuna.Study
 
 
@@ -94,36 +96,54 @@ def tune_models(
     workers: int = 1,
     **fixed: Value,
 ) -> TunedModels:
-    """Train a teacher, and search for the loss weights with which it best teaches a student.
+    """Train a teacher and a baseline, and search the loss weights that distil the best student.
+
+    This works for any PyG classifiers of graphs. Optuna minimises the student's log loss on
+    `validation`. The scores are validation scores, so test the models on a third set.
 
     Args:
-        teacher: A PyG classifier of graphs; see `stgraph_kd.distill.run_model`. It is copied.
-        student: Likewise. Every trial starts from its weights.
-        train: A dataset or list of graphs, each with one class in `y`. Those with a negative one,
-            or with none, are unlabelled: the student learns the teacher's answers for them.
-        validation: Graphs of other people, which choose the checkpoints and the trial.
-        out: A new or empty folder, for `tensorboard/` and Optuna's `study.db`. The same call
-            again resumes it, and more `trials` extend it. Another call replaces one that failed.
+        teacher: A PyG classifier of graphs, as `stgraph_kd.distill.run_model` calls it. It is
+            copied, and yours is left unchanged.
+        student: The classifier to distil into, which is copied too. Every trial starts from its
+            weights.
+        train: A dataset or list of graphs, each with one class in `y`. A graph with a negative `y`,
+            or with none, is unlabelled. The student learns the teacher's predictions for it, and
+            the teacher then stays frozen.
+        validation: Graphs of other subjects, which choose the checkpoints and the trial. If graphs
+            have a `subject`, an overlap with `train` is refused.
+        out: A new or empty folder, for `tensorboard/` and Optuna's `study.db`. Repeating the call
+            resumes it, and more `trials` extend it. For that the models must start from the same
+            weights, so seed torch before you build them. A different call replaces one that failed,
+            and is refused where one has finished.
         student_channels: The names of the channels that the student reads. By default, all.
         transform: An augmentation of each training graph, such as `CorruptChannels()`. The teacher
-            and the student see the same result, and validation sees none.
-        method: See `stgraph_kd.distill.Distiller`. Or a subclass of `Method`.
-        trials: The number of trials.
-        passes: Over `train`, in each training. By default 20, or enough for 500 steps.
-        batch_size: Graphs in a step.
-        learning_rate: The peak rate of AdamW. The study searches a factor `rate` on it.
-        pretrained: The teacher is trained already, and needs no training of its own.
-        class_weights: [class], for the cross-entropies.
-        prune: Stop a trial that lags, where the earlier ones show that this lasts.
-        space: Ranges or choices in place of the usual, such as `{"beta": [0.1, 10]}`.
-        sampler: In place of TPE.
-        pruner: In place of our rule.
-        callbacks: Optuna's, which are called after each trial.
-        seed: For the batches, dropout and the search.
-        device: `cpu`, `cuda` or `cuda:N`. By default, CUDA where there is one.
-        threads: For torch. More help only models that are large.
-        workers: Processes that train at once. Up to four give the same trials.
-        **fixed: Weights that are not searched, such as `beta=1.0`, and `rate`.
+            and the student see the same result, and validation graphs are not transformed. So apply
+            `Connectivity` to all graphs first, and include it here too if the edge features should
+            follow the augmentation.
+        method: The name of a method of `stgraph_kd.distill.Distiller`, or a subclass of `Method`.
+        trials: The total number of trials.
+        passes: The number of passes over `train` in each training. By default 20, or as many as
+            make 500 steps if that is more.
+        batch_size: The number of graphs in a step.
+        learning_rate: The peak learning rate of AdamW. The study searches a factor `rate` on it.
+        pretrained: Whether the teacher is trained already, and needs no training of its own.
+        class_weights: The weight of each class in the cross-entropies, of shape `[class]`.
+        prune: Whether to stop a trial whose validation loss is above the median, at steps whose
+            loss has predicted the final loss in earlier trials.
+        space: Search ranges or choices that replace the defaults, such as `{"beta": [0.1, 10]}`.
+        sampler: An Optuna sampler, in place of TPE.
+        pruner: An Optuna pruner, in place of our median pruner.
+        callbacks: Optuna callbacks, which are called after each trial.
+        seed: The random seed of the batches, dropout and the search.
+        device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default, CUDA if it is available.
+        threads: The number of torch threads in each worker. More help only large models.
+        workers: The number of trainings that run at once. Up to four give the same trials.
+        **fixed: Hyperparameters that are not searched, such as `beta=1.0` or `rate=1.0`.
+
+    Returns:
+        An object with the best trial's `student`, the `teacher`, and the baseline as `alone`, all
+        in evaluation mode. `scores` has their validation macro-F1. `weights` has the best trial's
+        keywords for `Distiller`, `learning_rate` its learning rate, and `study` the Optuna study.
     """
     start = Hyperparameters.from_params(method, fixed)
     counts = trials, 1 if passes is None else passes, batch_size, threads, workers
@@ -165,11 +185,12 @@ def tune_models(
             threads=threads,
         )
         baseline = Job(name=BASELINE, seed=seed, passes=passes)
-        teachers = (replace(baseline, name="teacher", role="teacher"),)
         needs_trained_teacher = start.method.teacher in ("fixed", "learning")
+        teacher_job = replace(baseline, name="teacher", role="teacher")
+        teachers = (teacher_job,) if needs_trained_teacher else ()
         study = Study(
             name="tune",
-            job=replace(baseline, name="trial-", teachers=teachers * needs_trained_teacher),
+            job=replace(baseline, name="trial-", teachers=teachers),
             space=_usable_space(start, fixed, space or {}, trainer_factory),
             trials=trials,
             sampler=sampler,
@@ -179,27 +200,29 @@ def tune_models(
         )
         work = partial(_train_all, study, baseline)
         with (
-            _claimed(trainer_factory.run, _describe_work(trainer_factory, study, graphs)),
+            _claim_folder(trainer_factory.run, _describe_work(trainer_factory, study, graphs)),
             worker_pool(trainer_factory, work) as worker,
         ):
             finished = _train_all(study, baseline, worker)
-            return _tuned_models(trainer_factory, study, ranked(finished)[0], baseline)
+            return _collect_tuned_models(trainer_factory, study, ranked(finished)[0], baseline)
 
 
 def _train_all(study: Study, baseline: Job, worker: Worker[nn.Module]) -> list[FrozenTrial]:
+    """Train the teacher, the baseline and the trials with any other workers. Return the trials."""
     worker.ensure_trained(*study.job.teachers, baseline)
     return study.optimize(worker)
 
 
-def _tuned_models(
+def _collect_tuned_models(
     trainer_factory: GraphTrainerFactory, study: Study, trial: FrozenTrial, baseline: Job
 ) -> TunedModels:
+    """Load the models of the best trial and the baseline, and log that trial to TensorBoard."""
     store = JobStore(trainer_factory)
     best = study.job_of(trial)
     jobs = {job.name: job for job in study.job.teachers} | {"alone": baseline, "student": best}
     results = {name: store.load(job) for name, job in jobs.items()}
     if log_loss(results["alone"].kept_pass) < log_loss(results["student"].kept_pass):
-        log.info("The student alone has a lower validation log loss than any trial.")
+        log.info("The baseline has a lower validation log loss than any trial.")
     student = store.network(best)
     task = replace(trainer_factory.task(best), student=student)
     log_winner(
@@ -213,7 +236,9 @@ def _tuned_models(
         student=student,
         teacher=teachers[0] if teachers else None,
         alone=store.network(baseline),
-        scores={name: each.kept_pass["student"] for name, each in results.items() if each.history},
+        scores={
+            name: result.kept_pass["student"] for name, result in results.items() if result.history
+        },
         weights={"method": import_name(type(chosen.method)), **weights},
         learning_rate=chosen.rate * trainer_factory.learning_rate,
         study=study.load(trainer_factory.run),
@@ -230,13 +255,13 @@ def _usable_space(
     """Return the search space without the terms that these models and graphs cannot have."""
     batch = trainer_factory.validation[0]
     with_scores = bool(start.params.get("beta") or "beta" in given)
-    taught = run_teacher(trainer_factory.teacher, batch, with_scores=with_scores)
+    teacher_output = run_teacher(trainer_factory.teacher, batch, with_scores=with_scores)
     neighbours = int(batch.student.ptr.diff().max()) - 1
     if batch.student.edge_index is not None:
         source, target = batch.student.edge_index
         neighbours = int(target[source != target].bincount(minlength=1).max())
     unusable = start.method.unusable_weights(
-        taught, run_model(trainer_factory.student, batch.student), neighbours
+        teacher_output, run_model(trainer_factory.student, batch.student), neighbours
     )
     for weight, reason in unusable.items():
         if start.params[weight]:
@@ -256,10 +281,10 @@ def _describe_work(
             data.update(value.numpy(force=True).tobytes() if is_tensor else repr(value).encode())
     batch = trainer_factory.validation[0]
     models = {}
-    for role, own in (("teacher", batch.teacher), ("student", batch.student)):
+    for role, model_input in (("teacher", batch.teacher), ("student", batch.student)):
         model = getattr(trainer_factory, role)
         # Its logits show a change to its code, or to the student's channels.
-        logits = run_model(model, own).logits
+        logits = run_model(model, model_input).logits
         models[f"the {role}"] = state_digest({**model.state_dict(), "logits": logits})
     transform = trainer_factory.training.transform
     weights = trainer_factory.class_weights
@@ -279,8 +304,11 @@ def _describe_work(
 
 
 @contextmanager
-def _claimed(run: Run, work: dict[str, Any]) -> Iterator[None]:
-    """Hold a folder that is empty, has this same work, or has one that failed."""
+def _claim_folder(run: Run, work: dict[str, Any]) -> Iterator[None]:
+    """Lock the run folder for this call, and refuse one that holds another finished call.
+
+    What another, unfinished call has left in the folder is deleted.
+    """
     marker = run.path / _UNFINISHED
     if not marker.exists():
         run.check_work(work)

@@ -1,21 +1,25 @@
-"""When a trial is pruned: only where this study's own trials show that a lag lasts."""
+"""The default pruner: median pruning, at steps whose loss has predicted the final loss."""
 
 import numpy as np
 import optuna
 from optuna.pruners import BasePruner
 from optuna.trial import FrozenTrial, TrialState
 
-#: A trial's attribute: how many of the study's first trials it may know the results of.
+#: The key of a trial's user attribute: how many of the study's first trials it is compared with.
 KNOWN_TRIALS_ATTR = "known_trials"
 _FEWEST_TRIALS = 8
-# Of ten. Before that, a high rate or a strong term looks bad and may still end best.
+# A training has ten validations. Before this one, a high learning rate or a strong term can look
+# bad and still end best.
 _EARLIEST_STEP = 6
-# Of ranks. Eight unrelated pairs reach this about once in a hundred times.
+# The least Spearman correlation. Eight unrelated pairs reach it about once in a hundred times.
 _LEAST_CORRELATION = 0.8
 
 
 class CautiousMedianPruner(BasePruner):
-    """Prune a loss over the median, at a step at which the losses have predicted the final ones."""
+    """Prune a trial whose loss is above the median of the complete trials at the same step.
+
+    It does so only if those trials' losses at that step rank them much as their final losses do.
+    """
 
     def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
         step = trial.last_step
@@ -23,9 +27,9 @@ class CautiousMedianPruner(BasePruner):
             return False
         known = study.get_trials(deepcopy=False)[: trial.user_attrs.get(KNOWN_TRIALS_ATTR)]
         pairs = [
-            (each.intermediate_values[step], each.value)
-            for each in known
-            if each.state == TrialState.COMPLETE and step in each.intermediate_values
+            (other.intermediate_values[step], other.value)
+            for other in known
+            if other.state == TrialState.COMPLETE and step in other.intermediate_values
         ]
         if len(pairs) < _FEWEST_TRIALS:
             return False
@@ -36,7 +40,7 @@ class CautiousMedianPruner(BasePruner):
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Return Spearman's, or zero where either is constant."""
+    """Return Spearman's rank correlation, or zero if either array is constant."""
     from scipy.stats import spearmanr
 
     return float(spearmanr(first, second).statistic) if np.ptp(first) and np.ptp(second) else 0.0

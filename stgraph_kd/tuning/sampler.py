@@ -1,4 +1,4 @@
-"""The default sampler."""
+"""The default sampler, whose draws do not depend on restarts or on the number of workers."""
 
 import zlib
 from typing import Any
@@ -18,7 +18,7 @@ RANDOM_STARTUP_TRIALS = 4
 class StatelessTPESampler(BaseSampler):
     """Optuna's TPE, seeded anew for each trial and parameter.
 
-    So a study that resumes, or has several workers, draws what one unbroken worker would.
+    A study that resumes or has several workers thus draws what one uninterrupted worker would.
     """
 
     def __init__(self, seed: int, n_startup_trials: int) -> None:

@@ -48,35 +48,37 @@ def shared_study(
     job: Job,
     space: Space,
     trials: int,
-    sharing: StudySettings,
+    settings: StudySettings,
     url: sqlalchemy.URL | None,
 ) -> Study:
+    """Return a study with the sampler, pruner and callbacks of these settings."""
     return Study(
         name=name,
         job=job,
         space=space,
         trials=trials,
-        sampler=sharing.sampler,
-        pruner=sharing.pruner,
-        prune=sharing.prune,
-        callbacks=sharing.callbacks or (),
+        sampler=settings.sampler,
+        pruner=settings.pruner,
+        prune=settings.prune,
+        callbacks=settings.callbacks or (),
         url=url,
     )
 
 
 def search_space(experiment: Experiment, job: Job, loss: LossSettings, given: Ranges) -> Space:
+    """Return the space to search: all that the user has not fixed and the networks can use."""
     start = job.hyperparameters
     fixed = {*fixed_params(loss), *experiment.dry_run.unusable_weights(start.method)}
     if len(job.teachers) > 1 or job.freeze_teacher:
         fixed.add("feedback")
     if WIDTH_PARAM in given:
-        given = {**given, WIDTH_PARAM: _widths(experiment, given[WIDTH_PARAM])}
+        given = {**given, WIDTH_PARAM: _allowed_width_range(experiment, given[WIDTH_PARAM])}
         start = start.replace({WIDTH_PARAM: experiment.student.spec.width})
     return Space.from_start(start, fixed, given)
 
 
-def _widths(experiment: Experiment, search_range: Sequence[float | str]) -> list[int]:
-    """The part of the user's range that `--max-parameters` allows."""
+def _allowed_width_range(experiment: Experiment, search_range: Sequence[float | str]) -> list[int]:
+    """Return the checked [lowest, highest] student widths, cut to `--max-parameters`."""
     settings = experiment.settings
     student = experiment.student
     if settings.student_width or student.adapter or student.weights:

@@ -21,21 +21,21 @@ from stgraph_kd.tuning.space import Space
 from stgraph_kd.tuning.study_upgrade import HAS_LOG_RANGES_ATTR, upgrade_study
 
 STORAGE_ERRORS = (DBAPIError, optuna.exceptions.StorageInternalError)
-_PATIENCE_SECONDS = 120
+_RETRY_SECONDS = 120
 _OBJECTIVES = ("log loss", "parameters")
-# A study's attribute: the number of trials that were asked for when it was stopped.
-_STOPPED = "stopped_short_of"
+# The key of a study's user attribute: the number of trials asked for when it was stopped.
+_STOPPED_ATTR = "stopped_short_of"
 
 
-def _cause(error: BaseException) -> str:
-    """The driver's own words, which name the server but never the password."""
+def _driver_message(error: BaseException) -> str:
+    """Return the first line of the database driver's error, which never holds the password."""
     while not isinstance(error, DBAPIError) and error.__cause__:
         error = error.__cause__
     return str(getattr(error, "orig", error)).strip().splitlines()[0]
 
 
 def check_url(url: str) -> sqlalchemy.URL:
-    """Refuse a server that cannot be used, without repeating its URL."""
+    """Return the parsed URL if its server answers, and otherwise raise without showing the URL."""
     try:
         parsed = sqlalchemy.make_url(url)
     except ArgumentError, ValueError:
@@ -53,7 +53,7 @@ def check_url(url: str) -> sqlalchemy.URL:
             "--storage needs its driver. Install stgraph_kd with the extra 'postgres'."
         ) from None
     except (DBAPIError, ArgumentError) as error:
-        raise InputError(f"--storage cannot be reached: {_cause(error)}") from None
+        raise InputError(f"--storage cannot be reached: {_driver_message(error)}") from None
     return parsed
 
 
@@ -89,7 +89,7 @@ class SharedStudy(optuna.Study):
         else:
             url = sqlalchemy.URL.create("sqlite", database=str(run.path / "study.db"))
             engine = {"connect_args": {"timeout": 60}}
-        objectives = list(_OBJECTIVES[: 1 + space.has_width])
+        objectives = list(_OBJECTIVES if space.has_width else _OBJECTIVES[:1])
         # Workers that create the tables together would collide.
         with run.lock():
             storage = RDBStorage(url.render_as_string(hide_password=False), engine)
@@ -130,15 +130,18 @@ class SharedStudy(optuna.Study):
 
     def stop(self) -> None:
         """Begin no further trial in any worker, until another number of trials is asked for."""
-        self.set_user_attr(_STOPPED, self._trials_wanted)
+        self.set_user_attr(_STOPPED_ATTR, self._trials_wanted)
 
     @property
     def is_stopped(self) -> bool:
-        return self.user_attrs.get(_STOPPED) == self._trials_wanted
+        return self.user_attrs.get(_STOPPED_ATTR) == self._trials_wanted
 
 
 class Retry:
-    """In a loop, swallow the database's errors for as long as a server may take to restart."""
+    """A context for a loop's body, which suppresses database errors while a server restarts.
+
+    It raises `TrainingError` after `_RETRY_SECONDS`, or at once if the database is a local file.
+    """
 
     def __init__(self, *, is_remote: bool) -> None:
         self._is_remote = is_remote
@@ -154,9 +157,10 @@ class Retry:
         if self._is_remote and self._lost_at is None:
             self._lost_at = time.monotonic()
             log.warning("The database does not answer; waiting for it.")
-        if self._lost_at is None or time.monotonic() - self._lost_at > _PATIENCE_SECONDS:
+        if self._lost_at is None or time.monotonic() - self._lost_at > _RETRY_SECONDS:
             raise TrainingError(
-                f"The trials cannot be stored: {_cause(error)}. Repeat the command to go on."
+                f"The trials cannot be stored: {_driver_message(error)}. "
+                "Repeat the command to go on."
             ) from None
         time.sleep(1)
         return True
@@ -164,7 +168,7 @@ class Retry:
 
 @contextmanager
 def quiet_optuna() -> Iterator[None]:
-    """We tell of the trials ourselves. The caller's verbosity comes back afterwards."""
+    """Silence Optuna's log within the block, since we log the trials ourselves."""
     before = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

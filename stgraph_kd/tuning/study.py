@@ -35,20 +35,20 @@ from stgraph_kd.tuning.trials import ORIGIN_ATTR, PARAMS_ATTR, PruningCallback
 StudyCallback = Callable[[optuna.Study, FrozenTrial], None]
 
 _POLL_SECONDS = 0.1
-# Up to this many workers draw the same trials.
+# Trials are drawn in rounds of this size, so that up to this many workers get the same trials.
 _TRIALS_IN_A_ROUND = 4
-_TRIALS_DESPITE_A_TIMEOUT = 3
+_MIN_TRIALS_DESPITE_TIMEOUT = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
     name: str
-    #: What every trial does, but for its number and hyperparameters. They share its seed, and so
-    #: their start and their batches, with each other and with the student alone.
+    #: The job that every trial copies, with its own name and hyperparameters. The trials and the
+    #: baseline share its seed, and so their initial weights and batches.
     job: Job
     space: Space
     trials: int
-    #: Whether the student alone is one of the planned trials.
+    #: Whether the baseline is one of the planned trials.
     enqueues_baseline: bool = False
     #: False for the studies of a comparison, which share one TensorBoard.
     is_only_study: bool = True
@@ -58,7 +58,7 @@ class Study:
     callbacks: Sequence[StudyCallback] = ()
     #: The database server, if there is one.
     url: sqlalchemy.URL | None = None
-    #: By `time.time`. No trial begins after it.
+    #: The `time.time()` after which no trial begins.
     deadline: float = math.inf
 
     def __post_init__(self) -> None:
@@ -93,7 +93,7 @@ class Study:
                     return trials
 
     def _run_trial(self, worker: Worker[Any], study: SharedStudy, stored: FrozenTrial) -> None:
-        """Train a trial, and tell its score or its fate to the study, TensorBoard and the user."""
+        """Train a trial, and report its outcome to the study, TensorBoard and the callbacks."""
         job = self.job_of(stored)
         trial = study.live_trial(stored.number)
         may_prune = self.prune and stored.user_attrs.get(ORIGIN_ATTR) == "drawn"
@@ -101,12 +101,12 @@ class Study:
         record = values = None
         try:
             record = worker.train(job, [] if self.space.has_width else [pruning]).kept_pass
-            values = self._objectives(worker, job, trial, record)
+            values = self._record_objectives(worker, job, trial, record)
             state, outcome = TrialState.COMPLETE, describe_scores(record)
         except optuna.TrialPruned:
             state, outcome = TrialState.PRUNED, "pruned"
         except (OSError, MemoryError, InputError, *STORAGE_ERRORS):
-            raise  # The machine failed and not the trial, which stays to be taken over.
+            raise  # The trial is not at fault, so it stays RUNNING for a worker to take over.
         except Exception as error:
             state, outcome = TrialState.FAIL, f"failed: {error}"
             trial.set_user_attr("cause", f"{type(error).__name__}: {error}")
@@ -116,14 +116,15 @@ class Study:
         log_trial(folder, params, record or state.name.lower(), declare=self.is_only_study)
         finished = study.tell(trial, values, state)
         worker.store.discard_checkpoint(job)
-        alone = "" if job.teachers or not self.job.teachers else " (the student alone)"
-        log.info(f"{job.name}: {outcome:<40}  {_describe(params)}{alone}")
+        remark = " (the baseline)" if self.job.teachers and not job.teachers else ""
+        log.info(f"{job.name}: {outcome:<40}  {_format_params(params)}{remark}")
         for callback in self.callbacks:
             callback(study, finished)
 
-    def _objectives(
+    def _record_objectives(
         self, worker: Worker[Any], job: Job, trial: optuna.Trial, record: PassRecord
     ) -> list[float]:
+        """Store a trial's scores and size as user attributes, and return its objective values."""
         parameters = worker.trainer_factory.student_parameters(job)
         trial.set_user_attr("macro_f1", record["student"])
         trial.set_user_attr("parameters", parameters)
@@ -137,7 +138,7 @@ class Study:
             self.name,
             self.space,
             trials=self.trials,
-            sampler=self.sampler or StatelessTPESampler(self.job.seed, self._first_round),
+            sampler=self.sampler or StatelessTPESampler(self.job.seed, self._n_startup_trials),
             pruner=self.pruner or CautiousMedianPruner(),
         )
 
@@ -154,6 +155,7 @@ class Study:
             return not _are_finished(self.open(run).get_trials(deepcopy=False))
 
     def job_of(self, trial: FrozenTrial) -> Job:
+        """Return the job that trains a trial. It has no teacher if no loss term needs one."""
         hyperparameters = self.space.start.replace(trial.user_attrs[PARAMS_ATTR])
         name = self._job_name(trial.number)
         job = replace(self.job, name=name, hyperparameters=hyperparameters, is_trial=True)
@@ -165,24 +167,27 @@ class Study:
     def _next_trial(
         self, worker: Worker[Any], study: SharedStudy, locks: ExitStack
     ) -> FrozenTrial | None:
-        """Return a trial whose lock has gone to `locks`, or None if none is free."""
+        """Return a trial to train, with its lock added to `locks`, or None if none is free."""
         for running in study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
             if PARAMS_ATTR not in running.user_attrs:  # Its worker was killed while it drew them.
-                self._draw(worker, study, study.live_trial(running.number))
+                self._draw_params(worker, study, study.live_trial(running.number))
         while self._draws_in_rounds and self._may_ask(worker, study):
-            self._ask(worker, study)
-        while not (trial := self._claim(worker, study, locks)) and self._may_ask(worker, study):
-            self._ask(worker, study)
-        return trial
+            self._ask_next_trial(worker, study)
+        while True:
+            trial = self._claim_running_trial(worker, study, locks)
+            if trial or not self._may_ask(worker, study):
+                return trial
+            self._ask_next_trial(worker, study)
 
-    def _claim(
+    def _claim_running_trial(
         self, worker: Worker[Any], study: SharedStudy, locks: ExitStack
     ) -> FrozenTrial | None:
+        """Return a RUNNING trial that no worker holds, with its lock added to `locks`, or None."""
         for running in study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
             with suppress(Timeout):
                 lock = worker.store.lock(self._job_name(running.number))
                 locks.enter_context(lock.acquire(blocking=False))
-                # Its worker may have told the result between our look and our lock.
+                # Its worker may have finished it after we listed it and before we locked it.
                 trial = study.get_trials(deepcopy=False)[running.number]
                 if not trial.state.is_finished():
                     return trial
@@ -192,63 +197,70 @@ class Study:
     def _draws_in_rounds(self) -> bool:
         """Whether several trials are drawn together, once all before them have finished.
 
-        Timing then changes nothing. Otherwise a trial is drawn whenever a worker is free.
+        The trials then do not depend on timing. Otherwise one is drawn whenever a worker is free.
         """
         return not (self.url or self.sampler or self.callbacks or self.deadline < math.inf)
 
     @property
-    def _first_round(self) -> int:
-        """The planned and the random trials, which need no other trial's result."""
-        return len(self._plans) + RANDOM_STARTUP_TRIALS
+    def _n_startup_trials(self) -> int:
+        """The number of planned and random trials, which need no other trial's result."""
+        return len(self._planned_trials) + RANDOM_STARTUP_TRIALS
 
-    def _known_trials(self, worker: Worker[Any], number: int) -> int:
+    def _prerequisite_trials(self, worker: Worker[Any], number: int) -> int:
         """Return how many of the first trials must have finished before this one is drawn."""
-        first_round = self._first_round
-        if self.sampler or number < first_round:
+        startup = self._n_startup_trials
+        if self.sampler or number < startup:
             return 0
         if not self._draws_in_rounds:
-            return first_round
-        size = max(_TRIALS_IN_A_ROUND, worker.trainer_factory.workers)
-        return number - (number - first_round) % size
+            return startup
+        round_size = max(_TRIALS_IN_A_ROUND, worker.trainer_factory.workers)
+        return number - (number - startup) % round_size
 
     def _may_ask(self, worker: Worker[Any], study: SharedStudy) -> bool:
+        """Return whether a trial is enqueued, or another is wanted and can be drawn now."""
         trials = study.get_trials(deepcopy=False)
         if any(trial.state == TrialState.WAITING for trial in trials):
             return True
-        known = trials[: self._known_trials(worker, len(trials))]
-        return _are_finished(known) and not self._has_enough(study)
+        prerequisites = trials[: self._prerequisite_trials(worker, len(trials))]
+        return _are_finished(prerequisites) and not self._has_enough(study)
 
     def _has_enough(self, study: SharedStudy) -> bool:
+        """Return whether no more trials are wanted, by their number, the timeout or a stop."""
         count = len(study.get_trials(deepcopy=False))
-        is_late = count >= _TRIALS_DESPITE_A_TIMEOUT and time.time() > self.deadline
+        is_late = count >= _MIN_TRIALS_DESPITE_TIMEOUT and time.time() > self.deadline
         return count >= self.trials or is_late or study.is_stopped
 
     @property
-    def _plans(self) -> list[Params]:
-        """A user's sampler draws every trial, since most need all parameters in all trials."""
-        if self.sampler:
+    def _planned_trials(self) -> list[Params]:
+        """The hyperparameters of the planned trials, which are at most half of all trials."""
+        if self.sampler:  # Most samplers need to draw every parameter of every trial.
             return []
-        return self.space.planned_trials(with_baseline=self.enqueues_baseline)[
-            : max(1, self.trials // 2)
-        ]
+        plans = self.space.planned_trials(with_baseline=self.enqueues_baseline)
+        return plans[: max(1, self.trials // 2)]
 
-    def _ask(self, worker: Worker[Any], study: SharedStudy) -> None:
+    def _ask_next_trial(self, worker: Worker[Any], study: SharedStudy) -> None:
+        """Add a RUNNING trial: one that is enqueued, else the next planned, else a drawn one."""
         trials = study.get_trials(deepcopy=False)
         planned = sum(trial.user_attrs.get(ORIGIN_ATTR) == "planned" for trial in trials)
         is_waiting = any(trial.state == TrialState.WAITING for trial in trials)
-        if planned < len(self._plans) and not is_waiting:
-            study.enqueue_trial(dict(self._plans[planned]), user_attrs={ORIGIN_ATTR: "planned"})
-        self._draw(worker, study, study.ask())
+        if planned < len(self._planned_trials) and not is_waiting:
+            study.enqueue_trial(
+                dict(self._planned_trials[planned]), user_attrs={ORIGIN_ATTR: "planned"}
+            )
+        self._draw_params(worker, study, study.ask())
 
-    def _draw(self, worker: Worker[Any], study: SharedStudy, trial: optuna.Trial) -> None:
-        """Store its hyperparameters last, so that after a kill the trial is drawn again."""
+    def _draw_params(self, worker: Worker[Any], study: SharedStudy, trial: optuna.Trial) -> None:
+        """Draw a trial's hyperparameters, and store them as its user attribute.
+
+        They are stored last, so that a trial whose worker is killed here is drawn again.
+        """
         # Files of this name can only be left from a database that has since been emptied.
         worker.store.delete(replace(self.job, name=self._job_name(trial.number)))
         enqueued = study.enqueued_params(trial.number)
         if ORIGIN_ATTR not in trial.user_attrs:
             trial.set_user_attr(ORIGIN_ATTR, "drawn" if enqueued is None else "enqueued")
         if self._draws_in_rounds:
-            trial.set_user_attr(KNOWN_TRIALS_ATTR, self._known_trials(worker, trial.number))
+            trial.set_user_attr(KNOWN_TRIALS_ATTR, self._prerequisite_trials(worker, trial.number))
         try:
             hyperparameters = self.space.suggest(trial, enqueued or {})
         except (ValueError, TypeError) as error:
@@ -265,7 +277,7 @@ def _are_finished(trials: Sequence[FrozenTrial]) -> bool:
     return all(trial.state.is_finished() for trial in trials)
 
 
-def _describe(params: Params) -> str:
+def _format_params(params: Params) -> str:
     return " ".join(
         f"{k}={v if isinstance(v, str) else format(v, '.3g')}" for k, v in params.items()
     )

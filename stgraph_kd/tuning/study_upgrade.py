@@ -1,7 +1,7 @@
-"""The trials of a format 3 study, converted so that it can go on.
+"""Converting the trials of a study of format 3, so that it can resume.
 
-That format stored linear ranges, and Optuna lets no range change its scale. So the study is copied
-with today's parameters. Each step can be repeated after a kill.
+That format stored linear ranges, and Optuna does not let a range change its scale. So the study is
+copied with logarithmic ranges. Each step can be repeated after a kill.
 """
 
 import copy
@@ -14,11 +14,12 @@ from stgraph_kd.distill.suggestion import SWITCH_PREFIX
 from stgraph_kd.tuning.space import Space
 from stgraph_kd.tuning.trials import PARAMS_ATTR
 
-#: A study's attribute, which those of format 3 lack.
+#: The key of a user attribute that studies of format 3 lack.
 HAS_LOG_RANGES_ATTR = "has_log_ranges"
 
 
 def upgrade_study(storage: BaseStorage, name: str, space: Space) -> None:
+    """Replace a study of format 3 by a converted copy. Other studies are left as they are."""
     copy_name = f"{name} (upgraded)"
 
     def delete(study_name: str) -> None:
@@ -33,7 +34,7 @@ def upgrade_study(storage: BaseStorage, name: str, space: Space) -> None:
                 storage=storage, study_name=copy_name, directions=study.directions
             )
             upgraded.set_user_attr(HAS_LOG_RANGES_ATTR, True)
-            upgraded.add_trials(_converted(trial, space) for trial in study.trials)
+            upgraded.add_trials(_convert_trial(trial, space) for trial in study.trials)
             delete(name)
     if copy_name in optuna.get_all_study_names(storage):
         delete(name)
@@ -43,10 +44,12 @@ def upgrade_study(storage: BaseStorage, name: str, space: Space) -> None:
         delete(copy_name)
 
 
-def _converted(trial: FrozenTrial, space: Space) -> FrozenTrial:
+def _convert_trial(trial: FrozenTrial, space: Space) -> FrozenTrial:
+    """Return a copy of a trial whose parameters have the distributions of `space`."""
     converted = copy.copy(trial)
     converted.params, converted.distributions = {}, {}
-    if stored := trial.user_attrs.get(PARAMS_ATTR):
+    stored = trial.user_attrs.get(PARAMS_ATTR)
+    if stored:
         params = {name: stored[name] for name in space.ranges}
         replay = FixedTrial(params | {SWITCH_PREFIX + name: False for name in params})
         space.suggest(replay, params)

@@ -1,4 +1,4 @@
-"""What a study's trials hold, and their order from the best down."""
+"""The user attributes of trials, their pruning callback, their ranking and their result rows."""
 
 from collections.abc import Sequence
 
@@ -10,9 +10,10 @@ from stgraph_kd.runs.results import TrialRow
 from stgraph_kd.training.checkpoint import Checkpoint, log_loss
 from stgraph_kd.training.trainer import Callback, Trainer
 
-#: A trial's attribute: all its hyperparameters, searched or not. It has none until it is drawn.
+#: The key of a trial's user attribute with all its hyperparameters, searched or not. A trial lacks
+#: it until it is drawn.
 PARAMS_ATTR = "knobs"
-#: A trial's attribute: `planned`, `drawn` or `enqueued`.
+#: The key of a trial's user attribute that is `planned`, `drawn` or `enqueued`.
 ORIGIN_ATTR = "origin"
 
 
@@ -20,7 +21,7 @@ class PruningCallback(Callback):
     """Report each validation but the last to Optuna, and stop where its pruner says so."""
 
     def __init__(self, trial: optuna.Trial, reported: int, *, may_prune: bool) -> None:
-        """`reported` is the last step that was stored before a kill."""
+        """`reported` is the last step that Optuna has stored, which is 0 unless a trial resumes."""
         self._trial = trial
         self._reported = reported
         self._may_prune = may_prune
@@ -37,7 +38,7 @@ class PruningCallback(Callback):
 
 
 def ranked(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
-    """Return the trials that we have completed and that meet the constraints, the best first."""
+    """Return the complete trials that meet the sampler's constraints, the lowest loss first."""
     complete = [t for t in trials if t.state == TrialState.COMPLETE and PARAMS_ATTR in t.user_attrs]
     if not complete:
         causes = dict.fromkeys(t.user_attrs["cause"] for t in trials if "cause" in t.user_attrs)
@@ -50,6 +51,7 @@ def ranked(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
 
 
 def trial_row(trial: FrozenTrial) -> TrialRow:
+    """Return a trial's row for `results.json`."""
     attributes = trial.user_attrs
     row = TrialRow(
         number=trial.number,
