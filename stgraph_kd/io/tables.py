@@ -72,7 +72,8 @@ def _split_into_cells(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
 def _split_at_separator(separator: str, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
     """Yield the number of each CSV row's first line, and the row's cells."""
     lines = [line.replace('"', "") if line.startswith("# ") else line for line in lines]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    # The added space separates the words of a quoted cell that spans several lines.
+    reader = csv.reader((f"{line} " for line in lines), delimiter=separator, skipinitialspace=True)
     line = 1
     for cells in reader:
         if reader.line_num - line >= _MAX_LINES_IN_A_CELL:
@@ -115,6 +116,8 @@ def _parse_rows(path: Path, content: bytes) -> list[Row]:
         else:
             lines = _decode(content).replace("\x1a", "").replace("\0", "").splitlines()
             _check_line_count(path, len(lines))
+            # A table that was pasted from Markdown may keep its code fence.
+            lines = ["" if line.startswith("```") else line for line in lines]
             table = _split_into_cells(lines)
         rows = [Row(line, [cell.strip() for cell in cells[:_MAX_COLUMNS]]) for line, cells in table]
     return [row for row in rows if any(row.cells)]

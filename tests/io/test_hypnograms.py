@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from stgraph_kd import InputError, InputWarning
-from stgraph_kd.io import read_hypnogram, read_night
+from stgraph_kd.io import find_nights, read_hypnogram, read_night
 from tests.io.files import STAGES, names, write_edf
 
 CLOCKS = ["23:59:00", "23:59:30", "00:00:00", "00:00:30", "00:01:00", "00:01:30"]
@@ -187,3 +187,33 @@ def test_a_json_list(tmp_path):
 def test_grouped_thousands_are_not_decimals(tmp_path):
     (tmp_path / "h.csv").write_text('onset,stage\n960,W\n990,N1\n"1,020",N2\n')
     assert read_hypnogram(tmp_path / "h.csv").onsets.tolist() == [960, 990, 1020]
+
+
+def test_serial_dates_beside_onsets_give_the_time_of_day(tmp_path):
+    days = [44257 + (30 * n - 60) / 86400 for n in range(6)]
+    (tmp_path / "h.csv").write_text(lines("{t},{},{:.6f}", STAGES, days, head="onset,stage,time\n"))
+    assert read_hypnogram(tmp_path / "h.csv").began == 86_340
+
+
+def test_a_line_break_in_a_heading_separates_its_words(tmp_path):
+    (tmp_path / "h.csv").write_text('"onset\nmin",stage\n0,W\n0.5,N1\n1,N2\n')
+    assert read_hypnogram(tmp_path / "h.csv").onsets.tolist() == [0, 30, 60]
+
+
+def test_a_code_fence_around_a_pasted_file_is_no_row(recording, tmp_path):
+    (tmp_path / "h.txt").write_text(f"```\n{EXPORTS['bare']}```\n")
+    (tmp_path / "m.csv").write_text(
+        f"```csv\nrecording,hypnogram,subject\n{recording},h.txt,a\n```"
+    )
+    (night,) = find_nights(tmp_path / "m.csv")
+    assert names(read_hypnogram(night.hypnogram).epochs()) == STAGES
+
+
+def test_a_wide_header_without_rows_holds_no_stages(recording, tmp_path):
+    with pytest.raises(InputError, match="holds no sleep stages"):
+        read(recording, tmp_path, "epoch,onset,stage,p_W,p_N1,p_N2,p_N3,p_REM,time,confidence\n")
+
+
+def test_the_isruc_coding_names_the_chin_in_any_letter_case(tmp_path):
+    recording = write_edf(tmp_path / "a.edf", labels=("C3-A2", "X1"))
+    assert read(recording, tmp_path, EXPORTS["bare"], "ISRUC").channels == ("C3-M2", "Chin")

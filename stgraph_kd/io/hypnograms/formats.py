@@ -9,6 +9,7 @@ from typing import Any
 
 from stgraph_kd.errors import InputError, as_input_error, warn
 from stgraph_kd.io.hypnograms.authors import STAGING_COLUMNS, STAGING_MARK, is_named_as_a_models
+from stgraph_kd.io.hypnograms.columns import column_role
 from stgraph_kd.io.hypnograms.dialects import find_dialect
 from stgraph_kd.io.hypnograms.events import Event, hypnogram_from_events
 from stgraph_kd.io.hypnograms.hypnogram import Hypnogram, page_length_error, refuse_blank_lines
@@ -161,6 +162,8 @@ def _read_table(path: Path, user_coding: str | None, of_model: bool) -> Hypnogra
     if not rows:
         return None
     if len(rows) == 1 and rows[0].width > _MOST_COLUMNS_OF_ONE_EPOCH:
+        if "stage" in map(column_role, rows[0].cells):  # The one line is a header.
+            return None
         raise InputError(f"{path} has all its values in one line. Give each epoch a line.")
     coding = parse_coding(user_coding or dialect.coding)
     table = find_table(str(path), rows, coding, dialect.stage_heading)

@@ -26,7 +26,7 @@ from stgraph_kd.io.hypnograms.labels import (
     stage_of,
     unknown_label_error,
 )
-from stgraph_kd.io.hypnograms.timed_rows import hypnogram_from_timed_rows
+from stgraph_kd.io.hypnograms.timed_rows import hypnogram_from_timed_rows, undo_spreadsheet_formats
 from stgraph_kd.io.tables import Row
 from stgraph_kd.io.times import as_number, as_time_of_day
 from stgraph_kd.sleep import UNSCORED
@@ -140,12 +140,16 @@ def _is_checked(table: Table, row: Row, marks: Column) -> bool:
 
 def _time_of_day_at_onset_zero(onset: Column | None, others: Sequence[Column]) -> float | None:
     """Return the seconds since midnight at onset 0, if clock times stand beside numeric onsets."""
-    clock = next((c for c in others if c.role == "onset" and c.is_clock), None)
-    if onset is None or clock is None:
+    first_onset = as_number(onset.cells[0]) if onset else None
+    if onset is None or first_onset is None:
         return None
-    seconds = as_number(onset.cells[0])
-    time_of_day = as_time_of_day(clock.cells[0])
-    return None if seconds is None or time_of_day is None else time_of_day - seconds * onset.unit
+    for column in others:
+        if column.role == "onset" and column is not onset:
+            texts, are_serial_dates = undo_spreadsheet_formats(column.cells)
+            time_of_day = as_time_of_day(texts[0])
+            if (column.is_clock or are_serial_dates) and time_of_day is not None:
+                return time_of_day - first_onset * onset.unit
+    return None
 
 
 def is_comment(row: Row) -> bool:

@@ -45,7 +45,7 @@ def hypnogram_from_timed_rows(
         times.epoch = None
     column = onset or times.epoch
     assert column is not None
-    texts, is_clock = _undo_spreadsheet_formats([row.get(column.index) for row in rows])
+    texts, is_clock = undo_spreadsheet_formats([row.get(column.index) for row in rows])
     is_clock = is_clock or column.is_clock
 
     timed_rows = []
@@ -118,7 +118,7 @@ def _row_duration(name: str, row: Row, start: float, times: TimeColumns, is_cloc
     return math.nan
 
 
-def _undo_spreadsheet_formats(texts: list[str]) -> tuple[list[str], bool]:
+def undo_spreadsheet_formats(texts: list[str]) -> tuple[list[str], bool]:
     """Return onsets without serial dates or grouped thousands, and whether they were such dates."""
     numbers = [as_number(text) for text in texts]
     known = [number for number in numbers if number is not None]

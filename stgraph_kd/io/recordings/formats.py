@@ -49,7 +49,7 @@ def _cohort_label_aliases(path: Path, coding: str | None) -> dict[str, str]:
     """Return the usual names of the labels of the cohort that a file's name or coding points to."""
     name = path.name.lower()
     if (
-        coding == "isruc"
+        (coding or "").lower() == "isruc"
         or re.fullmatch(r"\d+\.rec|subject\d+\.mat", name)
         or (path.stem.isdigit() and path.with_name(f"{path.stem}_1.txt").exists())
     ):
