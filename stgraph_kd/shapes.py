@@ -1,6 +1,8 @@
-"""Guards on tensors, where broadcasting, NaN or overflow would turn a mistake into a number.
+"""Shape checks and numerical guards that the layers and losses share.
 
-They are written so that TorchScript compiles them.
+Without them, broadcasting, NaN or overflow would turn a mistake into a plausible number. They are
+written so that TorchScript compiles them. Each check raises an `InputError`, in which `name` stands
+for the tensor.
 """
 
 import torch
@@ -10,7 +12,10 @@ from stgraph_kd.errors import InputError
 
 
 def is_eager() -> bool:
-    """False while torch records a graph, in which no branch may depend on a tensor's values."""
+    """Return whether code may branch on a tensor's values.
+
+    That is so in eager mode and in TorchScript, but not while torch traces or compiles a graph.
+    """
     if torch.jit.is_scripting():
         return True
     return not (torch.compiler.is_compiling() or torch.jit.is_tracing())
@@ -24,39 +29,42 @@ def zero_masked(values: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def at_least_float32(values: Tensor) -> Tensor:
-    """Widen half precision, in which our floors and small constants would round to zero."""
+    """Cast to float32 unless `values` is float64, since small constants underflow in float16."""
     return values if values.dtype == torch.float64 else values.float()
 
 
-def check_axes(name: str, tensor: Tensor, axes: str, least: int, most: int = 99) -> None:
-    """`axes` says in words what the `least` to `most` axes are."""
-    if tensor.dim() < least or tensor.dim() > most:
+def check_axes(name: str, tensor: Tensor, axes: str, min_axes: int, max_axes: int = 99) -> None:
+    """Check the number of axes. `axes` names them in the message, as in "[node, feature]"."""
+    if tensor.dim() < min_axes or tensor.dim() > max_axes:
         raise InputError(f"{name} must be {axes}, not {list(tensor.shape)}")
 
 
 def check_shape(name: str, tensor: Tensor, shape: list[int]) -> None:
+    """Check that `tensor` has exactly this shape."""
     if list(tensor.shape) != shape:
         raise InputError(f"{name} must have the shape {shape}, not {list(tensor.shape)}")
 
 
-def check_features(x: Tensor, features: int, axes: str, least: int, most: int = 99) -> None:
-    check_axes("x", x, axes, least, most)
+def check_features(x: Tensor, features: int, axes: str, min_axes: int, max_axes: int = 99) -> None:
+    """Check the number of axes as `check_axes` does, and that the last has the size `features`."""
+    check_axes("x", x, axes, min_axes, max_axes)
     if x.size(-1) != features:
         raise InputError(f"x must be {axes} with {features} features, not {list(x.shape)}")
 
 
 def check_fits(name: str, tensor: Tensor, shape: list[int], exact_axes: int = 1) -> None:
-    """`tensor` must broadcast to `shape`, and have its last `exact_axes` in full."""
+    """Check that `tensor` broadcasts to `shape`, and that its last `exact_axes` match exactly."""
     fits = tensor.dim() >= min(exact_axes, len(shape)) and tensor.dim() <= len(shape)
     for axis in range(1, min(tensor.dim(), len(shape)) + 1):
-        stretches = axis > exact_axes and tensor.size(-axis) == 1
-        if tensor.size(-axis) != shape[-axis] and not stretches:
+        broadcasts = axis > exact_axes and tensor.size(-axis) == 1
+        if tensor.size(-axis) != shape[-axis] and not broadcasts:
             fits = False
     if not fits:
         raise InputError(f"{name} must broadcast to {shape}, and has {list(tensor.shape)}")
 
 
 def check_mask(name: str, mask: Tensor | None, shape: list[int], exact_axes: int = 1) -> None:
+    """Check that `mask`, if there is one, is boolean and passes `check_fits`."""
     if mask is not None:
         if mask.dtype != torch.bool:
             raise InputError(f"{name} must be boolean")
@@ -64,12 +72,13 @@ def check_mask(name: str, mask: Tensor | None, shape: list[int], exact_axes: int
 
 
 def check_edge_index(name: str, edge_index: Tensor) -> None:
+    """Check that `edge_index` holds integers [2, edge]."""
     if edge_index.dim() != 2 or edge_index.size(0) != 2 or edge_index.is_floating_point():
         raise InputError(f"{name} must be integers [2, edge], not {list(edge_index.shape)}")
 
 
 def check_same_items(teacher: Tensor, student: Tensor) -> None:
-    """Two networks' features may differ in their width, and in nothing else."""
+    """Check that two networks' features have the same shape, apart from the last axis."""
     if list(teacher.shape[:-1]) != list(student.shape[:-1]):
         raise InputError(
             f"the teacher's features {list(teacher.shape)} and the student's "

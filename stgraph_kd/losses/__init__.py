@@ -1,7 +1,8 @@
-"""Distillation losses: pure functions of a teacher's tensor and a student's.
+"""Distillation losses, as pure functions of a teacher's tensor and a student's.
 
-None detaches either side. A caller that wants a fixed teacher detaches its tensor, or uses
-`stgraph_kd.distill.Distiller`. All work with `torch.jit.script` and `torch.compile`.
+No loss detaches either side. To keep the teacher fixed, detach its tensor or use
+`stgraph_kd.distill.Distiller`. All losses work with `torch.jit.script` and `torch.compile`. In
+their formulas, the superscripts T and S stand for the teacher and the student.
 """
 
 from stgraph_kd.losses.divergences import DIVERGENCES

@@ -1,13 +1,18 @@
+"""Helpers that keep padding and dead channels out of a loss."""
+
 import torch
 from torch import Tensor
 
 
 def masked_mean(values: Tensor, keep: Tensor | None) -> Tensor:
-    """The mean of the kept values; zero, and still differentiable, if none is kept.
+    """Average the values that are kept.
 
     Args:
-        values: Any shape.
-        keep: Booleans that broadcast to `values`. None keeps all.
+        values: Values of any shape. Those that are not kept may be NaN.
+        keep: Booleans that broadcast to `values`. None keeps all values.
+
+    Returns:
+        The mean, as a scalar. If no value is kept, it is zero and still differentiable.
     """
     if keep is None:
         return values.mean()
@@ -16,6 +21,6 @@ def masked_mean(values: Tensor, keep: Tensor | None) -> Tensor:
 
 
 def distinct_pairs(size: int, mask: Tensor | None, device: torch.device) -> Tensor:
-    """[..., size, size]: true for two different entries that `mask` both keeps."""
+    """Return [..., size, size], true at [i, j] if i ≠ j and `mask` [..., size] keeps both."""
     pairs = ~torch.eye(size, dtype=torch.bool, device=device)
     return pairs if mask is None else pairs & mask.unsqueeze(-1) & mask.unsqueeze(-2)

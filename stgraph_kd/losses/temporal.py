@@ -1,4 +1,4 @@
-"""The paper's loss on similarities between epochs."""
+"""The paper's temporal loss, which compares the distances between the epochs of a sequence."""
 
 import torch
 from torch import Tensor
@@ -10,18 +10,26 @@ from stgraph_kd.shapes import at_least_float32, check_axes, check_mask, check_sa
 
 
 def temporal_loss(teacher: Tensor, student: Tensor, mask: Tensor | None = None) -> Tensor:
-    r"""The Huber loss between two networks' relative distances of the epochs in a sequence.
+    r"""Compute the Huber loss between two networks' relative distances among a sequence's epochs.
 
-    .. math:: \mathcal{L} = \mathrm{mean}_{t \ne u}\, \mathrm{Huber}(d^T_{tu} - d^S_{tu}),
-        \qquad d_{tu} = \|\mathbf{h}_t - \mathbf{h}_u\| / \mathrm{mean}\, \|\cdot\|
+    .. math:: \mathcal{L} = \mathrm{mean}_{t \ne u}\, \mathrm{Huber}(d^T_{tu} - d^S_{tu}), \qquad
+        d_{tu} = \|\mathbf{h}_t - \mathbf{h}_u\| \,/\, \mathrm{mean}_{v \ne w}\, \|\mathbf{h}_v -
+        \mathbf{h}_w\|
 
-    Our reconstruction of the temporal loss of Jia et al. (KDD 2024). It is also the distance
-    term of "Relational Knowledge Distillation" (Park et al., CVPR 2019).
+    This is our reconstruction of the temporal loss of `"Mutual Distillation Extracting
+    Spatial-temporal Knowledge for Lightweight Multi-channel Sleep Stage Classification"
+    <https://doi.org/10.1145/3637528.3671981>`_ (Jia et al., KDD 2024). It is also the distance term
+    of `"Relational Knowledge Distillation" <https://arxiv.org/abs/1904.05068>`_ (Park et al., CVPR
+    2019).
 
     Args:
-        teacher: Features [sequence, epoch, any width], or [epoch, any width] for one sequence.
-        student: The student's features for the same epochs. Its width may differ.
+        teacher: The teacher's features [sequence, epoch, width], or [epoch, width] for one
+            sequence. A sequence needs at least two epochs.
+        student: The student's features for the same epochs. Their width may differ.
         mask: [sequence, epoch], false for padding.
+
+    Returns:
+        The mean loss of the sequences, as a scalar.
     """
     check_axes("teacher", teacher, "[sequence, epoch, width]", 2)
     check_same_items(teacher, student)
@@ -31,33 +39,37 @@ def temporal_loss(teacher: Tensor, student: Tensor, mask: Tensor | None = None) 
             f"features {list(teacher.shape)} have one epoch in a sequence, and so no distance. "
             "To compare the items of a batch, give them as [item, width]."
         )
-    counts = distinct_pairs(teacher.size(-2), mask, teacher.device).sum((-1, -2))
+    pair_counts = distinct_pairs(teacher.size(-2), mask, teacher.device).sum((-1, -2))
     errors = huber_loss(
         relative_distances(student, mask), relative_distances(teacher, mask), reduction="none"
     )
-    return masked_mean(errors.sum((-1, -2)) / counts.clamp_min(1), counts > 0)
+    return masked_mean(errors.sum((-1, -2)) / pair_counts.clamp_min(1), pair_counts > 0)
 
 
 def relative_distances(features: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Distances [..., epoch, epoch] divided by their mean; zero where an epoch is masked.
+    """Compute the Euclidean distances between a sequence's epochs, divided by their mean.
 
     Args:
-        features: [..., epoch, width].
+        features: Features [..., epoch, width].
         mask: [..., epoch], false for padding.
+
+    Returns:
+        Distances [..., epoch, epoch], which are zero for masked epochs.
     """
     features = at_least_float32(features)
     pairs = distinct_pairs(features.size(-2), mask, features.device).to(features.dtype)
-    # Distances come from products, which lose precision far from the origin.
+    # cdist works with dot products, which lose precision far from the origin.
     if mask is None:
         features = features - features[..., :1, :].detach()
     else:
-        features = _centred(features, mask)
+        features = _centre_epochs(features, mask)
     distances = torch.cdist(features, features) * pairs
     mean = distances.sum((-1, -2), keepdim=True) / pairs.sum((-1, -2), keepdim=True).clamp_min(1)
     return distances * mean.clamp_min(1e-5).reciprocal()
 
 
-def _centred(values: Tensor, keep: Tensor) -> Tensor:
+def _centre_epochs(values: Tensor, keep: Tensor) -> Tensor:
+    """Subtract the mean of the kept epochs from [..., epoch, width], and zero the other epochs."""
     keep = keep.unsqueeze(-1)
     mean = values.where(keep, 0).sum(-2, keepdim=True) / keep.sum(-2, keepdim=True).clamp_min(1)
     return (values - mean.detach()).where(keep, 0)

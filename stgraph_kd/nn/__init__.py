@@ -1,8 +1,12 @@
 """Graph layers for multi-channel signals, in edge-list and in dense form.
 
-Calling a layer runs it on an edge list, and its method `dense` runs it on dense tensors, in which
-`adj[i, j]` is the edge from j to i. A class whose name begins with `Dense` is called with those,
-and loads the other's `state_dict`. All work with `torch.jit.script` and `torch.compile`.
+Calling a layer runs it on an edge list. Its method `dense` gives the same result on dense tensors,
+in which `adj[i, j]` is the edge from j to i and N is the number of nodes. Dense tensors are faster
+for complete graphs of a few dozen nodes, while edge lists need memory only for their edges.
+
+A class whose name begins with `Dense` is called with dense tensors, and loads the `state_dict` of
+the class without that prefix. All layers work with `torch.jit.script` and `torch.compile`. A wrong
+shape raises `InputError`, which is a `ValueError`.
 """
 
 from stgraph_kd.nn.adjacency import AdaptiveAdjacency, DenseAdaptiveAdjacency

@@ -1,3 +1,5 @@
+"""Layers that learn the edge weights of a graph from its node and edge features."""
+
 from typing import Any
 
 import torch
@@ -19,7 +21,7 @@ from stgraph_kd.shapes import (
 
 
 class _EdgeScorer(nn.Module):
-    """The parameters of both layers, and their dense path."""
+    """The parameters and the dense path that both adaptive adjacency layers share."""
 
     def __init__(
         self, in_channels: int, edge_dim: int | None = None, hidden_channels: int = 16
@@ -43,7 +45,7 @@ class _EdgeScorer(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw new weights."""
+        """Reset all learnable parameters."""
         if not is_lazy(self.weight):
             nn.init.normal_(self.weight)
         for layer in self.modules():
@@ -51,18 +53,26 @@ class _EdgeScorer(nn.Module):
                 layer.reset_parameters()
 
     def dense_scores(self, x: Tensor, edge_attr: Tensor | None = None) -> Tensor:
-        """Return the scores [..., N, N] of all pairs, for `x` [..., N, F]."""
+        """Score all pairs of nodes, before the softmax. The spatial loss compares these scores.
+
+        Args:
+            x: Node features [..., N, F].
+            edge_attr: Edge features [..., N, N, `edge_dim`], if the layer has an `edge_dim`.
+
+        Returns:
+            Scores [..., N, N], with the edge from j to i at [i, j].
+        """
         self._check_nodes(x, "[..., node, feature]", 99)
-        pairs = list(x.shape[:-1]) + [x.size(-2)]  # noqa: RUF005
-        measured = self._score_edge_attr(edge_attr, pairs)
+        scores_shape = list(x.shape[:-1]) + [x.size(-2)]  # noqa: RUF005
+        attribute_scores = self._score_edge_attr(edge_attr, scores_shape)
         if self.in_channels == 0:
-            assert measured is not None
-            return measured
+            assert attribute_scores is not None
+            return attribute_scores
         if is_eager() and 1 < x.size(-2) <= 6:
-            scores = self._score_few_nodes(x)
+            scores = self._score_pairs_by_shifts(x)
         else:
-            scores = self._score_many_nodes(x)
-        return scores if measured is None else scores + measured
+            scores = self._score_pairs_by_signs(x)
+        return scores if attribute_scores is None else scores + attribute_scores
 
     def dense(
         self,
@@ -71,13 +81,25 @@ class _EdgeScorer(nn.Module):
         edge_mask: Tensor | None = None,
         edge_attr: Tensor | None = None,
     ) -> Tensor:
-        """Return the weights [..., N, N], as `DenseAdaptiveAdjacency` describes them."""
+        """Compute the adjacency matrix of dense graphs.
+
+        Args:
+            x: Node features [..., N, F].
+            mask: [..., N], false for a channel that is dead or padding.
+            edge_mask: [..., N, N], false for an edge that is absent. By default all exist.
+            edge_attr: Edge features [..., N, N, `edge_dim`], if the layer has an `edge_dim`.
+
+        Returns:
+            Weights [..., N, N], with the edge from j to i at [i, j]. Each row that has an edge sums
+            to 1. The rows and columns of masked nodes are zero.
+        """
         check_mask("mask", mask, list(x.shape[:-1]))
         if edge_attr is not None and mask is not None:
             edge_attr = zero_masked(edge_attr, mask.unsqueeze(-1) & mask.unsqueeze(-2))
         return normalize_dense(self.dense_scores(zero_masked(x, mask), edge_attr), mask, edge_mask)
 
-    def _score_many_nodes(self, x: Tensor) -> Tensor:
+    def _score_pairs_by_signs(self, x: Tensor) -> Tensor:
+        """Return the weighted sum of `|x_i - x_j|` for all pairs of nodes, as [..., N, N]."""
         # |a - b| is sign(a - b) a + sign(b - a) b. The signs need no gradient, so the backward
         # pass builds nothing of size N x N x F: ten times as fast at 32 nodes.
         signs = (x.detach().unsqueeze(-2) - x.detach().unsqueeze(-3)).sign_()
@@ -85,20 +107,27 @@ class _EdgeScorer(nn.Module):
         half = (weighted @ signs.transpose(-1, -2))[..., 0, :]
         return half + half.transpose(-1, -2)
 
-    def _score_few_nodes(self, x: Tensor) -> Tensor:
-        """Compare each node with the one k places before it. Tiny batched products are slower."""
+    def _score_pairs_by_shifts(self, x: Tensor) -> Tensor:
+        """Return the weighted sum of `|x_i - x_j|` for all pairs of nodes, as [..., N, N].
+
+        Each node is compared with the nodes 1, 2, ... places before it. For a few nodes, that is
+        faster than the many tiny matrix products of `_score_pairs_by_signs`.
+        """
         nodes = x.size(-2)
         identity = torch.eye(nodes, dtype=x.dtype, device=x.device)
-        pairs = []
+        pair_scores = []
         places = []
         for shift in range(1, nodes // 2 + 1):
-            pairs.append((x - x.roll(shift, -2)).abs() @ self._scaled_weight())
+            pair_scores.append((x - x.roll(shift, -2)).abs() @ self._scaled_weight())
+            # For each node, a one-hot [N, N] that says where the score of its pair belongs.
             place = identity.unsqueeze(2) * identity.roll(shift, 0).unsqueeze(1)
-            # Halfway round, each pair is met from both of its ends anyway.
+            # Scores are symmetric. A shift by half of the nodes yields both directions already.
             places.append(place if 2 * shift == nodes else place + place.transpose(1, 2))
-        return (torch.cat(pairs, -1) @ torch.cat(places).flatten(1)).unflatten(-1, [nodes, nodes])
+        flat_scores = torch.cat(pair_scores, -1) @ torch.cat(places).flatten(1)
+        return flat_scores.unflatten(-1, [nodes, nodes])
 
     def _score_edge_attr(self, edge_attr: Tensor | None, shape: list[int]) -> Tensor | None:
+        """Return the MLP's score for each edge in `shape`, or None if the layer has no edge MLP."""
         if self.edge_mlp is None:
             if edge_attr is not None:
                 raise InputError("To read edge_attr, build the layer with edge_dim.")
@@ -113,27 +142,30 @@ class _EdgeScorer(nn.Module):
             check_shape("edge_attr", edge_attr, shape + [width])  # noqa: RUF005
             return self.edge_mlp(edge_attr)[..., 0]
 
-    def _check_nodes(self, x: Tensor, axes: str, most_axes: int) -> None:
-        check_axes("x", x, axes, 2, most_axes)
+    def _check_nodes(self, x: Tensor, axes: str, max_axes: int) -> None:
+        """Check the shape of `x`. A lazy layer first takes its number of features from it."""
+        check_axes("x", x, axes, 2, max_axes)
         if self.in_channels < 0:
             self._materialize(x.size(-1))
         if self.in_channels > 0:
-            check_features(x, self.in_channels, axes, 2, most_axes)
+            check_features(x, self.in_channels, axes, 2, max_axes)
 
     def _scaled_weight(self) -> Tensor:
         return self.weight * self.in_channels**-0.5
 
     @torch.jit.unused
     def _materialize(self, in_channels: int) -> None:
+        """Give the lazy weight its size and its initial values."""
         self.in_channels = in_channels
         self.weight.materialize((in_channels,))  # type: ignore[union-attr]
         nn.init.normal_(self.weight)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        # A weight without a size cannot be detached.
+        # A lazy weight cannot be detached, so it is stored as it is.
         super()._save_to_state_dict(destination, prefix, keep_vars or is_lazy(self.weight))
 
     def _load_from_state_dict(self, state: Any, prefix: str, *arguments: Any) -> None:
+        """Load as usual, but first give a lazy weight the size of the stored one."""
         stored = state.get(prefix + "weight")
         if is_lazy(self.weight) and stored is not None:
             if is_lazy(stored):
@@ -147,30 +179,32 @@ class _EdgeScorer(nn.Module):
 
 
 class AdaptiveAdjacency(_EdgeScorer, MessagePassing):
-    r"""Learn the weight of each edge from its two nodes and from what was measured between them.
+    r"""Learn the weight of each edge from its two nodes and from the edge's own features.
 
-    .. math:: s_{ij} = \mathbf{w}^\top |\mathbf{x}_i - \mathbf{x}_j| / \sqrt{F}
-        + \mathrm{MLP}(\mathbf{e}_{ij}), \qquad a_{ij} = \mathrm{softmax}_j(s_{ij})
+    .. math:: s_{ij} = \mathbf{w}^\top |\mathbf{x}_i - \mathbf{x}_j| / \sqrt{F} +
+        \mathrm{MLP}(\mathbf{e}_{ij}), \qquad a_{ij} = \mathrm{softmax}_j(s_{ij})
 
     The weights of the edges into a node sum to 1, and serve as the `edge_weight` of `GCNConv`,
-    `ChebConv` and the like. The first term is from "GraphSleepNet: Adaptive Spatial-Temporal Graph
-    Convolutional Networks for Sleep Stage Classification" (Jia et al., IJCAI 2020), without its
-    ReLU, under which all scores can die at zero. The methods `dense` and `dense_scores` run the
-    same layer on dense tensors.
+    `ChebConv` and the like. The first term is from `"GraphSleepNet: Adaptive Spatial-Temporal Graph
+    Convolutional Networks for Sleep Stage Classification"
+    <https://doi.org/10.24963/ijcai.2020/184>`_ (Jia et al., IJCAI 2020). We leave out its ReLU,
+    under which all scores can get stuck at zero. The methods `dense` and `dense_scores` run the
+    same layer on dense tensors, as `DenseAdaptiveAdjacency` does.
 
     Args:
-        in_channels: F, the number of features of a node. With -1 it is taken from the first
-            input. With 0, edges are scored by their own features alone.
-        edge_dim: The number of features of an edge, or -1. By default edges have none.
+        in_channels: F, the number of features of a node. With -1 it is taken from the first input.
+            With 0, edges are scored by their own features alone.
+        edge_dim: The number of features of an edge, or -1 to take it from the first input. By
+            default edges have no features.
         hidden_channels: The width of the MLP on the edge features.
 
     Shapes:
-        `x` [node, F], `edge_index` [2, edge], `mask` [node] and `edge_attr` [edge, `edge_dim`]
-        give [edge]. An edge that touches a masked node gets zero.
+        `x` [node, F] and `edge_index` [2, edge] give weights [edge].
 
-    >>> edge_index = torch.tensor([[1, 2, 0], [0, 0, 1]])
-    >>> AdaptiveAdjacency(8)(torch.randn(3, 8), edge_index)[2].item()
-    1.0
+    Example:
+        >>> edge_index = torch.tensor([[1, 2, 0], [0, 0, 1]])
+        >>> AdaptiveAdjacency(8)(torch.randn(3, 8), edge_index)[2].item()
+        1.0
     """
 
     def forward(
@@ -180,6 +214,17 @@ class AdaptiveAdjacency(_EdgeScorer, MessagePassing):
         mask: Tensor | None = None,
         edge_attr: Tensor | None = None,
     ) -> Tensor:
+        """Compute the weight of each edge.
+
+        Args:
+            x: Node features [node, F].
+            edge_index: The edges [2, edge], from source to target.
+            mask: [node], false for a channel that is dead or padding.
+            edge_attr: Edge features [edge, `edge_dim`], if the layer has an `edge_dim`.
+
+        Returns:
+            Weights [edge]. An edge that touches a masked node gets zero.
+        """
         check_mask("mask", mask, [x.size(0)])
         if edge_attr is not None and mask is not None:
             edge_attr = zero_masked(edge_attr, mask[edge_index[0]] & mask[edge_index[1]])
@@ -187,25 +232,45 @@ class AdaptiveAdjacency(_EdgeScorer, MessagePassing):
         return self.normalize(scores, edge_index, x.size(0), mask)
 
     def scores(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None = None) -> Tensor:
-        """Return the scores [edge] before the softmax, which the spatial loss compares."""
+        """Score each edge, before the softmax. The spatial loss compares these scores.
+
+        Args:
+            x: Node features [node, F].
+            edge_index: The edges [2, edge], from source to target.
+            edge_attr: Edge features [edge, `edge_dim`], if the layer has an `edge_dim`.
+
+        Returns:
+            Scores [edge].
+        """
         self._check_nodes(x, "[node, feature]", 2)
         check_edge_index("edge_index", edge_index)
-        measured = self._score_edge_attr(edge_attr, [edge_index.size(1)])
+        attribute_scores = self._score_edge_attr(edge_attr, [edge_index.size(1)])
         if self.in_channels == 0:
-            assert measured is not None
-            return measured
+            assert attribute_scores is not None
+            return attribute_scores
         # edge_updater_type: (x: Tensor)
         scores = self.edge_updater(edge_index, x=x)  # type: ignore[operator]
-        return scores if measured is None else scores + measured
+        return scores if attribute_scores is None else scores + attribute_scores
 
     def edge_update(self, x_i: Tensor, x_j: Tensor) -> Tensor:
+        """Score edges [edge] by their targets `x_i` and sources `x_j` [edge, F]. PyG calls this."""
         return (x_i - x_j).abs() @ self._scaled_weight()
 
     @staticmethod
     def normalize(
         scores: Tensor, edge_index: Tensor, num_nodes: int, mask: Tensor | None = None
     ) -> Tensor:
-        """Turn scores [edge] into weights [edge]."""
+        """Turn edge scores into weights, by a softmax over the edges into each node.
+
+        Args:
+            scores: Edge scores [edge].
+            edge_index: The edges [2, edge], from source to target.
+            num_nodes: The number of nodes.
+            mask: [node], false for a channel that is dead or padding.
+
+        Returns:
+            Weights [edge]. An edge that touches a masked node gets zero.
+        """
         check_mask("mask", mask, [num_nodes])
         keep: Tensor | None = None
         if mask is not None:
@@ -214,14 +279,21 @@ class AdaptiveAdjacency(_EdgeScorer, MessagePassing):
 
 
 class DenseAdaptiveAdjacency(_EdgeScorer):
-    """Run `AdaptiveAdjacency`, with the same arguments, over all pairs and self-edges.
+    """Run `AdaptiveAdjacency` on dense tensors, over all pairs of nodes and the self-edges.
+
+    Args:
+        in_channels: F, the number of features of a node. With -1 it is taken from the first input.
+            With 0, edges are scored by their own features alone.
+        edge_dim: The number of features of an edge, or -1 to take it from the first input. By
+            default edges have no features.
+        hidden_channels: The width of the MLP on the edge features.
 
     Shapes:
-        `x` [..., N, F], `mask` [..., N], `edge_mask` [..., N, N] and `edge_attr`
-        [..., N, N, `edge_dim`] give [..., N, N]. The rows and columns of masked nodes are zero.
+        `x` [..., N, F] gives weights [..., N, N].
 
-    >>> DenseAdaptiveAdjacency(8)(torch.randn(2, 3, 8)).sum(-1).allclose(torch.ones(2, 3))
-    True
+    Example:
+        >>> DenseAdaptiveAdjacency(8)(torch.randn(2, 3, 8)).sum(-1).allclose(torch.ones(2, 3))
+        True
     """
 
     def forward(
@@ -231,22 +303,51 @@ class DenseAdaptiveAdjacency(_EdgeScorer):
         edge_mask: Tensor | None = None,
         edge_attr: Tensor | None = None,
     ) -> Tensor:
+        """Compute the adjacency matrix of dense graphs.
+
+        Args:
+            x: Node features [..., N, F].
+            mask: [..., N], false for a channel that is dead or padding.
+            edge_mask: [..., N, N], false for an edge that is absent. By default all exist.
+            edge_attr: Edge features [..., N, N, `edge_dim`], if the layer has an `edge_dim`.
+
+        Returns:
+            Weights [..., N, N], with the edge from j to i at [i, j]. Each row that has an edge sums
+            to 1. The rows and columns of masked nodes are zero.
+        """
         return self.dense(x, mask, edge_mask, edge_attr)
 
     def scores(self, x: Tensor, edge_attr: Tensor | None = None) -> Tensor:
-        """Return the scores [..., N, N] before the softmax, which the spatial loss compares."""
+        """Score all pairs of nodes, before the softmax. The spatial loss compares these scores.
+
+        Args:
+            x: Node features [..., N, F].
+            edge_attr: Edge features [..., N, N, `edge_dim`], if the layer has an `edge_dim`.
+
+        Returns:
+            Scores [..., N, N], with the edge from j to i at [i, j].
+        """
         return self.dense_scores(x, edge_attr)
 
     @staticmethod
     def normalize(
         scores: Tensor, mask: Tensor | None = None, edge_mask: Tensor | None = None
     ) -> Tensor:
-        """Turn scores [..., N, N] into weights [..., N, N]."""
+        """Turn edge scores into weights, by a softmax over each row.
+
+        Args:
+            scores: Edge scores [..., N, N], with the edge from j to i at [i, j].
+            mask: [..., N], false for a channel that is dead or padding.
+            edge_mask: [..., N, N], false for an edge that is absent. By default all exist.
+
+        Returns:
+            Weights [..., N, N], which are zero for absent edges and masked nodes.
+        """
         return normalize_dense(scores, mask, edge_mask)
 
 
 def normalize_dense(scores: Tensor, mask: Tensor | None, edge_mask: Tensor | None) -> Tensor:
-    """Take the softmax of each row over the edges that exist between nodes that are kept."""
+    """Take the softmax of each row of [..., N, N], without absent edges and masked nodes."""
     check_mask("mask", mask, list(scores.shape[:-1]))
     check_mask("edge_mask", edge_mask, list(scores.shape), exact_axes=2)
     keep = edge_mask

@@ -1,3 +1,5 @@
+"""A block that convolves over the channels of each epoch, and then over the epochs."""
+
 from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
@@ -11,7 +13,7 @@ from stgraph_kd.shapes import check_axes, check_edge_index, zero_masked
 
 
 class _Block(nn.Module):
-    """The dense path of both blocks."""
+    """The dense path that both spatio-temporal blocks share."""
 
     if TYPE_CHECKING:  # TorchScript would take these for attributes of its own.
         adjacency: AdaptiveAdjacency | DenseAdaptiveAdjacency
@@ -19,7 +21,7 @@ class _Block(nn.Module):
         temporal: DenseTemporalConv
 
     def reset_parameters(self) -> None:
-        """Draw new weights."""
+        """Reset all learnable parameters."""
         self.adjacency.reset_parameters()
         self.spatial.reset_parameters()
         self.temporal.reset_parameters()
@@ -31,7 +33,18 @@ class _Block(nn.Module):
         edge_mask: Tensor | None = None,
         edge_attr: Tensor | None = None,
     ) -> Tensor:
-        """Run the block on `x` [sequence, epoch, N, in], as `DenseSpatioTemporalBlock` does."""
+        """Convolve dense sequences over their channels, and then over their epochs.
+
+        Args:
+            x: Node features [sequence, epoch, N, `in_channels`].
+            mask: [sequence, epoch, N], false for a channel that is dead or padding.
+            edge_mask: [..., N, N], true at [i, j] for an edge from j to i. By default all exist.
+            edge_attr: Edge features [sequence, epoch, N, N, `edge_dim`], if the block has an
+                `edge_dim`.
+
+        Returns:
+            Node features [sequence, epoch, N, `out_channels`], which are zero for masked nodes.
+        """
         check_axes("x", x, "[sequence, epoch, node, feature]", 4, 4)
         adj = self.adjacency.dense(x, mask, edge_mask, edge_attr)
         h = silu(self.spatial.dense(x, adj, mask))
@@ -51,20 +64,20 @@ class SpatioTemporalBlock(_Block):
         \qquad \mathbf{X}'_t = \mathbf{H}_t + \mathrm{SiLU}(\mathbf{W}\,[\mathbf{H}_{t-1} \,\|\,
         \mathbf{H}_t \,\|\, \mathbf{H}_{t+1}] + \mathbf{b})
 
-    It follows the block of GraphSleepNet (Jia et al., IJCAI 2020), without its attention. The
-    method `dense` runs the same block on dense tensors.
+    This is the block of `"GraphSleepNet: Adaptive Spatial-Temporal Graph Convolutional Networks for
+    Sleep Stage Classification" <https://doi.org/10.24963/ijcai.2020/184>`_ (Jia et al., IJCAI
+    2020), without its attention. The method `dense` runs the same block on dense tensors, as
+    `DenseSpatioTemporalBlock` does.
 
     Args:
-        in_channels: Features of a node in the input. With -1 it is taken from the first input.
-        out_channels: Features of a node in the output.
+        in_channels: The number of input features of a node, or -1 to take it from the first input.
+        out_channels: The number of output features of a node.
         K: The number of Chebyshev polynomials.
-        edge_dim: The number of features of an edge, or -1. By default edges have none.
+        edge_dim: The number of features of an edge, or -1 to take it from the first input. By
+            default edges have no features.
 
     Shapes:
-        `x` [node, in], `edge_index` [2, edge], `temporal_edge_index` [2, link], `mask` [node] and
-        `edge_attr` [edge, `edge_dim`] give [node, out]. Each link leads from a node to the same
-        channel in the next epoch, and the block looks along it both ways. Masked nodes are zero,
-        and say nothing to the others.
+        `x` [node, in], `edge_index` [2, edge] and `temporal_edge_index` [2, link] give [node, out].
     """
 
     def __init__(
@@ -83,6 +96,19 @@ class SpatioTemporalBlock(_Block):
         mask: Tensor | None = None,
         edge_attr: Tensor | None = None,
     ) -> Tensor:
+        """Convolve over the edges within each epoch, and then along the links between epochs.
+
+        Args:
+            x: Node features [node, `in_channels`]. A node is one channel in one epoch.
+            edge_index: The edges [2, edge] between the channels of each epoch.
+            temporal_edge_index: Links [2, link] from each node to the same channel in the next
+                epoch. The block reads along them in both directions.
+            mask: [node], false for a channel that is dead or padding.
+            edge_attr: Edge features [edge, `edge_dim`], if the block has an `edge_dim`.
+
+        Returns:
+            Node features [node, `out_channels`]. Masked nodes are zero, and affect no other node.
+        """
         check_edge_index("temporal_edge_index", temporal_edge_index)
         edge_weight = self.adjacency(x, edge_index, mask, edge_attr)
         h = silu(self.spatial(x, edge_index, edge_weight, mask))
@@ -94,11 +120,17 @@ class SpatioTemporalBlock(_Block):
 
 
 class DenseSpatioTemporalBlock(_Block):
-    """Run `SpatioTemporalBlock`, with the same arguments, on dense tensors.
+    """Run `SpatioTemporalBlock` on dense tensors.
+
+    Args:
+        in_channels: The number of input features of a node, or -1 to take it from the first input.
+        out_channels: The number of output features of a node.
+        K: The number of Chebyshev polynomials.
+        edge_dim: The number of features of an edge, or -1 to take it from the first input. By
+            default edges have no features.
 
     Shapes:
-        `x` [sequence, epoch, N, in], `mask` [sequence, epoch, N], `edge_mask` [..., N, N] and
-        `edge_attr` [sequence, epoch, N, N, `edge_dim`] give [sequence, epoch, N, out].
+        `x` [sequence, epoch, N, in] gives [sequence, epoch, N, out].
     """
 
     def __init__(
@@ -116,4 +148,16 @@ class DenseSpatioTemporalBlock(_Block):
         edge_mask: Tensor | None = None,
         edge_attr: Tensor | None = None,
     ) -> Tensor:
+        """Convolve dense sequences over their channels, and then over their epochs.
+
+        Args:
+            x: Node features [sequence, epoch, N, `in_channels`].
+            mask: [sequence, epoch, N], false for a channel that is dead or padding.
+            edge_mask: [..., N, N], true at [i, j] for an edge from j to i. By default all exist.
+            edge_attr: Edge features [sequence, epoch, N, N, `edge_dim`], if the block has an
+                `edge_dim`.
+
+        Returns:
+            Node features [sequence, epoch, N, `out_channels`], which are zero for masked nodes.
+        """
         return self.dense(x, mask, edge_mask, edge_attr)

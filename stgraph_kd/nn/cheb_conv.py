@@ -1,3 +1,5 @@
+"""Chebyshev graph convolutions whose edge weights can be learned."""
+
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
@@ -18,7 +20,7 @@ from stgraph_kd.shapes import (
 
 
 class _Chebyshev(nn.Module):
-    """The parameters of both layers, and their dense path."""
+    """The parameters and the dense path that both Chebyshev convolutions share."""
 
     def __init__(self, in_channels: int, out_channels: int, K: int, bias: bool = True) -> None:
         super().__init__()
@@ -35,14 +37,23 @@ class _Chebyshev(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw new weights."""
+        """Reset all learnable parameters."""
         for lin in self.lins:
             lin.reset_parameters()  # type: ignore[operator]
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
     def dense(self, x: Tensor, adj: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Convolve `x` [..., N, in] over `adj` [..., N, N], as `DenseChebConv` describes it."""
+        """Convolve node features over a dense adjacency matrix.
+
+        Args:
+            x: Node features [..., N, `in_channels`].
+            adj: Edge weights [..., N, N], with the edge from j to i at [i, j].
+            mask: [..., N], false for a channel that is dead or padding.
+
+        Returns:
+            Node features [..., N, `out_channels`], which are zero for masked nodes.
+        """
         self._check_nodes(x, "[..., node, feature]", 99)
         check_fits("adj", adj, list(x.shape[:-1]) + [x.size(-2)], exact_axes=2)  # noqa: RUF005
         check_mask("mask", mask, list(x.shape[:-1]))
@@ -51,28 +62,30 @@ class _Chebyshev(nn.Module):
         if mask is not None:
             keep = keep & mask.unsqueeze(-1) & mask.unsqueeze(-2)
         adj = torch.where(keep, at_least_float32(adj), 0.0)
-        scale = _inverse_root(adj.sum(-2))
+        scale = _inverse_sqrt_degree(adj.sum(-2))
         laplacian = (-scale.unsqueeze(-1) * adj * scale.unsqueeze(-2)).to(x.dtype)
 
         polynomials = [zero_masked(x, mask)]
         for order in range(1, self.K):
-            spread = laplacian @ polynomials[-1]
-            polynomials.append(spread if order == 1 else 2 * spread - polynomials[-2])
-        return zero_masked(self._mix(polynomials), mask)
+            propagated = laplacian @ polynomials[-1]
+            polynomials.append(propagated if order == 1 else 2 * propagated - polynomials[-2])
+        return zero_masked(self._apply_weights(polynomials), mask)
 
-    def _mix(self, polynomials: list[Tensor]) -> Tensor:
-        """Apply the weights of all orders in one product."""
+    def _apply_weights(self, polynomials: list[Tensor]) -> Tensor:
+        """Return the sum of each polynomial times its weights, plus the bias, in one product."""
         weights: list[Tensor] = [lin.weight for lin in self.lins]  # type: ignore[misc]
         return nn.functional.linear(torch.cat(polynomials, -1), torch.cat(weights, 1), self.bias)
 
-    def _check_nodes(self, x: Tensor, axes: str, most_axes: int) -> None:
-        check_axes("x", x, axes, 2, most_axes)
+    def _check_nodes(self, x: Tensor, axes: str, max_axes: int) -> None:
+        """Check the shape of `x`. A lazy layer first takes its number of features from it."""
+        check_axes("x", x, axes, 2, max_axes)
         if self.in_channels < 0:
             self._materialize(x)
-        check_features(x, self.in_channels, axes, 2, most_axes)
+        check_features(x, self.in_channels, axes, 2, max_axes)
 
     @torch.jit.unused
     def _materialize(self, x: Tensor) -> None:
+        """Give the lazy weights their size, from the features of `x`."""
         for lin in self.lins:
             if is_lazy(lin.weight):  # type: ignore[arg-type]
                 lin(x)  # PyG's Linear takes its size from its first input.
@@ -82,31 +95,33 @@ class _Chebyshev(nn.Module):
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, K={self.K})"
 
 
-def _inverse_root(degree: Tensor) -> Tensor:
+def _inverse_sqrt_degree(degree: Tensor) -> Tensor:
+    """Return 1 / sqrt(degree), or zero with a finite gradient where the degree is zero."""
     return degree.clamp_min(1e-12).rsqrt() * (degree > 0)
 
 
 class ChebConv(_Chebyshev, MessagePassing):
     r"""Convolve over edge weights that are learned, as PyG's `ChebConv` does with `lambda_max=2`.
 
-    .. math:: \mathbf{X}' = \sum_{k<K} T_k(\hat{\mathbf{L}})\,\mathbf{X}\,\Theta_k,
-        \qquad \hat{\mathbf{L}} = -\mathbf{D}^{-1/2}\mathbf{A}\mathbf{D}^{-1/2}
+    .. math:: \mathbf{X}' = \sum_{k<K} T_k(\hat{\mathbf{L}})\,\mathbf{X}\,\Theta_k, \qquad
+        \hat{\mathbf{L}} = -\mathbf{D}^{-1/2}\mathbf{A}\mathbf{D}^{-1/2}
 
-    From "Convolutional Neural Networks on Graphs with Fast Localized Spectral Filtering"
-    (Defferrard et al., NIPS 2016). As in PyG's layer, whose `state_dict` it loads, self-edges
-    are dropped and a node's degree sums the edges that leave it. Unlike there, a node whose
-    weights are all zero, as a dead channel's are, has finite gradients. The method `dense` runs
-    the same layer on dense tensors.
+    The operator is from `"Convolutional Neural Networks on Graphs with Fast Localized Spectral
+    Filtering" <https://arxiv.org/abs/1606.09375>`_ (Defferrard et al., NIPS 2016). As in PyG's
+    layer, whose `state_dict` it loads, self-edges are dropped and a node's degree sums the edges
+    that leave it. Unlike in PyG's layer, the gradients stay finite for a node whose weights are all
+    zero, as a dead channel's are. The method `dense` runs the same layer on dense tensors, as
+    `DenseChebConv` does.
 
     Args:
-        in_channels: Features of a node in the input. With -1 it is taken from the first input.
-        out_channels: Features of a node in the output.
-        K: The number of polynomials. A node hears from those up to K - 1 edges away.
+        in_channels: The number of input features of a node, or -1 to take it from the first input.
+        out_channels: The number of output features of a node.
+        K: The number of Chebyshev polynomials. A node's output depends on the nodes that are up to
+            K - 1 edges away.
         bias: Whether to add a learned bias.
 
     Shapes:
-        `x` [node, in], `edge_index` [2, edge], `edge_weight` [edge] and `mask` [node] give
-        [node, out], which is zero for masked nodes.
+        `x` [node, in], `edge_index` [2, edge] and `edge_weight` [edge] give [node, out].
     """
 
     def forward(
@@ -116,6 +131,17 @@ class ChebConv(_Chebyshev, MessagePassing):
         edge_weight: Tensor | None = None,
         mask: Tensor | None = None,
     ) -> Tensor:
+        """Convolve node features over an edge list.
+
+        Args:
+            x: Node features [node, `in_channels`].
+            edge_index: The edges [2, edge], from source to target.
+            edge_weight: Edge weights [edge]. By default all are 1.
+            mask: [node], false for a channel that is dead or padding.
+
+        Returns:
+            Node features [node, `out_channels`], which are zero for masked nodes.
+        """
         self._check_nodes(x, "[node, feature]", 2)
         check_edge_index("edge_index", edge_index)
         check_mask("mask", mask, [x.size(0)])
@@ -129,30 +155,46 @@ class ChebConv(_Chebyshev, MessagePassing):
         check_shape("edge_weight", edge_weight, [edge_index.size(1)])
         weight = torch.where(keep, at_least_float32(edge_weight), 0.0)
         degree = scatter(weight, source, dim_size=x.size(0))
-        scale = _inverse_root(degree)
+        scale = _inverse_sqrt_degree(degree)
         laplacian = -scale.index_select(0, target) * weight * scale.index_select(0, source)
         laplacian = laplacian.to(x.dtype)
 
         polynomials = [zero_masked(x, mask)]
         for order in range(1, self.K):
-            # A weight of zero would not stop a dead channel's NaN.
+            # Zero times NaN is NaN, so a zero weight alone would not stop a dead channel's NaN.
             sent = zero_masked(polynomials[-1], degree > 0)
             # propagate_type: (x: Tensor, norm: Tensor)
-            spread = self.propagate(edge_index, x=sent, norm=laplacian)  # type: ignore[operator]
-            polynomials.append(spread if order == 1 else 2 * spread - polynomials[-2])
-        return zero_masked(self._mix(polynomials), mask)
+            propagated = self.propagate(edge_index, x=sent, norm=laplacian)  # type: ignore[operator]
+            polynomials.append(propagated if order == 1 else 2 * propagated - polynomials[-2])
+        return zero_masked(self._apply_weights(polynomials), mask)
 
     def message(self, x_j: Tensor, norm: Tensor) -> Tensor:
+        """Scale each source `x_j` [edge, F] by its Laplacian entry `norm`. PyG calls this."""
         return norm.unsqueeze(1) * x_j
 
 
 class DenseChebConv(_Chebyshev):
-    """Run `ChebConv`, with the same arguments, as batched products.
+    """Run `ChebConv` on dense tensors, as batched matrix products.
+
+    Args:
+        in_channels: The number of input features of a node, or -1 to take it from the first input.
+        out_channels: The number of output features of a node.
+        K: The number of Chebyshev polynomials.
+        bias: Whether to add a learned bias.
 
     Shapes:
-        `x` [..., N, in], `adj` [..., N, N] and `mask` [..., N] give [..., N, out], which is
-        zero for masked nodes.
+        `x` [..., N, in] and `adj` [..., N, N] give [..., N, out].
     """
 
     def forward(self, x: Tensor, adj: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Convolve node features over a dense adjacency matrix.
+
+        Args:
+            x: Node features [..., N, `in_channels`].
+            adj: Edge weights [..., N, N], with the edge from j to i at [i, j].
+            mask: [..., N], false for a channel that is dead or padding.
+
+        Returns:
+            Node features [..., N, `out_channels`], which are zero for masked nodes.
+        """
         return self.dense(x, adj, mask)

@@ -1,4 +1,4 @@
-"""Edge lists of signals as dense graphs, in which one product relates all pairs of channels."""
+"""Conversion of edge lists to dense graphs, in which one product relates all pairs of nodes."""
 
 from typing import NamedTuple
 
@@ -11,16 +11,21 @@ from stgraph_kd.shapes import check_shape, is_eager
 
 
 class Layout(NamedTuple):
-    """Where each node lies in a dense tensor [graph, N], whose N is the largest graph's size."""
+    """Where the nodes of a batch lie in a dense, padded tensor [graph, N]."""
 
+    #: The number of graphs.
     graphs: int
+    #: N, the number of nodes in the largest graph.
     size: int
-    #: [node], each node's place in the flattened tensor.
+    #: [node], each node's index in the flattened tensor.
     places: Tensor
 
 
 def lay_out(x: Tensor, batch: Tensor | None, graphs: int | None = None) -> Layout:
-    """Place the nodes `x` [node, ...], given each node's graph. Without `batch` there is one."""
+    """Return the dense layout of the nodes `x` [node, ...], whose graphs `batch` [node] gives.
+
+    Without `batch`, all nodes are one graph. `graphs` is the number of graphs, if it is known.
+    """
     nodes = torch.arange(x.size(0), device=x.device)
     if batch is None:
         return Layout(1, x.size(0), nodes)
@@ -29,7 +34,8 @@ def lay_out(x: Tensor, batch: Tensor | None, graphs: int | None = None) -> Layou
         raise InputError("batch falls. Sort the nodes by their graph.")
     counts = scatter(torch.ones_like(batch), batch, dim_size=graphs)
     size = int(counts.max())
-    padding_before = (size - counts).cumsum(0) - (size - counts)
+    padding = size - counts
+    padding_before = padding.cumsum(0) - padding
     return Layout(counts.size(0), size, nodes + padding_before[batch])
 
 
@@ -42,7 +48,7 @@ def to_dense_nodes(values: Tensor, layout: Layout) -> Tensor:
 
 
 def pair_places(edge_index: Tensor, layout: Layout) -> Tensor:
-    """Return [edge], each edge's place in a flattened [graph, N, N] whose rows are its targets."""
+    """Return each edge's index [edge] in a flattened tensor [graph, target, source]."""
     source = layout.places.index_select(0, edge_index[0])
     target = layout.places.index_select(0, edge_index[1])
     return target * layout.size + source % layout.size
@@ -62,5 +68,5 @@ def distances(pos: Tensor) -> Tensor:
     """Return the distances [..., N, N] between positions [..., N, 3]."""
     # Coordinates come first, since the CPU is slow along so short a last axis.
     coordinates = torch.stack(pos.unbind(-1))
-    apart = coordinates.unsqueeze(-1) - coordinates.unsqueeze(-2)
-    return (apart * apart).sum(0).sqrt()
+    offsets = coordinates.unsqueeze(-1) - coordinates.unsqueeze(-2)
+    return (offsets * offsets).sum(0).sqrt()

@@ -1,4 +1,4 @@
-"""Softmax over a node's edges or a graph's nodes, in both forms."""
+"""Softmax with masks, over a dense axis or over the groups of an edge list."""
 
 import torch
 import torch_geometric.typing
@@ -9,12 +9,16 @@ from stgraph_kd.shapes import is_eager
 
 
 def masked_softmax(scores: Tensor, keep: Tensor | None, dim: int = -1) -> Tensor:
-    """Softmax over the kept entries. Where none is kept, all are zero.
+    """Take the softmax over the kept entries of an axis.
 
     Args:
-        scores: Any shape.
-        keep: Booleans that broadcast to `scores`. None keeps all.
+        scores: Scores of any shape.
+        keep: Booleans that broadcast to `scores`. None keeps all entries.
         dim: The axis that sums to 1.
+
+    Returns:
+        Weights of the shape of `scores`. An entry that is not kept gets zero, even where no entry
+        of its axis is kept.
     """
     if keep is not None:
         scores = scores.masked_fill(~keep, lowest_score(scores))
@@ -24,13 +28,19 @@ def masked_softmax(scores: Tensor, keep: Tensor | None, dim: int = -1) -> Tensor
 
 
 def group_softmax(scores: Tensor, index: Tensor, groups: int, keep: Tensor | None = None) -> Tensor:
-    """Softmax among the entries that share an index, through torch-scatter if it is installed.
+    """Take the softmax among the entries that share an index.
+
+    It uses torch-scatter if that is installed, and gives the same result either way.
 
     Args:
-        scores: [entry].
+        scores: Scores [entry].
         index: [entry], each entry's group, in any order.
         groups: The number of groups.
-        keep: [entry] booleans. The others get zero, as does a group in which none is kept.
+        keep: [entry], false for an entry to leave out. None keeps all entries.
+
+    Returns:
+        Weights [entry]. An entry that is not kept gets zero, even where no entry of its group is
+        kept.
     """
     if keep is not None:
         scores = scores.masked_fill(~keep, lowest_score(scores))
@@ -42,12 +52,12 @@ def group_softmax(scores: Tensor, index: Tensor, groups: int, keep: Tensor | Non
 
 
 def lowest_score(scores: Tensor) -> float:
-    """A score that gets no weight. It is finite, so that an empty softmax gives no NaN."""
+    """Return a score so low that it gets no weight, but finite, so that no softmax gives NaN."""
     return -6e4 if scores.dtype == torch.float16 else -1e38
 
 
 def _segment_softmax(scores: Tensor, index: Tensor, groups: int) -> Tensor:
-    """PyG calls torch-scatter only for entries that are sorted by group."""
+    """Return each group's softmax by torch-scatter, which PyG calls only for sorted entries."""
     counts = scatter(torch.ones_like(index), index, dim_size=groups)
     pointers = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
     if bool((index[1:] >= index[:-1]).all()):

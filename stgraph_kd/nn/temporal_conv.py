@@ -1,3 +1,5 @@
+"""A dilated convolution along the epochs of a sequence."""
+
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import Linear
@@ -12,14 +14,15 @@ class DenseTemporalConv(Linear):
     .. math:: \mathbf{x}'_t = \mathbf{W}\,[\mathbf{x}_{t-d} \,\|\, \mathbf{x}_t \,\|\,
         \mathbf{x}_{t+d}] + \mathbf{b}
 
-    Dilation and causality are as in "WaveNet: A Generative Model for Raw Audio" (van den Oord
-    et al., 2016). Epochs beyond the ends count as zero.
+    Dilation and causality are as in `"WaveNet: A Generative Model for Raw Audio"
+    <https://arxiv.org/abs/1609.03499>`_ (van den Oord et al., 2016). Epochs beyond the ends of a
+    sequence count as zero.
 
     Args:
-        in_channels: Features in the input. With -1 it is taken from the first input.
-        out_channels: Features in the output.
-        dilation: d, the epochs from one tap to the next.
-        causal: Let the taps end at the present: t - 2d, t - d and t.
+        in_channels: The number of input features, or -1 to take it from the first input.
+        out_channels: The number of output features.
+        dilation: d, the number of epochs from one tap to the next.
+        causal: Whether to read no later epoch. The taps are then at t - 2d, t - d and t.
 
     Shapes:
         `x` [sequence, epoch, ..., in] gives [sequence, epoch, ..., out].
@@ -35,18 +38,33 @@ class DenseTemporalConv(Linear):
         self.causal = causal
 
     def initialize_parameters(self, module: nn.Module, inputs: tuple[Tensor]) -> None:
-        """Give a lazy weight the size of three taps."""
+        """Give a lazy weight the size of three taps of `inputs`. PyG calls this on first use."""
         super().initialize_parameters(module, (torch.cat(3 * inputs, -1),))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Convolve along the second axis.
+
+        Args:
+            x: Features [sequence, epoch, ..., `in_channels`].
+
+        Returns:
+            Features [sequence, epoch, ..., `out_channels`].
+        """
         check_features(x, self.in_channels // 3, "[sequence, epoch, ..., feature]", 3)
         step = self.dilation
-        ends = [2 * step, 0] if self.causal else [step, step]
-        padded = nn.functional.pad(x, [0, 0] * (x.dim() - 2) + ends)
+        epoch_padding = [2 * step, 0] if self.causal else [step, step]
+        padded = nn.functional.pad(x, [0, 0] * (x.dim() - 2) + epoch_padding)
         return self.mix([padded[:, : -2 * step], padded[:, step:-step], padded[:, 2 * step :]])
 
     def mix(self, taps: list[Tensor]) -> Tensor:
-        """Apply the weights to three taps [..., in], the earliest first."""
+        """Apply the weights to taps that the caller has gathered, as from an edge list.
+
+        Args:
+            taps: Three tensors [..., `in_channels`], the earliest first.
+
+        Returns:
+            Features [..., `out_channels`].
+        """
         return nn.functional.linear(torch.cat(taps, -1), self.weight, self.bias)
 
     def __repr__(self) -> str:
