@@ -1,4 +1,7 @@
-"""Distillation for any teacher and student, any number of classes, and either form of graph.
+"""Distillation for any teacher and student, with any number of classes.
+
+Each network returns an `Output`, and a `Distiller` turns the two into named loss terms. Graphs may
+be dense tensors or edge lists. To add a distillation method, subclass `Method`.
 
 >>> import torch
 >>> teacher = Output(torch.randn(16, 2), torch.randn(16, 32), scores=torch.randn(16, 8, 8))

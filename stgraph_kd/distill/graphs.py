@@ -1,4 +1,4 @@
-"""A network's channel graph, whichever form its output has."""
+"""The channel graph in a network's `Output`, whether that is dense or an edge list."""
 
 import torch
 from torch import Tensor
@@ -13,19 +13,21 @@ from stgraph_kd.shapes import at_least_float32, zero_masked
 
 
 def node_batch(output: Output, edge_index: Tensor) -> Tensor:
-    """Return [node], each node's graph, where the output's shapes and the edges leave no doubt."""
+    """Infer [node], each node's graph, from the output's shapes and the edges, or raise."""
     for dense in (output.scores, output.nodes):
         if dense is not None and dense.dim() > 2:
             graphs = torch.arange(dense.shape[:-2].numel(), device=dense.device)
             return graphs.repeat_interleave(dense.size(-2))
-    nodes = int(edge_index.max()) + 1 if output.nodes is None else len(output.nodes)
-    ends = possible_graph_ends(edge_index, nodes)
+    num_nodes = int(edge_index.max()) + 1 if output.nodes is None else len(output.nodes)
+    ends = possible_graph_ends(edge_index, num_nodes)
     items = output.logits.shape[:-1].numel()
     if int(ends.sum()) in (1, items):
         return ends.cumsum(0) - ends.long()
     # One montage may fall into parts, such as two hemispheres, and then does so in every graph.
-    if nodes % items == 0 and (ends.view(items, -1) == ends[-nodes // items :]).all():
-        return torch.arange(nodes, device=ends.device) // (nodes // items)
+    if num_nodes % items == 0:
+        graph_size = num_nodes // items
+        if (ends.view(items, -1) == ends[-graph_size:]).all():
+            return torch.arange(num_nodes, device=ends.device) // graph_size
     raise InputError(
         f"The edges of these {items} items fall into {int(ends.sum())} parts, so they do not show "
         "which nodes belong together. Give batch, each node's graph."
@@ -33,25 +35,32 @@ def node_batch(output: Output, edge_index: Tensor) -> Tensor:
 
 
 def dense_scores(output: Output, mask: Tensor | None) -> Tensor:
-    """[..., N, N]: the network's own scores, or else how close its channels' features are."""
+    """Return the output's edge scores [..., N, N], or derive them from its node features.
+
+    A derived score is minus the squared distance between two nodes, over the graph's mean.
+    """
     if output.scores is not None:
         return output.scores
-    nodes = zero_masked(_nodes(output), mask)
+    nodes = zero_masked(_node_features(output), mask)
     if nodes.dim() == 2 and output.logits.shape[:-1].numel() > 1:
         raise InputError("nodes [node, width] of several graphs need their edge_index.")
     keep = torch.ones_like(nodes[..., :1], dtype=torch.bool) if mask is None else mask.unsqueeze(-1)
     count = keep.sum(-2, keepdim=True)
     nodes = nodes - nodes.sum(-2, keepdim=True) / count.clamp_min(1)
     products = nodes @ nodes.mT
-    norms = products.diagonal(dim1=-2, dim2=-1)
-    distances = (norms.unsqueeze(-1) + norms.unsqueeze(-2) - 2 * products) * (keep & keep.mT)
+    squared_norms = products.diagonal(dim1=-2, dim2=-1)
+    distances = squared_norms.unsqueeze(-1) + squared_norms.unsqueeze(-2) - 2 * products
+    distances = distances * (keep & keep.mT)
     # Raw distances would saturate the softmax and leave no gradient.
     mean = distances.sum((-1, -2), keepdim=True) / (count * (count - 1)).clamp_min(1)
     return -distances / mean.clamp_min(1e-6)
 
 
 def edge_scores(output: Output, edge_index: Tensor, batch: Tensor, mask: Tensor | None) -> Tensor:
-    """[edge]: as `dense_scores`, for the given edges only."""
+    """Return the output's scores [edge] for these edges, or derive them from its node features.
+
+    A derived score is minus the squared distance between two nodes, over the graph's mean.
+    """
     source, target = edge_index
     if output.scores is not None:
         if output.scores.dim() == 1:
@@ -64,7 +73,7 @@ def edge_scores(output: Output, edge_index: Tensor, batch: Tensor, mask: Tensor 
         if output.scores.numel() == size**2:  # One learned graph serves the whole batch.
             target = target % size
         return output.scores.reshape(-1, size)[target, source % size]
-    nodes = zero_masked(_nodes(output).flatten(0, -2), mask)
+    nodes = zero_masked(_node_features(output).flatten(0, -2), mask)
     keep = source != target
     if mask is not None:
         keep = keep & mask[source] & mask[target]
@@ -82,16 +91,21 @@ def channel_graphs(
     batch: Tensor | None = None,
     node_mask: Tensor | None = None,
 ) -> Tensor:
-    """[graph, N, N]: the weights that the spatial loss is about, for pictures and statistics.
+    """Compute a network's edge weights as dense matrices, for pictures and statistics.
 
-    Entry [i, j] is the edge from j to i. Self-edges are left out, as the loss and the Chebyshev
-    convolution leave them out, and each row that has an edge sums to 1.
+    The weights are the softmax of the scores that the spatial loss compares. Self-edges are left
+    out, as they are in that loss and in the Chebyshev convolution.
 
     Args:
-        output: With `scores` or `nodes`.
-        edge_index: [2, edge], for an edge list.
-        batch: [node], each node's graph. It may be left out where there is no doubt.
+        output: A network's output, with `scores` or `nodes`.
+        edge_index: The edges [2, edge]. Leave it out for dense graphs.
+        batch: [node], each node's graph. It may be left out where the shapes and edges show which
+            nodes belong together.
         node_mask: [..., N] or [node], false for a channel that is dead or padding.
+
+    Returns:
+        Detached weights [graph, N, N], with the edge from j to i at [i, j]. Each row that has an
+        edge sums to 1.
     """
     output = output.detach()
     if edge_index is None:
@@ -114,21 +128,30 @@ def channel_weights(
     batch: Tensor | None = None,
     node_mask: Tensor | None = None,
 ) -> Tensor:
-    """Return [graph, N], the weight that the other channels give to each channel.
+    """Compute how much weight the other channels give to each channel in a network's graph.
 
-    It is a multiple of what the channel would get if all edges weighed the same. So 1 is an even
-    share, and a channel near 0 is being ignored. One that sends to no other has NaN. The arguments
-    are those of `channel_graphs`.
+    Args:
+        output: A network's output, with `scores` or `nodes`.
+        edge_index: The edges [2, edge]. Leave it out for dense graphs.
+        batch: [node], each node's graph. It may be left out where the shapes and edges show which
+            nodes belong together.
+        node_mask: [..., N] or [node], false for a channel that is dead or padding.
+
+    Returns:
+        Weights [graph, N], as multiples of what each channel would get if all edges scored the
+        same. So 1 is an even share, and a channel near 0 is being ignored. A channel with no edge
+        to another has NaN.
     """
     graph = {"edge_index": edge_index, "batch": batch, "node_mask": node_mask}
     if output.scores is None:
-        even = output._replace(nodes=torch.zeros_like(_nodes(output)))
+        uniform = output._replace(nodes=torch.zeros_like(_node_features(output)))
     else:
-        even = output._replace(scores=output.scores.where(output.scores.isneginf(), 0))
-    return channel_graphs(output, **graph).sum(-2) / channel_graphs(even, **graph).sum(-2)
+        uniform = output._replace(scores=output.scores.where(output.scores.isneginf(), 0))
+    return channel_graphs(output, **graph).sum(-2) / channel_graphs(uniform, **graph).sum(-2)
 
 
-def _nodes(output: Output) -> Tensor:
+def _node_features(output: Output) -> Tensor:
+    """Return `output.nodes` in at least float32, or raise an `InputError` if there are none."""
     if output.nodes is None:
         raise InputError("An Output without scores or nodes has no channel graph.")
     return at_least_float32(output.nodes)

@@ -1,4 +1,4 @@
-"""What every method has: a role for its teacher, typed weights, and the ranges to tune them in."""
+"""The base class of distillation methods, and the helpers that declare their fields."""
 
 import math
 from collections.abc import Mapping
@@ -11,38 +11,67 @@ from stgraph_kd.distill.output import Output
 from stgraph_kd.distill.pair import Pair
 from stgraph_kd.errors import InputError
 
-#: The ends of a logarithmic range, or a list of choices.
+#: A search range, which is the two ends of a logarithmic range or a list of choices.
 Range = tuple[float, float] | list[str]
 Value = float | str
+#: Weighted loss terms by name.
 Terms = dict[str, Tensor]
-#: What a term reads: a part of both outputs, `graph` for scores or nodes, `rows` for nodes
-#: with two neighbours or more, or `labels`.
+#: An input that a term needs. The docstring of `weight` explains each.
 Need = Literal["epochs", "nodes", "graph", "rows", "labels"]
 
 
 def setting(default: Value, search: Range | None = None) -> Any:
-    """A field of a method. A study draws it from `search`, if that is given."""
+    """Declare a field of a `Method` that is not the weight of a term, such as a temperature.
+
+    Args:
+        default: The value to use unless the user or a study sets another.
+        search: The two ends of the logarithmic range that a study searches, or a list of choices.
+            By default the field is not searched.
+
+    Returns:
+        A dataclass field.
+    """
     return field(default=default, metadata={"search": search})
 
 
 def weight(
     default: float, search: Range | None = None, *, term: str = "", needs: tuple[Need, ...] = ()
 ) -> Any:
-    """A `setting` that weighs a term. The term has the field's name, unless `term` says."""
+    """Declare a field of a `Method` that is the weight of a loss term.
+
+    Args:
+        default: The weight to use unless the user or a study sets another.
+        search: The two ends of the logarithmic range that a study searches. By default the weight
+            is not searched.
+        term: The term's key in the result of `Method.terms`. By default it is the field's name.
+        needs: The inputs without which the term cannot be computed. `"epochs"` and `"nodes"` are
+            those fields of both outputs, `"graph"` is their `scores` or `nodes`, `"rows"` is a node
+            with at least two neighbours, and `"labels"` is `y`.
+
+    Returns:
+        A dataclass field.
+    """
     return field(default=default, metadata={"search": search, "term": term, "needs": needs})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    """A subclass states its weights as fields, and adds its terms in `terms`."""
+    """The base class of distillation methods.
 
-    #: What results call it. By default, the name of its class.
+    A subclass is a frozen dataclass. It declares its fields with `weight` and `setting`, and
+    computes its weighted loss terms in `terms`. `Distiller` adds the cross-entropies. Wherever a
+    method is chosen by name, a subclass of your own can be named as `"module:Class"`.
+    """
+
+    #: The method's name in results and reports. By default it is the name of the class.
     name: ClassVar[str]
-    #: `fixed` and `learning` start from a trained teacher. `fresh` starts it with the student.
+    #: The teacher's role. A `fixed` teacher is trained first and then frozen, a `learning` one is
+    #: trained first and goes on learning, and a `fresh` one starts untrained with the student.
+    #: With `none` there is no teacher.
     teacher: ClassVar[Literal["none", "fixed", "learning", "fresh"]] = "fixed"
-    #: Whether `Pair.regressor` is used, whose parameters the distiller then holds.
+    #: Whether `terms` uses `Pair.regressor`, whose parameters the distiller then holds.
     needs_regressor: ClassVar[bool] = False
-    #: What the first trials of a study change.
+    #: For each of the first trials of a study, the fields that differ from the starting values.
     first_trials: ClassVar[tuple[Mapping[str, Value], ...]] = ({},)
 
     #: The weight of the student's cross-entropy.
@@ -52,66 +81,89 @@ class Method:
         cls.name = vars(cls).get("name", cls.__name__)
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            value = getattr(self, each.name)
-            if isinstance(choices := each.metadata.get("search"), list):
-                if value not in choices:
-                    raise InputError(f"{each.name} must be one of {choices}, not {value!r}.")
+        for name, metadata in self._field_metadata().items():
+            value = getattr(self, name)
+            search = metadata.get("search")
+            if isinstance(search, list):
+                if value not in search:
+                    raise InputError(f"{name} must be one of {search}, not {value!r}.")
             elif isinstance(value, str) or not 0 <= value < math.inf:
-                raise InputError(f"{each.name} must be finite and zero or more, not {value!r}.")
-            elif each.name == "temperature" and value == 0:
+                raise InputError(f"{name} must be finite and zero or more, not {value!r}.")
+            elif name == "temperature" and value == 0:
                 raise InputError("temperature must be above zero.")
-            elif each.name == "feedback" and value > 1:
+            elif name == "feedback" and value > 1:
                 raise InputError(f"feedback is a share, from 0 to 1, and not {value}.")
 
+    @classmethod
+    def _field_metadata(cls) -> dict[str, Mapping[str, Any]]:
+        """Return what `setting` or `weight` has stored for each field, by the field's name."""
+        return {declared.name: declared.metadata for declared in fields(cls)}
+
     def terms(self, pair: Pair) -> Terms:
-        """The weighted terms that compare the two networks."""
+        """Compute the terms that compare the two networks. A subclass overrides this.
+
+        Args:
+            pair: Both networks' outputs for one batch, with its labels and masks.
+
+        Returns:
+            Scalars by the name of their term, each already multiplied by its weight.
+        """
         return {}
 
     @classmethod
     def space(cls) -> dict[str, Range]:
+        """Return the search range of each field that a study searches, by the field's name."""
         return {
-            each.name: search_range
-            for each in fields(cls)
-            if (search_range := each.metadata.get("search"))
+            name: metadata["search"]
+            for name, metadata in cls._field_metadata().items()
+            if metadata.get("search")
         }
 
     @classmethod
     def term_names(cls) -> dict[str, str]:
-        """For each weight, the name of its term."""
-        weights = [each for each in fields(cls) if "term" in each.metadata]
-        return {each.name: each.metadata["term"] or each.name for each in weights}
+        """Return the name of each weight's term, by the name of the weight."""
+        return {
+            name: metadata["term"] or name
+            for name, metadata in cls._field_metadata().items()
+            if "term" in metadata
+        }
 
     @classmethod
     def needs(cls) -> dict[str, tuple[Need, ...]]:
-        """For each weight of a term that compares the networks, what that term reads."""
-        weights = [each for each in fields(cls) if "needs" in each.metadata]
-        return {each.name: each.metadata["needs"] for each in weights if each.name != "stage"}
+        """Return the inputs that each term needs, by the name of its weight, apart from `stage`."""
+        return {
+            name: metadata["needs"]
+            for name, metadata in cls._field_metadata().items()
+            if "needs" in metadata and name != "stage"
+        }
 
     @classmethod
     def unusable_weights(
         cls, teacher: Output, student: Output, neighbours: int = 2
     ) -> dict[str, str]:
-        """The weights whose terms these networks cannot have, each with the reason.
+        """Find the weights whose terms cannot be computed for these two networks.
 
         Args:
-            teacher: Its output for any batch.
-            student: Likewise.
-            neighbours: The most edges that lead into one node from others.
+            teacher: The teacher's output for any batch.
+            student: The student's output for any batch.
+            neighbours: The greatest number of edges that lead into one node from other nodes.
+
+        Returns:
+            The reason in words, by the name of each such weight.
         """
-        lacking: dict[Need, str] = {}
+        reasons: dict[Need, str] = {}
         for role, output in (("teacher", teacher), ("student", student)):
             if output.epochs is None:
-                lacking["epochs"] = f"the {role} has no features for each epoch"
+                reasons["epochs"] = f"the {role} has no features for each epoch"
             if output.nodes is None:
-                lacking["nodes"] = f"the {role} has no features for each channel"
+                reasons["nodes"] = f"the {role} has no features for each channel"
                 if output.scores is None:
-                    lacking["graph"] = lacking["nodes"]
+                    reasons["graph"] = reasons["nodes"]
         if neighbours < 2:
-            lacking["rows"] = "it needs three channels that both networks have and that are joined"
-        return {
-            name: lacking[need]
-            for name, needs in cls.needs().items()
-            for need in reversed(needs)
-            if need in lacking
-        }
+            reasons["rows"] = "it needs three channels that both networks have and that are joined"
+        unusable = {}
+        for name, needs in cls.needs().items():
+            unmet = [need for need in needs if need in reasons]
+            if unmet:
+                unusable[name] = reasons[unmet[0]]
+        return unusable

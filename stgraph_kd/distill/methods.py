@@ -1,6 +1,7 @@
-"""Each method in one place: its teacher, its weights with their ranges, and its terms.
+"""The built-in distillation methods, each with its weights, their search ranges and its terms.
 
-`Distiller` adds the cross-entropies, and detaches a teacher that does not learn.
+`Distiller` adds the cross-entropies, and detaches a teacher that does not learn. Apart from
+`mutual`, the default weights were set for image or graph networks, so they are worth tuning.
 """
 
 import pkgutil
@@ -20,7 +21,7 @@ PAPER_WEIGHTS: dict[str, Value] = {"beta": 5.0, "gamma": 1.0, "divergence": "kl"
 
 @dataclass(frozen=True, kw_only=True)
 class Scratch(Method):
-    """The student alone."""
+    """The baseline, in which the student is trained without a teacher."""
 
     name = "scratch"
     teacher = "none"
@@ -28,9 +29,21 @@ class Scratch(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class Mutual(Method):
-    """Jia et al., KDD 2024: each network minimises CE + β·spatial + γ·temporal.
+    """Mutual distillation, in which each network minimises CE + β·spatial + γ·temporal.
 
-    `logit` and `joint` are our additions, and the paper's `feedback` is 1.
+    The method is from `"Mutual Distillation Extracting Spatial-temporal Knowledge for Lightweight
+    Multi-channel Sleep Stage Classification" <https://doi.org/10.1145/3637528.3671981>`_ (Jia et
+    al., KDD 2024). The terms `logit` and `joint` are our additions, and train only the student.
+
+    Attributes:
+        beta: The weight of the spatial loss.
+        gamma: The weight of the temporal loss.
+        divergence: The divergence of the spatial loss.
+        logit: The weight of the KL divergence from the teacher's predictions.
+        joint: The weight of the temporal loss over all (epoch, channel) nodes.
+        feedback: The share of the spatial gradient that reaches the teacher. The paper's is 1, but
+            even a small share makes the teacher's graph the same in every epoch.
+        temperature: The temperature of the logit term.
     """
 
     name = "mutual"
@@ -42,7 +55,6 @@ class Mutual(Method):
     divergence: str = setting("kl", list(losses.DIVERGENCES))
     logit: float = weight(4.0, (1, 16))
     joint: float = weight(0.0, needs=("nodes",))
-    #: The share of the spatial gradient that reaches the teacher.
     feedback: float = setting(0.0)
     temperature: float = setting(1.0)
 
@@ -50,7 +62,7 @@ class Mutual(Method):
         terms = {}
         if self.beta:
             terms["spatial"] = self.beta * losses.spatial_loss(
-                _with_gradient(pair.scores(pair.teacher), self.feedback),
+                _scale_gradient(pair.scores(pair.teacher), self.feedback),
                 pair.scores(pair.student),
                 self.divergence,
                 mask=pair.graph_mask,
@@ -61,7 +73,7 @@ class Mutual(Method):
                 batch=pair.batch,
             )
         if self.gamma:
-            terms["temporal"] = self.gamma * _distance_loss(pair)
+            terms["temporal"] = self.gamma * _epoch_distance_loss(pair)
         if self.logit:
             terms["logit"] = self.logit * losses.logit_loss(
                 pair.teacher.logits.detach(), pair.student.logits, pair.mask, self.temperature
@@ -74,7 +86,7 @@ class Mutual(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class Kd(Method):
-    """Hinton et al., 2015: softened predictions."""
+    """Classic knowledge distillation of softened predictions (Hinton et al., 2015)."""
 
     name = "kd"
 
@@ -91,7 +103,10 @@ class Kd(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class Dkd(Method):
-    """Zhao et al., CVPR 2022: the labelled class and the rest apart, ramped up over a tenth."""
+    """Decoupled distillation of the labelled class and the other classes (Zhao et al., CVPR 2022).
+
+    Both terms are ramped up over the first tenth of the training.
+    """
 
     name = "dkd"
 
@@ -110,7 +125,7 @@ class Dkd(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class FitNets(Method):
-    """Romero et al., ICLR 2015: the teacher's features, through the distiller's regressor."""
+    """Regression of the teacher's epoch features on the student's (Romero et al., ICLR 2015)."""
 
     name = "fitnets"
     needs_regressor = True
@@ -125,7 +140,10 @@ class FitNets(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class Nst(Method):
-    """Huang and Wang, 2017. A map spans a sequence's epochs, and channels if both keep them."""
+    """Neuron selectivity transfer (Huang and Wang, 2017).
+
+    A filter's map spans a sequence's epochs, and also its channels if both networks have `nodes`.
+    """
 
     name = "nst"
 
@@ -139,7 +157,7 @@ class Nst(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class Rkd(Method):
-    """Park et al., CVPR 2019: distances between epochs, and angles within stretches of them."""
+    """Relational distillation of distances and angles between epochs (Park et al., CVPR 2019)."""
 
     name = "rkd"
 
@@ -150,12 +168,15 @@ class Rkd(Method):
         teacher, student, mask = pair.epoch_stretches()
         has_triples = student.size(1) >= 3
         angles = losses.angle_loss(teacher, student, mask) if has_triples else 0 * student.sum()
-        return {"distance": self.distance * _distance_loss(pair), "angle": self.angle * angles}
+        return {
+            "distance": self.distance * _epoch_distance_loss(pair),
+            "angle": self.angle * angles,
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Lsp(Method):
-    """Yang et al., CVPR 2020: each node's similarity to its neighbours."""
+    """Distillation of each node's similarity to its neighbours (Yang et al., CVPR 2020)."""
 
     name = "lsp"
 
@@ -168,7 +189,7 @@ class Lsp(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class Dml(Method):
-    """Zhang et al., CVPR 2018: two untrained networks, each learning the other's predictions."""
+    """Deep mutual learning of two untrained networks from each other (Zhang et al., CVPR 2018)."""
 
     name = "dml"
     teacher = "fresh"
@@ -183,6 +204,7 @@ class Dml(Method):
         return {"peer": self.peer * (for_student + for_teacher)}
 
 
+#: The built-in distillation methods by name.
 METHODS: dict[str, type[Method]] = {
     method.name: method for method in (Scratch, Mutual, Kd, Dkd, FitNets, Nst, Rkd, Lsp, Dml)
 }
@@ -198,32 +220,46 @@ def method_class(name: str | type[Method]) -> type[Method]:
         raise InputError(f"The method {name} cannot be imported: {error}.") from None
     if not (isinstance(kind, type) and issubclass(kind, Method)):
         raise InputError(f"The method {name} is no subclass of stgraph_kd.distill.Method.")
-    if METHODS.get(kind.name, kind) is not kind or kind.name in ("teacher", "student"):
+    shadows_built_in = kind.name in METHODS and METHODS[kind.name] is not kind
+    if shadows_built_in or kind.name in ("teacher", "student"):
         raise InputError(f"The method {name} calls itself {kind.name}. Give it a name of its own.")
     return kind
 
 
 def import_name(kind: type[Method]) -> str:
-    """Return the name by which `method_class` finds it."""
+    """Return a built-in method's name, or else `module:Class`, as `method_class` takes them."""
     return kind.name if kind in METHODS.values() else f"{kind.__module__}:{kind.__qualname__}"
 
 
 def make_method(name: str | type[Method], **weights: Value) -> Method:
-    """The method of this name, with `weights` in place of its usual ones."""
+    """Create a distillation method by name.
+
+    Args:
+        name: A key of `METHODS`, or a subclass of `Method`, which may be named as `"module:Class"`.
+        **weights: Values for the method's fields, in place of their defaults.
+
+    Returns:
+        The method, which `Distiller` takes.
+    """
     kind = method_class(name)
-    known = [each.name for each in fields(kind)]
-    if foreign := sorted(weights.keys() - set(known)):
-        raise InputError(f"{kind.name} has no use for {foreign[0]}. It has {', '.join(known)}.")
+    known = [field.name for field in fields(kind)]
+    unknown = sorted(weights.keys() - set(known))
+    if unknown:
+        raise InputError(f"{kind.name} has no use for {unknown[0]}. It has {', '.join(known)}.")
     return kind(**weights)  # type: ignore[arg-type]
 
 
-def _with_gradient(values: Tensor, share: float) -> Tensor:
-    """The same values, through which only `share` of the gradient flows."""
-    fixed = values.detach()
-    return fixed.where(fixed.isinf(), fixed.lerp(values, share)) if share else fixed
+def _scale_gradient(values: Tensor, share: float) -> Tensor:
+    """Return `values` unchanged, but let only `share` of the gradient flow back through them."""
+    detached = values.detach()
+    if not share:
+        return detached
+    # Interpolating would turn the -inf of an absent edge into NaN.
+    return detached.where(detached.isinf(), detached.lerp(values, share))
 
 
-def _distance_loss(pair: Pair) -> Tensor:
+def _epoch_distance_loss(pair: Pair) -> Tensor:
+    """Return the temporal loss over evenly spaced epochs, or zero for a batch of one item."""
     teacher, student, mask = pair.spaced_epochs()
     if student.shape[:2] == (1, 1):  # A loader's last batch may hold a single item.
         return 0 * student.sum()

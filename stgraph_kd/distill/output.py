@@ -1,4 +1,4 @@
-"""What a network shows of itself to distillation."""
+"""The logits and features that a network returns for distillation."""
 
 from typing import NamedTuple
 
@@ -6,17 +6,21 @@ from torch import Tensor
 
 
 class Output(NamedTuple):
-    """A network's answer for one batch. A method says which of the optional parts it needs.
+    """A network's logits and features for one batch.
 
-    Args:
-        logits: [item, class], or [sequence, epoch, class].
-        epochs: Features of each item, before the classifier: [sequence, epoch, width], or
-            [item, width], which counts as one sequence.
-        nodes: Features of each channel: [..., N, width], or [node, width] for an edge list.
-        scores: The network's own edge scores, before any softmax: [..., N, N], or [edge]. For
-            weights that are normalised already, give their logarithm. Without scores, channels
-            count as strongly joined where their `nodes` are close.
-        penalty: A number that the network adds to its own loss.
+    Only `logits` is required. A method's terms say which of the other fields they need.
+
+    Attributes:
+        logits: Logits [item, class], or [sequence, epoch, class].
+        epochs: The features of each item before the classifier, as [sequence, epoch, width] or as
+            [item, width], which counts as one sequence. The temporal term, `fitnets`, `nst` and
+            `rkd` read them.
+        nodes: The features of each channel, as [..., N, width] or, for an edge list, [node, width].
+            `lsp`, `nst` and the joint term read them.
+        scores: The network's own edge scores before any softmax, as [..., N, N] or [edge]. For
+            weights that are normalised already, give their logarithm. The spatial term reads them.
+            Without scores, it takes channels as strongly joined where their `nodes` are close.
+        penalty: A scalar that the network adds to its own loss, such as a regulariser.
     """
 
     logits: Tensor
@@ -26,4 +30,5 @@ class Output(NamedTuple):
     penalty: Tensor | None = None
 
     def detach(self) -> Output:
+        """Return an `Output` with the same values, through which no gradient flows."""
         return Output._make(None if part is None else part.detach() for part in self)

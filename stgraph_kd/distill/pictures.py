@@ -20,13 +20,19 @@ def draw_graphs(
     batch: Tensor | None = None,
     **outputs: Output,
 ) -> Figure:
-    """Each network's channel graph, averaged over a batch, as a matrix. White is an even share.
+    """Draw each network's channel graph as a matrix, averaged over a batch.
+
+    White means that an edge has an even share of its row's weight.
 
     Args:
-        channels: The names of a graph's nodes. By default, their numbers.
-        edge_index: [2, edge], for an edge list.
-        batch: [node], each node's graph. It may be left out where there is no doubt.
-        **outputs: An output for each panel, as in `teacher=..., student=...`.
+        channels: The names of a graph's nodes. By default the nodes are numbered.
+        edge_index: The edges [2, edge]. Leave it out for dense graphs.
+        batch: [node], each node's graph. It may be left out where the shapes and edges show which
+            nodes belong together.
+        **outputs: An output for each panel, by its title, as in `teacher=..., student=...`.
+
+    Returns:
+        A Matplotlib figure.
     """
     from stgraph_kd.drawing.matrices import adjacencies
 
@@ -49,12 +55,16 @@ def log_graphs(
     batch: Tensor | None = None,
     **outputs: Output,
 ) -> None:
-    """Show `draw_graphs` in TensorBoard's Images tab.
+    """Add the figure of `draw_graphs` to TensorBoard's Images tab.
 
     Args:
         writer: A `torch.utils.tensorboard.SummaryWriter`.
-        step: The place on TensorBoard's slider.
-        channels: As in `draw_graphs`, and so are the others.
+        step: The training step, which is the position on TensorBoard's slider.
+        channels: The names of a graph's nodes. By default the nodes are numbered.
+        edge_index: The edges [2, edge]. Leave it out for dense graphs.
+        batch: [node], each node's graph. It may be left out where the shapes and edges show which
+            nodes belong together.
+        **outputs: An output for each panel, by its title, as in `teacher=..., student=...`.
     """
     from stgraph_kd.drawing import as_pixels
 

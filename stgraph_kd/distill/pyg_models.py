@@ -1,4 +1,4 @@
-"""How any PyG model is called, and comes by an `Output`."""
+"""Helpers that call any PyG model and turn its result into an `Output`."""
 
 import inspect
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _EDGE_VALUES = {"edge_weight", "edge_attr"}
 
 
 class _UnsizedBuffer(nn.UninitializedBuffer):
-    """Torch's own cannot be copied, and studies copy their models."""
+    """An uninitialised buffer that, unlike torch's, survives a study's `deepcopy` of its model."""
 
     def __deepcopy__(self, memo: object) -> _UnsizedBuffer:
         return _UnsizedBuffer()
@@ -28,11 +28,12 @@ class _UnsizedBuffer(nn.UninitializedBuffer):
 class GraphClassifier(nn.Module):
     """Classify graphs with a stock PyG model of nodes, such as `GCN` or `GraphSAGE`.
 
-    It standardises the features by batch norm, and classifies the mean of a graph's nodes.
+    It standardises the node features by batch norm, runs the model, and classifies the mean of each
+    graph's nodes with a linear layer.
 
     Args:
-        gnn: Takes `x` and `edge_index`, and returns features [node, width]. It also gets
-            `edge_weight`, `edge_attr`, `pos` and `batch`, as far as it reads them.
+        gnn: A model that takes `x` and `edge_index`, and returns features [node, width]. It also
+            gets those of `edge_weight`, `edge_attr`, `pos` and `batch` that it uses.
         classes: The number of classes.
     """
 
@@ -45,7 +46,7 @@ class GraphClassifier(nn.Module):
         self.head = Linear(getattr(gnn, "out_channels", -1), classes)
 
     def reset_parameters(self) -> None:
-        """Draw new weights, and forget the features' statistics."""
+        """Reset all learnable parameters and the running statistics of the features."""
         self.norm.reset_parameters()
         self.gnn.reset_parameters()  # type: ignore[operator]
         self.head.reset_parameters()
@@ -60,9 +61,24 @@ class GraphClassifier(nn.Module):
         edge_attr: Tensor | None = None,
         pos: Tensor | None = None,
     ) -> Output:
+        """Classify a batch of graphs.
+
+        Args:
+            x: Node features [node, feature].
+            edge_index: The edges [2, edge].
+            batch: [node], each node's graph.
+            batch_size: The number of graphs. By default it follows from `batch`.
+            edge_weight: Edge weights [edge].
+            edge_attr: Edge features [edge, feature].
+            pos: Electrode positions [node, 3].
+
+        Returns:
+            An `Output` with `logits` [graph, class], the pooled features as `epochs`
+            [graph, width], and `nodes` [node, width].
+        """
         fields = {"edge_index": edge_index, "batch": batch, "batch_size": batch_size, "pos": pos}
         fields |= {"edge_weight": edge_weight, "edge_attr": edge_attr}
-        arguments = _arguments_for(self.gnn, fields)
+        arguments = _forward_arguments(self.gnn, fields)
         has_edge_values = edge_weight is not None or edge_attr is not None
         if has_edge_values and _EDGE_VALUES.isdisjoint(arguments):
             warn(
@@ -76,6 +92,7 @@ class GraphClassifier(nn.Module):
         return Output(self.head(graphs), graphs, nodes)
 
     def _standardise(self, x: Tensor) -> Tensor:
+        """Apply the batch norm to `x`, written out with its running statistics during export."""
         if not torch.jit.is_tracing():
             return self.norm(x)
         # The exporter refuses a batch norm whose input it cannot trace to a fixed size.
@@ -87,18 +104,22 @@ class GraphClassifier(nn.Module):
 def run_model(
     model: nn.Module, data: Data, batch: Tensor | None = None, batch_size: int | None = None
 ) -> Output:
-    """Call a PyG model in the way that its `forward` asks for, and give its answer as an `Output`.
+    """Call a PyG model with the arguments that its `forward` takes, and return an `Output`.
 
     A `forward` with an `edge_index` gets `x` first, and by name whichever it has of `edge_index`,
     `temporal_edge_index`, `edge_weight`, `edge_attr`, `pos`, `batch` and `batch_size`. One value
     for each edge serves as `edge_weight` and as `edge_attr`. Any other `forward` gets `data`.
 
     Args:
-        model: Returns an `Output`, logits for each item, or logits for each node, which are
-            averaged over the item's nodes.
+        model: A model that returns an `Output`, logits for each item, or logits for each node,
+            which are averaged over the item's nodes.
         data: A graph, or a batch of graphs.
         batch: [node], each node's item. By default an item is a graph.
         batch_size: The number of items, if `batch` is given.
+
+    Returns:
+        The model's own `Output`, or else one whose `logits` [item, class] also serve as `epochs`,
+        and whose `nodes` are the logits of each node if the model gave those.
     """
     if batch is None:
         if data.batch is None:
@@ -109,7 +130,7 @@ def run_model(
         batch_size = int(batch.max()) + 1
     if "edge_index" in _forward_parameters(model):
         fields = data.to_dict() | {"batch": batch, "batch_size": batch_size}
-        answer = model(data.x, **_arguments_for(model, fields))
+        answer = model(data.x, **_forward_arguments(model, fields))
     else:
         answer = model(data)
 
@@ -121,10 +142,10 @@ def run_model(
         if answer.size(0) == batch.size(0):
             logits = global_mean_pool(answer, batch, batch_size)
             return Output(logits, logits, answer)
-    found = list(answer.shape) if isinstance(answer, Tensor) else f"a {type(answer).__name__}"
+    description = list(answer.shape) if isinstance(answer, Tensor) else f"a {type(answer).__name__}"
     raise InputError(
         f"{type(model).__name__} must return an Output, or logits for each of {batch_size} items "
-        f"or {batch.size(0)} nodes. It returns {found}."
+        f"or {batch.size(0)} nodes. It returns {description}."
     )
 
 
@@ -132,26 +153,29 @@ def _forward_parameters(model: nn.Module) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(model.forward).parameters
 
 
-def _arguments_for(model: nn.Module, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Choose those of a graph's fields that the model reads, under the names that it has."""
+def _forward_arguments(model: nn.Module, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the graph's `fields` that the model uses, as keyword arguments for its `forward`.
+
+    One value for each edge is passed as `edge_weight` or `edge_attr`, whichever the model uses.
+    """
     parameters = _forward_parameters(model)
-    read = [name for name in _PYG_ARGUMENTS if name in parameters and _reads(model, name)]
-    arguments = {name: fields[name] for name in read if fields.get(name) is not None}
+    used = [name for name in _PYG_ARGUMENTS if name in parameters and _uses_argument(model, name)]
+    arguments = {name: fields[name] for name in used if fields.get(name) is not None}
     if _EDGE_VALUES.isdisjoint(arguments):
         weights = fields.get("edge_weight")
         attributes = fields.get("edge_attr")
-        if "edge_attr" in read and weights is not None:
+        if "edge_attr" in used and weights is not None:
             arguments["edge_attr"] = weights.unsqueeze(1)
-        if "edge_weight" in read and attributes is not None and attributes.shape[1:].numel() == 1:
+        if "edge_weight" in used and attributes is not None and attributes.shape[1:].numel() == 1:
             arguments["edge_weight"] = attributes.flatten()
-    for name in read:
+    for name in used:
         if name not in arguments and parameters[name].default is inspect.Parameter.empty:
             raise InputError(f"{type(model).__name__} needs {name}, which these graphs lack.")
     return arguments
 
 
-def _reads(model: nn.Module, name: str) -> bool:
-    """PyG's stock models all take `edge_weight` and `edge_attr`, and most ignore them."""
+def _uses_argument(model: nn.Module, name: str) -> bool:
+    """Return whether the model uses this argument, since PyG's stock models ignore some."""
     if name == "edge_attr" and isinstance(model, GAT):
         return model.convs[0].edge_dim is not None
     return getattr(model, f"supports_{name}", True)

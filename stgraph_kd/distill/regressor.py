@@ -1,9 +1,11 @@
+"""The learned map from the student's features to the teacher's, for FitNets."""
+
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
 
 class Regressor(LazyModuleMixin, nn.Module):
-    """FitNets' linear map. It learns both of its widths from the first batch."""
+    """A lazy linear layer that maps `x` to `width` features. Its first call sets both sizes."""
 
     def __init__(self) -> None:
         super().__init__()

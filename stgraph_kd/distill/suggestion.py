@@ -1,4 +1,4 @@
-"""Hyperparameters, drawn by an Optuna trial. `suggest` and our studies share this one space."""
+"""Drawing hyperparameters from an Optuna trial, both for `suggest` and for our own studies."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,25 +9,30 @@ from stgraph_kd.distill.methods import make_method
 if TYPE_CHECKING:
     from optuna.trial import BaseTrial
 
-#: By name, the two ends of a range, or a list of choices. A range above zero is logarithmic.
+#: Search ranges by name. Each is a list of choices or two ends, and logarithmic if above zero.
 Ranges = Mapping[str, Sequence[Value]]
-#: A logarithmic range holds no zero. So a trial without a term has `use_beta=False` and no `beta`.
+#: A logarithmic range cannot hold zero, so a trial records `beta=0` as `use_beta=False`.
 SWITCH_PREFIX = "use_"
 
 
 def suggest(trial: BaseTrial, method: str = "mutual", **fixed: Value) -> dict[str, Any]:
     """Draw keyword arguments for `Distiller` from the ranges that `tune` searches.
 
-    The trial's parameters are the very values that are returned.
+    Use it in your own Optuna study, as in `Distiller(**suggest(trial, "mutual"))`. The trial's
+    parameters have the same names and values as the weights that are returned.
 
     Args:
         trial: The trial of your study.
         method: The method's name.
         **fixed: Weights that keep the given value and are not searched.
 
-    >>> import optuna
-    >>> suggest(optuna.trial.FixedTrial({"gamma": 2.0, "logit": 3.0}), "mutual", beta=0)
-    {'method': 'mutual', 'beta': 0, 'gamma': 2.0, 'logit': 3.0}
+    Returns:
+        The method's name under `"method"`, and the fixed and the drawn weights by name.
+
+    Example:
+        >>> import optuna
+        >>> suggest(optuna.trial.FixedTrial({"gamma": 2.0, "logit": 3.0}), "mutual", beta=0)
+        {'method': 'mutual', 'beta': 0, 'gamma': 2.0, 'logit': 3.0}
     """
     space = make_method(method, **fixed).space()
     ranges = {name: search_range for name, search_range in space.items() if name not in fixed}
@@ -37,23 +42,29 @@ def suggest(trial: BaseTrial, method: str = "mutual", **fixed: Value) -> dict[st
 def suggest_params(
     trial: BaseTrial, ranges: Ranges, given: Mapping[str, Value], integers: Collection[str] = ()
 ) -> dict[str, Value]:
-    """Return the trial's value for each range that has an effect.
+    """Draw the trial's value for each range, but no divergence if the spatial term is off.
 
     Args:
-        given: The values that are fixed, or that the trial was enqueued with.
+        trial: The trial to draw from.
+        ranges: The search ranges by name.
+        given: The values that are fixed, or that the trial was enqueued with. A numeric range is
+            widened to include its given value.
+        integers: The names of the ranges that hold whole numbers.
     """
     values: dict[str, Value] = {}
     for name, search_range in ranges.items():
         value = given.get(name)
-        if name == "divergence" and {**given, **values}.get("beta") == 0:
+        if name == "divergence" and values.get("beta", given.get("beta")) == 0:
             continue
         if isinstance(search_range[0], str):
             choices = list(map(str, search_range))
-            is_outside = value is not None and value not in choices
-            values[name] = str(value) if is_outside else trial.suggest_categorical(name, choices)
+            if value is None or value in choices:
+                values[name] = trial.suggest_categorical(name, choices)
+            else:
+                values[name] = str(value)
             continue
         is_log = float(search_range[0]) > 0
-        ends = [float(each) for each in (*search_range, value) if each is not None]
+        ends = [float(end) for end in (*search_range, value) if end is not None]
         if is_log and value == 0:
             trial.suggest_categorical(SWITCH_PREFIX + name, [False])
             values[name] = 0.0
