@@ -226,7 +226,7 @@ def test_a_thinned_teacher_scores_the_edges_of_a_student_with_fewer_channels(coh
 def test_bstt_draws_its_graphs_in_training_only_and_its_prior_has_a_cost(cohort):
     task = task_of(cohort, {"model": "bstt"})
     block, x = task.student.spatial, torch.randn(3, 4, 4)
-    edges, prior = block.infer(x), type(block.infer(x)).of(block.prior)
+    edges, prior = block.infer(x), type(block.infer(x)).from_raw(block.prior)
     expected = kl_divergence(Bernoulli(edges.presence), Bernoulli(prior.presence))
     expected = expected + edges.presence * kl_divergence(
         Normal(edges.mean, edges.deviation), Normal(prior.mean, prior.deviation)

@@ -1,4 +1,8 @@
-"""Models of trials and of sequences, and the networks that stage sleep."""
+"""Models of EEG trials and sequences, and the networks that stage sleep.
+
+`SignalGCN` and `STGCN` are plain modules for your own training loop. A `Network` is a sleep stager
+with its preprocessing and scaling, as a run trains and stores it.
+"""
 
 from stgraph_kd.models.adapter import Adapter
 from stgraph_kd.models.catalogue import MODELS, build_network, load_network, save_network

@@ -1,4 +1,4 @@
-"""A user's model, behind the interface of our networks."""
+"""Networks that wrap a user's model, so that it trains and stages as ours do."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ from stgraph_kd.sleep import STAGES
 
 
 class AdaptedModel(Network):
-    """A model of tensors."""
+    """A `Network` around a user's model of plain tensors, which an `Adapter` describes."""
 
     ENCODERS: ClassVar = {name: name for name in ("signals", "spectrogram", "entropy", "features")}
     TEACHER_WIDTH = STUDENT_WIDTH = 0
@@ -32,19 +32,22 @@ class AdaptedModel(Network):
         super().__init__(spec)
         self.adapter = adapter
         self.module = adapter.build()
-        self.layers = [*filter(None, [adapter.epoch_layer]), *adapter.channel_layers]
+        epoch_layers = [adapter.epoch_layer] if adapter.epoch_layer else []
+        self.layers = [*epoch_layers, *adapter.channel_layers]
         known = [name for name, _ in self.module.named_modules() if name]
-        if missing := [name for name in self.layers if name not in known]:
+        missing = [name for name in self.layers if name not in known]
+        if missing:
             raise InputError(
                 f"{adapter.name} has no layer {listing(missing)}. It has {listing(known, 30)}."
             )
-        self._try_out()
+        self._dry_run()
 
     @torch.no_grad()
-    def _try_out(self) -> None:
-        """Shows what cannot work before training does, and gives lazy layers their sizes."""
+    def _dry_run(self) -> None:
+        """Run the model on three dummy epochs, to fail before training and to size lazy layers."""
         size = self.spec.features if self.spec.front == "features" else EPOCH_SAMPLES
-        x = self.front(torch.arange(float(size)).sin().expand(3, len(self.spec.channels), size))
+        sine = torch.arange(float(size)).sin()
+        x = self.front(sine.expand(3, len(self.spec.channels), size))
         graph = self.channel_graph.sequence_graph(3).update({"x": x.flatten(0, 1)})
         try:
             self.eval()(graph)
@@ -56,23 +59,25 @@ class AdaptedModel(Network):
 
     @property
     def parameter_count(self) -> int:
-        """Return those of the user's model, without our detector's."""
+        """The number of parameters of the user's model, without our artefact detector's."""
         return sum(parameter.numel() for parameter in self.module.parameters())
 
     def scale(self, batch: Sequences) -> Tensor:
+        """Return [sequence, epoch, channel, value], standardised or times the adapter's `scale`."""
         if self.adapter.scale is None:
             return super().scale(batch).flatten(3)
         return batch.x.flatten(3) * (self.adapter.scale * batch.mask.unsqueeze(-1))
 
     @contextmanager
-    def _recording_layers(self) -> Iterator[dict[str, Tensor]]:
+    def _capture_layer_outputs(self) -> Iterator[dict[str, Tensor]]:
+        """Yield a dict that collects the outputs of the adapter's layers by name as they run."""
         outputs: dict[str, Tensor] = {}
 
-        def keep(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
+        def capture(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
             outputs[name] = output[0] if isinstance(output, tuple) else output
 
         hooks = [
-            self.module.get_submodule(name).register_forward_hook(partial(keep, name))
+            self.module.get_submodule(name).register_forward_hook(partial(capture, name))
             for name in self.layers
         ]
         try:
@@ -82,12 +87,13 @@ class AdaptedModel(Network):
                 hook.remove()
 
     def classify(self, nodes: Tensor, batch: Sequences) -> Output:
+        """Run the user's model in its own input layout, and reshape its results by epoch."""
         adapter = self.adapter
-        by_epoch = adapter.takes == "epochs"
+        takes_epochs = adapter.takes == "epochs"
         # A model of sequences gets them at the one length that it was trained on.
-        pieces = cut_into_pieces(nodes, 1 if by_epoch else self.spec.sequence)
-        with self._recording_layers() as outputs:
-            if by_epoch:
+        pieces = cut_into_pieces(nodes, 1 if takes_epochs else self.spec.sequence)
+        with self._capture_layer_outputs() as outputs:
+            if takes_epochs:
                 logits = self.module(pieces[:, 0])
             elif adapter.takes == "sequences":
                 logits = self.module(pieces)
@@ -98,14 +104,15 @@ class AdaptedModel(Network):
             return join_pieces(values.reshape(pieces.size(0), pieces.size(1), *shape), nodes)
 
         _check_axis("it", logits, adapter.stage_axis, len(STAGES), "stages")
-        epochs = logits = per_epoch(logits.transpose(adapter.stage_axis, -1), len(STAGES))
+        logits = per_epoch(logits.transpose(adapter.stage_axis, -1), len(STAGES))
+        epochs = logits
         if adapter.epoch_layer:
             epochs = outputs[adapter.epoch_layer]
             if epochs.size(0) != pieces.size(0) * pieces.size(1):
                 _check_axis(adapter.epoch_layer, epochs, 0, pieces.size(0), "sequences")
-            epochs = per_epoch(
-                epochs if by_epoch else epochs.transpose(adapter.feature_axis, -1), -1
-            )
+            if not takes_epochs:
+                epochs = epochs.transpose(adapter.feature_axis, -1)
+            epochs = per_epoch(epochs, -1)
         parts = []
         for name in adapter.channel_layers:
             _check_axis(name, outputs[name], adapter.channel_axis, nodes.size(2), "channels")
@@ -116,14 +123,15 @@ class AdaptedModel(Network):
 
 
 class AdaptedGraphModel(AdaptedModel):
-    """A PyG model."""
+    """A `Network` around a user's PyG model, which an `Adapter` describes."""
 
     TAKES_EDGE_LISTS = True
 
     def classify(self, nodes: Tensor, batch: Sequences) -> Output:
+        """Run the user's model on a PyG batch, and reshape its results by sequence and epoch."""
         sequences, epochs, channels = batch.mask.shape
-        graphs = self._as_graphs(nodes, batch)
-        with self._recording_layers() as outputs:
+        graphs = self._to_graph_batch(nodes, batch)
+        with self._capture_layer_outputs() as outputs:
             output = run_model(self.module, graphs, graphs.epoch_index, sequences * epochs)
         _check_axis("it", output.logits, -1, len(STAGES), "stages")
         if self.adapter.epoch_layer:
@@ -132,10 +140,10 @@ class AdaptedGraphModel(AdaptedModel):
             parts = [outputs[name] for name in self.adapter.channel_layers]
             output = output._replace(nodes=torch.cat(parts, -1))
 
-        def by_epoch(values: Tensor | None, *between: int) -> Any:
+        def by_epoch(values: Tensor | None, *inner_axes: int) -> Any:
             if values is None:
                 return None
-            return values.reshape(sequences, epochs, *between, values.size(-1))
+            return values.reshape(sequences, epochs, *inner_axes, values.size(-1))
 
         scores = output.scores
         if scores is not None and scores.dim() > 1:
@@ -154,8 +162,11 @@ class AdaptedGraphModel(AdaptedModel):
             penalty=output.penalty,
         )
 
-    def _as_graphs(self, x: Tensor, batch: Sequences) -> Batch:
-        """The batch with its scaled input. Padding stays, and no temporal edge leads into it."""
+    def _to_graph_batch(self, x: Tensor, batch: Sequences) -> Batch:
+        """Return the sequences as a PyG batch with the scaled input `x` as its node features.
+
+        Padding stays in the batch, but no temporal edge leads into it.
+        """
         sequences, epochs, channels = batch.mask.shape
         nodes = torch.arange(sequences * epochs * channels, device=x.device)
         epoch_index = batch.epoch_index
@@ -182,6 +193,7 @@ class AdaptedGraphModel(AdaptedModel):
 
 
 def _check_axis(layer: str, values: Tensor, axis: int, size: int, what: str) -> None:
+    """Raise a `ValueError` unless the output `values` of `layer` has `size` entries on `axis`."""
     if values.size(axis) != size:
         raise ValueError(
             f"{layer} gives {tuple(values.shape)}, without {size} {what} on axis {axis}"

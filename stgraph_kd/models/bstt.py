@@ -1,7 +1,8 @@
 """Our reconstruction of BSTT, from the description in its paper.
 
-Liu and Jia, "BSTT: A Bayesian Spatial-Temporal Transformer for Sleep Staging", ICLR 2023. We had
-no code of it. Widths, norms and activations are our choices.
+The paper is Liu and Jia, "BSTT: A Bayesian Spatial-Temporal Transformer for Sleep Staging", ICLR
+2023. We had no code for it. The widths, norms and activations are our choices, and so is the use of
+weights without noise outside training.
 """
 
 from typing import ClassVar, NamedTuple
@@ -22,39 +23,43 @@ from stgraph_kd.sleep import STAGES
 _HEADS = 3
 _PRIOR_WEIGHT = 5e-5
 _DROPOUT = 0.1
-_TINY = 1e-4
+_EPSILON = 1e-4
 
 
-class _Edges(NamedTuple):
-    """Distributions of the edges [..., N, N, head]."""
+class _EdgeDistribution(NamedTuple):
+    """The distribution of each edge's weight. All fields are [..., N, N, head]."""
 
     #: The mean m of an edge's presence, a Binomial that is taken as Normal(m, m(1 - m)).
     presence: Tensor
-    #: Of the Gaussian transform that weighs an edge which is present.
+    #: The mean and standard deviation of the Gaussian that weighs an edge which is present.
     mean: Tensor
     deviation: Tensor
 
     @classmethod
-    def of(cls, raw: Tensor) -> _Edges:
+    def from_raw(cls, raw: Tensor) -> _EdgeDistribution:
+        """Map unconstrained values [..., 3 × head] to valid parameters of the distribution."""
         presence, mean, deviation = raw.split(_HEADS, -1)
         return cls(
-            presence.sigmoid().clamp(_TINY, 1 - _TINY),
-            functional.softplus(mean) + _TINY,
-            functional.softplus(deviation) + _TINY,
+            presence.sigmoid().clamp(_EPSILON, 1 - _EPSILON),
+            functional.softplus(mean) + _EPSILON,
+            functional.softplus(deviation) + _EPSILON,
         )
 
     def typical(self) -> Tensor:
-        """The weights without their noise."""
+        """Return the edge weights without their noise."""
         return self.presence.square() * self.mean
 
     def sample(self) -> Tensor:
-        spread = (self.presence * (1 - self.presence)).sqrt()
-        presence = (self.presence + spread * torch.randn_like(spread)).clamp_min(_TINY)
-        noise = presence.sqrt() * self.deviation * torch.randn_like(spread)
+        """Draw edge weights, which are not negative, by the reparameterisation trick."""
+        presence_deviation = (self.presence * (1 - self.presence)).sqrt()
+        presence = (
+            self.presence + presence_deviation * torch.randn_like(presence_deviation)
+        ).clamp_min(_EPSILON)
+        noise = presence.sqrt() * self.deviation * torch.randn_like(presence_deviation)
         return (presence * (presence * self.mean + noise)).relu()
 
-    def divergence_from(self, prior: _Edges) -> Tensor:
-        """KL of the presence, and of the Gaussian transform where the edge is present."""
+    def divergence_from(self, prior: _EdgeDistribution) -> Tensor:
+        """Return each edge's KL divergence from the prior, for its presence and its Gaussian."""
         absence = 1 - self.presence
         binomial = self.presence * (self.presence / prior.presence).log()
         binomial = binomial + absence * (absence / (1 - prior.presence)).log()
@@ -80,25 +85,28 @@ class _BayesianBlock(nn.Module):
         )
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
 
-    def infer(self, x: Tensor) -> _Edges:
+    def infer(self, x: Tensor) -> _EdgeDistribution:
+        """Return the posterior distribution of the edges between all nodes `x` [..., N, width]."""
         pairs = self.as_target(x).unsqueeze(-2) + self.as_source(x).unsqueeze(-3)
-        return _Edges.of(self.posterior(functional.silu(pairs)))
+        return _EdgeDistribution.from_raw(self.posterior(functional.silu(pairs)))
 
-    def forward(self, x: Tensor, edges: _Edges, keep: Tensor) -> tuple[Tensor, Tensor]:
-        """New features, and the KL term. `keep` [..., N, N] says which edges may exist."""
-        weights = (edges.sample() if self.training else edges.typical()) * keep.unsqueeze(-1)
-        weights = weights / (weights.sum(-2, keepdim=True) + _TINY)
-        heard = [weights[..., head] @ x for head in range(_HEADS)]
-        x = self.norms[0](x + self._drop(self.convolution(torch.cat(heard, -1))))
-        x = self.norms[1](x + self._drop(self.feed_forward(x)))
-        return x, masked_mean(edges.divergence_from(_Edges.of(self.prior)).sum(-1), keep)
+    def forward(self, x: Tensor, edges: _EdgeDistribution, keep: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the new features and the KL penalty. `keep` [..., N, N] is false for no edge."""
+        weights = edges.sample() if self.training else edges.typical()
+        weights = weights * keep.unsqueeze(-1)
+        weights = weights / (weights.sum(-2, keepdim=True) + _EPSILON)
+        messages = [weights[..., head] @ x for head in range(_HEADS)]
+        x = self.norms[0](x + self._dropout(self.convolution(torch.cat(messages, -1))))
+        x = self.norms[1](x + self._dropout(self.feed_forward(x)))
+        prior = _EdgeDistribution.from_raw(self.prior)
+        return x, masked_mean(edges.divergence_from(prior).sum(-1), keep)
 
-    def _drop(self, x: Tensor) -> Tensor:
+    def _dropout(self, x: Tensor) -> Tensor:
         return functional.dropout(x, _DROPOUT, self.training)
 
 
 class Bstt(Network):
-    """An encoder, a Bayesian block over channels, and one over the five epochs around each."""
+    """A Bayesian transformer over the channels, and then over the five epochs around each epoch."""
 
     ENCODERS: ClassVar = {"cnn": "signals", "features": "features"}
     TEACHER_WIDTH = 64
@@ -121,11 +129,12 @@ class Bstt(Network):
         return self.project(self.cnn(x, batch.mask) if self.cnn else x) + self.channel_embedding
 
     def score_edges(self, nodes: Tensor, batch: Sequences) -> Tensor:
-        return _scores(self.spatial.infer(nodes))
+        return _edge_scores(self.spatial.infer(nodes))
 
     def classify(self, nodes: Tensor, batch: Sequences) -> Output:
         joined = batch.mask.unsqueeze(-1) & batch.mask.unsqueeze(-2)
-        if (edge_mask := self.edge_mask(batch)) is not None:
+        edge_mask = self.edge_mask(batch)
+        if edge_mask is not None:
             joined = joined & edge_mask
         edges = self.spatial.infer(nodes)
         nodes, spatial_penalty = self.spatial(nodes, edges, joined)
@@ -140,9 +149,9 @@ class Bstt(Network):
         )
         epochs = windows[:, self.CONTEXT].reshape(nodes.size(0), nodes.size(1), self.spec.width)
         penalty = _PRIOR_WEIGHT * (spatial_penalty + temporal_penalty)
-        return Output(self.head(epochs), epochs, nodes, _scores(edges), penalty)
+        return Output(self.head(epochs), epochs, nodes, _edge_scores(edges), penalty)
 
 
-def _scores(edges: _Edges) -> Tensor:
-    """Their softmax gives the heads' mean graph."""
+def _edge_scores(edges: _EdgeDistribution) -> Tensor:
+    """Return scores [..., N, N], the logarithm of the heads' mean edge weight without noise."""
     return edges.typical().mean(-1).log()

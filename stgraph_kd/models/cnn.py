@@ -1,15 +1,17 @@
-"""The paper's encoder of one channel's epoch, arranged for speed.
+"""The paper's CNN, which encodes one channel's epoch, rearranged for speed.
 
-As written it is a strided convolution, ReLU, dropout and pooling by 8; three convolutions of 8
-taps with ReLU; pooling by 4 and dropout. These changes leave the result the same:
+In the paper it is a strided convolution, ReLU, dropout and pooling by 8; three convolutions of 8
+taps with ReLU; and pooling by 4 and dropout. These changes leave the result the same:
 
 - The first convolution is one matrix product, and everything stays channels-last.
 - ReLU comes after pooling, with which it commutes.
 - Positions that the last pooling discards are not computed.
 - Epochs pass in chunks that fit the processor's cache.
 
-One change does not: unless `paper` is set, the first dropout comes after the pooling.
+One change alters the result: unless `paper` is set, the first dropout comes after the pooling.
 """
+
+import math
 
 import torch
 from torch import Tensor, nn
@@ -25,24 +27,35 @@ _CHUNK_VALUES = 2**21
 
 
 def use_mixed_precision(network: nn.Module) -> None:
-    """Only where the processor computes in bfloat16 itself: emulated, it is far slower."""
+    """Let the network's CNN encoders train in bfloat16, if the processor has it natively.
+
+    Emulated bfloat16 is far slower than float32.
+    """
     for module in network.modules():
         if isinstance(module, CnnEncoder):
             module.mixed_precision = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def dropout(x: Tensor, training: bool) -> Tensor:
-    """Dropout of 0.5. One random word decides eight values, where torch draws one for each."""
+    """Apply dropout of 0.5, faster than torch does, by drawing one word for eight values."""
     if not training:
         return x
-    words = torch.empty(-(-x.numel() // 8), dtype=torch.int64, device=x.device)
+    words = torch.empty(math.ceil(x.numel() / 8), dtype=torch.int64, device=x.device)
     words.random_(-(2**63), None)
-    twos = words.view(torch.uint8)[: x.numel()].bitwise_and_(2)
-    return x * twos.as_strided(x.shape, x.stride()).to(x.dtype)
+    # One bit of each byte both drops a value and scales the kept ones by 1 / (1 - 0.5).
+    zeros_or_twos = words.view(torch.uint8)[: x.numel()].bitwise_and_(2)
+    return x * zeros_or_twos.as_strided(x.shape, x.stride()).to(x.dtype)
 
 
 class CnnEncoder(nn.Module):
-    """[..., sample] to [..., `features`]."""
+    """Encode each channel's epoch of raw signal as `features` values.
+
+    Args:
+        width: The number of filters in each convolution.
+        paper: Whether the first dropout comes before the pooling, as in the paper.
+        stride: The stride of the first convolution, in samples.
+        norm: Whether batch norm follows each convolution, as in TinySleepNet.
+    """
 
     def __init__(
         self, width: int, *, paper: bool, stride: int = SAMPLES_PER_SECOND // 4, norm: bool = False
@@ -63,9 +76,10 @@ class CnnEncoder(nn.Module):
         self.features = self.pooled * width
         self.chunk = max(1, _CHUNK_VALUES // (self.steps * width))
 
-    def _first(self, x: Tensor) -> Tensor:
-        spare = _KERNEL - self.stride
-        x = functional.pad(x, (spare // 2, spare - spare // 2))
+    def _first_convolution(self, x: Tensor) -> Tensor:
+        """Apply the strided convolution to signals [n, sample], and return [n, width, 1, step]."""
+        padding = _KERNEL - self.stride
+        x = functional.pad(x, (padding // 2, padding - padding // 2))
         if torch.jit.is_tracing():  # Exported, `unfold` would become a slice for each step.
             kernel = self.first.weight.unsqueeze(1)
             h = functional.conv1d(x.unsqueeze(1), kernel, self.first.bias, self.stride)
@@ -73,26 +87,33 @@ class CnnEncoder(nn.Module):
         h = self.first(x.unfold(1, _KERNEL, self.stride).contiguous())
         return h.unsqueeze(1).permute(0, 3, 1, 2)
 
-    def _convolve(self, index: int, h: Tensor, positions: int) -> Tensor:
+    def _convolve_and_normalise(self, index: int, h: Tensor, positions: int) -> Tensor:
+        """Apply convolution `index` and its norm, and compute only the first `positions`."""
         h = functional.pad(h, (_TAPS // 2 - 1, positions + _TAPS // 2 - h.size(-1)))
         return self.norms[index + 1](self.convolutions[index](h))
 
     def trunk(self, x: Tensor) -> Tensor:
-        """All but the last convolution: [n, sample] to [n, position, width]."""
-        h = self.norms[0](self._first(x))
-        h = functional.max_pool2d(dropout(h, self.training and self.paper), (1, _FIRST_POOL)).relu()
+        """Run all layers before the last convolution, from [n, sample] to [n, position, width]."""
+        h = self.norms[0](self._first_convolution(x))
+        h = dropout(h, self.training and self.paper)
+        h = functional.max_pool2d(h, (1, _FIRST_POOL)).relu()
         h = dropout(h, self.training and not self.paper)
         for index in range(2):
-            h = self._convolve(index, h, self.steps // _FIRST_POOL).relu_()
+            h = self._convolve_and_normalise(index, h, self.steps // _FIRST_POOL).relu_()
         return h.squeeze(2).transpose(1, 2)
 
     def head(self, h: Tensor) -> Tensor:
+        """Run the last convolution and pooling, from the output of `trunk` to [n, `features`]."""
         positions = self.steps // _FIRST_POOL if self.norm else self.pooled * _LAST_POOL
-        h = self._convolve(2, h.unsqueeze(1).permute(0, 3, 1, 2), positions)
-        return functional.max_pool2d(h, (1, _LAST_POOL)).relu().permute(0, 2, 3, 1).flatten(1)
+        h = self._convolve_and_normalise(2, h.unsqueeze(1).permute(0, 3, 1, 2), positions)
+        h = functional.max_pool2d(h, (1, _LAST_POOL)).relu()
+        return h.permute(0, 2, 3, 1).flatten(1)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        """Encode signals [sequence, epoch, channel, sample], or what `trunk` made of them."""
+        """Return features [sequence, epoch, channel, `features`], zero where `mask` is false.
+
+        `x` holds signals [sequence, epoch, channel, sample], or the cached output of `trunk`.
+        """
         rows = x.flatten(0, 2)
         live = mask.flatten()
         if torch.jit.is_tracing():
@@ -106,10 +127,12 @@ class CnnEncoder(nn.Module):
         return features.reshape(*mask.shape, self.features)
 
     def _encode(self, rows: Tensor) -> Tensor:
+        """Return float32 features [n, `features`] for signals, or for the output of `trunk`."""
         with torch.autocast("cpu", enabled=self.mixed_precision and self.training):
             return self.head(self.trunk(rows) if rows.dim() == 2 else rows).float()
 
     def _encode_in_chunks(self, rows: Tensor) -> Tensor:
+        """Encode `rows` in chunks that fit the processor's cache, where that is possible."""
         # Batch statistics need the whole batch, and a GPU has no use for chunks.
         if not rows.is_cpu or (self.norm and self.training):
             return self._encode(rows)

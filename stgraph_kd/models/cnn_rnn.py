@@ -17,7 +17,7 @@ from stgraph_kd.sleep import STAGES
 
 
 class CnnRnn(Network):
-    """One CNN for all channels; their features side by side into a bidirectional LSTM."""
+    """One CNN encodes each channel, and a bidirectional LSTM reads their concatenated features."""
 
     ENCODERS: ClassVar = {"cnn": "signals"}
     TEACHER_WIDTH = 128
@@ -30,7 +30,7 @@ class CnnRnn(Network):
         self.head = nn.Linear(2 * spec.width, len(STAGES))
 
     def scale(self, batch: Sequences) -> Tensor:
-        # The cached output of the encoder's trunk has an axis more, and was scaled before.
+        # Five axes mean the cached output of the encoder's trunk, whose input was scaled already.
         return batch.x if batch.x.dim() == 5 else super().scale(batch)
 
     def encode(self, x: Tensor, batch: Sequences) -> Tensor:
@@ -47,7 +47,12 @@ class CnnRnn(Network):
 
 
 class TinySleepNet(Network):
-    """Supratak and Guo 2020: a finer stride, batch norm, and an LSTM that runs one way."""
+    """TinySleepNet, which has a finer stride than `CnnRnn`, batch norm and a one-way LSTM.
+
+    It is from `"TinySleepNet: An Efficient Deep Learning Model for Sleep Stage Scoring based on Raw
+    Single-Channel EEG" <https://doi.org/10.1109/EMBC44109.2020.9176741>`_ (Supratak and Guo, 2020).
+    Here one CNN serves all channels.
+    """
 
     ENCODERS: ClassVar = {"cnn": "signals"}
     TEACHER_WIDTH = 128
@@ -66,7 +71,7 @@ class TinySleepNet(Network):
 
     @classmethod
     def step_epochs(cls, spec: Spec) -> int:
-        # Batch norm holds a whole step at once: with 64 channels, 14 GB.
+        # Batch norm needs a whole step in memory at once, which would take 14 GB for 64 channels.
         return cls.STEP_EPOCHS * 8 // max(len(spec.channels), 8)
 
     def encode(self, x: Tensor, batch: Sequences) -> Tensor:

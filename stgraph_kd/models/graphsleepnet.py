@@ -1,4 +1,4 @@
-"""The paper's CNN+GCN, with the structure of GraphSleepNet (Jia et al. 2020)."""
+"""The paper's CNN+GCN, which has the structure of GraphSleepNet."""
 
 from typing import ClassVar
 
@@ -21,7 +21,7 @@ _SPARSITY = 1e-3
 
 
 class _Attention(nn.Module):
-    """ASTGCN's attention among the `items` of [window, item, other axis, feature]."""
+    """ASTGCN's attention among the `items` of [window, item, other axis, feature], added to it."""
 
     def __init__(self, items: int, others: int, features: int) -> None:
         super().__init__()
@@ -40,7 +40,13 @@ class _Attention(nn.Module):
 
 
 class GraphSleepNet(Network):
-    """Stages the middle of five epochs. Windows slide over a padded night, so none is lost."""
+    """Stage the middle of each window of five epochs, with attention and a graph convolution.
+
+    It follows `"GraphSleepNet: Adaptive Spatial-Temporal Graph Convolutional Networks for Sleep
+    Stage Classification" <https://doi.org/10.24963/ijcai.2020/184>`_ (Jia et al., IJCAI 2020). The
+    window slides over a padded night, so every epoch is staged. The output's `penalty` is that
+    paper's graph regulariser, Σ‖xᵢ − xⱼ‖²Aᵢⱼ + λ‖A‖².
+    """
 
     ENCODERS: ClassVar = {"entropy": "entropy", "features": "features"}
     TEACHER_WIDTH = 32

@@ -1,3 +1,5 @@
+"""Standardisation of a network's input, by channel and by kind of channel."""
+
 import torch
 from torch import Tensor, nn
 
@@ -5,14 +7,16 @@ from stgraph_kd.data.moments import Moments
 from stgraph_kd.io.channels import CHANNEL_KINDS
 from stgraph_kd.io.positions import IDENTITY_COLUMN, KIND_COLUMN
 
-# In deviations. The bound keeps an artefact from saturating all that follows it.
+# Clipping at this many standard deviations keeps an artefact from saturating the later layers.
 MAX_Z_SCORE = 20
 
 
 class Scaler(nn.Module):
-    """Standardises by the training set's statistics. An unseen channel takes those of its kind.
+    """Standardise the input by the training set's statistics.
 
-    For a network that reads the night's background, the mean is the training set's background.
+    The statistics have a row for each training channel, and then a row for each kind of channel,
+    which an unseen channel takes. For a network that reads the night's background, the mean is the
+    training set's background. With `centred`, each epoch's own mean is subtracted instead.
     """
 
     identities: Tensor
@@ -27,27 +31,32 @@ class Scaler(nn.Module):
         self.register_buffer("deviation", torch.ones(channels + len(CHANNEL_KINDS), features))
 
     def fit(self, montage: Tensor, moments: Moments) -> None:
+        """Store the statistics of each channel of the training `montage`, and of each kind."""
         seen = moments.has_data
-        kinds = (montage[:, KIND_COLUMN] == torch.arange(len(CHANNEL_KINDS)).unsqueeze(1)) & seen
-        kinds = torch.where(kinds.any(1, keepdim=True), kinds, seen).float()
-        groups = torch.cat([torch.eye(len(seen)), kinds / kinds.sum(1, keepdim=True).clamp_min(1)])
-        mean = groups @ moments.mean
-        deviation = (groups @ moments.variance).sqrt()
+        is_of_kind = montage[:, KIND_COLUMN] == torch.arange(len(CHANNEL_KINDS)).unsqueeze(1)
+        members = is_of_kind & seen
+        # A kind without a channel of its own takes the mean of all channels.
+        members = torch.where(members.any(1, keepdim=True), members, seen).float()
+        kind_weights = members / members.sum(1, keepdim=True).clamp_min(1)
+        row_weights = torch.cat([torch.eye(len(seen)), kind_weights])
+        mean = row_weights @ moments.mean
+        deviation = (row_weights @ moments.variance).sqrt()
         self.identities.copy_(montage[:, IDENTITY_COLUMN].where(seen, -1))
         self.mean.copy_(mean)
         self.deviation.copy_(deviation.where(deviation > 1e-6 * mean.abs(), 1))
 
     def rows(self, montage: Tensor) -> Tensor:
-        """[..., channel, row]: one for each channel's own row, or else for that of its kind."""
+        """Return one-hot [..., channel, row], for each channel's own row or else its kind's."""
         known = (montage[..., IDENTITY_COLUMN : IDENTITY_COLUMN + 1] == self.identities).float()
         return torch.cat([known, one_hot_kind(montage) * (1 - known.sum(-1, keepdim=True))], -1)
 
     def statistics(self, montage: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and deviation [..., channel, feature] for a montage [..., channel, 8]."""
+        """Return the mean and standard deviation [..., channel, feature] for a montage."""
         rows = self.rows(montage)
         return rows @ self.mean, rows @ self.deviation
 
     def forward(self, x: Tensor, montage: Tensor, mask: Tensor) -> Tensor:
+        """Return clipped z-scores of `x` [sequence, epoch, channel, ...], zero where masked."""
         mean, deviation = self.statistics(montage)
         mean = x.mean(-1, keepdim=True) if self.centred else mean.unsqueeze(1)
         gain = mask.unsqueeze(-1) / deviation.unsqueeze(1)
@@ -58,5 +67,6 @@ class Scaler(nn.Module):
 
 
 def one_hot_kind(montage: Tensor) -> Tensor:
+    """Return each channel's kind, among `CHANNEL_KINDS`, as one-hot [..., channel, kind]."""
     kinds = torch.arange(len(CHANNEL_KINDS), device=montage.device)
     return (montage[..., KIND_COLUMN : KIND_COLUMN + 1] == kinds).float()

@@ -12,14 +12,14 @@ from stgraph_kd.errors import InputError
 from stgraph_kd.nn import AdaptiveAdjacency, MeasuredEdges, PositionPooling
 from stgraph_kd.nn.adjacency import normalize_dense
 
-# Edge scores before any training, for the sizes of `MeasuredEdges`' features: a channel listens to
-# itself, or else to near ones, and not to one that is far louder or quieter than the others.
+# Fixed weights on the absolute values of the `MeasuredEdges` features. They make a channel prefer
+# itself and then near channels, and avoid one that is far louder or quieter than the others.
 _PRIOR = (0.0, -2.0, 3.0, -3.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 # To shut a bad channel out, scores must differ by more than a short training would move them.
 _LEARNED_SCORE_GAIN = 3.0
 
-_FIRST_HERTZ = (6.0, 30.0)
-_FIRST_DEVIATION_SECONDS = 0.08
+_INITIAL_HERTZ = (6.0, 30.0)
+_INITIAL_DEVIATION_SECONDS = 0.08
 _WAVELET_SECONDS = 0.4
 _STRIDE_SECONDS = 0.1
 _POWER_BINS = 3
@@ -39,9 +39,11 @@ class _BandPower(nn.Module):
     def __init__(self, sources: int, bands: int, sfreq: float) -> None:
         super().__init__()
         self.stride = max(1, round(_STRIDE_SECONDS * sfreq))
-        reach = round(_WAVELET_SECONDS * sfreq / 2)
-        ends = [math.log10(min(hertz, 0.4 * sfreq)) for hertz in _FIRST_HERTZ]
-        self.register_buffer("seconds", torch.arange(-reach, reach + 1) / sfreq, persistent=False)
+        half_length = round(_WAVELET_SECONDS * sfreq / 2)
+        ends = [math.log10(min(hertz, 0.4 * sfreq)) for hertz in _INITIAL_HERTZ]
+        self.register_buffer(
+            "seconds", torch.arange(-half_length, half_length + 1) / sfreq, persistent=False
+        )
         self.register_buffer("first_hertz", torch.logspace(ends[0], ends[1], bands)[:, None, None])
         self.log_frequency = nn.Parameter(torch.empty(bands, 1, 1))
         self.log_duration = nn.Parameter(torch.empty(bands, 1, 1))
@@ -56,8 +58,8 @@ class _BandPower(nn.Module):
         nn.init.normal_(self.imaginary, std=0.1 * self.real.size(1) ** -0.5)
 
     def forward(self, sources: Tensor) -> Tensor:
-        """Turn [trial, source, sample] into [trial, band, bin], against the trial's mean."""
-        deviation = _FIRST_DEVIATION_SECONDS * self.log_duration.exp()
+        """Return the log power [trial, band, bin] of [trial, source, sample], minus its mean."""
+        deviation = _INITIAL_DEVIATION_SECONDS * self.log_duration.exp()
         envelope = (-0.5 * (self.seconds / deviation).square()).exp()
         envelope = envelope / envelope.sum(-1, keepdim=True)
         phase = 2 * math.pi * self.first_hertz * self.log_frequency.exp() * self.seconds
@@ -68,39 +70,40 @@ class _BandPower(nn.Module):
         imaginary = self.real * sine + self.imaginary * cosine
         parts = nn.functional.conv1d(sources, torch.cat([real, imaginary]), stride=self.stride)
         power = (parts * parts).unflatten(1, (2, len(self.real))).sum(1)
-        log_power = (_in_bins(power, _POWER_BINS) + 1e-6).log()
+        log_power = (_average_in_bins(power, _POWER_BINS) + 1e-6).log()
         return log_power - log_power.mean((1, 2), keepdim=True)
 
 
 class SignalGCN(nn.Module):
     """Classify trials of raw signals, as `epochs_to_graphs(features="signals")` gives them.
 
-    `MeasuredEdges` measures how the channels relate, and `AdaptiveAdjacency` decides from that whom
-    each channel listens to, so that a bad one is rebuilt from its neighbours. `PositionPooling`
-    sums the result into sources. Half of those give their slow waveforms, as of evoked responses,
-    and the others the power of learned rhythms. A linear layer classifies both.
+    `MeasuredEdges` measures how the channels relate, and `AdaptiveAdjacency` turns that into edge
+    weights. Each channel is replaced by the weighted sum of its neighbours and itself, so a bad
+    channel is rebuilt from the others. `PositionPooling` filters the result into sources. Half of
+    the sources give their slow waveforms, as of evoked responses. The others give the log power of
+    learned rhythms in three stretches of time. Each rhythm is a Gabor wavelet on a complex mix of
+    the sources, so it also sees phase coupling. A linear layer classifies both.
 
-    No weight depends on the montage, and a batch may mix montages. The signals' unit and offset do
-    not matter. Time is counted in shares of a trial, so keep to one length of trial.
+    No weight depends on the montage, and a batch may mix montages. Each trial is scaled by itself,
+    so the signals' unit and offset do not matter, and a class that differs only in overall
+    amplitude cannot be seen. Time is counted in shares of a trial, so keep to one length of trial.
 
     Args:
         out_channels: The number of classes.
         sfreq: The signals' sampling rate in hertz.
-        hidden_channels: The sources of each kind. For two classes, 12 gives 1,922 parameters and 6
-            gives 986.
-        num_bands: The rhythms, which start between 6 and 30 Hz.
-        num_bins: The points in time at which the waveforms are read.
-        dropout: The chance that training drops a feature. With the same chance it drops all of a
-            trial's waveforms, so that the rhythms, which take longer to learn, are not neglected.
+        hidden_channels: The number of sources of each kind. For two classes, 12 gives 1,922
+            parameters and 6 gives 986.
+        num_bands: The number of rhythms, whose frequencies start between 6 and 30 Hz.
+        num_bins: The number of points in time at which the waveforms are read.
+        dropout: The probability that training drops a feature. With the same probability it drops
+            all of a trial's waveforms, so that the rhythms, which take longer to learn, are not
+            neglected.
 
-    Returns:
-        An `Output` with `logits` [trial, class], the features `epochs` [trial, width], the edges'
-        `scores` [edge], and as `nodes` each channel's weight in each source.
-
-    >>> edge_index = torch.ones(3, 3).nonzero().T
-    >>> graph = Data(torch.randn(3, 240), edge_index, pos=torch.eye(3))
-    >>> SignalGCN(out_channels=2, sfreq=80).eval()(graph).logits.shape
-    torch.Size([1, 2])
+    Example:
+        >>> edge_index = torch.ones(3, 3).nonzero().T
+        >>> graph = Data(torch.randn(3, 240), edge_index, pos=torch.eye(3))
+        >>> SignalGCN(out_channels=2, sfreq=80).eval()(graph).logits.shape
+        torch.Size([1, 2])
     """
 
     prior: Tensor
@@ -131,80 +134,111 @@ class SignalGCN(nn.Module):
         self.head = nn.Linear(hidden_channels * num_bins + num_bands * _POWER_BINS, out_channels)
 
     def reset_parameters(self) -> None:
-        """Draw new weights."""
+        """Reset all learnable parameters."""
         for layer in self.children():
             layer.reset_parameters()  # type: ignore[operator]
 
     def forward(self, batch: Data) -> Output:
-        self._check(batch)
+        """Classify a trial, or a batch of trials.
+
+        Args:
+            batch: Graphs with the signals `x` [node, sample], `edge_index` and `pos` [node, 3].
+
+        Returns:
+            An `Output` with `logits` [trial, class], the features `epochs` [trial, width], the
+            edges' `scores` [edge], and as `nodes` each channel's weight in each source.
+        """
+        self._check_batch(batch)
         x = batch.x
         scores = self.score_edges(x, batch.edge_index, batch.pos, batch.batch)
         weights = self.adjacency.normalize(scores, batch.edge_index, x.size(0))
         filters = self.pooling.filters(batch.pos, batch.batch, batch.edge_index, weights)
-        features = self._describe(self.pooling.pool(x, filters, batch.batch))
+        features = self._source_features(self.pooling.pool(x, filters, batch.batch))
         return Output(self._classify(features), features, filters, scores)
 
     def score_edges(
         self, x: Tensor, edge_index: Tensor, pos: Tensor, batch: Tensor | None
     ) -> Tensor:
-        """Return the scores [edge] whose softmax says whom each channel listens to."""
-        edge_attr = self.edges(x, edge_index, pos, batch)
-        return self._with_prior(self.adjacency.scores(x, edge_index, edge_attr), edge_attr)
-
-    def dense(self, x: Tensor, pos: Tensor, edge_mask: Tensor) -> Tensor:
-        """Return the logits [trial, class] for trials `x` [trial, N, sample] of one montage.
+        """Score each edge from the signals of its channels, before the softmax.
 
         Args:
-            pos: [N, 3].
+            x: Signals [node, sample].
+            edge_index: The edges [2, edge], from source to target.
+            pos: Electrode positions [node, 3], in head radii.
+            batch: [node], each node's trial. None means one trial.
+
+        Returns:
+            Scores [edge].
+        """
+        edge_attr = self.edges(x, edge_index, pos, batch)
+        return self._add_prior(self.adjacency.scores(x, edge_index, edge_attr), edge_attr)
+
+    def dense(self, x: Tensor, pos: Tensor, edge_mask: Tensor) -> Tensor:
+        """Classify trials of one montage that are given as dense tensors.
+
+        Args:
+            x: Signals [trial, N, sample].
+            pos: Electrode positions [N, 3], in head radii.
             edge_mask: [N, N], true at [i, j] for an edge from j to i.
+
+        Returns:
+            Logits [trial, class].
         """
         edge_attr = self.edges.dense(x, pos, None, edge_mask)
-        scores = self._with_prior(self.adjacency.dense_scores(x, edge_attr), edge_attr)
+        scores = self._add_prior(self.adjacency.dense_scores(x, edge_attr), edge_attr)
         sources = self.pooling.dense(x, pos, normalize_dense(scores, None, edge_mask))
-        return self._classify(self._describe(sources))
+        return self._classify(self._source_features(sources))
 
-    def _with_prior(self, learned: Tensor, edge_attr: Tensor) -> Tensor:
+    def _add_prior(self, learned: Tensor, edge_attr: Tensor) -> Tensor:
+        """Return the amplified learned edge scores plus the fixed prior's score of each edge."""
         return _LEARNED_SCORE_GAIN * learned + edge_attr.abs() @ self.prior
 
-    def _describe(self, sources: Tensor) -> Tensor:
-        """Turn [trial, source, sample] into [trial, feature]."""
+    def _source_features(self, sources: Tensor) -> Tensor:
+        """Return the waveforms and band powers [trial, feature] of [trial, source, sample]."""
         slow, rhythmic = sources.chunk(2, 1)
-        waveforms = self.waveform_norm(_standardised(_in_bins(slow, self.num_bins))).tanh()
+        waveforms = _standardise_trials(_average_in_bins(slow, self.num_bins))
+        waveforms = self.waveform_norm(waveforms).tanh()
         if self.training:
-            waveforms = waveforms * (torch.rand_like(waveforms[:, :1, :1]) >= self.dropout)
-        power = _POWER_GAIN * self.power_norm(self.band_power(_standardised(rhythmic)))
+            trial_mask = torch.rand_like(waveforms[:, :1, :1]) >= self.dropout
+            waveforms = waveforms * trial_mask
+        log_power = self.band_power(_standardise_trials(rhythmic))
+        power = _POWER_GAIN * self.power_norm(log_power)
         return torch.cat([waveforms.flatten(1), power.flatten(1)], 1)
 
     def _classify(self, features: Tensor) -> Tensor:
         return self.head(nn.functional.dropout(features, self.dropout, self.training))
 
-    def _check(self, batch: Data) -> None:
+    def _check_batch(self, batch: Data) -> None:
+        """Raise an `InputError` unless the graphs have edges, positions and long enough signals."""
         check_signals(batch, self.sfreq)
         if batch.edge_index is None or batch.pos is None or not batch.pos.any():
             raise InputError(
                 "SignalGCN tells channels apart by their positions, and needs graphs with pos and "
                 "edge_index. Give the epochs a montage."
             )
-        fewest = max(
+        min_samples = max(
             len(self.band_power.seconds) + _POWER_BINS * self.band_power.stride, self.num_bins
         )
-        if batch.x.size(1) < fewest:
-            raise InputError(f"SignalGCN needs trials of {fewest} samples, not {batch.x.size(1)}.")
+        if batch.x.size(1) < min_samples:
+            raise InputError(
+                f"SignalGCN needs trials of {min_samples} samples, not {batch.x.size(1)}."
+            )
 
 
-def _standardised(sources: Tensor) -> Tensor:
+def _standardise_trials(sources: Tensor) -> Tensor:
     """Centre each source of [trial, source, time], and give each trial unit variance.
 
-    People's amplitudes differ severalfold, and sources keep their sizes against each other.
+    Amplitudes differ severalfold between subjects. One scale for a whole trial removes that, and
+    keeps the sources' sizes relative to each other.
     """
     sources = sources - sources.mean(-1, keepdim=True)
     return sources * ((sources * sources).mean((1, 2), keepdim=True) + 1e-20).rsqrt()
 
 
-def _in_bins(values: Tensor, bins: int) -> Tensor:
-    """Average [..., time] under evenly spaced triangles that overlap by half."""
+def _average_in_bins(values: Tensor, bins: int) -> Tensor:
+    """Reduce [..., time] to [..., bins], by means under triangular windows that overlap by half."""
     steps = values.size(-1)
     times = (torch.arange(steps, device=values.device) + 0.5) * bins / steps - 0.5
-    apart = times.clamp(0, bins - 1).unsqueeze(1) - torch.arange(bins, device=values.device)
-    weights = (1 - apart.abs()).clamp_min(0)
+    offsets = times.clamp(0, bins - 1).unsqueeze(1) - torch.arange(bins, device=values.device)
+    weights = (1 - offsets.abs()).clamp_min(0)
     return values @ (weights / weights.sum(0)).to(values.dtype)

@@ -38,12 +38,14 @@ _SHAPE_FEATURES = 3
 
 
 class _FeatureEncoder(nn.Linear):
+    """A linear layer that is called with a mask, as the other encoders are, and ignores it."""
+
     def forward(self, x: Tensor, _: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward(x)
 
 
 class _SpectrogramEncoder(nn.Module):
-    """Filters on the epoch's spectrum, and on its frames for what is brief, such as a spindle."""
+    """Encode an epoch's mean spectrum, and brief bursts in its frames, such as spindles."""
 
     def __init__(self, bands: int, hidden: int) -> None:
         super().__init__()
@@ -52,13 +54,17 @@ class _SpectrogramEncoder(nn.Module):
         self.mix = nn.Linear(bands + bursts, hidden)
 
     def forward(self, x: Tensor, _: Tensor) -> Tensor:
+        """Map [..., frame, band], whose first frame is the whole epoch's, to [..., hidden]."""
         responses = self.burst_filters(x)
         bursts = responses.max(-2).values - responses[..., 0, :]
         return self.mix(torch.cat([x[..., 0, :], bursts], -1))
 
 
 class _RelativeEncoder(nn.Module):
-    """The same against the night's background. Bursts are relative to their own epoch anyway."""
+    """Encode an epoch's spectrum relative to the night's background, and its brief bursts.
+
+    Bursts are measured against their own epoch, so they need no background.
+    """
 
     def __init__(self, bands: int, hidden: int) -> None:
         super().__init__()
@@ -69,17 +75,20 @@ class _RelativeEncoder(nn.Module):
         self.shape_mix = nn.Linear(_SHAPE_FEATURES, hidden, bias=False)
 
     def encode_epochs(self, x: Tensor, deviation: Tensor) -> Tensor:
-        """Each epoch's spectrum as it is, and its bursts."""
+        """Return each epoch's unscaled spectrum, followed by its bursts, for [..., frame, band]."""
         responses = self.burst_filters(x[..., :_BURST_BANDS] / deviation[..., :_BURST_BANDS])
         bursts = responses.amax(-2) - responses[..., 0, :]
         return torch.cat([x[..., 0, :], bursts], -1)
 
     def forward(self, excess: Tensor, bursts: Tensor, shape: Tensor) -> Tensor:
-        own = torch.cat([excess.clamp(-MAX_Z_SCORE, MAX_Z_SCORE), bursts], -1)
-        return self.mix(own) + self.shape_mix(self.shape_filters(shape))
+        """Map the excess over the background, the bursts and the background's shape to features."""
+        features = torch.cat([excess.clamp(-MAX_Z_SCORE, MAX_Z_SCORE), bursts], -1)
+        return self.mix(features) + self.shape_mix(self.shape_filters(shape))
 
 
 class _SignalEncoder(nn.Module):
+    """Encode an epoch of raw signal with the paper's CNN and a linear layer."""
+
     def __init__(self, width: int, hidden: int, paper: bool) -> None:
         super().__init__()
         self.cnn = CnnEncoder(width, paper=paper)
@@ -90,7 +99,7 @@ class _SignalEncoder(nn.Module):
 
 
 class SleepSTGCN(Network):
-    """`STGCN` behind an encoder of each channel's spectrogram, signal or features."""
+    """Encode each channel's spectrogram, signal or features, and stage them with an `STGCN`."""
 
     ENCODERS: ClassVar = {
         "spectrogram": "spectrogram",
@@ -112,7 +121,7 @@ class SleepSTGCN(Network):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         width = spec.width
-        # A small student needs its first layer more than any other.
+        # A small student needs its first layer most, so that is twice as wide, up to 28 features.
         hidden = max(width, min(2 * width, 28))
         self.encoder: nn.Module
         if spec.front == "signals":
@@ -132,10 +141,13 @@ class SleepSTGCN(Network):
             None, width, len(STAGES), edge_dim=edge_dim, causal=spec.causal, dropout=dropout
         )
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        for name in [name for name in state if name.removeprefix(prefix).startswith(_BODY_LAYERS)]:
-            state[f"{prefix}body.{name.removeprefix(prefix)}"] = state.pop(name)
-        super()._load_from_state_dict(state, prefix, *rest)
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        """Load as usual, after moving the keys of run formats 1 to 3 under `body.`."""
+        for key in list(state):
+            name = key.removeprefix(prefix)
+            if name.startswith(_BODY_LAYERS):
+                state[f"{prefix}body.{name}"] = state.pop(key)
+        super()._load_from_state_dict(state, prefix, *args)
 
     @property
     def learning_rate(self) -> float:
@@ -152,44 +164,54 @@ class SleepSTGCN(Network):
         return self.encoder.encode_epochs(batch.x, deviation[:, None, :, None])
 
     def encode(self, x: Tensor, batch: Sequences) -> Tensor:
-        return self._with_identity(self.encoder(x, batch.mask), batch)
+        return self._add_channel_embedding(self.encoder(x, batch.mask), batch)
 
     def node_features(
         self, encodings: Tensor, batch: Sequences, running_state: RunningState | None = None
     ) -> Tensor:
-        """Where edges are measured, each node's amplitudes in all bands follow its features."""
+        """Return node features that are relative to the night's background, if the spec asks.
+
+        If the network measures its edges, each node's features are followed by its amplitudes in
+        all bands, which `_split_nodes_and_edges` takes off again.
+        """
         if not self.spec.relative:
             return encodings
         usual_level, deviation = (
-            each.unsqueeze(1) for each in self.scaler.statistics(batch.montage)
+            statistic.unsqueeze(1) for statistic in self.scaler.statistics(batch.montage)
         )
         spectra = encodings[..., : self.spec.features].detach()
         level = self._background(spectra, batch, running_state)
         excess, shape = relative_to_background(spectra, level, usual_level, deviation)
         encoded = self.encoder(excess, encodings[..., self.spec.features :], shape)
-        nodes = self._with_identity(encoded, batch)
+        nodes = self._add_channel_embedding(encoded, batch)
         if self.edges is None:
             return nodes
-        # Beside a zero, an excess that is alike in all bands has a size too, and is no flat line.
+        # `MeasuredEdges` removes each row's mean. The leading zero keeps an excess that is equal in
+        # all bands from looking like a flat channel.
         zero = torch.zeros_like(excess[..., :1])
-        return torch.cat([nodes, zero, torch.exp(excess.clamp(-MAX_Z_SCORE, MAX_Z_SCORE) / 2)], -1)
+        amplitudes = torch.exp(excess.clamp(-MAX_Z_SCORE, MAX_Z_SCORE) / 2)
+        return torch.cat([nodes, zero, amplitudes], -1)
 
     def _background(
         self, spectra: Tensor, batch: Sequences, running_state: RunningState | None
     ) -> Tensor:
+        """Return the background log power [sequence, epoch or 1, channel, band] of `spectra`.
+
+        In training, the sampled epochs of `batch.night_context` count towards it too.
+        """
         spec = self.spec
         epochs = spectra.size(1)
         weights = batch.mask.to(spectra.dtype)
-        side = 0
+        context_epochs = 0
         if batch.night_context is not None:
-            side = batch.night_context.weights.size(1) // 2
+            context_epochs = batch.night_context.weights.size(1) // 2
             spectra, weights = (
-                torch.cat([around[:, :side], own, around[:, side:]], 1)
-                for around, own in zip(batch.night_context, (spectra, weights), strict=True)
+                torch.cat([around[:, :context_epochs], inside, around[:, context_epochs:]], 1)
+                for around, inside in zip(batch.night_context, (spectra, weights), strict=True)
             )
         weights = weights.unsqueeze(-1)
         # A sample of the night around a training sequence is too sparse to follow a gain by.
-        if not spec.causal and (side or not spec.recovers):
+        if not spec.causal and (context_epochs or not spec.recovers):
             return background(spectra, weights)
         if not spec.recovers:
             level = exponential_background(spectra, weights, math.inf, True, running_state)
@@ -202,16 +224,19 @@ class SleepSTGCN(Network):
         else:
             gain = gain_changes(spectra, weights)
             level = exponential_background(spectra - gain, weights, MEMORY_EPOCHS, False) + gain
-        return level[:, side : side + epochs] if side else level
+        return level[:, context_epochs : context_epochs + epochs] if context_epochs else level
 
-    def _with_identity(self, encoded: Tensor, batch: Sequences) -> Tensor:
+    def _add_channel_embedding(self, encoded: Tensor, batch: Sequences) -> Tensor:
+        """Add an embedding of each channel's kind and electrodes, and narrow to `spec.width`."""
         kinds = one_hot_kind(batch.montage)[..., :3]
         electrodes = batch.montage[..., ACTIVE_COLUMNS.start :]
         identity = self.embedding(torch.cat([kinds, electrodes], -1)).unsqueeze(1)
         return self.narrow(silu(encoded + identity))
 
-    def _with_edges(self, nodes: Tensor, batch: Sequences) -> tuple[Tensor, Tensor | None]:
-        """Part what `node_features` gives into the nodes' features and those of the edges."""
+    def _split_nodes_and_edges(
+        self, nodes: Tensor, batch: Sequences
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the node features in the output of `node_features`, and edge features or None."""
         if self.edges is None:
             return nodes, None
         features = nodes[..., : self.spec.width]
@@ -228,13 +253,14 @@ class SleepSTGCN(Network):
         )
 
     def score_edges(self, nodes: Tensor, batch: Sequences) -> Tensor:
-        nodes, edge_attr = self._with_edges(nodes, batch)
+        nodes, edge_attr = self._split_nodes_and_edges(nodes, batch)
         if batch.edge_index is None:
             return self.body.dense_scores(nodes, edge_attr)
         return self.body.adjacency.scores(nodes.flatten(0, 2), batch.edge_index, edge_attr)
 
     def _mix_channels(self, nodes: Tensor, batch: Sequences) -> SpatialOutput:
-        nodes, edge_attr = self._with_edges(nodes, batch)
+        """Convolve over each epoch's channel graph and pool it, on dense tensors or on edges."""
+        nodes, edge_attr = self._split_nodes_and_edges(nodes, batch)
         if batch.edge_index is None:
             return self.body.mix_channels_dense(nodes, batch.mask, self.edge_mask(batch), edge_attr)
         sequences, epochs, _ = batch.mask.shape
@@ -256,42 +282,44 @@ class SleepSTGCN(Network):
 
     @property
     def _running_state_size(self) -> int:
-        """The values for each channel that the detector and the background carry on."""
+        """The number of values for each channel that the detector and the background carry on."""
         size = self.detector.running_state_size if self.detector else 0
         if self.spec.relative:
-            # Each mean has sums and counts. The first counts are the same in all bands.
-            size += (
-                (2 * BACKGROUND_ITERATIONS - 1) * self.spec.features + 1 + 2 * self.spec.recovers
-            )
+            # Each iteration keeps a sum and a count for each band, but the first has one count.
+            size += (2 * BACKGROUND_ITERATIONS - 1) * self.spec.features + 1
+            if self.spec.recovers:
+                size += 2  # The running gain has one sum and one count.
         return size
 
     def initial_state(self) -> Tensor:
-        """Return the body's rows, and then those that hold what is `RunningState`."""
+        """Return a stream's first state, in which the body's rows precede the `RunningState`."""
         columns = self.spec.width + 1
-        running_state = self._running_state_size * len(self.spec.channels)
-        return torch.zeros(STATE_ROWS + running_state // columns + bool(running_state), columns)
+        running_values = self._running_state_size * len(self.spec.channels)
+        running_rows = running_values // columns + 1 if running_values else 0
+        return torch.zeros(STATE_ROWS + running_rows, columns)
 
     def unpack_running_state(self, state: Tensor, channels: int) -> RunningState | None:
+        """Return the running means in a stream's `state`, or None if the network keeps none."""
         if not self._running_state_size:
             return None
-        values = _fitted(state[STATE_ROWS:], channels * self._running_state_size)
+        values = _flatten_to_size(state[STATE_ROWS:], channels * self._running_state_size)
         return RunningState(values.reshape(-1, self._running_state_size))
 
     def classify_stream(
         self, encodings: Tensor, batch: Sequences, state: Tensor, running_state: RunningState | None
     ) -> tuple[Tensor, Tensor]:
-        """Return a causal network's logits for the epochs that follow `state`, and the next."""
+        """Return a causal network's logits for the epochs after `state`, and the next state."""
         nodes = self.node_features(encodings, batch, running_state)
-        logits, rows = self.body.classify_stream(self._mix_channels(nodes, batch).epochs[0], state)
+        epochs = self._mix_channels(nodes, batch).epochs[0]
+        logits, body_rows = self.body.classify_stream(epochs, state)
         if running_state is None:
-            return logits, rows
+            return logits, body_rows
         columns = self.spec.width + 1
         size = (encodings.size(2) * self._running_state_size // columns + 1) * columns
-        return logits, torch.cat(
-            [rows, _fitted(running_state.next_values(), size).reshape(-1, columns)]
-        )
+        running_rows = _flatten_to_size(running_state.next_values(), size).reshape(-1, columns)
+        return logits, torch.cat([body_rows, running_rows])
 
 
-def _fitted(values: Tensor, size: int) -> Tensor:
-    """Flat, and cut or filled with zeros to `size`. So a first state of any size will do."""
+def _flatten_to_size(values: Tensor, size: int) -> Tensor:
+    """Flatten `values`, and cut or zero-pad them to `size`, so that any first state will do."""
     return nn.functional.pad(values.flatten(), (0, size))[:size]

@@ -1,4 +1,4 @@
-"""Models of graphs as modules of plain tensors, which PyG's `Explainer` and exporters need."""
+"""Wrappers that call graph models with plain tensors, as PyG's `Explainer` and exporters need."""
 
 from torch import Tensor, nn
 from torch_geometric.data import Data
@@ -11,11 +11,10 @@ from stgraph_kd.models.stgcn import STGCN
 
 
 class TensorInput(nn.Module):
-    """Call a model as `model(x, edge_index, **fields)` and return its logits, for an `Explainer`.
+    """Wrap a model so that it takes tensors and returns logits, as PyG's `Explainer` needs.
 
     Args:
-        model: Any that `stgraph_kd.distill.run_model` runs. The fields are the other attributes of
-            its graphs, such as `pos`.
+        model: Any model that `stgraph_kd.distill.run_model` can run.
     """
 
     def __init__(self, model: nn.Module) -> None:
@@ -24,15 +23,25 @@ class TensorInput(nn.Module):
         self.train(model.training)
 
     def forward(self, x: Tensor, edge_index: Tensor, **fields: Tensor) -> Tensor:
+        """Run the model on a graph that is given as tensors.
+
+        Args:
+            x: Node features or signals [node, ...].
+            edge_index: The edges [2, edge].
+            **fields: The graph's other attributes, such as `pos` or `batch`.
+
+        Returns:
+            Logits [item, class].
+        """
         return run_model(self.model, Data(x, edge_index, **fields)).logits
 
 
 class FixedMontage(nn.Module):
-    """Run a model on arrays of one montage: `x` [item, channel, ...] gives logits [item, class].
+    """Wrap a model so that it takes plain tensors of one montage, as exporters need.
 
     Args:
         model: A `SignalGCN`, whose items are trials, or an `STGCN`, whose items are the epochs of
-            one sequence. One with `edge_dim` also takes `edge_attr` [item, channel, channel, dim].
+            one sequence.
         graph: One graph of that montage, which gives the positions and the edges.
     """
 
@@ -46,6 +55,7 @@ class FixedMontage(nn.Module):
         if graph.batch is not None:
             raise InputError("Give one graph of the montage, and not a batch.")
         channels = int(graph.channel.max()) + 1 if "channel" in graph else graph.num_nodes
+        # A sleep graph repeats its edges in every epoch, so those of the first suffice.
         first_edges = graph.edge_index[:, graph.edge_index[1] < channels]
         self.model = model
         self.register_buffer("pos", graph.pos[:channels].clone())
@@ -54,4 +64,14 @@ class FixedMontage(nn.Module):
         self.train(model.training)
 
     def forward(self, x: Tensor, *edge_attr: Tensor) -> Tensor:
+        """Run the model on the montage's channels, in the order of the graph's nodes.
+
+        Args:
+            x: Signals or features [item, channel, ...].
+            *edge_attr: For an `STGCN` with `edge_dim`, one tensor
+                [item, channel, channel, `edge_dim`].
+
+        Returns:
+            Logits [item, class].
+        """
         return self.model.dense(x, self.pos, self.edge_mask, *edge_attr)
