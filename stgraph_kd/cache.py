@@ -1,4 +1,7 @@
-"""The prepared cache. It is disposable: whatever is missing from it is computed again."""
+"""The on-disk cache of prepared nights, file hashes and converted models.
+
+The cache can be deleted at any time, because whatever is missing from it is computed again.
+"""
 
 import os
 import re
@@ -17,32 +20,36 @@ from stgraph_kd.files import OUR_PREFIX, PARTIAL_SUFFIX, atomic_write, write_fil
 
 # Raise this when reading or a preprocessing changes its output.
 VERSION = 7
-_LARGEST_KEPT_MAP = 2**25
+_MAX_BYTES_KEPT_MAPPED = 2**25
 
 
 def cache_folder() -> Path:
-    """A folder of our own, even if the variable names one that holds other things."""
+    """Return the cache's own subfolder, since `STGRAPH_KD_CACHE` may hold other files."""
     return Path(os.environ.get("STGRAPH_KD_CACHE") or user_cache_path("stgraph_kd")) / "prepared"
 
 
 def entry(*key: object, suffix: str) -> Path:
+    """Return the path of the cache file for a key, whether or not the file exists."""
     name = xxhash.xxh3_128_hexdigest(repr((VERSION, key)).encode())
     return cache_folder() / f"{OUR_PREFIX}{name}{suffix}"
 
 
 def save(path: Path, content: bytes | str) -> None:
-    with _unless_in_use(path):
+    with _ignore_if_open_elsewhere(path):
         write_file(path, content, durable=False)
 
 
 def save_array(path: Path, values: NDArray[Any]) -> None:
-    with _unless_in_use(path), atomic_write(path, durable=False) as file:
+    with _ignore_if_open_elsewhere(path), atomic_write(path, durable=False) as file:
         np.save(file, values)
 
 
 @contextmanager
-def _unless_in_use(path: Path) -> Iterator[None]:
-    """Windows replaces no file that is open or mapped. An entry's name says what it holds."""
+def _ignore_if_open_elsewhere(path: Path) -> Iterator[None]:
+    """Ignore the error that Windows raises when the file to replace is open or mapped.
+
+    An entry is named by a hash of its key, so the existing file has the same content.
+    """
     try:
         yield
     except PermissionError:
@@ -51,6 +58,7 @@ def _unless_in_use(path: Path) -> Iterator[None]:
 
 
 def is_complete(path: Path) -> bool:
+    """Return whether a `.npy` file exists and can be opened."""
     try:
         np.load(path, mmap_mode="r")
     except OSError, ValueError, EOFError:  # Absent, or cut short by a power failure.
@@ -59,47 +67,53 @@ def is_complete(path: Path) -> bool:
 
 
 def memory_map(path: Path) -> NDArray[Any]:
-    """A large array is mapped anew for each read, so that its pages do not stay in the process."""
-    kept = _kept_map(path)
-    return _map(path) if kept is None else kept
+    """Return a `.npy` file as a read-only, memory-mapped array.
+
+    Small files stay mapped. A large file is mapped again for each read, so that its pages do not
+    stay in the process.
+    """
+    mapped = _cached_map(path)
+    return _open_map(path) if mapped is None else mapped
 
 
 def close_maps() -> None:
-    _kept_map.cache_clear()
+    _cached_map.cache_clear()
 
 
 @lru_cache(maxsize=200)  # Each map holds a file descriptor, and macOS allows 256.
-def _kept_map(path: Path) -> NDArray[Any] | None:
-    return _map(path) if path.stat().st_size <= _LARGEST_KEPT_MAP else None
+def _cached_map(path: Path) -> NDArray[Any] | None:
+    """Map a small file and keep it mapped. Return None for a large file."""
+    return _open_map(path) if path.stat().st_size <= _MAX_BYTES_KEPT_MAPPED else None
 
 
-def _map(path: Path) -> NDArray[Any]:
+def _open_map(path: Path) -> NDArray[Any]:
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
 def file_digest(path: Path, skip: int = 0) -> str:
-    """A hash of the bytes after `skip`, remembered for as long as the file is untouched."""
+    """Return a hash of a file after its first `skip` bytes. It is cached until the file changes."""
     status = path.stat()
-    stamp = entry(
+    digest_file = entry(
         path.resolve(), skip, status.st_size, status.st_mtime_ns, status.st_ctime_ns, suffix=".hash"
     )
-    if stamp.exists() and len(known := stamp.read_text()) == 32:
-        return known
+    cached_digest = digest_file.read_text() if digest_file.exists() else ""
+    if len(cached_digest) == 32:
+        return cached_digest
     digest = xxhash.xxh3_128()
     with path.open("rb") as file:
         file.seek(skip)
         while block := file.read(2**20):
             digest.update(block)
-    save(stamp, digest.hexdigest())
+    save(digest_file, digest.hexdigest())
     return digest.hexdigest()
 
 
 def cache_files() -> list[Path]:
-    """Only files with the very names that we give. The folder may hold the user's too."""
-    ours = re.compile(
+    """List the files that are named like cache entries, since the folder may hold others too."""
+    entry_name = re.compile(
         rf"\.?{OUR_PREFIX}[0-9a-f]{{32}}(\.npy|\.json|\.hash|\.onnx|{PARTIAL_SUFFIX})"
     )
-    return [path for path in cache_folder().glob("*") if ours.fullmatch(path.name)]
+    return [path for path in cache_folder().glob("*") if entry_name.fullmatch(path.name)]
 
 
 def clear_cache() -> None:

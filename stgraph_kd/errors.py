@@ -1,6 +1,6 @@
-"""How the package tells users about their input.
+"""The package's exceptions and warnings, and helpers for writing their messages.
 
-Messages are written with the flags of the command line. A caller in Python reads keywords instead.
+Messages are written with command-line flags, which become keywords for a caller in Python.
 """
 
 import re
@@ -8,40 +8,48 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-_SWITCHES = {
+_BOOLEAN_FLAGS = {
     "causal", "consensus", "edf", "four_stages", "freeze_teacher", "int8", "paper", "picture",
     "refit", "skip_bad", "trust_labels",
 }  # fmt: skip
 #: Values that a shell takes without quotes, and Python does not.
-_WORDS = r"absolute|cnn|cpu|mutual|scratch|stgcn|yasa|\d=[\w=,]*\w"
+_STRING_VALUES = r"absolute|cnn|cpu|mutual|scratch|stgcn|yasa|\d=[\w=,]*\w"
 # A whole shell command, which stays as it is, or a flag with the value that may follow it.
 _COMMAND_OR_FLAG = re.compile(
     r"(?:stgraph-kd|pip install) [^`\n]*|(?<![\w/-])--(?P<name>[a-z][a-z\d-]*(?:\.\w+)?)"
-    rf"(?: (?P<value>'[^']*'|(?:{_WORDS})\b|\d+(?:\.\d+)?\b|[A-Z]{{3,}}\b))?"
+    rf"(?: (?P<value>'[^']*'|(?:{_STRING_VALUES})\b|\d+(?:\.\d+)?\b|[A-Z]{{3,}}\b))?"
 )
 _is_command_line = False
 
 
-class _WithKeywords(Exception):
+class _CallerWordedError(Exception):
+    """An exception whose message shows keywords in place of flags to a caller in Python."""
+
     def __str__(self) -> str:
         return for_the_caller(super().__str__())
 
 
-class InputError(_WithKeywords, ValueError):
-    """A mistake that the user can mend. The message names the cause and the way out."""
+class InputError(_CallerWordedError, ValueError):
+    """Raised for a mistake in files or options that the user can correct.
+
+    It is a `ValueError`. The message names the cause and how to correct it.
+    """
 
 
-class TrainingError(_WithKeywords, RuntimeError):
-    """Training began and could not be finished."""
+class TrainingError(_CallerWordedError, RuntimeError):
+    """Raised when a training or an export has begun and cannot be finished.
+
+    It is a `RuntimeError`.
+    """
 
 
 class InputWarning(UserWarning):
-    """Input that is doubtful but usable."""
+    """Warns of input that is doubtful but usable."""
 
 
 @contextmanager
 def on_the_command_line() -> Iterator[None]:
-    """Within this block, messages keep their flags."""
+    """Keep command-line flags in the messages that are formatted within this block."""
     global _is_command_line
     _is_command_line = True
     try:
@@ -62,6 +70,7 @@ def for_the_caller(message: str) -> str:
 
 
 def _as_keyword(flag: re.Match[str]) -> str:
+    """Return a matched flag and its value as a keyword argument. A shell command is unchanged."""
     if flag["name"] is None:
         return flag[0]
     name = flag["name"].replace("-", "_")
@@ -73,22 +82,23 @@ def _as_keyword(flag: re.Match[str]) -> str:
         return "help()"
     if name.startswith("no_"):
         return f"{name.removeprefix('no_')}=False"
-    if name in _SWITCHES:
+    if name in _BOOLEAN_FLAGS:
         return f"{name}=True {value}" if value else f"{name}=True"
     if value is None:
         return f"`{name}`"
-    if re.fullmatch(_WORDS, value):
+    if re.fullmatch(_STRING_VALUES, value):
         value = repr(value)
     return f"{name}=[{value}]" if name == "channels" else f"{name}={value}"
 
 
 def warn(*notes: str) -> None:
+    """Issue an `InputWarning` for each note."""
     for note in notes:
         warnings.warn(for_the_caller(note), InputWarning, stacklevel=3)
 
 
 def look_up[T](table: Mapping[str, T], name: str, what: str) -> T:
-    """Look `name` up, or say which names there are."""
+    """Return `table[name]`, or raise an `InputError` that lists the valid names of a `what`."""
     if name not in table:
         raise InputError(f"There is no {what} {name!r}. Choose from {', '.join(table)}.")
     return table[name]
@@ -116,5 +126,5 @@ def as_input_error(name: object, what: str) -> Iterator[None]:
 
 
 def printable(name: str) -> str:
-    """A file's name as text. Bytes that are not UTF-8 are taken for Latin-1."""
+    """Return a file name that can be encoded as UTF-8, reading its invalid bytes as Latin-1."""
     return re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) - 0xDC00), name)

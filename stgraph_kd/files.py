@@ -1,4 +1,4 @@
-"""Writing files so that a kill or a full disk never leaves half of one."""
+"""Atomic file writes, which leave no partial file after a kill or a full disk, and CSV text."""
 
 import csv
 import io
@@ -18,7 +18,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 @contextmanager
 def atomic_write(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole."""
+    """Yield a temporary file that replaces `path` when the block ends without an error.
+
+    With `durable`, the content is flushed to the disk first, so that it survives a power failure.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{OUR_PREFIX}{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
@@ -37,12 +40,13 @@ def write_file(path: Path, content: bytes | str, *, durable: bool = True) -> Non
         file.write(printable(content).encode() if isinstance(content, str) else content)
 
 
-def inert(cell: object) -> object:
-    """A cell that a spreadsheet will not take for a formula."""
+def _escape_formula(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([inert(cell) for cell in row] for row in rows)
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows(map(_escape_formula, row) for row in rows)
     return text.getvalue()

@@ -13,7 +13,7 @@ import psutil
 
 @contextmanager
 def process_pool(size: int) -> Iterator[Executor]:
-    """Yield a pool that is starting already. Leaving the block kills whatever still runs."""
+    """Yield a pool of `size` processes, started at once. Leaving the block kills them."""
     pool = loky.ProcessPoolExecutor(size, initializer=_watch_parent, initargs=(os.getpid(),))
     try:
         with _ignoring_ctrl_c():
@@ -24,10 +24,11 @@ def process_pool(size: int) -> Iterator[Executor]:
 
 
 def _watch_parent(parent: int) -> None:
-    threading.Thread(target=_exit_after, args=[parent], daemon=True).start()
+    """Start a thread that ends this process when the process `parent` ends."""
+    threading.Thread(target=_wait_for_parent_and_exit, args=[parent], daemon=True).start()
 
 
-def _exit_after(parent: int) -> None:
+def _wait_for_parent_and_exit(parent: int) -> None:
     # On Windows, `os.getppid` goes on naming a parent that has died.
     with suppress(psutil.NoSuchProcess):
         psutil.Process(parent).wait()
@@ -36,9 +37,9 @@ def _exit_after(parent: int) -> None:
 
 @contextmanager
 def _ignoring_ctrl_c() -> Iterator[None]:
-    """Processes started here go on ignoring it, so that they print no traceback each."""
+    """Ignore Ctrl-C in the block, so that processes started there never print its traceback."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGINT, signal.SIG_IGN)
-            stack.callback(signal.signal, signal.SIGINT, before)
+            previous_handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            stack.callback(signal.signal, signal.SIGINT, previous_handler)
         yield

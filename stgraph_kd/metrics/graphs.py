@@ -1,4 +1,4 @@
-"""Whether learned channel graphs carry anything."""
+"""Statistics of learned channel graphs, and of the coupling that is measured between channels."""
 
 from typing import TypedDict
 
@@ -8,14 +8,22 @@ from stgraph_kd.metrics.scores import Array
 
 
 class GraphVariability(TypedDict):
-    #: Of the rows, as a share of its maximum: 1 for a flat graph.
+    #: The entropy of the rows as a share of its maximum. It is 1 if all neighbours weigh the same.
     entropy: float
-    #: The share of the variance that lies between epochs: 0 for a fixed graph.
+    #: The share of the weights' variance that lies between epochs. It is 0 for a constant graph.
     variance_share: float
 
 
 def without_self_edges(adjacency: Array) -> Array:
-    """Graphs [..., channel, channel] as the convolution and the loss see them. Rows sum to 1."""
+    """Remove the diagonal of graphs, as the graph convolution and the spatial loss do.
+
+    Args:
+        adjacency: Graphs [..., channel, channel] whose rows sum to 1.
+
+    Returns:
+        Graphs of the same shape with a zero diagonal, whose rows sum to 1 again. A row with no
+        other edge is zero. If the diagonal is zero already, the input itself is returned.
+    """
     if not adjacency.diagonal(axis1=-2, axis2=-1).any():
         return adjacency
     others = adjacency * (1 - np.eye(adjacency.shape[-1], dtype=adjacency.dtype))
@@ -23,7 +31,19 @@ def without_self_edges(adjacency: Array) -> Array:
 
 
 def graph_variability(adjacency: Array) -> GraphVariability | None:
-    """Of graphs [epoch, channel, channel]. None where no channel has two neighbours to weigh."""
+    """Measure how uneven learned graphs are, and how much they change between epochs.
+
+    Self-edges are ignored, and so are channels with fewer than two neighbours.
+
+    Args:
+        adjacency: Graphs [epoch, channel, channel] whose rows sum to 1.
+
+    Returns:
+        A dict with `entropy` and `variance_share`, or None if no channel has two neighbours.
+        `entropy` is that of the rows as a share of its maximum, so it is 1 if all neighbours weigh
+        the same. `variance_share` is the share of the weights' variance that lies between epochs,
+        so it is 0 for a constant graph.
+    """
     adjacency = without_self_edges(adjacency)
     edges = adjacency.max(0) > 0
     degrees = edges.sum(-1)
@@ -42,15 +62,18 @@ def graph_variability(adjacency: Array) -> GraphVariability | None:
 
 
 def by_pair(matrix: Array) -> Array:
-    """[..., pair], in the order of `np.triu_indices`: the mean of the directions that exist."""
+    """Convert [..., channel, channel] to [..., pair], in the order of `np.triu_indices`.
+
+    A pair's value is the mean of its two directions, or the one direction that is not NaN.
+    """
     rows, columns = np.triu_indices(matrix.shape[-1], 1)
-    there = matrix[..., rows, columns]
-    back = matrix[..., columns, rows]
-    return (np.fmin(there, back) + np.fmax(there, back)) / 2
+    upper = matrix[..., rows, columns]
+    lower = matrix[..., columns, rows]
+    return (np.fmin(upper, lower) + np.fmax(upper, lower)) / 2
 
 
 def pair_correlation(first: Array, second: Array) -> float | None:
-    """Pearson's r over the values that both have. None for three or fewer, which say nothing."""
+    """Return Pearson's r where both are finite, or None for constants or fewer than four values."""
     both = np.isfinite(first) & np.isfinite(second)
     if both.sum() <= 3 or not (first[both].std() > 0 and second[both].std() > 0):
         return None
@@ -58,7 +81,7 @@ def pair_correlation(first: Array, second: Array) -> float | None:
 
 
 def power_coupling(frames: Array) -> Array:
-    """[epoch, channel, channel]: how log powers [epoch, channel, frame, band] move together."""
+    """Return correlations [epoch, channel, channel] of log powers [epoch, channel, frame, band]."""
     changes = frames - frames.mean(-2, keepdims=True)
     changes = changes.reshape(*frames.shape[:2], -1)
     changes = changes / np.linalg.norm(changes, axis=-1, keepdims=True).clip(1e-6)
@@ -66,5 +89,5 @@ def power_coupling(frames: Array) -> Array:
 
 
 def sums_by_class(graphs: Array, labels: Array, classes: int) -> Array:
-    """[item, channel, channel] to [class, channel, channel]."""
-    return np.stack([graphs[labels == each].sum(0) for each in range(classes)])
+    """Sum graphs [item, channel, channel] by their labels, giving [class, channel, channel]."""
+    return np.stack([graphs[labels == label].sum(0) for label in range(classes)])

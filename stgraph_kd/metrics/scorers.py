@@ -1,4 +1,4 @@
-"""A student among several scorers: how far it agrees with them, and they with each other."""
+"""Agreement between a student and several human scorers, and among those scorers."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -18,40 +18,45 @@ def compare_with_scorers(
     With three scorers or more, each is also scored against the consensus of the others.
 
     Args:
-        student: Its stage for each epoch. Here and below, a negative stage is unscored.
-        scorings: By their names, the scorers' stages for the same epochs.
+        student: The student's stages [epoch]. A negative stage is unscored.
+        scorings: Each scorer's stages for the same epochs, by the scorer's name.
         subjects: Each epoch's subject.
-        stage_names: In the order of their codes.
+        stage_names: The names of the stages, in the order of their codes.
+
+    Returns:
+        A row of scores for each pair that has an epoch in common, named by `who` and `against`.
     """
     codes = np.arange(len(stage_names))
-    ours = student[:, None] == codes
+    student_votes = student[:, None] == codes
     votes = {name: stages[:, None] == codes for name, stages in scorings.items()}
-    pairs = [("student", ours, name, own) for name, own in votes.items()]
+    pairs = [("student", student_votes, name, votes[name]) for name in votes]
     if len(votes) > 1:
-        pairs.append(("student", ours, "consensus", _consensus(list(votes.values()))))
+        pairs.append(("student", student_votes, "consensus", _consensus(list(votes.values()))))
     pairs += [(one, votes[one], other, votes[other]) for one, other in combinations(votes, 2)]
-    for name in votes if len(votes) > 2 else ():
-        others = _consensus([own for other, own in votes.items() if other != name])
-        pairs.append((name, votes[name], "the others' consensus", others))
+    if len(votes) > 2:
+        for name in votes:
+            others = _consensus([votes[other] for other in votes if other != name])
+            pairs.append((name, votes[name], "the others' consensus", others))
     return [
-        {"who": who, "against": against} | _agreement(given, truth, subjects, stage_names)
-        for who, given, against, truth in pairs
-        if (given.any(1) & truth.any(1)).any()
+        {"who": who, "against": against} | _score_pair(predicted, truth, subjects, stage_names)
+        for who, predicted, against, truth in pairs
+        if (predicted.any(1) & truth.any(1)).any()
     ]
 
 
 def _consensus(votes: Sequence[Array]) -> Array:
-    """[epoch, stage]. Stages that tie share the epoch, so that no scorer is preferred."""
+    """Return the majority of one-hot votes [epoch, stage]. Tied stages share the epoch equally."""
     counts = np.sum(votes, 0)
-    is_first = (counts == counts.max(1, keepdims=True)) & (counts > 0)
-    return is_first / is_first.sum(1, keepdims=True).clip(1)
+    has_most_votes = (counts == counts.max(1, keepdims=True)) & (counts > 0)
+    return has_most_votes / has_most_votes.sum(1, keepdims=True).clip(1)
 
 
-def _agreement(
-    given: Array, truth: Array, subjects: Array, stage_names: Sequence[str]
+def _score_pair(
+    predicted: Array, truth: Array, subjects: Array, stage_names: Sequence[str]
 ) -> dict[str, Any]:
-    of_subjects = (subjects == subject for subject in np.unique(subjects))
-    confusions = np.array([truth[own].T.astype(float) @ given[own] for own in of_subjects])
+    """Return the scores of `predicted` against `truth`, which are both one-hot [epoch, stage]."""
+    subject_masks = (subjects == subject for subject in np.unique(subjects))
+    confusions = np.array([truth[mask].T.astype(float) @ predicted[mask] for mask in subject_masks])
     (scores,) = compare_methods({"pair": confusions}, baseline="").values()
     confusion = confusions.sum(0)
 

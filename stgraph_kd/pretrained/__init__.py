@@ -10,7 +10,8 @@ PACKAGED_STUDENTS = ("sleep-edf", "sleep-edf-live")
 def resolve_model(model: str | PathLike[str]) -> Path:
     """Return the path of a model, which may be given by the name of a packaged student.
 
-    A run folder of the user's own goes first. A folder of recordings of that name does not.
+    A run folder of the same name in the current directory takes precedence over the packaged
+    student. A folder of recordings of that name does not.
     """
     path = Path(model)
     if str(path) in PACKAGED_STUDENTS and not (path / "run.json").exists():

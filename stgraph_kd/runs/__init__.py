@@ -1,4 +1,4 @@
-"""The run folder: its format, written atomically and read back. Nothing here imports torch."""
+"""Writes run folders, and reads those of every released format. Nothing here imports torch."""
 
 from stgraph_kd.runs.folder import FORMAT, Run, open_run
 from stgraph_kd.runs.predictions import Predictions

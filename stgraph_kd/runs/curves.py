@@ -1,4 +1,4 @@
-"""The learning curves of a run's networks, which `curves.json` holds by the name of their row."""
+"""`curves.json`: the learning curves of a run's networks, by the name of their method."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -15,12 +15,12 @@ TrainingHistory = Sequence[Mapping[str, Any]]
 
 
 def as_curves(histories: Mapping[str, TrainingHistory]) -> dict[str, dict[str, Any]]:
-    """Of those that were trained here."""
-    return {name: _curve(history) for name, history in histories.items() if history}
+    """Return the learning curve of each network whose training history is not empty."""
+    return {name: _learning_curve(history) for name, history in histories.items() if history}
 
 
 def load_curves(run: Run, results: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Formats 1 and 2 have them only in `work/`, if that is still there."""
+    """Return a run's learning curves, which in formats 1 and 2 are only in `work/`, if kept."""
     if (run.path / CURVES).exists():
         return run.read_json(CURVES)
     files = {name: name for name in results["methods"]}
@@ -32,14 +32,16 @@ def load_curves(run: Run, results: Mapping[str, Any]) -> dict[str, dict[str, Any
         files[results["method"]] = "student"
     histories = {}
     for name, file in files.items():
-        if (path := run.path / "work" / f"{file}.safetensors").exists():
+        path = run.path / "work" / f"{file}.safetensors"
+        if path.exists():
             with as_input_error(path, "weights"), safe_open(path, "numpy") as stored:
                 histories[name] = json.loads(stored.metadata()["history"])
     return as_curves(histories)
 
 
-def _curve(history: TrainingHistory) -> dict[str, Any]:
-    validated = {number: each for number, each in enumerate(history, 1) if "student" in each}
+def _learning_curve(history: TrainingHistory) -> dict[str, Any]:
+    """Return the validated passes with their scores, and each loss term for every pass."""
+    validated = {number: record for number, record in enumerate(history, 1) if "student" in record}
     curve: dict[str, Any] = {
         "passes": list(validated),
         "macro_f1": [record["student"] for record in validated.values()],
@@ -48,5 +50,5 @@ def _curve(history: TrainingHistory) -> dict[str, Any]:
         curve["log_loss"] = [fmean(record["log_losses"]) for record in validated.values()]
     names = dict.fromkeys(name for record in history for name in record["terms"])
     return curve | {
-        "terms": {name: [each["terms"].get(name) for each in history] for name in names}
+        "terms": {name: [record["terms"].get(name) for record in history] for name in names}
     }

@@ -1,4 +1,4 @@
-"""Whether a run learned anything. If not, that is said before all else."""
+"""Detects a student that has learned nothing, or that misses a whole stage."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,8 @@ from stgraph_kd.runs.results import Results
 from stgraph_kd.sleep import stage_names
 
 _CHANCE_KAPPA = 0.05
-# Above this a student knows something, even where one stage is so common that it would score more.
+# Above this kappa a student has learned something, even if always predicting the commonest stage
+# would be more accurate.
 _SLIGHT_KAPPA = 0.2
 _ACCURACY_MARGIN = 0.01
 
@@ -16,27 +17,31 @@ _ACCURACY_MARGIN = 0.01
 def find_failures(
     row: Results, unseen_stages: Collection[str] = (), reference: str | None = None
 ) -> list[str]:
-    """From the student's scores, the stages that its training set lacked, and what judged it."""
+    """Return a warning for each failure that the student's test scores `row` show.
+
+    Training lacked the `unseen_stages`, and `reference` names a stager that gave the labels.
+    """
     measure = f"agreement with {reference}" if reference else "accuracy"
     confusion = np.array(row["confusion"])
     names = stage_names(len(confusion))
     scored = confusion.sum(1)
     commonest = scored.argmax()
-    constant = scored[commonest] / scored.sum()
+    majority_share = scored[commonest] / scored.sum()
     kappa = row["kappa"] or 0.0
     failures = []
-    beats_constant = row["accuracy"] > constant + _ACCURACY_MARGIN
-    if kappa < _CHANCE_KAPPA or (kappa < _SLIGHT_KAPPA and not beats_constant):
+    beats_majority = row["accuracy"] > majority_share + _ACCURACY_MARGIN
+    if kappa < _CHANCE_KAPPA or (kappa < _SLIGHT_KAPPA and not beats_majority):
         failures.append(
             f"The student is no better than always naming one stage: its {measure} is "
             f"{row['accuracy']:.0%} with kappa {kappa:.2f}, and always {names[commonest]} gives "
-            f"{constant:.0%}. Do not use it. Check the labels and channels with `inspect`, or "
-            "train for more passes."
+            f"{majority_share:.0%}. Do not use it. Check the labels and channels with `inspect`, "
+            "or train for more passes."
         )
     else:
-        never_named = (scored > 0) & (confusion.sum(0) == 0)
-        stages = [names[stage] for stage in np.flatnonzero(never_named)]
-        if stages := [stage for stage in stages if stage not in unseen_stages]:
+        is_never_predicted = (scored > 0) & (confusion.sum(0) == 0)
+        stages = [names[stage] for stage in np.flatnonzero(is_never_predicted)]
+        stages = [stage for stage in stages if stage not in unseen_stages]
+        if stages:
             scorer = reference or "the scorer"
             failures.append(f"The student never names {' or '.join(stages)}, though {scorer} does.")
     if unseen_stages:

@@ -1,4 +1,8 @@
-"""The run folder: its files, and the work that it belongs to."""
+"""`Run`, which reads and writes the files of a run folder.
+
+A folder belongs to one piece of *work*: a dict of the options and data that decide its results. The
+work is stored in `run.json`, and a command may resume a folder only for the same work.
+"""
 
 import json
 import uuid
@@ -22,7 +26,7 @@ if TYPE_CHECKING:
     from stgraph_kd.io.cohorts.source import NightSource
 
 FORMAT = 4
-#: Where a refitted run keeps the networks that were tested, and whom they have seen.
+#: The subfolder for the tested networks of a refitted run, and for their `seen.json`.
 BEFORE_REFIT = "before_refit/"
 _RECORD = "run.json"
 _LOCK = ".lock"
@@ -36,57 +40,60 @@ _REWRITTEN = (
 
 
 def pareto_front_folder(trial: int) -> str:
-    """Where a study of widths keeps the student of a trial on its front."""
+    """Return the subfolder for the student of a trial on a study's Pareto front."""
     return f"front/trial-{trial:02d}/"
 
 
 def describe_nights(nights: Iterable[tuple[NightSource, str, object, Any]]) -> dict[str, str]:
-    """Hashes by name, for a run's work. Takes each night's source, mark, facts and stages."""
+    """Return a hash by name of each night, given as (source, name suffix, facts, stages)."""
     import xxhash
 
     hashes: dict[str, list[str]] = {}
-    for source, mark, facts, stages in nights:
-        name = printable(f"{source.recording.name} of {source.subject}{mark}")
+    for source, suffix, facts, stages in nights:
+        name = printable(f"{source.recording.name} of {source.subject}{suffix}")
         content = repr(facts).encode() + stages.tobytes()
         # One person's nights may have the same name, in folders of their own.
         hashes.setdefault(name, []).append(xxhash.xxh3_64_hexdigest(content))
-    return {name: " ".join(sorted(each)) for name, each in hashes.items()}
+    return {name: " ".join(sorted(digests)) for name, digests in hashes.items()}
 
 
-def _differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
-    found = []
-    for key, value in ours.items():
-        before = theirs.get(key)
+def _describe_differences(work: Mapping[str, Any], stored_work: Mapping[str, Any]) -> list[str]:
+    """Return a phrase for each way in which the requested work differs from the stored work."""
+    differences = []
+    for key, value in work.items():
+        before = stored_work.get(key)
         if before == value:
             continue
         if key != "nights":
-            found.append(f"{key} was {json.dumps(before)} and is now {json.dumps(value)}")
+            differences.append(f"{key} was {json.dumps(before)} and is now {json.dumps(value)}")
             continue
         before = before or {}
+        in_both = value.keys() & before.keys()
         changes = {
             "new": value.keys() - before.keys(),
             "missing": before.keys() - value.keys(),
-            "changed": {
-                name for name in value.keys() & before.keys() if value[name] != before[name]
-            },
+            "changed": {name for name in in_both if value[name] != before[name]},
         }
-        found += [
-            f"the data has {how} nights: {listing(sorted(names), 4)}"
-            for how, names in changes.items()
+        differences += [
+            f"the data has {change} nights: {listing(sorted(names), 4)}"
+            for change, names in changes.items()
             if names
         ]
-    return found
+    return differences
 
 
 @dataclass(frozen=True)
 class Run:
+    """The output folder of a command. It may not exist yet, or be unfinished."""
+
     path: Path
 
     def read_json(self, name: str) -> dict[str, Any]:
-        """Return a file's content in today's format."""
+        """Return a JSON file's content, upgraded to the current format."""
         return upgrade(self, name, self.stored_json(name))
 
     def stored_json(self, name: str) -> dict[str, Any]:
+        """Return a JSON file's content as it is on disk, without upgrading it."""
         with as_input_error(self.path / name, "JSON"):
             return dict(json.loads((self.path / name).read_text("utf-8")))
 
@@ -104,7 +111,7 @@ class Run:
 
     @property
     def record(self) -> dict[str, Any]:
-        """What the run is: its format, its id, and the work that it was started for."""
+        """The content of `run.json`: the format, the run's id, and the work it was started for."""
         record = self.read_json(_RECORD)
         if not isinstance(record.get("format"), int) or "work" not in record:
             raise InputError(
@@ -126,6 +133,7 @@ class Run:
         return self.read_json("results.json")
 
     def file(self, name: str) -> Path:
+        """Return the path of one of the run's files, or raise an `InputError` if it is missing."""
         if not (self.path / name).exists():
             raise InputError(
                 f"{self.path} has no {name}. Give a finished run of train or tune that made one."
@@ -133,24 +141,25 @@ class Run:
         return self.path / name
 
     def check_work(self, work: Mapping[str, Any]) -> None:
-        """Refuse a folder that holds anything but this same work."""
+        """Raise an `InputError` unless the folder is new, empty, or a run of this same work."""
         if printable(str(self.path)) != str(self.path):
             raise InputError("--out is not UTF-8, which weights and studies need. Choose another.")
         if self.path.is_file():
             raise InputError(f"{self.path} is a file. Give --out a new or empty folder.")
-        held = [
+        file_names = [
             p.name for p in self.path.glob("*") if p.name != _LOCK and p.suffix != PARTIAL_SUFFIX
         ]
-        if held and _RECORD not in held:
+        if file_names and _RECORD not in file_names:
             raise InputError(
-                f"{self.path} already holds {listing(held, 3)}. Give --out a new or empty folder."
+                f"{self.path} already holds {listing(file_names, 3)}. Give --out a new or empty "
+                "folder."
             )
-        if not held:
+        if not file_names:
             return
         record = self.record
         unknown = record.get("unknown_work", ())
         known = {key: value for key, value in work.items() if key not in unknown}
-        differences = _differences(json.loads(json.dumps(known)), record["work"])
+        differences = _describe_differences(json.loads(json.dumps(known)), record["work"])
         if differences or not self.finished:
             self.check_can_resume()
         if differences:
@@ -161,8 +170,8 @@ class Run:
 
     @property
     def can_resume(self) -> bool:
-        """False if it was begun by a release whose training this one no longer has."""
-        return "needs_release" not in self._record_if_any
+        """False if the run was begun by an earlier release that trained differently."""
+        return "needs_release" not in self._record_or_empty
 
     def check_can_resume(self) -> None:
         if self.can_resume:
@@ -181,7 +190,7 @@ class Run:
         )
 
     def lock(self) -> Any:
-        """Held while the folder's shared state changes. The system frees it if we are killed."""
+        """Return the lock for changing the folder's shared files. A killed process releases it."""
         from filelock import FileLock
 
         return FileLock(self.path / _LOCK)
@@ -192,41 +201,42 @@ class Run:
         splits: Sequence[Mapping[str, Any]] = (),
         defaults: Mapping[str, Any] | None = None,
     ) -> None:
-        """Make the folder this work's. It keeps its splits and defaults, whatever comes later."""
+        """Store the work, splits and defaults in `run.json`, or check that it holds this work."""
         self.check_work(work)
         self.check_can_resume()
         self.path.mkdir(parents=True, exist_ok=True)
         with self.lock():
             self.check_work(work)
-            record = self._record_if_any or {"id": uuid.uuid4().hex, "work": work}
-            if record.get("splits", splits := json.loads(json.dumps(splits))) != splits:
+            record = self._record_or_empty or {"id": uuid.uuid4().hex, "work": work}
+            splits = json.loads(json.dumps(splits))
+            if record.get("splits", splits) != splits:
                 raise InputError(f"Another command has just begun other work in {self.path}.")
             if record.get("format") != FORMAT:
-                settled = {"format": FORMAT, "splits": splits, "defaults": defaults or {}}
-                self.write_json(_RECORD, record | settled)
+                fields = {"format": FORMAT, "splits": splits, "defaults": defaults or {}}
+                self.write_json(_RECORD, record | fields)
 
     def holds_work(self, work: Mapping[str, Any]) -> bool:
-        return self._record_if_any.get("work") == json.loads(json.dumps(work))
+        return self._record_or_empty.get("work") == json.loads(json.dumps(work))
 
     def replace_work(self, work: Mapping[str, Any]) -> None:
-        """Give the folder to this work, whatever it held."""
+        """Write a new `run.json` for this work, replacing any earlier one."""
         self.write_json(_RECORD, {"id": uuid.uuid4().hex, "work": work, "format": FORMAT})
 
     @property
     def splits(self) -> list[dict[str, list[str]]] | None:
-        """Those that it was started with."""
-        return self._record_if_any.get("splits")
+        """The splits of subjects that the run was started with, or None if none are stored."""
+        return self._record_or_empty.get("splits")
 
     @property
     def stored_defaults(self) -> dict[str, Any]:
-        return dict(self._record_if_any.get("defaults", {}))
+        return dict(self._record_or_empty.get("defaults", {}))
 
     @property
-    def _record_if_any(self) -> dict[str, Any]:
+    def _record_or_empty(self) -> dict[str, Any]:
         return self.record if (self.path / _RECORD).exists() else {}
 
     def rewriting(self, files: Iterable[str] = _REWRITTEN) -> AbstractContextManager[None]:
-        """Within this, results may be written again: those that the user has changed are kept."""
+        """Return a context for overwriting `files`, which first backs up any that were edited."""
         return rewriting(self.path, files)
 
 

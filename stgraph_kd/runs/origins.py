@@ -1,7 +1,8 @@
-"""The run that an exported file or a staged table came from.
+"""Finds the run that an exported model or a staged CSV table came from.
 
-Neither names a path or a subject, since both are passed around. But a test must know whom the run
-has seen, and so the cache remembers, as does the ledger of a staged folder.
+These files are passed around, so they name no path or subject. But a test must leave out the
+subjects that the run was trained on. So the origin is noted in the cache, and in the ledger of the
+folder that `stage` writes.
 """
 
 import json
@@ -25,25 +26,27 @@ from stgraph_kd.runs.seen import load_history
 if TYPE_CHECKING:
     from stgraph_kd.io.external.predictions import ExternalPrediction
 
-# A table is known again by this many rows, even if a spreadsheet has rounded them.
+# A table is recognised by the confidence in this many rows, even after a spreadsheet's rounding.
 _ROWS_COMPARED = 40
-_ROUNDING = 0.01
+_ROUNDING_TOLERANCE = 0.01
 # An installation for staging alone lacks the cache's packages.
-_NO_CACHE = (OSError, ImportError)
+_CACHE_ERRORS = (OSError, ImportError)
 
 
 def note_origin(model: bytes, run: Run) -> None:
+    """Record in the cache which run an exported model came from."""
     with suppress(OSError):  # The note only saves the user a flag.
-        write_file(_note(digest(model)), os.fsencode(run.path.resolve()), durable=False)
+        write_file(_origin_file(digest(model)), os.fsencode(run.path.resolve()), durable=False)
 
 
-def find_origin(model: Path, given: str | PathLike[str] | None) -> Run:
-    if given is not None:
-        return open_run(given)
+def find_origin(model: Path, trained_in: str | PathLike[str] | None) -> Run:
+    """Return a model's run: `trained_in`, or else the model's folder, or else the cache's note."""
+    if trained_in is not None:
+        return open_run(trained_in)
     with suppress(InputError):
         return open_run(model.parent)
-    with suppress(InputError, *_NO_CACHE):
-        return open_run(os.fsdecode(_note(digest(model.read_bytes())).read_bytes()))
+    with suppress(InputError, *_CACHE_ERRORS):
+        return open_run(os.fsdecode(_origin_file(digest(model.read_bytes())).read_bytes()))
     raise InputError(
         f"{model} does not say whom it has seen, and they must be left out. Give its run as "
         "--trained-in RUN."
@@ -51,64 +54,69 @@ def find_origin(model: Path, given: str | PathLike[str] | None) -> Run:
 
 
 def note_table(probabilities: Samples, run: Run) -> None:
-    """Remember that the run staged a night so, wherever its table will be moved."""
-    line = json.dumps([str(run.path.resolve()), _some_rows(probabilities).tolist()])
-    with suppress(*_NO_CACHE):
-        path = _note(len(probabilities))
+    """Record in the cache which run gave these probabilities, so that their table can be moved."""
+    line = json.dumps([str(run.path.resolve()), _sample_confidences(probabilities).tolist()])
+    with suppress(*_CACHE_ERRORS):
+        path = _origin_file(len(probabilities))
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a") as file:
             file.write(f"{line}\n")
 
 
 def trace_tables(predictions: Sequence[ExternalPrediction]) -> tuple[SubjectHistory, list[Path]]:
-    """Whom the runs that wrote these tables have seen, and the tables whose run is not found."""
-    runs: dict[Path, SubjectHistory | None] = {}
+    """Return the subjects seen by the runs that wrote these tables, and the untraced tables."""
+    histories: dict[Path, SubjectHistory | None] = {}
     untraced = []
     for prediction in predictions:
         if not prediction.is_from_stage_command:
             continue
-        paths = {*_in_ledger(prediction.files[0]), *_in_cache(prediction.probabilities)}
-        runs |= {path: _history_of(path) for path in sorted(paths - runs.keys())}
-        if not any(runs[path] for path in paths):
+        paths = {*_runs_in_ledger(prediction.files[0]), *_runs_in_cache(prediction.probabilities)}
+        histories |= {path: _try_load_history(path) for path in sorted(paths - histories.keys())}
+        if not any(histories[path] for path in paths):
             untraced.append(prediction.files[0])
     history = SubjectHistory()
-    for each in filter(None, runs.values()):
-        history = history.merged_with(each)
+    for run_history in filter(None, histories.values()):
+        history = history.merged_with(run_history)
     return history, untraced
 
 
-def _history_of(path: Path) -> SubjectHistory | None:
+def _try_load_history(path: Path) -> SubjectHistory | None:
+    """Return the subject history of the run at `path`, or None if it cannot be opened."""
     try:
         return load_history(open_run(path))
     except InputError:
         return None
 
 
-def _in_ledger(table: Path) -> Iterator[Path]:
+def _runs_in_ledger(table: Path) -> Iterator[Path]:
+    """Yield the path of the run that wrote a table, if the ledger beside the table names it."""
     if (table.parent / LEDGER).exists():
         with suppress(OSError), open_ledger(table.parent) as ledger:
             note = ledger.note_of(f"{table.stem.removesuffix('.predicted')}.csv")
-            if run := json.loads(note or "{}").get("run"):
+            run = json.loads(note or "{}").get("run")
+            if run:
                 yield Path(run)
 
 
-def _in_cache(probabilities: Samples) -> Iterator[Path]:
-    own = _some_rows(probabilities)
+def _runs_in_cache(probabilities: Samples) -> Iterator[Path]:
+    """Yield the path of each run for which `note_table` recorded matching probabilities."""
+    confidences = _sample_confidences(probabilities)
     with suppress(OSError, ValueError):
-        for line in _note(len(probabilities)).read_text().splitlines():
-            run, rows = json.loads(line)
+        for line in _origin_file(len(probabilities)).read_text().splitlines():
+            run, noted = json.loads(line)
             # A scorer may have struck some rows out.
-            if np.mean(np.abs(own - rows) <= _ROUNDING) > 0.8:
+            if np.mean(np.abs(confidences - noted) <= _ROUNDING_TOLERANCE) > 0.8:
                 yield Path(run)
 
 
-def _some_rows(probabilities: Samples) -> Samples:
-    """The confidence of epochs from all over the night."""
+def _sample_confidences(probabilities: Samples) -> Samples:
+    """Return the largest probability of 40 epochs that are spread evenly over the night."""
     rows = np.linspace(0, len(probabilities) - 1, _ROWS_COMPARED).astype(int)
     return probabilities[rows].max(1).astype(float).round(3)
 
 
-def _note(key: object) -> Path:
+def _origin_file(key: object) -> Path:
+    """Return the path of the cache file that holds the origin for a key."""
     from stgraph_kd import cache
 
     return cache.entry(key, "origin", suffix=".hash")

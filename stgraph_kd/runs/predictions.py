@@ -1,4 +1,4 @@
-"""Every test epoch, for every method and seed."""
+"""`predictions.npz`: the predicted stage of every test epoch, for every method and seed."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -14,32 +14,32 @@ from stgraph_kd.sleep import FOUR_STAGES, UNSCORED, as_four_stages, most_likely,
 if TYPE_CHECKING:
     from stgraph_kd.runs.folder import Run
 
-#: The method and the row of the student that is trained without a teacher.
+#: The name of the baseline, which is the student trained without a teacher.
 BASELINE = "scratch"
-#: The row of several teachers' mean answer.
+#: The name of the ensemble that averages several teachers' probabilities.
 ALL_TEACHERS = "all teachers"
 _FILE = "predictions.npz"
 
 
 @dataclass(frozen=True)
 class Predictions:
-    #: [night]
+    #: The name, subject and cohort of each night, as [night].
     nights: Array
     subjects: Array
     cohorts: Array
-    #: [epoch]: the index of its night, its place in that night, and the stage that it is scored by.
+    #: For each epoch, the index of its night, its index within that night, and its label.
     night: Array
     epoch: Array
     stages: Array
-    #: [method]
+    #: The name of each method, as [method].
     methods: Array
-    #: [method, seed, epoch]
+    #: The predicted stages [method, seed, epoch].
     predicted: Array
-    #: [epoch, stage]: of the student, for its first seed.
+    #: The probabilities [epoch, stage] of the student's first seed.
     probabilities: Array
-    #: [epoch]: whether its stage is a scorer's, and not a model's.
+    #: For each epoch, whether its label is a scorer's and not a model's pseudo-label.
     by_scorer: Array
-    #: [method]: whether it is an external teacher.
+    #: For each method, whether it is an external stager.
     is_outside: Array
 
     @classmethod
@@ -50,16 +50,16 @@ class Predictions:
         student: str,
         external: Collection[str] = (),
     ) -> Predictions:
-        """From probabilities [method][seed][night], of which `student`'s are kept."""
+        """Build the predictions from probabilities[method][seed][night] of [epoch, stage]."""
         lengths = [len(night.stages) for night in nights]
         epochs = [night.kept.start + np.arange(len(night.stages)) for night in nights]
         predicted = [
             [most_likely(np.concatenate(seed)) for seed in seeds]
             for seeds in probabilities.values()
         ]
-        own = np.concatenate(probabilities[student][0])
+        student_probabilities = np.concatenate(probabilities[student][0])
         stages = np.concatenate([night.stages for night in nights])
-        if own.shape[1] == len(FOUR_STAGES):
+        if student_probabilities.shape[1] == len(FOUR_STAGES):
             stages = as_four_stages(stages)
         return cls(
             nights=np.array([night.source.name for night in nights]),
@@ -70,7 +70,7 @@ class Predictions:
             stages=stages.astype(np.int8),
             methods=np.array(list(probabilities)),
             predicted=np.array(predicted, np.int8),
-            probabilities=own,
+            probabilities=student_probabilities,
             by_scorer=np.concatenate([night.by_scorer for night in nights]),
             is_outside=np.array([name in external for name in probabilities]),
         )
@@ -78,7 +78,7 @@ class Predictions:
     @classmethod
     def load(cls, run: Run) -> Predictions:
         arrays = run.read_arrays(_FILE)
-        return cls(**{each.name: arrays[each.name] for each in fields(cls)})
+        return cls(**{field.name: arrays[field.name] for field in fields(cls)})
 
     def save(self, run: Run) -> None:
         run.write_arrays(_FILE, vars(self))
@@ -88,37 +88,36 @@ class Predictions:
         return stage_names(self.probabilities.shape[1])
 
     def predicted_by(self, method: str) -> Array:
-        """[seed, epoch]"""
+        """Return the stages [seed, epoch] that a method predicts."""
         return self.predicted[self.methods.tolist().index(method)]
 
     def epochs_of(self, night: int) -> slice:
+        """Return the slice of the epoch axis that belongs to the night with this index."""
         return slice(*np.searchsorted(self.night, [night, night + 1]))
 
     @property
     def counted(self) -> Array:
-        """[epoch]: scored, and staged by each of our networks. Rows are scored on these alone."""
+        """The mask [epoch] that scores count: labelled, and staged by all our own networks."""
         return (self.stages >= 0) & (self.predicted[~self.is_outside] >= 0).all((0, 1))
 
     def confusions(self, method: str) -> Array:
-        """[seed, night, stage, stage]"""
+        """Return a method's confusion matrices [seed, night, scored stage, predicted stage]."""
         stages = np.where(self.counted, self.stages, UNSCORED)
-        parts = [self.epochs_of(night) for night in range(len(self.nights))]
-        return np.array(
-            [
-                [
-                    confusion_matrix(stages[part], seed[part], len(self.stage_names))
-                    for part in parts
-                ]
-                for seed in self.predicted_by(method)
-            ]
-        )
+        nights = [self.epochs_of(night) for night in range(len(self.nights))]
+        classes = len(self.stage_names)
+
+        def by_night(predicted: Array) -> list[Array]:
+            return [confusion_matrix(stages[night], predicted[night], classes) for night in nights]
+
+        return np.array([by_night(predicted) for predicted in self.predicted_by(method)])
 
     def scores(self, baseline: str) -> dict[str, dict[str, Any]]:
+        """Return what `compare_methods` gives for each method, and its scores in each cohort."""
         by_night = {method: self.confusions(method) for method in self.methods.tolist()}
         subjects = np.unique(self.subjects)
         by_subject = {
-            method: np.stack([each[:, self.subjects == name].sum(1) for name in subjects], 1)
-            for method, each in by_night.items()
+            method: np.stack([counts[:, self.subjects == name].sum(1) for name in subjects], 1)
+            for method, counts in by_night.items()
         }
         rows = compare_methods(by_subject, baseline)
         for method, row in rows.items():
@@ -126,6 +125,6 @@ class Predictions:
                 str(name): summarise(by_night[method][:, self.cohorts == name].mean(0).sum(0))
                 for name in np.unique(self.cohorts)
             }
-            for each in (row, *row["cohorts"].values()):
-                each["f1"] = dict(zip(self.stage_names, each["f1"].values(), strict=True))
+            for scores in (row, *row["cohorts"].values()):
+                scores["f1"] = dict(zip(self.stage_names, scores["f1"].values(), strict=True))
         return rows

@@ -1,4 +1,4 @@
-"""The quality of each channel, for the test nights in which the student left most out."""
+"""`quality.npz`: each channel's signal quality in the test nights with the most artefacts."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,12 +7,12 @@ from stgraph_kd.runs.folder import Run
 from stgraph_kd.sleep import USABLE_QUALITY
 
 _FILE = "quality.npz"
-_NIGHTS = 3
+_NIGHTS_KEPT = 3
 
 
 def save_quality(run: Run, nights: Iterable[tuple[str, Sequence[str], Array]]) -> None:
-    """Take each night's name, its channels, and their quality [epoch, channel]."""
-    worst = sorted(nights, key=lambda night: (night[2] >= USABLE_QUALITY).mean())[:_NIGHTS]
+    """Save the worst of the nights, each given as (name, channels, quality [epoch, channel])."""
+    worst = sorted(nights, key=lambda night: (night[2] >= USABLE_QUALITY).mean())[:_NIGHTS_KEPT]
     arrays: dict[str, object] = {"nights": [name for name, _, _ in worst]}
     for number, (_, channels, quality) in enumerate(worst):
         arrays |= {f"channels_{number}": channels, f"quality_{number}": quality}
@@ -20,7 +20,7 @@ def save_quality(run: Run, nights: Iterable[tuple[str, Sequence[str], Array]]) -
 
 
 def load_quality(run: Run) -> dict[str, dict[str, Array]]:
-    """Return [night][channel]. It is empty for feature nights, and before format 4."""
+    """Return the quality [epoch] by night and channel, or {} if the run has stored none."""
     if not (run.path / _FILE).exists():
         return {}
     arrays = run.read_arrays(_FILE)

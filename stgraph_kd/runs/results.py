@@ -1,4 +1,4 @@
-"""What `results.json` holds."""
+"""The keys of `results.json`, as typed dicts."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
@@ -15,17 +15,17 @@ class TrialRow(TypedDict):
     log_loss: float | None
     #: The log loss at each validation.
     scores: list[float]
-    #: All its hyperparameters, searched or not.
+    #: All of the trial's hyperparameters, searched or not.
     knobs: _Params | None
-    #: `planned`, `drawn` or `enqueued`.
+    #: How its hyperparameters were chosen, which is `planned`, `drawn` or `enqueued`.
     origin: NotRequired[str]
     parameters: NotRequired[int]
-    #: Whether it is the student alone.
+    #: Whether the trial is the same as the baseline, with no distillation term.
     alone: NotRequired[bool]
 
 
 class Details(TypedDict, total=False):
-    """What was trained. Each command gives its own keys."""
+    """The keys that describe what was trained. Each command writes only some of them."""
 
     dropped_terms: dict[str, str]
     teachers: int
@@ -33,14 +33,15 @@ class Details(TypedDict, total=False):
     #: The student's hyperparameters. A comparison has them by row and fold.
     knobs: _Params | dict[str, list[_Params]]
 
-    # Of train and tune.
+    # Written by train and tune.
     split: dict[str, list[str]]
     refit: dict[str, Any]
     teacher_card: dict[str, Any]
 
-    # Of tune.
+    # Written by tune.
     trials: list[TrialRow]
     winner: int
+    #: The difference in validation log loss between the best distilled student and the baseline.
     against_alone: dict[str, Any] | None
     searched: list[str]
     space: Mapping[str, Sequence[float | str]]
@@ -49,27 +50,28 @@ class Details(TypedDict, total=False):
     passes: dict[str, int | None]
     front: list[Results]
 
-    # Of compare.
+    # Written by compare.
     folds: list[dict[str, list[str]]]
     seeds: int
     trials_per_fold: int
 
 
 class Outcome(TypedDict):
-    """What the test has shown, for every command that trains."""
+    """The keys that every command that trains writes, among them the test scores."""
 
     failures: list[str]
     doubts: list[str]
     notes: list[str]
-    #: The scores of each row, and again those of the two that the run is about.
+    #: The scores of each method. Those of the teacher and of the chosen student are repeated.
     methods: dict[str, Results]
     teacher: Results | None
     student: Results
-    #: The names of the student's row, of the row that the others are tested against, of the
-    #: stager whose stages stand in for a scorer's, and of the external teacher's row.
+    #: The keys in `methods` of the student, and of the method that the others are tested against.
     method: str
     baseline: str
+    #: The stager whose stages serve as the test labels, if there are none from a scorer.
     reference: str | None
+    #: The key in `methods` of the external stager, if there is one.
     outside: str | None
     model: str
     graph_head: bool
@@ -78,7 +80,7 @@ class Outcome(TypedDict):
     cached_teacher_encoder: bool
     unseen_stages: list[str]
     data: Results
-    # These are by role.
+    # The keys of these dicts are "teacher" and "student".
     channels: dict[str, list[str]]
     neighbours: dict[str, int]
     milliseconds_per_epoch: dict[str, Any]

@@ -14,7 +14,7 @@ _FILE = "seen.json"
 
 def save_history(run: Run, history: SubjectHistory, folder: str = "") -> None:
     content: dict[str, list[Any]] = {"nights": [], "test_nights": []}
-    for night in sorted(history.identities, key=lambda each: (each.known_as, each.path)):
+    for night in sorted(history.identities, key=lambda night: (night.known_as, night.path)):
         part = history.parts[night.known_as]
         content["test_nights" if part == "test" else "nights"].append(
             {

@@ -1,7 +1,7 @@
-"""The one place that knows earlier formats of a run folder.
+"""Converts the files of earlier run formats to the current format as they are read.
 
-`Run` passes each file that it reads through `upgrade`, so every other reader sees today's format.
-The files themselves stay as they are.
+`Run` passes each file that it reads through `upgrade`, so no other module needs to know earlier
+formats. The files on disk are not changed.
 """
 
 import re
@@ -33,26 +33,28 @@ _DEFAULTS_OF_FORMAT_3 = {
 
 
 def upgrade(run: Run, name: str, content: Content) -> Content:
+    """Return the content of the run's file `name` in the current format."""
     step = _STEPS.get(Path(name).name)
     return step(run, content) if step else content
 
 
-def _record(run: Run, record: Content) -> Content:
-    stored = record.get("format")
-    if not isinstance(stored, int) or stored >= 4 or "work" not in record:
+def _upgrade_record(run: Run, record: Content) -> Content:
+    """Add the keys that an earlier `run.json` lacks, such as its release's defaults."""
+    stored_format = record.get("format")
+    if not isinstance(stored_format, int) or stored_format >= 4 or "work" not in record:
         return record
-    # Format 3 went on with a folder of an earlier one, and noted that.
-    begun = record.get("first_format", stored)
+    # Format 3 could resume a folder of an earlier format, and then stored that as `first_format`.
+    first_format = record.get("first_format", stored_format)
     work = {"consensus": False} | record["work"]
     upgraded: Content = record | {
         "work": work,
         "unknown_work": ["the transform's code", "the pretrained teacher"],
         "defaults": _DEFAULTS_OF_FORMAT_3,
     }
-    if begun < 3:
-        upgraded["needs_release"] = _RELEASES[begun]
+    if first_format < 3:
+        upgraded["needs_release"] = _RELEASES[first_format]
         upgraded["defaults"] = {"trials": 10}
-        # Their defaults were others. The nights' own hashes hold their channels too.
+        # These two options had other defaults then. The nights' hashes cover the channels anyway.
         upgraded["unknown_work"] += ["channels", "refit"]
     if "splits" not in record and run.finished:
         results = run.stored_json("results.json")
@@ -60,25 +62,26 @@ def _record(run: Run, record: Content) -> Content:
     return upgraded
 
 
-def _results(run: Run, results: Content) -> Content:
-    stored = results["format"]
-    # Format 1 counted no luck of training in its intervals, and looked for no failures.
-    if stored == 1 and (run.path / "predictions.npz").exists():
+def _upgrade_results(run: Run, results: Content) -> Content:
+    """Bring an earlier `results.json` up to date, recomputing the intervals of format 1."""
+    stored_format = results["format"]
+    # Format 1 left the variance between seeds out of its intervals, and listed no failures.
+    if stored_format == 1 and (run.path / "predictions.npz").exists():
         for name, row in Predictions.load(run).scores("scratch").items():
             results["methods"][name] |= {k: row[k] for k in ("intervals", "difference") if k in row}
         results["student"] |= results["methods"][results["method"]]
         results["failures"] = find_failures(results["student"])
-    if stored < 3:
+    if stored_format < 3:
         results["calibrated"] = False
         if "refit" in results:
             results["refit"]["with_baseline"] = False
     return results
 
 
-def _predictions(run: Run, arrays: Content) -> Content:
+def _upgrade_predictions(run: Run, arrays: Content) -> Content:
     if "by_scorer" in arrays:
         return arrays
-    # Before format 4, all of a run's stages had one source.
+    # Before format 4, either all of a run's labels were a scorer's or none were.
     has_scorer = not run.stored_json("results.json").get("reference")
     return arrays | {
         "by_scorer": (arrays["stages"] >= 0) & has_scorer,
@@ -86,26 +89,26 @@ def _predictions(run: Run, arrays: Content) -> Content:
     }
 
 
-def _seen(run: Run, seen: Content) -> Content:
+def _upgrade_seen(run: Run, seen: Content) -> Content:
     if "subject_patterns" not in seen:
-        return _seen_in_format_1(run, seen["nights"])
-    return seen if "stager_files" in seen else seen | {"stager_files": _stager_files(run)}
+        return _convert_seen_from_format_1(run, seen["nights"])
+    return seen if "stager_files" in seen else seen | {"stager_files": _stager_file_digests(run)}
 
 
-def _stager_files(run: Run) -> list[str]:
-    """Before format 4, only the config names them."""
+def _stager_file_digests(run: Run) -> list[str]:
+    """Return the hashes of the external stagers' files that the run's `config.toml` names."""
     from stgraph_kd.cache import file_digest
     from stgraph_kd.config.parsing import read_config
     from stgraph_kd.io.external.folders import stager_files
 
     folders = read_config(run.file("config.toml")).get("teacher_outputs", ())
     files = (file for folder in folders for file in stager_files(Path(folder)))
-    # Those formats read no annotations as a stager's.
+    # Before format 4, annotation files were never read as a stager's output.
     return [file_digest(file) for file in files if file.suffix.lower() not in (".edf", ".xml")]
 
 
-def _seen_in_format_1(run: Run, stored: list[dict[str, str]]) -> Content:
-    """It kept names and hashes of bytes, but no signatures. Its split is in its results."""
+def _convert_seen_from_format_1(run: Run, stored: list[dict[str, str]]) -> Content:
+    """Build the current `seen.json` from format 1's nights, which had no signatures or split."""
     work = run.record["work"]
     results = run.stored_json("results.json")
     files = {}
@@ -127,7 +130,8 @@ def _seen_in_format_1(run: Run, stored: list[dict[str, str]]) -> Content:
     for night in stored:
         subject = night["subject"]
         text = subject.removeprefix(f"{night['scope']}/")
-        # Where a file stood for a person, its folder was the scope. ISRUC and BIDS have one too.
+        # Where each file counted as a subject, the scope was its folder, and the name is no real
+        # subject name. ISRUC and BIDS have a scope too, so their names are recognised by form.
         is_named = not night["scope"] or re.fullmatch(r"[1-9]\d{0,2}|(sub|pid)-[^_]+", text)
         names = [(night["scope"], text)] if is_named else []
         validated = subject in results["split"]["validation"] and "refit" not in results
@@ -137,15 +141,15 @@ def _seen_in_format_1(run: Run, stored: list[dict[str, str]]) -> Content:
     pattern = work.get("subject_pattern")
     return {
         "nights": nights,
-        "test_nights": [entry(each, "test", [("", each)], each, "") for each in sorted(tested)],
+        "test_nights": [entry(name, "test", [("", name)], name, "") for name in sorted(tested)],
         "subject_patterns": [pattern] if pattern else [],
         "stager_files": [],
     }
 
 
 _STEPS: dict[str, Callable[[Run, Content], Content]] = {
-    "run.json": _record,
-    "results.json": _results,
-    "predictions.npz": _predictions,
-    "seen.json": _seen,
+    "run.json": _upgrade_record,
+    "results.json": _upgrade_results,
+    "predictions.npz": _upgrade_predictions,
+    "seen.json": _upgrade_seen,
 }
