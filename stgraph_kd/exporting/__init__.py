@@ -1,1 +1,1 @@
-"""A trained network as a file for other runtimes, and what it costs there."""
+"""Exports a trained network to ONNX or C, and measures its size and speed."""

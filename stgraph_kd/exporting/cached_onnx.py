@@ -1,4 +1,4 @@
-"""A run's teacher and its student alone as ONNX files, made when they are first asked for."""
+"""Converts a run's teacher or baseline to ONNX on first use, and caches the file."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,18 +11,19 @@ from stgraph_kd.staging.card import ModelCard
 
 
 def cached_onnx_path(run: Run, name: str) -> Path:
-    """Of `teacher` or `scratch`. The first time takes torch and a few seconds."""
+    """Return the path of the run's "teacher" or "scratch" as ONNX, converting it on first use."""
     weights = run.file(f"{name}.safetensors")
     path = cache.entry(cache.file_digest(weights), ModelCard.format, suffix=".onnx")
     if not path.exists():
         from stgraph_kd.training.torch_state import training_state
 
         with training_state():
-            cache.save(path, _convert(run, weights, name))
+            cache.save(path, _convert_to_onnx(run, weights, name))
     return path
 
 
-def _convert(run: Run, weights: Path, name: str) -> bytes:
+def _convert_to_onnx(run: Run, weights: Path, name: str) -> bytes:
+    """Return the network in `weights` as a serialised ONNX model, with a suitable card."""
     from stgraph_kd.exporting.model_card import make_card
     from stgraph_kd.exporting.onnx_file import to_onnx
     from stgraph_kd.models import load_network
@@ -31,14 +32,15 @@ def _convert(run: Run, weights: Path, name: str) -> bytes:
     if read_spec(weights).model == ADAPTED:
         raise InputError(f"{weights} is a model of your own, which only its adapter can build.")
     network = load_network(weights)
-    student = Stager(run.file("student.onnx"), threads=1).card
+    student_card = Stager(run.file("student.onnx"), threads=1).card
     if name != "teacher":
-        return to_onnx(network, replace(student, format=ModelCard.format, failures=[]))
-    if stored := run.results.get("teacher_card"):
-        return to_onnx(network, ModelCard(**stored | {"format": ModelCard.format}))
-    # Before format 3, a run noted only what its student's channels were like.
-    requests = dict(zip(student.channels, student.requests, strict=True))
+        return to_onnx(network, replace(student_card, format=ModelCard.format, failures=[]))
+    teacher_card = run.results.get("teacher_card")
+    if teacher_card:
+        return to_onnx(network, ModelCard(**teacher_card | {"format": ModelCard.format}))
+    # Before format 3, a run stored the typical amplitudes of only the student's channels.
+    requests = dict(zip(student_card.channels, student_card.requests, strict=True))
     card = make_card(network, requests, [], any_montage=False)
-    known = dict(zip(student.channels, student.typical, strict=True))
-    typical = [known.get(name, own) for name, own in zip(card.channels, card.typical, strict=True)]
-    return to_onnx(network, replace(card, typical=typical))
+    typical = dict(zip(card.channels, card.typical, strict=True))
+    typical.update(zip(student_card.channels, student_card.typical, strict=True))
+    return to_onnx(network, replace(card, typical=[typical[name] for name in card.channels]))

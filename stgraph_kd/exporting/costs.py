@@ -1,4 +1,4 @@
-"""What a network costs to store and to run."""
+"""Measures a network's size, and its FLOPs and run time for one epoch."""
 
 import copy
 import timeit
@@ -12,16 +12,16 @@ from stgraph_kd.data.preprocessing import EPOCH_SAMPLES
 from stgraph_kd.exporting.deployed import EpochEncoder, classify_encodings
 from stgraph_kd.models import Network
 
-_EPOCHS = 120
-_MOST_NODES = 4096
+_TIMED_EPOCHS = 120
+_MAX_NODES = 4096
 
 
 class Cost(NamedTuple):
-    #: Its parameters, its FLOPs for an epoch with the preprocessing, and its weights' bytes.
+    #: The `parameters`, the `flops` for one epoch with preprocessing, and the weights' `bytes`.
     sizes: dict[str, int]
-    #: For an epoch, on one core.
+    #: The time for one epoch on one core, with preprocessing.
     milliseconds: float
-    #: The preprocessing's share of those FLOPs and milliseconds.
+    #: The `flops` and `milliseconds` of the preprocessing alone.
     preprocessing: dict[str, float]
 
 
@@ -30,25 +30,28 @@ def measure_cost(network: Network) -> Cost:
     spec = network.spec
     encoder = EpochEncoder(copy.deepcopy(network).cpu()).eval().requires_grad_(False)
     montage = encoder.network.channel_graph.montage
-    epochs = min(_EPOCHS, _MOST_NODES // len(spec.channels))
+    epochs = min(_TIMED_EPOCHS, _MAX_NODES // len(spec.channels))
     size = spec.features if spec.front == "features" else EPOCH_SAMPLES
     signals = 20 * torch.randn(epochs, len(spec.channels), size)
-    x, rest = encoder.preprocess(signals, montage)
+    x, extra_features = encoder.preprocess(signals, montage)
 
     def run_network() -> None:
-        classify_encodings(encoder.network, encoder.encode_epochs(x, rest, montage), montage, None)
+        encodings = encoder.encode_epochs(x, extra_features, montage)
+        classify_encodings(encoder.network, encodings, montage, None)
 
-    before = _per_epoch(lambda: encoder.preprocess(signals, montage), epochs)
-    own = _per_epoch(run_network, epochs)
+    preprocessing = _measure_per_epoch(lambda: encoder.preprocess(signals, montage), epochs)
+    inference = _measure_per_epoch(run_network, epochs)
     sizes = {
         "parameters": network.parameter_count,
-        "flops": int(before["flops"] + own["flops"]),
+        "flops": int(preprocessing["flops"] + inference["flops"]),
         "bytes": sum(value.nbytes for value in network.state_dict().values()),
     }
-    return Cost(sizes, before["milliseconds"] + own["milliseconds"], before)
+    milliseconds = preprocessing["milliseconds"] + inference["milliseconds"]
+    return Cost(sizes, milliseconds, preprocessing)
 
 
-def _per_epoch(action: Callable[[], object], epochs: int) -> dict[str, float]:
+def _measure_per_epoch(action: Callable[[], object], epochs: int) -> dict[str, float]:
+    """Return the `flops` and single-threaded `milliseconds` of `action`, divided by `epochs`."""
     # The counter cannot see into oneDNN's fused LSTM.
     with (
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),

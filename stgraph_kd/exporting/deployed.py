@@ -17,10 +17,11 @@ from stgraph_kd.staging.card import EARLIER_ENCODINGS, MONTAGE, STATE
 
 
 class EpochEncoder(nn.Module):
-    """Signals [epoch, channel, sample] to [epoch, channel, feature], each epoch by itself.
+    """Encodes each epoch by itself, from [epoch, channel, sample] to [epoch, channel, feature].
 
-    The network's own features come first, and then what its detector describes, if it has one.
-    The last is 1 for a live channel, 0 for a flat one, and -1 for one that fails a fixed test.
+    The network's features come first, followed by the artefact detector's if it has one. The last
+    feature is 1 for a usable channel, 0 for a flat one, and -1 for one that fails the fixed tests
+    of artefact rejection.
     """
 
     def __init__(self, network: Network) -> None:
@@ -36,12 +37,12 @@ class EpochEncoder(nn.Module):
         return self.encode_epochs(*self.preprocess(signals, montage), montage)
 
     def preprocess(self, signals: Tensor, montage: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the network's input, and all that follows its own features."""
+        """Return the network's input, and the extra features: the detector's and the flag."""
         network = self.network
         live = present = network.front.present(signals)
-        x = spectrogram = _where_present(network.front(signals), present)
+        x = spectrogram = _zero_absent_channels(network.front(signals), present)
         if (network.detector or self.tests) and network.front is not self.spectrogram:
-            spectrogram = _where_present(self.spectrogram(signals), present)
+            spectrogram = _zero_absent_channels(self.spectrogram(signals), present)
         if self.tests:
             live = network.passes_artefact_rejection(
                 self.tests(signals, spectrogram), present, montage
@@ -51,21 +52,22 @@ class EpochEncoder(nn.Module):
             return x, flags
         return x, torch.cat([network.detector.describe(spectrogram, montage), flags], -1)
 
-    def encode_epochs(self, x: Tensor, rest: Tensor, montage: Tensor) -> Tensor:
-        encodings = self.network.encode_epochs(as_sequence(x, rest[..., -1] > 0, montage))[0]
-        return torch.cat([encodings, rest], -1)
+    def encode_epochs(self, x: Tensor, extra_features: Tensor, montage: Tensor) -> Tensor:
+        """Encode the output of `preprocess`, and append its extra features."""
+        is_usable = extra_features[..., -1] > 0
+        encodings = self.network.encode_epochs(as_sequence(x, is_usable, montage))[0]
+        return torch.cat([encodings, extra_features], -1)
 
 
-def _where_present(values: Tensor, present: Tensor) -> Tensor:
-    """A product with zero would not stop what has overflowed."""
+def _zero_absent_channels(values: Tensor, present: Tensor) -> Tensor:
+    """Zero [epoch, channel, ...] where not `present`. A product would keep an overflow as NaN."""
     return torch.where(present[(..., *[None] * (values.dim() - 2))], values, 0.0)
 
 
 class DeployedNetwork(nn.Module):
-    """One night [epoch, channel, sample] to what `classify_encodings` returns.
+    """The exported module, from one night [epoch, channel, sample] to `classify_encodings`.
 
-    Args:
-        optional: The names of the further inputs, in their order.
+    `optional` has the names of the inputs after the signals, in their order.
     """
 
     def __init__(self, network: Network, optional: Sequence[str] = ()) -> None:
@@ -74,9 +76,9 @@ class DeployedNetwork(nn.Module):
         self.summariser = EpochEncoder(network)
         self.optional = optional
 
-    def forward(self, signals: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, signals: Tensor, *optional_inputs: Tensor) -> tuple[Tensor, ...]:
         network = self.summariser.network
-        inputs = dict(zip(self.optional, given, strict=True))
+        inputs = dict(zip(self.optional, optional_inputs, strict=True))
         montage = inputs.get(MONTAGE, network.channel_graph.montage)
         encodings = self.summariser(signals, montage)
         if EARLIER_ENCODINGS in inputs:
@@ -88,7 +90,7 @@ class DeployedNetwork(nn.Module):
 def classify_encodings(
     network: Network, encodings: Tensor, montage: Tensor, state: Tensor | None
 ) -> tuple[Tensor, ...]:
-    """Return the probabilities, each channel's quality, and after a `state` the next one."""
+    """Return the probabilities, the quality and, given a `state`, the next state of one night."""
     running_state = None
     if isinstance(network, SleepSTGCN) and state is not None:
         running_state = network.unpack_running_state(state, encodings.size(1))
@@ -103,7 +105,7 @@ def classify_encodings(
         trust = assessment.trust[0]
         usable = trust > 0
         x = x[..., :-DESCRIPTION_SIZE]
-        if network.FIXED_MONTAGE:  # It reads zeros for a lost channel, as in training.
+        if network.FIXED_MONTAGE:  # Such a model reads zeros for a lost channel, as in training.
             x = x * usable.unsqueeze(-1)
 
     batch = as_sequence(x, usable, montage)
@@ -118,12 +120,13 @@ def classify_encodings(
 
 
 def as_sequence(x: Tensor, mask: Tensor, montage: Tensor) -> Sequences:
-    """One unscored night as a batch."""
+    """Wrap one night [epoch, channel, ...] as a batch of one sequence without labels."""
     ones = torch.ones_like(mask[None, :, 0], dtype=torch.long)
     return Sequences(x.unsqueeze(0), mask.unsqueeze(0), montage.unsqueeze(0), ones.sum(1), -ones)
 
 
 def has_edge_list(network: Network) -> bool:
+    """Return whether the network passes messages over an `edge_index`, and not a dense matrix."""
     return isinstance(network, AdaptedGraphModel) or bool(
         network.spec.neighbours and network.TAKES_EDGE_LISTS
     )

@@ -1,4 +1,4 @@
-"""A `SignalGCN` or an `STGCN` as one ONNX file."""
+"""Exports a `SignalGCN` or an `STGCN` as one ONNX file."""
 
 import copy
 import json
@@ -23,16 +23,16 @@ _CHECKED_ITEMS = (1, 2, 7)
 
 @torch.no_grad()
 def export_model(model: SignalGCN | STGCN, graph: Data, out: str | PathLike[str]) -> Path:
-    """Write a model for one montage as an ONNX file, after checking that against torch.
+    """Write a model for one montage as an ONNX file, after checking its outputs against torch.
 
     The file takes `x` [item, channel, ...] in float32, for any number of items, and gives `logits`
     [item, class]. An `STGCN` with `edge_dim` also takes `edge_attr` [item, channel, channel, dim].
-    The metadata's `channels` holds the graph's names in their order, as JSON.
+    The metadata key `channels` holds the graph's channel names in their order, as JSON.
 
     Args:
         model: A `SignalGCN`, whose items are trials, or an `STGCN`, whose items are the epochs of
             one sequence.
-        graph: One graph as the file is to get them. It gives the montage and the shape of a node.
+        graph: An example input, which fixes the montage and the shape of a node's features.
         out: The file to write.
 
     Returns:
@@ -56,7 +56,7 @@ def export_model(model: SignalGCN | STGCN, graph: Data, out: str | PathLike[str]
 
 
 def _example_inputs(fixed: FixedMontage, graph: Data, items: int) -> dict[str, Tensor]:
-    """Make items that differ from each other, out of the graph's first."""
+    """Return inputs of `items` distinct items, made by shifting the graph's first item."""
     channels = len(fixed.pos)
     first = graph.x[:channels].float()
     inputs = {"x": torch.stack([first.roll(shift, -1) for shift in range(items)])}

@@ -1,4 +1,4 @@
-"""The card of a network: what it reads, and what its training data were like."""
+"""Builds a network's `ModelCard`, which describes its input and its training data."""
 
 from collections.abc import Mapping, Sequence
 
@@ -20,31 +20,32 @@ def make_card(
     *,
     any_montage: bool,
 ) -> ModelCard:
-    """Takes how each channel was asked for, and each training night's statistics by channel."""
+    """Return a network's card, from each channel's request and each training night's statistics."""
     spec = network.spec
-    of_features = spec.front == "features"
+    reads_features = spec.front == "features"
     mean, deviation = network.scaler.statistics(network.channel_graph.montage.to(network.device))
     amplitudes = []
     levels = []
     for name in spec.channels:
         live = [night[name] for night in nights if name in night and not night[name].is_dead]
-        amplitudes.append([float(np.median([p.amplitude for p in live] or [_USUAL_MICROVOLTS]))])
-        known = [statistics.levels for statistics in live if statistics.levels]
-        levels.append(np.median(known, 0).round(2).tolist() if known else [])
+        amplitude = np.median([statistics.amplitude for statistics in live] or [_USUAL_MICROVOLTS])
+        amplitudes.append([float(amplitude)])
+        spectra = [statistics.levels for statistics in live if statistics.levels]
+        levels.append(np.median(spectra, 0).round(2).tolist() if spectra else [])
     return ModelCard(
         model=spec.model,
         channels=list(spec.channels),
         requests=[requests.get(name, name) for name in spec.channels],
-        sfreq=None if of_features else SFREQ,
-        size=spec.features if of_features else EPOCH_SAMPLES,
+        sfreq=None if reads_features else SFREQ,
+        size=spec.features if reads_features else EPOCH_SAMPLES,
         causal=spec.causal,
         masks_channels=not network.FIXED_MONTAGE,
         any_montage=any_montage and not network.FIXED_MONTAGE,
-        typical=mean.tolist() if of_features else amplitudes,
-        deviation=deviation.tolist() if of_features else [],
+        typical=mean.tolist() if reads_features else amplitudes,
+        deviation=deviation.tolist() if reads_features else [],
         check=[],
         relative=spec.relative,
-        levels=[] if of_features else levels,
+        levels=[] if reads_features else levels,
         parameters=network.parameter_count,
         needs_all_channels=spec.needs_all_channels,
         calibrated=spec.temperature != 1,

@@ -1,4 +1,4 @@
-"""An exported student applied to nights. Nothing here imports torch."""
+"""Stages recordings with an exported student, in ONNX Runtime. Nothing here imports torch."""
 
 from stgraph_kd.staging.folders import stage
 from stgraph_kd.staging.result import Staging

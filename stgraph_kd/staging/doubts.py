@@ -1,4 +1,4 @@
-"""How a night differs from a student's training data, where the student cannot absorb that."""
+"""Warnings ("doubts") about a night that differs from the training data more than is safe."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -11,54 +11,59 @@ from stgraph_kd.io.recordings.recording import Samples
 from stgraph_kd.sleep import EPOCH_SECONDS, USABLE_QUALITY
 from stgraph_kd.staging.card import SETTLING_EPOCHS, ModelCard
 
-_FEATURE_DEVIATIONS = 3.0
+_MAX_FEATURE_DEVIATIONS = 3.0
 USUAL_SHARE_UNUSABLE = 0.04
 #: A live signal is judged by about this many of its latest epochs.
 LIVE_MEMORY_EPOCHS = 120
 # From 1.5 to 16 Hz no usual filter acts, so these bands show the gain.
-_MIDDLE = slice(1, 4)
+_MIDDLE_BANDS = slice(1, 4)
 _DECIBELS_IN_A_NAT = 10 / np.log(10)
-# Eyes and chins differ more between people than brains do.
-_SLACK_BESIDE_EEG = 1.5
+# EOG and chin EMG vary more between subjects than EEG does, so their limits are wider.
+_NON_EEG_SLACK = 1.5
 
 
 class _Tolerance(NamedTuple):
+    """How far a channel may differ from the training data before it is doubted."""
+
+    #: The factor on the amplitude, in either direction.
     gain: float
-    #: Decibels above the training data in any band, and below it in each.
+    #: The decibels by which any band may be stronger, and by which each band may be weaker.
     louder: float
     quieter: tuple[float, ...]
 
 
-_OF_ABSOLUTE_POWER = _Tolerance(2.5, 8, (8,) * len(BANDS))
-_OF_RELATIVE_POWER = _Tolerance(10, 12, (25, 10, 10, 10, 10, np.inf, np.inf))
+_ABSOLUTE_POWER_TOLERANCE = _Tolerance(2.5, 8, (8,) * len(BANDS))
+_RELATIVE_POWER_TOLERANCE = _Tolerance(10, 12, (25, 10, 10, 10, 10, np.inf, np.inf))
 
 
 def find_doubts(card: ModelCard, channel_statistics: Mapping[str, ChannelStatistics]) -> list[str]:
-    """One sentence for each, to follow the night's name."""
+    """Return a sentence for each way in which a channel is dead or unlike the training data."""
     doubts = []
     for name, statistics in channel_statistics.items():
         row = card.row_of(name)
         if statistics.is_dead:
-            doubts.append(f"{name} is dead, and {_effect_of_a_gap(card)}.")
+            doubts.append(f"{name} is dead, and {_describe_unusable_channel(card)}.")
         elif row is not None and card.sfreq is None:
-            doubts += _of_features(card, row, name, statistics)
+            doubts += _feature_doubts(card, row, name, statistics)
         elif row is not None:
-            doubts += _of_signals(card, row, name, statistics)
+            doubts += _signal_doubts(card, row, name, statistics)
     return doubts
 
 
 def quality_doubts(card: ModelCard, names: Sequence[str], quality: Samples) -> list[str]:
-    """Take the quality [epoch, channel] of these channels."""
+    """Return a sentence for each channel that is often unusable, from quality [epoch, channel]."""
+    consequence = _describe_unusable_channel(card)
     counts = ((quality > 0) & (quality < USABLE_QUALITY)).sum(0).tolist()
     return [
-        f"{name} is not EEG in {count} of {len(quality)} epochs, and {_effect_of_a_gap(card)} "
-        "there. Look for a loose lead, hum, saturation, a heartbeat, or spikes and waves."
+        f"{name} is not EEG in {count} of {len(quality)} epochs, and {consequence} there. "
+        "Look for a loose lead, hum, saturation, a heartbeat, or spikes and waves."
         for name, count in zip(names, counts, strict=True)
         if count > max(USUAL_SHARE_UNUSABLE * len(quality), 2)
     ]
 
 
 def length_doubts(card: ModelCard, probabilities: Samples) -> list[str]:
+    """Return a sentence if too little was staged for the student to estimate the background."""
     staged = int(probabilities.any(1).sum())
     if not card.relative or staged >= SETTLING_EPOCHS:
         return []
@@ -68,27 +73,31 @@ def length_doubts(card: ModelCard, probabilities: Samples) -> list[str]:
     ]
 
 
-def _effect_of_a_gap(card: ModelCard) -> str:
+def _describe_unusable_channel(card: ModelCard) -> str:
+    """Return the end of a sentence that says what an unusable channel does to this model."""
     if card.needs_all_channels:
         return "this kind of model gives no stage"
     return "is left out" if card.masks_channels else "misleads this kind of model"
 
 
-def _of_features(
+def _feature_doubts(
     card: ModelCard, row: int, name: str, statistics: ChannelStatistics
 ) -> Iterator[str]:
-    shift = np.mean(np.abs(np.subtract(statistics.levels, card.typical[row])) / card.deviation[row])
-    if shift > _FEATURE_DEVIATIONS:
+    """Yield a doubt if a channel's mean features are far from those of the card's channel `row`."""
+    distances = np.abs(np.subtract(statistics.levels, card.typical[row]))
+    shift = np.mean(distances / card.deviation[row])
+    if shift > _MAX_FEATURE_DEVIATIONS:
         yield f"the features of {name} lie {shift:.0f} deviations from the training data."
 
 
 def tolerated_gain(card: ModelCard, channel: str) -> float:
     """Return the factor by which a channel's amplitude may differ from the training data's."""
-    tolerance = _OF_RELATIVE_POWER if card.relative else _OF_ABSOLUTE_POWER
-    return tolerance.gain * (1 if parse_channel(channel).kind == "eeg" else _SLACK_BESIDE_EEG)
+    tolerance = _RELATIVE_POWER_TOLERANCE if card.relative else _ABSOLUTE_POWER_TOLERANCE
+    return tolerance.gain * (1 if parse_channel(channel).kind == "eeg" else _NON_EEG_SLACK)
 
 
-def _of_amplitude(card: ModelCard, row: int, name: str, amplitude: float) -> Iterator[str]:
+def _amplitude_doubts(card: ModelCard, row: int, name: str, amplitude: float) -> Iterator[str]:
+    """Yield a doubt if a peak-to-peak amplitude is far from that of the card's channel `row`."""
     factor = amplitude / card.typical[row][0]
     if max(factor, 1 / factor) > tolerated_gain(card, name):
         yield (
@@ -98,11 +107,11 @@ def _of_amplitude(card: ModelCard, row: int, name: str, amplitude: float) -> Ite
 
 
 class LiveDoubts(NamedTuple):
-    """Moving averages of a stream's epochs, by channel. The C export keeps the same."""
+    """Moving averages of a stream's quality and amplitude by channel, as in the C export."""
 
     epochs: int
     share_unusable: Samples
-    #: How many epochs were not flat, and the mean of their log peak-to-peak amplitude.
+    #: The number of epochs that were not flat, and the mean of their log peak-to-peak amplitude.
     live_epochs: Samples
     log_amplitude: Samples
 
@@ -111,44 +120,51 @@ class LiveDoubts(NamedTuple):
         return cls(0, *np.zeros((3, channels), np.float32))
 
     def updated(self, quality: Samples, amplitude: Samples) -> LiveDoubts:
+        """Return the averages after one more epoch with this quality and peak-to-peak amplitude."""
         epochs = min(self.epochs + 1, LIVE_MEMORY_EPOCHS)
-        share = self.share_unusable + ((quality < USABLE_QUALITY) - self.share_unusable) / epochs
+        is_unusable = quality < USABLE_QUALITY
+        share = self.share_unusable + (is_unusable - self.share_unusable) / epochs
         is_live = quality > 0
         live_epochs = np.minimum(self.live_epochs + is_live, LIVE_MEMORY_EPOCHS)
         change = np.log(np.where(is_live, amplitude, 1)) - self.log_amplitude
-        log_amplitude = self.log_amplitude + is_live * change / np.maximum(live_epochs, 1)
+        change = np.where(is_live, change, 0)
+        log_amplitude = self.log_amplitude + change / np.maximum(live_epochs, 1)
         return LiveDoubts(epochs, *np.array([share, live_epochs, log_amplitude], np.float32))
 
     def describe(self, card: ModelCard) -> Iterator[str]:
+        """Yield a sentence for each doubtful amplitude, and each channel that is often unusable."""
         for row, name in enumerate(card.channels):
             if card.sfreq and self.live_epochs[row]:
-                yield from _of_amplitude(card, row, name, float(np.exp(self.log_amplitude[row])))
+                amplitude = float(np.exp(self.log_amplitude[row]))
+                yield from _amplitude_doubts(card, row, name, amplitude)
             share = self.share_unusable[row]
             if share > USUAL_SHARE_UNUSABLE and share * self.epochs > 2.5:
                 yield f"{name} was flat or not EEG in {100 * share:.0f} % of the latest epochs."
 
 
-def _of_signals(
+def _signal_doubts(
     card: ModelCard, row: int, name: str, statistics: ChannelStatistics
 ) -> Iterator[str]:
-    tolerance = _OF_RELATIVE_POWER if card.relative else _OF_ABSOLUTE_POWER
+    """Yield doubts on a channel's amplitude, spectrum and rate against the card's channel `row`."""
+    tolerance = _RELATIVE_POWER_TOLERANCE if card.relative else _ABSOLUTE_POWER_TOLERANCE
     is_eeg = parse_channel(name).kind == "eeg"
-    slack = 1 if is_eeg else _SLACK_BESIDE_EEG
-    yield from _of_amplitude(card, row, name, statistics.amplitude)
+    slack = 1 if is_eeg else _NON_EEG_SLACK
+    yield from _amplitude_doubts(card, row, name, statistics.amplitude)
     if statistics.is_steady and is_eeg:
         yield (
             f"the spectrum of {name} is the same all night, and that of sleep is not. Look for "
             "noise, a heartbeat, or spikes and waves."
         )
 
-    is_slow = statistics.sfreq < 2 * BANDS[-1][1]
+    has_low_rate = statistics.sfreq < 2 * BANDS[-1][1]
     if card.levels and card.levels[row] and statistics.levels:
         decibels = _DECIBELS_IN_A_NAT * np.subtract(statistics.levels, card.levels[row])
-        decibels -= np.median(decibels[_MIDDLE])
+        decibels -= np.median(decibels[_MIDDLE_BANDS])
         limits = np.where(decibels > 0, tolerance.louder, tolerance.quieter)
-        if (beyond := np.abs(decibels) / limits).max() > slack:
-            yield _of_band(name, int(beyond.argmax()), decibels, statistics.sfreq)
-    elif is_slow and not card.relative:
+        excess = np.abs(decibels) / limits
+        if excess.max() > slack:
+            yield _describe_band_doubt(name, int(excess.argmax()), decibels, statistics.sfreq)
+    elif has_low_rate and not card.relative:
         yield (
             f"{name} is sampled at {statistics.sfreq:g} Hz, and so lacks "
             f"{statistics.sfreq / 2:g} to {BANDS[-1][1]} Hz, which this student reads. Unless it "
@@ -156,13 +172,14 @@ def _of_signals(
         )
 
 
-def _of_band(name: str, band: int, decibels: np.ndarray, sfreq: float) -> str:
+def _describe_band_doubt(name: str, band: int, decibels: np.ndarray, sfreq: float) -> str:
+    """Return the sentence for a band whose power is `decibels[band]` off, with a likely cause."""
     low, high = BANDS[band]
     cause = "Look for noise or a poor contact."
     if decibels[band] < 0:
         cause = f"It is sampled at {sfreq:g} Hz." if sfreq < 2 * high else "Check its filters."
-    how = "more" if decibels[band] > 0 else "less"
+    direction = "more" if decibels[band] > 0 else "less"
     return (
-        f"{name} has {abs(decibels[band]):.0f} dB {how} power from {low:g} to {high:g} Hz than the "
-        f"training data, so the stages are doubtful. {cause}"
+        f"{name} has {abs(decibels[band]):.0f} dB {direction} power from {low:g} to {high:g} Hz "
+        f"than the training data, so the stages are doubtful. {cause}"
     )

@@ -1,4 +1,4 @@
-"""Many files staged into one folder, without loss to what it holds."""
+"""`stage`, which stages many recordings into one folder and overwrites none of the user's files."""
 
 import json
 from collections import deque
@@ -35,32 +35,38 @@ _STRETCHES_SHOWN = 3
 
 @dataclass
 class StagedFiles:
+    """The result of `stage`. Each dict has the recordings' paths as its keys."""
+
     #: The CSV written for each recording.
     written: dict[Path, Path] = field(default_factory=dict)
-    #: Why each of the others could not be staged.
+    #: The error message for each recording that could not be staged.
     failed: dict[Path, str] = field(default_factory=dict)
+    #: The sleep statistics of each recording, as in `Staging.statistics`.
     statistics: dict[Path, dict[str, float | None]] = field(default_factory=dict)
-    #: The stretches of each that are most worth a scorer's look.
+    #: The stretches of each recording that a scorer should review, the most doubtful first.
     review: dict[Path, list[Stretch]] = field(default_factory=dict)
     #: False if the student's confidence was not fitted to a scorer's labels.
     is_calibrated: bool = True
-    #: The channels that each was staged from.
+    #: The channels that each recording was staged from.
     channels: dict[Path, tuple[str, ...]] = field(default_factory=dict)
     #: For a packaged student, a short account of its training data and its limits.
     about: str = ""
 
     def describe(self, recording: Path) -> str:
+        """Return the line that the `stage` command prints for one staged recording."""
         night = self.statistics[recording]
         parts = [f"{night['total_sleep']:g} of {night['time_in_bed']:g} minutes asleep"]
-        if self.about:  # Such a student has picked its channel by itself.
+        if self.about:  # A packaged student picks its own channel, so say which.
             parts.insert(0, f"from {listing(self.channels[recording])}")
         if night["minutes_unscored"]:
             parts.append(f"{night['minutes_unscored']:g} unscored")
         if night["confidence"] is not None:
             remark = "" if self.is_calibrated else " (not calibrated)"
             parts.append(f"confidence {night['confidence']:.0f} %{remark}")
-        if worthiest := self.review[recording][:_STRETCHES_SHOWN]:
-            parts.append(f"review epochs {listing(f'{a}-{b - 1}' for a, b, _ in worthiest)} first")
+        stretches = self.review[recording][:_STRETCHES_SHOWN]
+        if stretches:
+            ranges = listing(f"{start}-{stop - 1}" for start, stop, _ in stretches)
+            parts.append(f"review epochs {ranges} first")
         return f"{self.written[recording]}: {'; '.join(parts)}"
 
 
@@ -76,30 +82,42 @@ def stage(
     lights_on: LightsTime = None,
     four_stages: bool = False,
 ) -> StagedFiles:
-    """Stage files and folders into `out`: a CSV a night, and one table of sleep statistics.
+    """Stage recordings, and write a CSV for each night and one table of sleep statistics.
 
     A file that cannot be staged is listed in the result and does not stop the others.
+
+    A file in `out` is overwritten only if `stage` wrote it for the same night and model, and it is
+    unchanged since. The hidden file `.stgraph_kd.db` records this. Otherwise the new files get the
+    name of the recording's folder as a prefix. Several commands may write into one folder at once.
 
     Args:
         model: A run folder, an exported `.onnx` file, `"sleep-edf"` or `"sleep-edf-live"`.
         files: Recordings, feature nights, or folders of them.
-        out: A folder, which holds the stages of one model only.
-        channels: Where the recordings call a channel otherwise: `"C3-M2=its label"`.
-        edf: Also write EDF+ annotations.
-        picture: Also draw the hypnogram and the probabilities.
-        lights_off: A clock time, or seconds from the start. By default, from the annotations.
-        lights_on: Likewise.
-        four_stages: Give wake, light sleep, deep sleep and REM.
+        out: The output folder. It is refused if it holds another model's stages, or if its
+            `sleep_statistics.csv` has been edited.
+        channels: The labels of channels that the recordings name differently from the model, each
+            as `"C3-M2=its label"`.
+        edf: Whether to write EDF+ annotations too.
+        picture: Whether to draw the hypnogram and the probabilities too.
+        lights_off: The start of the sleep statistics, as a clock time or as seconds from the start.
+            By default, it comes from the annotations, or else is the start of the recording.
+        lights_on: The end of the sleep statistics, in the same form.
+        four_stages: Whether to give wake, light sleep, deep sleep and REM.
+
+    Returns:
+        An object whose dicts `written` (the CSV's path), `failed` (the error message),
+        `statistics`, `review` and `channels` have the recordings' paths as their keys.
     """
-    recordings = _recordings(files)
-    # Several nights get a thread each, and a single one gets them all.
-    stager = Stager(model, channels=channels, threads=int(len(recordings) > 1))
+    recordings = _find_recordings(files)
+    # Several nights get one thread each, and a single night gets all cores.
+    stager = Stager(model, channels=channels, threads=1 if len(recordings) > 1 else 0)
     if Path(out).is_file():
         raise InputError(f"{out} is a file. Give --out a folder.")
     mark = b"in four stages" if four_stages else b""
-    folder = _StagedFolder(Path(out), digest(stager.path.read_bytes() + mark), _run_of(stager))
+    model_digest = digest(stager.path.read_bytes() + mark)
+    folder = _StagedFolder(Path(out), model_digest, _try_find_run(stager))
 
-    def attempt(path: Path) -> Staging | InputError:
+    def stage_or_return_error(path: Path) -> Staging | InputError:
         try:
             return stager.stage_quietly(path, lights_off, lights_on, four_stages)
         except InputError as error:
@@ -111,7 +129,8 @@ def stage(
         with progress_bar(
             len(recordings), "staging", "night", shown=len(recordings) > 1
         ) as progress:
-            for path, staging in zip(recordings, _a_few_ahead(attempt, recordings), strict=True):
+            stagings = _map_in_threads(stage_or_return_error, recordings)
+            for path, staging in zip(recordings, stagings, strict=True):
                 progress.update()
                 if isinstance(staging, InputError):
                     staged.failed[path] = str(staging)
@@ -132,16 +151,21 @@ def stage(
     return staged
 
 
-def _run_of(stager: Stager) -> Run | None:
+def _try_find_run(stager: Stager) -> Run | None:
+    """Return the run that the stager's model was exported from, or None if that is unknown."""
     try:
         return find_origin(stager.path, None)
     except InputError:
         return None
 
 
-def _a_few_ahead[T](work: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[T]:
-    """`map` in threads. The pool's own would run ahead without bound, and keep every result."""
-    with ThreadPoolExecutor(threads := thread_count()) as pool:
+def _map_in_threads[T](work: Callable[[Path], T], paths: Sequence[Path]) -> Iterator[T]:
+    """Yield `work(path)` for each path in order, working ahead by one path for each thread.
+
+    `ThreadPoolExecutor.map` would work ahead without bound, and hold every result in memory.
+    """
+    threads = thread_count()
+    with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[T]] = deque()
         for path in paths:
             pending.append(pool.submit(work, path))
@@ -151,40 +175,47 @@ def _a_few_ahead[T](work: Callable[[Path], T], paths: Sequence[Path]) -> Iterato
             yield pending.popleft().result()
 
 
-def _recordings(data: DataPaths) -> list[Path]:
-    found: dict[Path, Path] = {}
+def _find_recordings(data: DataPaths) -> list[Path]:
+    """List the given files and the recordings in the given folders, each only once."""
+    by_resolved_path: dict[Path, Path] = {}
     for path in as_paths(data):
         files = files_under(path) if path.is_dir() else []
-        inside = recordings_among(files) if path.is_dir() else [path]
+        recordings = recordings_among(files) if path.is_dir() else [path]
         unread = listing(printable(file.name) for file in files if is_of_unread_format(file))
-        if not inside:
+        if not recordings:
             raise InputError(f"{path} holds no recordings that we read. {unread}".strip())
         if unread:
             warn(f"Left out, since {UNREAD_FORMAT}: {unread}.")
-        found |= {each.resolve(): each for each in inside}
-    return list(found.values())
+        by_resolved_path |= {recording.resolve(): recording for recording in recordings}
+    return list(by_resolved_path.values())
 
 
 class _StagedFolder:
-    """In its ledger a file is about a model and a night, and a night's CSV notes its table row."""
+    """The output folder of `stage`, which is written through its ledger.
 
-    def __init__(self, path: Path, model: str, run: Run | None) -> None:
+    In the ledger, a file's `about` is the model's digest and the night's fingerprint. The note of a
+    night's CSV holds its row of sleep statistics, so that the table covers earlier commands too.
+    """
+
+    def __init__(self, path: Path, model_digest: str, run: Run | None) -> None:
         self._path = path
         self._run = run
-        self._model = model
-        self._names_given: set[str] = set()
+        self._model_digest = model_digest
+        self._names_written: set[str] = set()
 
     def add(self, recording: Path, staging: Staging, contents: dict[str, bytes]) -> Path:
-        """Write a night's files, whose endings are the keys, under the first name that is free."""
-        about = f"{self._model} {staging.fingerprint}"
+        """Write a night's `contents` by file ending under a free name, and return the CSV path."""
+        about = f"{self._model_digest} {staging.fingerprint}"
         source = digest(bytes(recording.resolve()))
         with open_ledger(self._path) as ledger:
-            self._check(ledger)
+            self._check_folder(ledger)
             earlier = [name for name, note in ledger.files_about(about) if source in note]
-            name = self._free_name(ledger, _names(recording, earlier), about, list(contents))
-            self._names_given.add(name.casefold())
-            run = self._run and str(self._run.path.resolve())
-            note = json.dumps({"source": source, "row": _row(name, recording, staging), "run": run})
+            candidates = _candidate_names(recording, earlier)
+            name = self._first_free_name(ledger, candidates, about, list(contents))
+            self._names_written.add(name.casefold())
+            run = str(self._run.path.resolve()) if self._run else None
+            row = _statistics_row(name, recording, staging)
+            note = json.dumps({"source": source, "row": row, "run": run})
             for ending, content in contents.items():
                 ledger.write(name + ending, content, about, note if ending == ".csv" else "")
         if self._run:
@@ -197,38 +228,41 @@ class _StagedFolder:
         return self._path / f"{name}.csv"
 
     def write_table(self) -> None:
+        """Write `sleep_statistics.csv`, with a row for every night in the folder."""
         with open_ledger(self._path) as ledger:
-            self._check_table(ledger)
+            self._check_table_is_unedited(ledger)
             # A night whose file was corrected, and which was then staged again, is listed once.
             notes = [(about, json.loads(note)) for _, about, note in ledger.entries() if note]
             rows = {(about, note["source"]): note["row"] for about, note in notes}
             ordered = sorted(rows.values(), key=lambda row: row["night"])
             headings = list(max(ordered, key=len))
             table = [headings, *([row.get(key) for key in headings] for row in ordered)]
-            ledger.write(STATISTICS_TABLE, as_csv(table).encode(), self._model)
+            ledger.write(STATISTICS_TABLE, as_csv(table).encode(), self._model_digest)
 
-    def _check(self, ledger: Ledger) -> None:
-        # Once a night of ours is there, no other model's command can have come in.
-        if self._names_given:
+    def _check_folder(self, ledger: Ledger) -> None:
+        """Refuse a folder that holds another model's stages or an edited table of statistics."""
+        # Once this command has written a night, commands with another model are refused.
+        if self._names_written:
             return
-        if any(not about.startswith(self._model) for _, about, _ in ledger.entries()):
+        if any(not about.startswith(self._model_digest) for _, about, _ in ledger.entries()):
             raise InputError(
                 f"{self._path} holds another model's stages, or another number of them. Choose "
                 "another --out."
             )
-        self._check_table(ledger)
+        self._check_table_is_unedited(ledger)
 
-    def _check_table(self, ledger: Ledger) -> None:
-        if not ledger.may_write(STATISTICS_TABLE, self._model):
+    def _check_table_is_unedited(self, ledger: Ledger) -> None:
+        if not ledger.may_write(STATISTICS_TABLE, self._model_digest):
             raise InputError(
                 f"{self._path / STATISTICS_TABLE} is not as stage left it. Move it, or choose "
                 "another --out."
             )
 
-    def _free_name(
+    def _first_free_name(
         self, ledger: Ledger, names: Iterable[str], about: str, endings: list[str]
     ) -> str:
-        taken = self._names_given | {Path(STATISTICS_TABLE).stem}
+        """Return the first of `names` that may be written with every one of the endings."""
+        taken = self._names_written | {Path(STATISTICS_TABLE).stem}
         return next(
             name
             for name in names
@@ -237,8 +271,8 @@ class _StagedFolder:
         )
 
 
-def _names(recording: Path, earlier: list[str]) -> Iterator[str]:
-    """For a night's files, the best first: what it had before, its stem, and longer ones."""
+def _candidate_names(recording: Path, earlier: list[str]) -> Iterator[str]:
+    """Yield names for a night's files: its earlier names, its stem, then longer names."""
     yield from (file.removesuffix(".csv") for file in reversed(earlier))
     yield printable(recording.stem)
     longer = printable(f"{recording.resolve().parent.name}_{recording.stem}")
@@ -246,14 +280,15 @@ def _names(recording: Path, earlier: list[str]) -> Iterator[str]:
     yield from (f"{longer}_{number}" for number in count(2))
 
 
-def _row(name: str, recording: Path, staging: Staging) -> dict[str, object]:
-    figures = {key: value and round(value, 2) for key, value in staging.statistics.items()}
+def _statistics_row(name: str, recording: Path, staging: Staging) -> dict[str, object]:
+    """Return a night's row of `sleep_statistics.csv`, by column."""
+    statistics = {key: value and round(value, 2) for key, value in staging.statistics.items()}
     # Folders are often named after patients, and the table is passed around.
     doubts = " ".join(staging.doubts).replace(printable(str(recording)), printable(recording.name))
     fragile = {key: "none" if v is None else v for key, v in staging.fragile_statistics.items()}
     return {
         "night": name,
-        **figures,
+        **statistics,
         **lights_columns(staging.in_bed),
         "doubts": doubts,
         "unsure": "; ".join(f"{key} may be {value}" for key, value in fragile.items()),

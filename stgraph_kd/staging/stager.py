@@ -1,4 +1,4 @@
-"""An exported student, loaded and checked."""
+"""`Stager`, which loads an exported student and stages recordings with it."""
 
 import base64
 import sys
@@ -48,18 +48,19 @@ from stgraph_kd.staging.lights import LightsTime, time_in_bed
 from stgraph_kd.staging.result import Staging
 from stgraph_kd.staging.stream import Stream
 
-# Some samples of every epoch are enough to tell two nights apart.
-_SAMPLING_STRIDE = 499
+# A night's fingerprint hashes a few samples of every epoch, which is enough to tell nights apart.
+_FINGERPRINT_STRIDE = 499
 _SAMPLES_AT_ONCE = 2**20
-# Reading costs some Python for each channel, however little of it is read.
-_FEWEST_EPOCHS_READ = 16
-_MOST_CHANNELS_TRIED = 4
-_LEAST_SHARE_STAGED = 0.75
-# From the inside out: ValueInfoProto.name, GraphProto.output and ModelProto.graph.
-_KEYS_OF_AN_OUTPUT = tuple(field << 3 | 2 for field in (1, 12, 7))
+# Each read has a fixed cost for each channel, so very short reads are slow.
+_MIN_EPOCHS_PER_READ = 16
+_MAX_CHANNELS_TRIED = 4
+_MIN_SHARE_STAGED = 0.75
+# The tags of ValueInfoProto.name, GraphProto.output and ModelProto.graph, innermost first.
+_OUTPUT_PROTOBUF_TAGS = tuple(field << 3 | 2 for field in (1, 12, 7))
 
 
 def open_session(model: bytes, threads: int = 0, *, optimised: bool = True) -> Any:
+    """Load a serialised ONNX model into ONNX Runtime, on the CPU. Zero threads means all cores."""
     options = onnxruntime.SessionOptions()
     if not optimised:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -67,36 +68,48 @@ def open_session(model: bytes, threads: int = 0, *, optimised: bool = True) -> A
     options.intra_op_num_threads = threads
     # Threads that spin between nights would take the cores from reading the next.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # A plan of buffers for each length of night would pile up over a folder.
+    # A memory pattern is cached for each length of night, so they would pile up over a folder.
     options.enable_mem_pattern = False
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def with_quality_output(model: bytes) -> bytes:
-    """List `QUALITY` among a model's outputs. Protocol buffers merge what is appended to them."""
+    """Return a serialised model with `QUALITY` added to its outputs.
+
+    This needs no `onnx` package, because protocol buffers merge a message that is appended.
+    """
     message = QUALITY.encode()
-    for key in _KEYS_OF_AN_OUTPUT:
+    for key in _OUTPUT_PROTOBUF_TAGS:
         message = bytes([key, len(message)]) + message
     return model + message
 
 
 class StagerOutput(NamedTuple):
-    #: [epoch, stage], all zero where there is no stage.
+    """The outputs of an exported student for one night."""
+
+    #: The probabilities [epoch, stage]. An epoch that cannot be staged has a row of zeros.
     probabilities: Samples
-    #: [epoch, channel]: the chance that the channel is usable, and zero where it is flat.
+    #: The probability [epoch, channel] that a channel is usable. It is zero for a flat channel.
     quality: Samples
 
 
 class Stager:
-    """Stages nights with an exported student.
+    """Stages nights with an exported student, in ONNX Runtime.
+
+    The file holds the expected output for a synthetic input, and is refused if it does not give it.
 
     Args:
-        model: A `student.onnx`, the run folder that holds one, or the name of a student that
-            comes with the package: `"sleep-edf"` or the causal `"sleep-edf-live"`.
-        channels: Where the recordings call a channel otherwise, as `"C3-M2=its label"`. For a
-            student trained with channel dropout, any channels. For a packaged student, any one
-            EEG channel, which it otherwise picks by itself.
-        threads: For the model. By default, all cores.
+        model: A `student.onnx`, the run folder that holds one, or the name of a student that comes
+            with the package: `"sleep-edf"` or the causal `"sleep-edf-live"`.
+        channels: The labels of channels that the recordings name differently from the model, each
+            as `"C3-M2=its label"`. A student trained with channel dropout takes any channels here.
+            By default, it uses those of its own that a recording has, or else the recording's. A
+            packaged student takes any one EEG channel, and by default picks one itself.
+        threads: The number of threads. The default, 0, uses all cores.
+
+    Attributes:
+        path: The ONNX file.
+        card: The file's metadata, such as `channels`, `sfreq` and `causal`.
     """
 
     def __init__(
@@ -105,11 +118,11 @@ class Stager:
         keep_freed_memory()
         self._threads = threads
         model = resolve_model(model)
-        _check_exists(model)
+        _check_is_model(model)
         self.path = open_run(model).file("student.onnx") if model.is_dir() else model
         with as_input_error(self.path, "an ONNX model; it is damaged, or something else"):
             content = self.path.read_bytes()
-            #: Identifies the model's file.
+            #: The first half of the SHA-256 hash of the ONNX file.
             self.digest = digest(content)
             self._has_quality = QUALITY_KEY.encode() in content
             if self._has_quality:
@@ -121,43 +134,65 @@ class Stager:
             metadata = self._session.get_modelmeta().custom_metadata_map
             self.card = ModelCard.from_metadata(self.path, metadata)
             self._encoder = None
-            if ENCODER_KEY in metadata:  # It gets one thread, since others read meanwhile.
+            if ENCODER_KEY in metadata:  # One thread, since the others read the recording.
                 self._encoder = open_session(base64.b64decode(metadata[ENCODER_KEY]), 1)
-            answer = self.probabilities(self.card.reference_input(CHECK_EPOCHS))
-            if not np.allclose(answer, self.card.check, atol=2e-3):
+            check = self.probabilities(self.card.reference_input(CHECK_EPOCHS))
+            if not np.allclose(check, self.card.check, atol=2e-3):
                 raise InputError(
                     f"{self.path} is damaged: it fails its own check. Export it again."
                 )
         if model.is_dir() and self.card.calibrated is None:
-            self.card = _with_results(self.card, open_run(model))
-        self._given = {split_request(request)[0]: request for request in expand_channels(channels)}
-        foreign = self._given.keys() - set(self.card.channels)
-        if self.card.any_eeg and len(self._given) > 1:
-            raise InputError(f"{self.name} reads one EEG channel, and not {listing(self._given)}.")
-        if foreign and not (self.card.any_montage or self.card.any_eeg):
+            self.card = _add_results_to_card(self.card, open_run(model))
+        requests = expand_channels(channels)
+        self._user_requests = {split_request(request)[0]: request for request in requests}
+        unknown = self._user_requests.keys() - set(self.card.channels)
+        if self.card.any_eeg and len(self._user_requests) > 1:
             raise InputError(
-                f"{self.name} reads {listing(self.card.channels)}, and not {listing(foreign)}. "
+                f"{self.name} reads one EEG channel, and not {listing(self._user_requests)}."
+            )
+        if unknown and not (self.card.any_montage or self.card.any_eeg):
+            raise InputError(
+                f"{self.name} reads {listing(self.card.channels)}, and not {listing(unknown)}. "
                 "For a student that takes other channels, train with --channel-dropout 0.5."
             )
 
     @property
     def name(self) -> str:
-        """What the user calls the model."""
+        """The model's name in messages, which is its path or the name of a packaged student."""
         return self.path.parent.name if is_packaged(self.path) else str(self.path)
 
     @property
     def warnings(self) -> list[str]:
-        """What its training found to be wrong with the student."""
-        return [f"{self.path} failed a check in training. {each}" for each in self.card.failures]
+        """A warning for each check that the student failed at the end of its training."""
+        failures = self.card.failures
+        return [f"{self.path} failed a check in training. {failure}" for failure in failures]
 
     def probabilities(self, signals: Samples, channels: Sequence[str] = ()) -> Samples:
-        """[epoch, channel, sample] to [epoch, stage], all zero where no channel is usable."""
+        """Compute the stage probabilities of a night that is already cut into epochs.
+
+        Args:
+            signals: The night [epoch, channel, sample or feature], as for `run`.
+            channels: The names of its channels, as for `run`.
+
+        Returns:
+            Probabilities [epoch, stage]. An epoch that cannot be staged has a row of zeros.
+        """
         return self.run(signals, channels).probabilities
 
     def run(self, signals: Samples, channels: Sequence[str] = ()) -> StagerOutput:
-        """Return the probabilities and each channel's quality, for [epoch, channel, sample].
+        """Compute the probabilities and signal quality of a night that is already cut into epochs.
 
-        The ONNX graph holds the preprocessing and the network: see `exporting.deployed`.
+        The preprocessing is part of the model, so do not filter or standardise the signals.
+
+        Args:
+            signals: Microvolts [epoch, channel, 3000] at 100 Hz, or [epoch, channel, feature] for a
+                student of feature nights. Zeros mark missing data, and NaN is refused.
+            channels: The names of the channels, for a student that takes other montages. By
+                default, they are `card.channels`, in that order.
+
+        Returns:
+            A named tuple of `probabilities` [epoch, stage] and `quality` [epoch, channel], which is
+            the probability that a channel is usable.
         """
         signals = np.asarray(signals)
         shape = len(channels or self.card.channels), self.card.size
@@ -165,79 +200,99 @@ class Stager:
             raise InputError(
                 f"The signals are {list(signals.shape)}, and must be [epoch, {listing(shape)}]."
             )
-        if not (is_finite := np.isfinite(signals.sum((1, 2), dtype=float))).all():
+        is_finite = np.isfinite(signals.sum((1, 2), dtype=float))
+        if not is_finite.all():
             raise InputError(
                 f"Epoch {is_finite.argmin()} holds NaN or infinite samples. Set them to zero, "
                 "which marks missing data."
             )
         if self.card.sfreq:
             signals = without_absurd_epochs(signals)
-        return self._run(self._pieces(signals), channels)
+        return self._run_on_pieces(self._split_into_pieces(signals), channels)
 
-    def _pieces(self, signals: Samples) -> list[Samples]:
-        size = self._epochs_at_once(signals.shape[1])
+    def _split_into_pieces(self, signals: Samples) -> list[Samples]:
+        """Split a night along its epochs into pieces that are encoded one at a time."""
+        size = self._epochs_per_piece(signals.shape[1])
         return np.split(signals, range(size, len(signals), size))
 
-    def _epochs_at_once(self, channels: int) -> int:
-        """A file that has no separate encoder needs the whole night at once."""
+    def _epochs_per_piece(self, channels: int) -> int:
+        """Return the length of a piece, which is unbounded if the file has no separate encoder."""
         if self._encoder is None:
             return sys.maxsize
         return max(1, _SAMPLES_AT_ONCE // (channels * self.card.size))
 
-    def _run(self, pieces: Iterable[Samples], channels: Sequence[str]) -> StagerOutput:
+    def _run_on_pieces(self, pieces: Iterable[Samples], channels: Sequence[str]) -> StagerOutput:
+        """Run the model on one night, which is given as consecutive pieces.
+
+        Each piece is encoded by itself, which bounds the memory. The whole model then gets the last
+        epoch's signals and the encodings of all earlier epochs, and stages them all.
+        """
         feed = {}
         if channels and list(channels) != self.card.channels and not self.card.any_eeg:
             feed[MONTAGE] = describe_montage(channels)
-        parts = []
+        encodings = []
         for piece in pieces:
             feed[INPUT] = np.ascontiguousarray(piece, np.float32)
-            parts += self._encode(feed)
-        if parts:
-            earlier = np.concatenate(parts)[:-1].ravel()
+            encodings += self._encode(feed)
+        if encodings:
+            earlier = np.concatenate(encodings)[:-1].ravel()
             feed |= {INPUT: feed[INPUT][-1:], EARLIER_ENCODINGS: earlier}
         if self._has_quality:
             return StagerOutput(*self._session.run([OUTPUT, QUALITY], feed))
         (probabilities,) = self._session.run([OUTPUT], feed)
-        return StagerOutput(np.nan_to_num(probabilities), self._earlier_quality(feed[INPUT], parts))
+        quality = self._quality_before_format_3(feed[INPUT], encodings)
+        return StagerOutput(np.nan_to_num(probabilities), quality)
 
     def _encode(self, feed: dict[str, Samples]) -> list[Samples]:
+        """Return a list with the encodings of `feed`, or an empty list if there is no encoder."""
         return self._encoder.run(None, feed) if self._encoder else []
 
-    def _earlier_quality(self, signals: Samples, encodings: list[Samples]) -> Samples:
-        """Before format 3, a channel was simply used or not."""
+    def _quality_before_format_3(self, signals: Samples, encodings: list[Samples]) -> Samples:
+        """Return a quality [epoch, channel] of 1 or about 0, for a file that computes none."""
         if encodings:
             flags = np.concatenate([part[..., -1] for part in encodings])
             return np.maximum(flags, -MIN_QUALITY * flags)
         is_live = is_not_flat(epoch_peak_to_peak(signals)) if self.card.sfreq else signals.any(-1)
         return is_live.astype(np.float32)
 
-    def _requests(self, montage: Montage, notes: list[str]) -> list[str]:
+    def _channel_requests(self, montage: Montage, notes: list[str]) -> list[str]:
+        """Return which channels to read from a montage, and add to `notes` if some are missing."""
         card = self.card
-        if (card.any_montage or card.any_eeg) and self._given:
-            return list(self._given.values())
+        if (card.any_montage or card.any_eeg) and self._user_requests:
+            return list(self._user_requests.values())
         if card.any_eeg:
             return eeg_by_preference(montage)[:1]
         wanted = [
-            self._given.get(name) or _request_for(name, request, montage)
+            self._user_requests.get(name) or _default_request(name, request, montage)
             for name, request in zip(card.channels, card.requests, strict=True)
         ]
         if not card.any_montage:
             return wanted
         chosen = available_channels(montage, wanted)
-        if chosen and (missing := [r for r in wanted if not montage.find(r)]):
+        if not chosen:
+            return wanted
+        missing = [request for request in wanted if not montage.find(request)]
+        if missing:
             notes.append(
                 f"{montage.name} lacks {listing(missing)}; it is staged from {listing(chosen)}."
             )
-        return chosen or wanted
+        return chosen
 
     def pick(self, opened: OpenNight) -> list[Pick]:
-        """The channels that the student needs."""
+        """Choose the channels of an opened recording that the student will read.
+
+        Args:
+            opened: The recording, from `open_night`.
+
+        Returns:
+            How to read each of those channels, in the student's order.
+        """
         wanted = describe_kind(None if self.card.sfreq else self.card.size)
         if opened.kind != wanted:
             raise InputError(
                 f"{self.name} reads {wanted}, but {opened.recording.name} holds {opened.kind}."
             )
-        return opened.pick(self._requests(opened.montage, opened.recording.notes))
+        return opened.pick(self._channel_requests(opened.montage, opened.recording.notes))
 
     def stage(
         self,
@@ -247,11 +302,20 @@ class Stager:
         lights_on: LightsTime = None,
         four_stages: bool = False,
     ) -> Staging:
-        """Stage every epoch of a recording, a feature night or an `mne.io.Raw`.
+        """Stage every epoch of a recording, and warn of anything doubtful about it.
 
-        The lights bound the sleep statistics only. They are seconds from the start or clock
-        times such as `"23:10"`, and by default come from the recording's annotations. With
-        `four_stages`, N1 and N2 are light sleep and N3 is deep sleep.
+        The signals are read in pieces, so memory hardly grows with the length of the recording.
+
+        Args:
+            recording: The path of a recording or a feature night, or an `mne.io.Raw`.
+            lights_off: The start of the sleep statistics, as seconds from the start or as a clock
+                time such as `"23:10"`. By default, it comes from the recording's annotations, or
+                else is its start. Epochs outside the lights are staged too.
+            lights_on: The end of the sleep statistics, in the same form.
+            four_stages: Whether to give wake, light sleep (N1 and N2), deep sleep (N3) and REM.
+
+        Returns:
+            The stages, with their probabilities, the signal quality and the sleep statistics.
         """
         staging = self.stage_quietly(recording, lights_off, lights_on, four_stages)
         warn(*self.warnings, *staging.doubts)
@@ -260,19 +324,19 @@ class Stager:
     def stage_quietly(
         self, recording: PathOrRaw, lights_off: LightsTime, lights_on: LightsTime, four_stages: bool
     ) -> Staging:
-        """`stage`, without a warning for each doubt."""
+        """Do the same as `stage`, with the same arguments, but issue no warnings."""
         opened = open_night(recording, labelled=False)
         in_bed = time_in_bed(opened.recording, opened.epoch_count, lights_off, lights_on)
         picks = self.pick(opened)
-        if self.card.any_eeg and not self._given:
-            picks, answer, some_samples = self._answer_from_usable_eeg(opened)
+        if self.card.any_eeg and not self._user_requests:
+            picks, output, fingerprint_samples = self._stage_first_usable_eeg(opened)
         elif opened.features:
             night = opened.read(picks)
-            answer = self.stage_loaded_night(opened, picks, night)
-            some_samples = night.signals[..., ::_SAMPLING_STRIDE]
+            output = self.stage_loaded_night(opened, picks, night)
+            fingerprint_samples = night.signals[..., ::_FINGERPRINT_STRIDE]
         else:
-            answer, some_samples = self._answer_in_pieces(opened, picks)
-        probabilities, quality = answer
+            output, fingerprint_samples = self._read_and_stage(opened, picks)
+        probabilities, quality = output
         for doubt in length_doubts(self.card, probabilities):
             opened.recording.note(doubt)
         if four_stages:
@@ -283,7 +347,7 @@ class Stager:
             channels=tuple(pick.name for pick in picks),
             clock=opened.recording.clock,
             in_bed=in_bed,
-            fingerprint=digest(some_samples.tobytes()),
+            fingerprint=digest(fingerprint_samples.tobytes()),
             quality=quality,
             is_calibrated=self.card.calibrated is not False,
         )
@@ -294,94 +358,115 @@ class Stager:
     def stage_loaded_night(
         self, opened: OpenNight, picks: Sequence[Pick], night: Night, kept: slice = slice(None)
     ) -> StagerOutput:
-        """Stage a night that has been read. Doubts go to the recording's notes."""
-        signals = night.signals[kept]
-        answer = self._run(self._pieces(signals), night.channels)
-        channel_statistics = opened.channel_statistics(picks, replace(night, signals=signals))
-        self._doubt(opened, picks, channel_statistics, answer.quality)
-        return answer
+        """Stage a night that is already in memory, and add any doubts to the recording's notes.
 
-    def _answer_in_pieces(
+        Args:
+            opened: The recording, from `open_night`.
+            picks: The channels, from `pick`.
+            night: The signals of those channels.
+            kept: The epochs to stage. By default, all are staged.
+
+        Returns:
+            The `probabilities` [epoch, stage] and the `quality` [epoch, channel].
+        """
+        signals = night.signals[kept]
+        output = self._run_on_pieces(self._split_into_pieces(signals), night.channels)
+        channel_statistics = opened.channel_statistics(picks, replace(night, signals=signals))
+        self._note_doubts(opened, picks, channel_statistics, output.quality)
+        return output
+
+    def _read_and_stage(
         self, opened: OpenNight, picks: Sequence[Pick]
     ) -> tuple[StagerOutput, Samples]:
+        """Stage a recording in pieces, and return the output and samples for its fingerprint."""
         accumulator = StatisticsAccumulator(opened.stored_rates(picks))
-        some_samples = []
+        fingerprint_samples = []
 
         def pieces() -> Iterator[Samples]:
-            size = max(self._epochs_at_once(len(picks)), _FEWEST_EPOCHS_READ)
+            size = max(self._epochs_per_piece(len(picks)), _MIN_EPOCHS_PER_READ)
             size = min(size, opened.epoch_count)
             for signals, peak_to_peak in opened.read_in_pieces(picks, size, threads=self._threads):
                 accumulator.add(signals, peak_to_peak)
-                some_samples.append(signals[..., ::_SAMPLING_STRIDE].copy())
-                yield from self._pieces(signals)
+                fingerprint_samples.append(signals[..., ::_FINGERPRINT_STRIDE].copy())
+                yield from self._split_into_pieces(signals)
 
-        answer = self._run(pieces(), [pick.name for pick in picks])
-        self._doubt(opened, picks, accumulator.result(), answer.quality)
-        return answer, np.concatenate(some_samples)
+        output = self._run_on_pieces(pieces(), [pick.name for pick in picks])
+        self._note_doubts(opened, picks, accumulator.result(), output.quality)
+        return output, np.concatenate(fingerprint_samples)
 
-    def _answer_from_usable_eeg(
+    def _stage_first_usable_eeg(
         self, opened: OpenNight
     ) -> tuple[list[Pick], StagerOutput, Samples]:
-        """Pass over a channel that is dead or noisy for most of the night, if another is not."""
+        """Return the first mostly usable EEG channel, or the best, and its `_read_and_stage`."""
         attempts = []
-        for name in eeg_by_preference(opened.montage)[:_MOST_CHANNELS_TRIED]:
-            own = replace(opened, recording=replace(opened.recording, notes=[]))
-            picks = own.pick([name])
-            answer, some_samples = self._answer_in_pieces(own, picks)
-            share_staged = answer.probabilities.any(1).mean()
-            attempts.append((share_staged, own.recording.notes, (picks, answer, some_samples)))
-            if share_staged >= _LEAST_SHARE_STAGED:
+        for name in eeg_by_preference(opened.montage)[:_MAX_CHANNELS_TRIED]:
+            # Each attempt has its own notes, so that only the chosen channel's doubts are kept.
+            candidate = replace(opened, recording=replace(opened.recording, notes=[]))
+            picks = candidate.pick([name])
+            output, fingerprint_samples = self._read_and_stage(candidate, picks)
+            share_staged = output.probabilities.any(1).mean()
+            result = picks, output, fingerprint_samples
+            attempts.append((share_staged, candidate.recording.notes, result))
+            if share_staged >= _MIN_SHARE_STAGED:
                 break
         _, notes, best = max(attempts, key=lambda attempt: attempt[0])
-        opened.recording.notes.extend(each for each in notes if each not in opened.recording.notes)
+        opened.recording.notes.extend(note for note in notes if note not in opened.recording.notes)
         return best
 
-    def _doubt(
+    def _note_doubts(
         self,
         opened: OpenNight,
         picks: Sequence[Pick],
         channel_statistics: Sequence[ChannelStatistics],
         quality: Samples,
     ) -> None:
+        """Add doubts about the channels' statistics and quality to the recording's notes."""
         names = [pick.name for pick in picks]
         doubts = find_doubts(self.card, dict(zip(names, channel_statistics, strict=True)))
         for doubt in doubts + quality_doubts(self.card, names, quality):
             opened.recording.note(doubt)
 
     def stream(self, rate: float | None = None) -> Stream:
-        """Begin a night that is staged while it is recorded.
+        """Begin a night that is staged while it is recorded. The student must be causal.
 
         Args:
-            rate: The device's samples in a second. By default, the student's own 100.
+            rate: The device's sampling rate in Hz. By default, it is the student's 100 Hz.
+
+        Returns:
+            A new stream to feed the samples to.
         """
         stream = self.stream_quietly(rate)
         warn(*self.warnings)
         return stream
 
     def stream_quietly(self, rate: float | None) -> Stream:
-        """`stream`, without the student's `warnings`."""
+        """Do the same as `stream`, with the same argument, but do not issue `warnings`."""
         if not self.card.causal:
             raise InputError(
                 f"{self.name} looks ahead, so it cannot stage live. Train with --causal, or use "
                 "sleep-edf-live."
             )
-        return Stream(self._resume, self.card, rate)
+        return Stream(self._stage_next_epoch, self.card, rate)
 
     @cached_property
     def _live_session(self) -> Any:
         return open_session(self._content, self._threads)
 
-    def _resume(self, epoch: Samples, state: Samples | None) -> tuple[StagerOutput, Samples]:
+    def _stage_next_epoch(
+        self, epoch: Samples, state: Samples | None
+    ) -> tuple[StagerOutput, Samples]:
+        """Stage one epoch [channel, sample] after `state`, and return the output and next state."""
         signals = without_absurd_epochs(epoch[None]) if self.card.sfreq else epoch[None]
-        feed = {INPUT: np.ascontiguousarray(signals)} | ({} if state is None else {STATE: state})
+        signals = np.ascontiguousarray(signals)
+        feed = {INPUT: signals} if state is None else {INPUT: signals, STATE: state}
         probabilities, state, *quality = self._live_session.run(None, feed)
         if not quality:
-            quality.append(self._earlier_quality(feed[INPUT], self._encode({INPUT: feed[INPUT]})))
+            quality.append(self._quality_before_format_3(signals, self._encode({INPUT: signals})))
         return StagerOutput(probabilities, *quality), state
 
 
-def _check_exists(model: Path) -> None:
-    """The usual mistake is to name recordings where the model belongs."""
+def _check_is_model(model: Path) -> None:
+    """Refuse a path that cannot be a model, such as a recording given in the model's place."""
     if model.is_dir() or model.suffix.lower() == ".onnx":
         return
     if not model.exists() or recordings_among([model]):
@@ -391,14 +476,19 @@ def _check_exists(model: Path) -> None:
         )
 
 
-def _with_results(card: ModelCard, run: Run) -> ModelCard:
-    """Before format 3, a file did not hold its training's verdict. Its run folder does."""
+def _add_results_to_card(card: ModelCard, run: Run) -> ModelCard:
+    """Fill in `failures` and `calibrated` from the run, for a card from before format 3."""
     results = run.results if run.finished else {}
     is_calibrated = results.get("calibrated", bool(results)) and not results.get("reference")
     return replace(card, failures=results.get("failures", []), calibrated=is_calibrated)
 
 
-def _request_for(name: str, as_in_training: str, montage: Montage) -> str:
+def _default_request(name: str, as_in_training: str, montage: Montage) -> str:
+    """Return how to ask a montage for the student's channel `name`, if the user has not said.
+
+    The name itself is preferred. Otherwise a name that ends in "(file N)" is asked for without that
+    ending, and any other name as training asked for it.
+    """
     if montage.find(name):
         return name
     return as_in_training if name_in_own_file(name) == name else f"{name}={name_in_own_file(name)}"

@@ -1,4 +1,4 @@
-"""A night that is staged while it is recorded."""
+"""`Stream`, which stages a night while it is recorded."""
 
 from collections.abc import Callable
 from itertools import compress
@@ -17,19 +17,24 @@ from stgraph_kd.staging.doubts import LiveDoubts
 
 #: An epoch's stage and its probabilities.
 StagedEpoch = tuple[str, Samples]
-#: From an epoch and the state, if there is one, to its probabilities and quality, and the next.
-Resume = Callable[[Samples, Samples | None], tuple[tuple[Samples, Samples], Samples]]
+#: Maps an epoch and the state (None at first) to ((probabilities, quality), next state).
+StageNextEpoch = Callable[[Samples, Samples | None], tuple[tuple[Samples, Samples], Samples]]
 
 
 class Stream:
-    """Live staging in constant memory. It gives what staging the whole night gives.
+    """Stages a night while it is recorded, in constant memory.
+
+    Get one from `Stager.stream`. It gives the same probabilities as staging the whole night at
+    once, and may go on through several nights.
 
     Attributes:
-        quality: For each channel, the chance that it was usable in the last epoch.
-        channels_used: The names of those that the last epoch was staged from.
+        quality: For each channel, the probability that it was usable in the last epoch.
+        channels_used: The names of the channels that the last epoch was staged from.
     """
 
-    def __init__(self, resume: Resume, card: ModelCard, rate: float | None) -> None:
+    def __init__(
+        self, stage_next_epoch: StageNextEpoch, card: ModelCard, rate: float | None
+    ) -> None:
         if rate is not None and card.sfreq is None:
             raise InputError("This student reads features, which have no rate. Leave it out.")
         if rate is not None and not MIN_SFREQ <= rate <= MAX_SFREQ:
@@ -37,12 +42,13 @@ class Stream:
         self.quality: Samples = np.zeros(len(card.channels), np.float32)
         self.channels_used: list[str] = []
         self._card = card
-        self._resume = resume
-        self._staged = self._gap = 0
+        self._stage_next_epoch = stage_next_epoch
+        self._epochs_staged = 0
+        self._epochs_in_gap = 0
         self._doubts = LiveDoubts.start(len(card.channels))
         self._shape = len(card.channels), card.size
         self._state: Samples | None = None
-        self._waiting = np.empty((len(card.channels), 0), np.float32)
+        self._buffer = np.empty((len(card.channels), 0), np.float32)
         self._is_closed = False
         self._resampler = None
         if rate and card.sfreq and rate != card.sfreq:
@@ -50,8 +56,12 @@ class Stream:
 
     @property
     def is_settled(self) -> bool:
-        """Whether it has had half an hour of usable signal. As long a gap unsettles it again."""
-        return not self._card.relative or self._staged >= SETTLING_EPOCHS
+        """Whether the student has had the half hour of usable signal that it needs.
+
+        It takes that long to estimate the background spectrum, and half an hour without usable
+        signal starts the count again. A student that reads absolute power is always settled.
+        """
+        return not self._card.relative or self._epochs_staged >= SETTLING_EPOCHS
 
     @property
     def doubts(self) -> list[str]:
@@ -59,30 +69,52 @@ class Stream:
         return list(self._doubts.describe(self._card))
 
     def feed(self, samples: ArrayLike) -> list[StagedEpoch]:
-        """The epochs that these samples complete. Takes [channel, any length], in microvolts."""
-        chunk = self._checked(samples)
+        """Take the next samples, and stage each epoch that they complete.
+
+        Args:
+            samples: Microvolts [channel, any length] at the stream's rate. Give zeros for a lost
+                channel, since NaN is refused.
+
+        Returns:
+            The stage's name and the probabilities [stage] of each completed epoch, if any. An epoch
+            that cannot be staged has the name `"?"` and probabilities of zero.
+        """
+        chunk = self._validate_samples(samples)
         if chunk.ndim != 2 or len(chunk) != self._shape[0]:
             raise InputError(
                 f"Samples must be [{self._shape[0]} channels, any length], not {list(chunk.shape)}."
             )
-        return self._take(chunk)
+        return self._buffer_and_stage(chunk)
 
     def close(self) -> list[StagedEpoch]:
-        """The last epoch, if it is whole and the resampler was still holding its end."""
-        staged = [] if self._is_closed else self._take(self._waiting[:, :0], last=True)
+        """End the stream, and flush the few seconds of signal that the resampler holds back.
+
+        Returns:
+            The last epoch, as from `feed`, if those samples complete it. Otherwise the list is
+            empty.
+        """
+        staged = [] if self._is_closed else self._buffer_and_stage(self._buffer[:, :0], last=True)
         self._is_closed = True
         return staged
 
     def push(self, epoch: ArrayLike) -> StagedEpoch:
-        """Stage one whole epoch [channel, sample or feature], at the student's own rate."""
-        signals = self._checked(epoch)
-        if self._resampler is not None or self._waiting.size:
+        """Stage one whole epoch, in a stream that does not resample.
+
+        Args:
+            epoch: Microvolts [channel, 3000] at 100 Hz, or [channel, feature].
+
+        Returns:
+            The stage's name and the probabilities [stage].
+        """
+        signals = self._validate_samples(epoch)
+        if self._resampler is not None or self._buffer.size:
             raise InputError("push takes whole epochs at the student's own rate. Use feed.")
         if signals.shape != self._shape:
             raise InputError(f"An epoch must have the shape {self._shape}, not {signals.shape}.")
-        return self._stage(signals)
+        return self._stage_epoch(signals)
 
-    def _checked(self, values: ArrayLike) -> Samples:
+    def _validate_samples(self, values: ArrayLike) -> Samples:
+        """Return the values as float32, refusing them if any is not finite or the stream closed."""
         if self._is_closed:
             raise InputError("This stream is closed. Begin another for the next night.")
         samples = np.asarray(values, np.float32)
@@ -90,21 +122,29 @@ class Stream:
             raise InputError("There are NaN or infinite values. Give zeros for a lost channel.")
         return samples
 
-    def _take(self, chunk: Samples, *, last: bool = False) -> list[StagedEpoch]:
+    def _buffer_and_stage(self, chunk: Samples, *, last: bool = False) -> list[StagedEpoch]:
+        """Resample a chunk, append it to the buffer, and stage each complete epoch there."""
         if self._resampler is not None:
             chunk = self._resampler.resample(np.ascontiguousarray(chunk.T), last=last).T
-        samples = np.concatenate([self._waiting, chunk], 1)
+        samples = np.concatenate([self._buffer, chunk], 1)
         size = self._shape[1]
-        *epochs, self._waiting = np.split(samples, range(size, samples.shape[1] + 1, size), 1)
-        return [self._stage(epoch) for epoch in epochs]
+        *epochs, self._buffer = np.split(samples, range(size, samples.shape[1] + 1, size), 1)
+        return [self._stage_epoch(epoch) for epoch in epochs]
 
-    def _stage(self, epoch: Samples) -> StagedEpoch:
-        ((probabilities,), (self.quality,)), self._state = self._resume(epoch, self._state)
+    def _stage_epoch(self, epoch: Samples) -> StagedEpoch:
+        """Stage one epoch, and update the quality, the doubts and the count for `is_settled`."""
+        output, self._state = self._stage_next_epoch(epoch, self._state)
+        (probabilities,), (self.quality,) = output
         amplitude = epoch_peak_to_peak(epoch) if self._card.sfreq else np.ones_like(self.quality)
         self._doubts = self._doubts.updated(self.quality, amplitude)
         stage = int(most_likely(probabilities))
         is_used = (self.quality >= USABLE_QUALITY) & (stage != UNSCORED)
         self.channels_used = list(compress(self._card.channels, is_used))
-        self._gap = self._gap + 1 if stage == UNSCORED else 0
-        self._staged = 0 if self._gap >= SETTLING_EPOCHS else self._staged + (stage != UNSCORED)
+        if stage == UNSCORED:
+            self._epochs_in_gap += 1
+        else:
+            self._epochs_in_gap = 0
+            self._epochs_staged += 1
+        if self._epochs_in_gap >= SETTLING_EPOCHS:
+            self._epochs_staged = 0
         return STAGE_NAMES[stage], probabilities

@@ -1,1 +1,1 @@
-"""A causal student as C99 for a microcontroller."""
+"""Exports a causal student as C99 for a microcontroller."""

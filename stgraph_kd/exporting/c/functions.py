@@ -1,7 +1,7 @@
-"""An ONNX graph as one static C function, by emx-onnx-cgen.
+"""Compiles an ONNX graph to one static C function, with emx-onnx-cgen.
 
-The generator gives every tensor memory of its own, several times what a small chip has. So its
-output is edited: tensors that are never needed at once share a union.
+The generator gives every tensor its own memory, which adds up to several times what a small chip
+has. So its output is edited: tensors that are never needed at the same time share a union.
 """
 
 import math
@@ -27,7 +27,9 @@ Call = tuple[str, list[str]]
 
 
 class Function(NamedTuple):
-    #: The generator's includes and macros, and its scalar helpers. Functions have many in common.
+    """The C source of one compiled graph, and its sizes."""
+
+    #: The `#include` lines and the scalar helpers, kept apart because functions share many of them.
     includes: list[str]
     helpers: list[str]
     source: str
@@ -37,6 +39,7 @@ class Function(NamedTuple):
 
 
 def generate_function(model: onnx.ModelProto, name: str, *, int8: bool) -> Function:
+    """Compile a model to a C function called `name`, with int8 weights if `int8` is set."""
     model = onnxslim.slim(model)
     if int8:
         pack_int8(model.graph, in_one_step=True)
@@ -59,7 +62,7 @@ def generate_function(model: onnx.ModelProto, name: str, *, int8: bool) -> Funct
             unused = rf"^EMX_NODE_FN void {function}\(.*?^}}\n"
             definitions = re.sub(unused, "", definitions, flags=re.MULTILINE | re.DOTALL)
     definitions = re.sub("^const ", "static const ", definitions, flags=re.MULTILINE)
-    definitions = _OPERATOR.sub(_with_unused_parameters_marked, definitions)
+    definitions = _OPERATOR.sub(_mark_unused_parameters, definitions)
     signature = signature.replace("restrict ", "")
     source = f"{definitions}\nstatic EMX_NOINLINE {signature}\n{body}\n}}\n"
     return Function(
@@ -72,14 +75,15 @@ def generate_function(model: onnx.ModelProto, name: str, *, int8: bool) -> Funct
     )
 
 
-def _with_unused_parameters_marked(operator: re.Match[str]) -> str:
+def _mark_unused_parameters(operator: re.Match[str]) -> str:
+    """Return a matched C function with a `(void)` cast of each unused array parameter."""
     head, body = operator.groups()
     unused = [name for name in re.findall(r"(\w+)\[", head) if not re.search(rf"\b{name}\b", body)]
     return head + "".join(f"    (void){name};\n" for name in unused) + body
 
 
 def _share_memory(lines: list[str]) -> tuple[str, int]:
-    """A function's declarations and calls, rewritten, and the bytes that they then need."""
+    """Return a C function's body with temporary tensors sharing memory, and their stack bytes."""
     declared = {match[2]: match for line in lines if (match := _TEMPORARY.fullmatch(line))}
     sizes = {
         name: _BYTES.get(match[1], 4) * math.prod(map(int, re.findall(r"\d+", match[3])))
@@ -97,30 +101,36 @@ def _share_memory(lines: list[str]) -> tuple[str, int]:
         else:
             calls.append((call[1], arguments))
 
-    calls = _constants_last_minute(calls, owners)
+    calls = _defer_constant_calls(calls, owners)
     uses = defaultdict(list)
     for step, (_, arguments) in enumerate(calls):
         for name in filter(owners.get, arguments):
             uses[owners[name]].append(step)
-    # The largest first, each into the first union of its type that is free for all of its life.
+    # Each tensor, the largest first, goes into the first union of its type that is free for the
+    # tensor's whole lifetime. A union is its C type, the steps at which it is busy, and its bytes.
     unions: list[tuple[str, set[int], int]] = []
-    places = {}
+    union_of = {}
     for name in sorted(uses, key=lambda name: -sizes[name]):
-        kind = declared[name][1]
-        life = set(range(uses[name][0], uses[name][-1] + 1))
-        free = [i for i, (own, busy, _) in enumerate(unions) if own == kind and not busy & life]
+        c_type = declared[name][1]
+        lifetime = set(range(uses[name][0], uses[name][-1] + 1))
+        free = [
+            i
+            for i, (union_type, busy, _) in enumerate(unions)
+            if union_type == c_type and not busy & lifetime
+        ]
         if not free:
-            unions.append((kind, set(), sizes[name]))
-        places[name] = free[0] if free else len(unions) - 1
-        unions[places[name]][1].update(life)
+            unions.append((c_type, set(), sizes[name]))
+        union_of[name] = free[0] if free else len(unions) - 1
+        unions[union_of[name]][1].update(lifetime)
 
     members = defaultdict(list)
     renamed = {}
     for number, (name, match) in enumerate(declared.items()):
-        if (place := places.get(owners[name])) is not None:
-            members[place].append(f"{match[1]} t{number}{match[3]};")
-            renamed[name] = f"u{place}.t{number}"
-    body = [f"    union {{ {' '.join(members[place])} }} u{place};" for place in sorted(members)]
+        union = union_of.get(owners[name])
+        if union is not None:
+            members[union].append(f"{match[1]} t{number}{match[3]};")
+            renamed[name] = f"u{union}.t{number}"
+    body = [f"    union {{ {' '.join(members[union])} }} u{union};" for union in sorted(members)]
     for function, arguments in calls:
         # C99 does not let an array of arrays gain a const by itself.
         casts = [
@@ -131,14 +141,18 @@ def _share_memory(lines: list[str]) -> tuple[str, int]:
     return "\n".join(body), sum(size for _, _, size in unions)
 
 
-def _constants_last_minute(calls: list[Call], owners: dict[str, str]) -> list[Call]:
-    """The generator unpacks all weights first, and so would hold them all in memory at once."""
+def _defer_constant_calls(calls: list[Call], owners: dict[str, str]) -> list[Call]:
+    """Reorder calls so that each constant is computed just before its first use.
+
+    The generator unpacks all weights first, and so would hold them all in memory at once. `owners`
+    maps each temporary tensor to the tensor whose memory it uses.
+    """
     waiting: dict[str, list[Call]] = {}
     ordered = []
     for call in calls:
         *inputs, output = (owners.get(name, name) for name in call[1])
         is_constant = all(name in waiting or "_weight" in name for name in inputs)
-        needed = [each for name in inputs for each in waiting.pop(name, ())]
+        needed = [deferred for name in inputs for deferred in waiting.pop(name, ())]
         if is_constant and output in owners:
             waiting[output] = [*needed, call]
         else:

@@ -1,5 +1,6 @@
-"""The filter that takes a device's rate to the student's, so that a firmware needs no library."""
+"""Designs the resampling filter from a device's rate to 100 Hz, so that C needs no library."""
 
+import math
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -11,30 +12,32 @@ from stgraph_kd.data.preprocessing import Spectrogram
 from stgraph_kd.sleep import SFREQ
 
 _STOP_BAND_DECIBELS = 66
-# Hum at 60 Hz would fold onto the edge of the highest band.
+# Mains hum at 60 Hz would alias onto the edge of the highest band.
 _STOP_HERTZ = 59.0
 
 
 class Resampler(NamedTuple):
-    """A polyphase filter: `up` times as many samples, of which every `down`th is kept."""
+    """A polyphase filter that upsamples by `up`, low-pass filters, and downsamples by `down`."""
 
     up: int
     down: int
-    #: From the middle outwards, since the filter is symmetric.
+    #: Half of the symmetric filter's coefficients, from the middle outwards.
     taps: NDArray[np.float64]
 
     @property
     def reach(self) -> int:
-        """The device's samples that it reads on each side of a moment."""
-        return -(-len(self.taps) // self.up)
+        """The number of input samples that the filter reads on each side of an output sample."""
+        return math.ceil(len(self.taps) / self.up)
 
 
 def design_resampler(rate: int) -> Resampler:
-    """Flat over all that the student reads, and nothing folds into that."""
+    """Return a filter that is flat over the student's bands, and lets nothing alias into them."""
     up, down = Fraction(round(SFREQ), rate).as_integer_ratio()
     if rate == SFREQ:
         return Resampler(1, 1, np.ones(1))
-    passed = Spectrogram.EDGES[-1]
-    length, beta = kaiserord(_STOP_BAND_DECIBELS, (_STOP_HERTZ - passed) / (up * rate / 2))
-    taps = firwin(length | 1, (passed + _STOP_HERTZ) / 2, window=("kaiser", beta), fs=up * rate)
+    pass_hertz = Spectrogram.EDGES[-1]
+    length, beta = kaiserord(_STOP_BAND_DECIBELS, (_STOP_HERTZ - pass_hertz) / (up * rate / 2))
+    odd_length = length | 1
+    cutoff = (pass_hertz + _STOP_HERTZ) / 2
+    taps = firwin(odd_length, cutoff, window=("kaiser", beta), fs=up * rate)
     return Resampler(up, down, up * taps[length // 2 :])

@@ -1,4 +1,4 @@
-"""A student's C source and header: three generated steps, and the loop that feeds them."""
+"""Renders a student's C source and header: three generated steps, and the loop that calls them."""
 
 import copy
 import math
@@ -24,17 +24,19 @@ from stgraph_kd.staging.card import NEXT_STATE, OUTPUT, QUALITY, SETTLING_EPOCHS
 
 # Fitted to GCC 12 at -O2 for a Cortex-M4, with what is used of newlib's libm.
 _CODE_BYTES = 3400
-_CODE_BYTES_OF_AN_OPERATION = 32
+_CODE_BYTES_PER_OPERATION = 32
 _STACK_BYTES_BESIDE_TENSORS = 400
 _STACK_MARGIN = 1.2
 
 
 class Firmware(NamedTuple):
+    """The text of the two C files, and the memory that they need."""
+
     header: str
     source: str
-    #: Exact.
+    #: The exact size of the state struct.
     state_bytes: int
-    #: Estimates.
+    #: Estimates for a Cortex-M4.
     stack_bytes: int
     flash_bytes: int
     #: The stages that the self-test does not reach.
@@ -45,21 +47,29 @@ class Firmware(NamedTuple):
 def to_c(
     network: SleepSTGCN, stager: Stager, *, rate: int, header_name: str, int8: bool
 ) -> Firmware:
-    """`stager` has the same network, and gives the answers that the self-test expects."""
+    """Generate the C header and source of a causal student, for a device at `rate` Hz.
+
+    `stager` must hold the same network, since it gives the probabilities that the self-test
+    expects.
+    """
     network = copy.deepcopy(network).cpu().eval()
     functions, sizes = _generate_steps(network, int8)
     resampler = design_resampler(rate)
     test = self_test.compose_self_test(stager, rate)
     angles = 2 * np.pi * test.hertz / rate
     channels = len(network.spec.channels)
-    # An epoch's end is filled with copies, beyond the samples that the filter still needs.
+    # The ring buffer holds the filter's reach on each side, and the padding at an epoch's end. Its
+    # length is a power of two.
     ring = 1 << (3 * resampler.reach).bit_length()
-    of_a_frame = sizes["bands"] + (2 if sizes["tests"] else 0)
-    for_each_channel = ring + FRAME_SAMPLES + FRAMES * of_a_frame + 2 * EPOCH_SECONDS + 4
-    state_bytes = 4 * (channels * for_each_channel + sizes["rows"] * sizes["columns"] + 7)
+    # These count the four-byte fields of the state struct in student.h.jinja.
+    per_frame = sizes["bands"] + (2 if sizes["tests"] else 0)
+    per_channel = ring + FRAME_SAMPLES + FRAMES * per_frame + 2 * EPOCH_SECONDS + 4
+    state_bytes = 4 * (channels * per_channel + sizes["rows"] * sizes["columns"] + 7)
 
-    handed_on = channels * (sizes["summary"] + sizes["tests"]) + sizes["rows"] * sizes["columns"]
-    stack_bytes = max(each.stack_bytes for each in functions) + 4 * handed_on
+    intermediates = (
+        channels * (sizes["summary"] + sizes["tests"]) + sizes["rows"] * sizes["columns"]
+    )
+    stack_bytes = max(step.stack_bytes for step in functions) + 4 * intermediates
     stack_bytes += _STACK_BYTES_BESIDE_TENSORS
 
     card = stager.card
@@ -70,7 +80,7 @@ def to_c(
         keep_trailing_newline=True,
         trim_blocks=True,
     )
-    templates.filters["floats"] = _floats
+    templates.filters["floats"] = _format_c_floats
     values = sizes | {
         "channels": [
             re.sub(r"[^\w .:+-]", "_", name, flags=re.ASCII) for name in network.spec.channels
@@ -79,9 +89,9 @@ def to_c(
         "PREFIX": prefix.upper(),
         "version": version("stgraph_kd"),
         "identity": stager.digest,
-        "about": _as_comment(card.about),
+        "about": _sanitise_comment(card.about),
         "stack_bytes": 256 * math.ceil(_STACK_MARGIN * stack_bytes / 256),
-        "failures": [_as_comment(each) for each in card.failures],
+        "failures": [_sanitise_comment(failure) for failure in card.failures],
         "calibrated": card.calibrated is not False,
         "doubts": doubts,
         "log_amplitudes": np.log(np.ravel(card.typical)),
@@ -92,8 +102,8 @@ def to_c(
         "header_name": header_name,
         "resampler": resampler,
         "montage": network.channel_graph.montage.tolist(),
-        "includes": _once(line for each in functions for line in each.includes),
-        "helpers": _once(helper for each in functions for helper in each.helpers),
+        "includes": _without_duplicates(line for step in functions for line in step.includes),
+        "helpers": _without_duplicates(helper for step in functions for helper in step.helpers),
         "functions": functions,
         "test": test,
         "tones": self_test,
@@ -101,8 +111,8 @@ def to_c(
             [np.cos(angles), np.sin(angles), np.cos(test.phases), np.sin(test.phases)]
         ),
     }
-    constants = sum(each.constant_bytes for each in functions) + 4 * len(resampler.taps)
-    code = _CODE_BYTES + _CODE_BYTES_OF_AN_OPERATION * sum(each.operations for each in functions)
+    constants = sum(step.constant_bytes for step in functions) + 4 * len(resampler.taps)
+    code = _CODE_BYTES + _CODE_BYTES_PER_OPERATION * sum(step.operations for step in functions)
     return Firmware(
         header=templates.get_template("student.h.jinja").render(values),
         source=templates.get_template("student.c.jinja").render(values),
@@ -114,51 +124,56 @@ def to_c(
 
 
 def _generate_steps(network: SleepSTGCN, int8: bool) -> tuple[list[Function], dict[str, int]]:
-    """The three functions, and the sizes of what they hand on."""
+    """Return the frame, channel and epoch steps in C, and the sizes of the arrays between them."""
     assert isinstance(network.front, Spectrogram)
     channels = len(network.spec.channels)
-    frame = {"frame": torch.rand(1, FRAME_SAMPLES)}
+    frame_inputs = {"frame": torch.rand(1, FRAME_SAMPLES)}
     extremes = torch.rand(2, 1, FRAMES * FRAME_SAMPLES // SAMPLES_PER_SECOND)
     montage = {"montage": network.channel_graph.montage[:1].clone()} if channels > 1 else {}
-    of_frame = {
+    frame_outputs = {
         "power": torch.rand(FRAMES, network.spec.features),
         "highest": extremes[0],
         "lowest": extremes[1],
     }
-    screens = bool(network.screen)
-    if screens:
-        of_frame["shapes"] = torch.rand(FRAMES, 2)
-    channel = montage | of_frame
-    summary, *scores = ChannelStep(network)(*channel.values())
-    epoch = {"summaries": torch.rand(1, channels, len(summary)), "state": network.initial_state()}
-    if screens:
-        epoch["scores"] = torch.rand(1, channels, len(scores[0]))
+    has_fixed_tests = bool(network.screen)
+    if has_fixed_tests:
+        frame_outputs["shapes"] = torch.rand(FRAMES, 2)
+    channel_inputs = montage | frame_outputs
+    summary, *scores = ChannelStep(network)(*channel_inputs.values())
+    epoch_inputs = {
+        "summaries": torch.rand(1, channels, len(summary)),
+        "state": network.initial_state(),
+    }
+    if has_fixed_tests:
+        epoch_inputs["scores"] = torch.rand(1, channels, len(scores[0]))
+    channel_outputs = ["summary", "scores"] if has_fixed_tests else ["summary"]
     steps = (
-        ("of_frame", FrameStep(network.front, screens), frame, list(of_frame)),
-        ("of_channel", ChannelStep(network), channel, ["summary", "scores"][: 1 + screens]),
-        ("of_epoch", EpochStep(network), epoch, [OUTPUT, QUALITY, NEXT_STATE]),
+        ("of_frame", FrameStep(network.front, has_fixed_tests), frame_inputs, list(frame_outputs)),
+        ("of_channel", ChannelStep(network), channel_inputs, channel_outputs),
+        ("of_epoch", EpochStep(network), epoch_inputs, [OUTPUT, QUALITY, NEXT_STATE]),
     )
     functions = [
         generate_function(trace(step, inputs, outputs, {}), name, int8=int8)
         for name, step, inputs, outputs in steps
     ]
-    rows, columns = epoch["state"].shape
+    rows, columns = epoch_inputs["state"].shape
     sizes = {"bands": network.spec.features, "summary": len(summary), "rows": rows}
     return functions, sizes | {"columns": columns, "tests": sum(map(len, scores))}
 
 
 def c_prefix(file_name: str) -> str:
-    """Return what begins each public name, so that two students link into one firmware."""
+    """Return the prefix of all public C names: the file's stem, so two students can be linked."""
     return re.sub(r"\W", "_", file_name.rpartition(".")[0])
 
 
-def _as_comment(text: str) -> str:
+def _sanitise_comment(text: str) -> str:
+    """Replace the characters that could end a C comment, form a trigraph, or are not ASCII."""
     return re.sub(r"[^ -~]|\*|\?\?", "_", text)
 
 
-def _floats(values: Iterable[float]) -> str:
+def _format_c_floats(values: Iterable[float]) -> str:
     return ", ".join(f"{value:.8e}f" for value in values)
 
 
-def _once(lines: Iterable[str]) -> list[str]:
+def _without_duplicates(lines: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(lines))

@@ -1,6 +1,6 @@
-"""A causal student as three small steps of fixed shape, for a microcontroller.
+"""A causal student split into three small steps of fixed shape, for a microcontroller.
 
-They call the network's own modules, so nothing of it is written twice.
+The steps call the network's own modules, so no part of the network is implemented twice.
 """
 
 from collections.abc import Sequence
@@ -16,9 +16,9 @@ from stgraph_kd.sleep import FRAME_SAMPLES
 
 
 class FrameStep(nn.Module):
-    """One channel's frame [1, sample] to its power in bands and its extremes.
+    """Maps one channel's frame [1, sample] to its band powers, and each second's max and min.
 
-    For the fixed tests of format 3, its shapes follow.
+    With `with_shapes` it also returns the inverse kurtosis, which format 3's fixed tests need.
     """
 
     def __init__(self, spectrogram: Spectrogram, with_shapes: bool) -> None:
@@ -33,20 +33,23 @@ class FrameStep(nn.Module):
 
 
 class ChannelStep(nn.Module):
-    """What `FrameStep` made of one channel's epoch, to its encoding. Fixed tests' scores follow."""
+    """Maps the outputs of `FrameStep` for one channel's epoch to that channel's encoding.
+
+    The montage is the first input, unless there is only one channel. If the network has fixed tests
+    of artefact rejection, their scores are a second output.
+    """
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
         self.tests = SignalQuality() if network.screen else None
 
-    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         network = self.network
         # A single channel's montage is a constant, which saves flash.
-        has_one = len(network.spec.channels) == 1
-        montage, power, highest, lowest, *shapes = (
-            (network.channel_graph.montage, *given) if has_one else given
-        )
+        if len(network.spec.channels) == 1:
+            inputs = (network.channel_graph.montage, *inputs)
+        montage, power, highest, lowest, *shapes = inputs
         assert isinstance(network.front, Spectrogram)
         spectrogram = network.front.from_power(power)
         present = network.front.is_not_flat(highest, lowest)
@@ -59,7 +62,7 @@ class ChannelStep(nn.Module):
 
 
 class EpochStep(nn.Module):
-    """All channels' encodings and the state, to what `classify_encodings` returns."""
+    """Maps all channels' encodings and the state to the probabilities, quality and next state."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
