@@ -343,7 +343,7 @@ def test_evaluate_scores_the_teacher_and_the_student_alone_too(run, strangers, t
         shutil.copy(run / "student.safetensors", run / "scratch.safetensors")
     results = stgraph_kd.evaluate(run, strangers, tmp_path / "scores")
     assert list(results["methods"]) == ["teacher", "scratch", "student"]
-    assert "the same student trained alone" in summary(results)
+    assert "the same student trained without a teacher" in summary(results)
     staged = stgraph_kd.stage(run, strangers, tmp_path / "staged", teacher=True)
     names = [
         row.split(",")[2]

@@ -67,7 +67,7 @@ def test_a_fine_tuned_baseline_is_not_called_trained_alone(features, tmp_path):
         features, tmp_path / "run", init=tmp_path / "first", trials=1, passes=1, workers=1
     )
     assert "fine-tuned without a teacher" in summary(results)
-    assert "trained alone" not in summary(results) and "One seed cannot" in summary(results)
+    assert "same student" not in summary(results) and "One seed cannot" in summary(results)
 
 
 @quickly
@@ -78,7 +78,7 @@ def test_all_rows_are_scored_on_the_same_epochs(features, tmp_path):
         edit_night(path, features=lambda x: x * alive)
     results = train(features, tmp_path / "run", student_channels=CHANNELS[:1], **QUICK)
     assert [np.sum(row["confusion"]) for row in results["methods"].values()] == [30, 30]
-    assert "70 scored epochs count in no row" in summary(results)
+    assert "70 scored epochs are left out of all scores" in summary(results)
 
 
 @quickly

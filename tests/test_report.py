@@ -96,12 +96,16 @@ def test_the_page_opens_with_three_answers_and_explains_its_names(run):
 
 
 @pytest.mark.parametrize(
-    ("gap", "is_established", "start"),
-    [(0.02, True, "Yes. Better"), (-0.02, True, "No. Worse"), (0.02, False, "This run cannot")],
+    ("gap", "is_significant", "start"),
+    [
+        (0.02, True, "Yes. A gain over the baseline is significant: mutual +2.0 macro-F1."),
+        (-0.02, True, "No. A drop below the baseline is significant: mutual -2.0 macro-F1."),
+        (0.02, False, "This run cannot tell. A difference from the baseline is not significant: "),
+    ],
 )
-def test_only_an_established_difference_is_a_yes_or_a_no(run, gap, is_established, start):
+def test_only_a_significant_difference_is_a_yes_or_a_no(run, gap, is_significant, start):
     results = open_run(run).results | {"command": "compare", "against_alone": None}
-    results["methods"]["mutual"]["difference"] |= {"macro_f1": gap, "established": is_established}
+    results["methods"]["mutual"]["difference"] |= {"macro_f1": gap, "established": is_significant}
     assert conclusions(results)[1].lines[0].startswith(start)
 
 
@@ -173,5 +177,5 @@ def test_the_page_opens_in_a_browser_without_the_network(hostile_run):
         )
         assert len(widths) == 11 and min(widths) > 300
         assert HOSTILE[0] in page.inner_text("#methods-table")
-        assert "not established" in page.inner_text("#answer-2")
+        assert "not significant" in page.inner_text("#answer-2")
     assert not dialogs and len([url for url in requests if not url.startswith("data:")]) == 1

@@ -74,7 +74,7 @@ def test_the_planned_trials_come_first_and_the_database_holds_what_was_trained(f
     # With these passes, the trial without any weight is the student alone over again.
     assert same_weights(*[tmp_path / "run/work"] * 2, "trial-02.safetensors", "scratch.safetensors")
     assert {effect["term"] for effect in results["effects"]} == {"logit"}
-    assert "was not tested. That takes 5 validation subjects" in summary(results)
+    assert "were not tested. That needs 5 validation subjects" in summary(results)
 
 
 def test_suggest_searches_the_ranges_of_a_study():
@@ -103,7 +103,7 @@ def test_trials_get_the_same_batches_whatever_their_networks_draw(features, tmp_
         return terms(task, batch, progress)
 
     monkeypatch.setattr(SleepTask, "terms", watched)
-    monkeypatch.setattr("stgraph_kd.workflows.tune._seconds", lambda *_: 0)
+    monkeypatch.setattr("stgraph_kd.workflows.tune._estimate_study_seconds", lambda *_: 0)
     space = {"student_width": [4, 30]}
     study(features, tmp_path / "run", trials=8, space=space, **QUICK | {"student_width": None})
     students = [sums[:4] for (_, width, _), sums in seen.items() if width != 8]
@@ -152,7 +152,7 @@ def test_where_the_teacher_misleads_the_student_alone_is_exported(features, tmp_
     run = tmp_path / "run"
     results = study(features, run, trials=2, **QUICK | {"passes": 15, "student_passes": 15})
     rows = results["methods"]
-    assert results["method"] == "scratch" and "The student alone won" in summary(results)
+    assert results["method"] == "scratch" and "The baseline won" in summary(results)
     assert (
         results["student"]["macro_f1"] == rows["scratch"]["macro_f1"] > rows["mutual"]["macro_f1"]
     )

@@ -1,6 +1,7 @@
-"""Figures from arrays. They use no pyplot, so they need no screen and leave no state."""
+"""Draws figures from arrays. Nothing here uses pyplot, so no screen or global state is needed."""
 
 import io
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -17,7 +18,7 @@ INK = "#0072B2"
 ACCENT = "#D55E00"
 FAINT = "#999999"
 
-#: Inches: two columns of a journal. Figures are drawn at the size at which they are printed.
+#: The width in inches of two columns of a journal. Figures are drawn at their printed size.
 PAGE_WIDTH = 7.2
 PRINT_DPI = 300
 # TensorBoard scales a picture to this width, without smoothing.
@@ -38,13 +39,15 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
-    # A dollar sign in a user's name is no formula.
+    # A dollar sign in a user's label must not start a formula.
     "text.parse_math": False,
     "axes.formatter.use_mathtext": False,
 }
 
 
 def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    """Decorate a drawing function so that it runs with `STYLE` as Matplotlib's settings."""
+
     @wraps(draw)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> Figure:
         with matplotlib.rc_context(STYLE):
@@ -55,18 +58,18 @@ def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
 
 class _Figure(Figure):
     def _repr_png_(self) -> bytes:
-        """Lets a notebook show the figure before pyplot has been set up."""
+        """Let a notebook show the figure even if pyplot has not been set up."""
         return as_png(self)
 
 
 def panels(
-    count: int, size: tuple[float, float], columns: int = 4, **shared: Any
+    count: int, size: tuple[float, float], columns: int = 4, **subplot_options: Any
 ) -> tuple[Figure, Any]:
-    """A figure of `count` panels, each `size` inches, and a flat array of their axes."""
+    """Return a figure of `count` panels, each of `size` inches, and a flat array of their axes."""
     columns = min(columns, count)
-    rows = -(-count // columns)
+    rows = math.ceil(count / columns)
     figure = _Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
-    axes = np.ravel(figure.subplots(rows, columns, squeeze=False, **shared))
+    axes = np.ravel(figure.subplots(rows, columns, squeeze=False, **subplot_options))
     for spare in axes[count:]:
         spare.remove()
     return figure, axes[:count]
@@ -99,9 +102,10 @@ def as_png_and_pdf(figure: Figure) -> tuple[bytes, bytes]:
 
 
 def tensorboard_dpi(figure: Figure) -> float:
+    """Return the resolution at which a figure has the width that TensorBoard shows."""
     return _TENSORBOARD_PIXELS / figure.get_figwidth()
 
 
 def as_pixels(figure: Figure) -> NDArray[np.uint8]:
-    """[row, column, RGBA], for TensorBoard."""
+    """Render a figure as pixels [row, column, RGBA] for TensorBoard."""
     return np.array(Image.open(io.BytesIO(as_png(figure, tensorboard_dpi(figure)))))

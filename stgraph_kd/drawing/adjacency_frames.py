@@ -1,4 +1,4 @@
-"""A channel graph as it forms: many pictures on one scale."""
+"""Draws a channel graph quickly at each validation, on one colour scale, for TensorBoard."""
 
 import io
 import threading
@@ -15,13 +15,13 @@ from stgraph_kd.drawing import STYLE, panels, tensorboard_dpi
 from stgraph_kd.drawing.matrices import relative_to_uniform, show_adjacency
 from stgraph_kd.metrics.scores import Array
 
-_drawing = threading.Lock()
+_canvas_lock = threading.Lock()
 
 
 def adjacency_png(channels: Sequence[str], adjacency: Array, title: str) -> bytes:
-    """A PNG of one graph [channel, channel]."""
-    with _drawing, matplotlib.rc_context(STYLE):
-        canvas, background, image = _blank(tuple(channels))
+    """Return a PNG of one adjacency matrix [channel, channel]."""
+    with _canvas_lock, matplotlib.rc_context(STYLE):
+        canvas, background, image = _blank_canvas(tuple(channels))
         canvas.restore_region(background)
         image.set_data(relative_to_uniform(adjacency))
         image.axes.title.set_text(title)
@@ -33,8 +33,8 @@ def adjacency_png(channels: Sequence[str], adjacency: Array, title: str) -> byte
 
 
 @lru_cache(4)
-def _blank(channels: tuple[str, ...]) -> tuple[Any, Any, Any]:
-    """The axes are laid out once, since that is the slow part."""
+def _blank_canvas(channels: tuple[str, ...]) -> tuple[Any, Any, Any]:
+    """Return a laid-out canvas, a copy of its pixels, and its image. Layout is the slow part."""
     figure, (axis,) = panels(1, (3.3, 3))
     figure.set_dpi(tensorboard_dpi(figure))
     image = show_adjacency(axis, channels, np.zeros((len(channels), len(channels))))

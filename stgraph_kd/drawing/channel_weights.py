@@ -1,5 +1,6 @@
-"""Which channels a learned graph leans on."""
+"""Draws how much weight a learned graph gives to each channel."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from stgraph_kd.drawing.heads import draw_outline, project_to_plane
 from stgraph_kd.metrics.scores import Array
 
 _TICKS = (0.25, 0.5, 1, 2, 4)
-_MOST_LABELS = 16
+_MAX_LABELS = 16
 
 
 @styled
@@ -29,8 +30,9 @@ def weights_on_head(
     head.scatter(*places.T, s=size, c=mean, edgecolors="0.4", linewidths=0.4, zorder=2, **colours)
     draw_outline(head)
     by_weight = np.argsort(np.nan_to_num(mean, nan=1))
-    is_crowded = len(channels) > _MOST_LABELS
-    for index in [*by_weight[:3], *by_weight[-3:]] if is_crowded else by_weight:
+    is_crowded = len(channels) > _MAX_LABELS
+    labelled = [*by_weight[:3], *by_weight[-3:]] if is_crowded else by_weight
+    for index in labelled:
         offset = (0, size**0.5 / 2 + 1)
         style = {"textcoords": "offset points", "ha": "center", "size": 6.5}
         head.annotate(channels[index], places[index], offset, **style)
@@ -39,7 +41,7 @@ def weights_on_head(
     head.set_axis_off()
 
     image = trials.imshow(weights.T, aspect="auto", interpolation="nearest", **colours)
-    ticks = range(0, len(channels), -(-len(channels) // _MOST_LABELS))
+    ticks = range(0, len(channels), math.ceil(len(channels) / _MAX_LABELS))
     trials.set_yticks(ticks, channels[:: ticks.step])
     trials.set(xlabel="validation trial", facecolor="0.8")
     label = "weight ÷ an even share; blue is ignored"

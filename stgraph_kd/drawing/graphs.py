@@ -1,4 +1,4 @@
-"""How channel graphs moved and what they follow, and the similarities of epochs."""
+"""Plots learned edge weights against time and distance, and the distances between epochs."""
 
 from collections.abc import Mapping, Sequence
 
@@ -15,18 +15,18 @@ from stgraph_kd.metrics.scores import Array
 from stgraph_kd.sleep import STAGES
 
 _NAMED_EDGES = 5
-_MOST_EDGES = 60
+_MAX_EDGES = 60
 
 
 @styled
 def weights_by_pass(histories: Mapping[str, tuple[Sequence[str], Array, Array]]) -> Figure:
-    """For each network its channels, the passes, and its weights [pass, pair]."""
+    """Plot edge weights during training, from each network's (channels, passes, [pass, pair])."""
     figure, axes = panels(len(histories), (PAGE_WIDTH / 2, 2.8))
     for axis, (role, (channels, passes, weights)) in zip(axes, histories.items(), strict=True):
         ends = np.transpose(np.triu_indices(len(channels), 1))
         edges = np.flatnonzero(np.isfinite(weights).all(0))
         edges = edges[np.argsort(-np.ptp(weights[:, edges], axis=0))]
-        others = edges[_NAMED_EDGES :: 1 + len(edges) // _MOST_EDGES]
+        others = edges[_NAMED_EDGES :: 1 + len(edges) // _MAX_EDGES]
         axis.plot(passes, weights[:, others], color=FAINT, linewidth=0.4)
         for pair in np.sort(edges[:_NAMED_EDGES]):
             first, second = (channels[index] for index in ends[pair])
@@ -39,17 +39,16 @@ def weights_by_pass(histories: Mapping[str, tuple[Sequence[str], Array, Array]])
 
 @styled
 def weight_during_artefact(networks: Mapping[str, tuple[str, Array]], columns: int = 2) -> Figure:
-    """For each network its spoilt channel, and what `corrupted_channel_weight` returns."""
+    """Plot each network's (corrupted channel, output of `corrupted_channel_weight`)."""
     figure, axes = panels(len(networks), (PAGE_WIDTH / 2, 2.2), columns, sharey=True)
-    for axis, (role, (channel, (of_edges, with_detector))) in zip(
-        axes, networks.items(), strict=True
-    ):
-        epochs = len(of_edges)
+    for axis, (role, (channel, weights)) in zip(axes, networks.items(), strict=True):
+        without_detector, with_detector = weights
+        epochs = len(without_detector)
         axis.axvspan(epochs // 3, 2 * epochs // 3, color=ACCENT, alpha=0.15, linewidth=0)
         axis.axhline(1, color=FAINT, linewidth=0.6)
-        axis.plot(of_edges, color=FAINT, label="measured edges alone")
-        axis.plot(with_detector, color=INK, label="with the detector")
-        axis.set(title=f"{role}: {channel} is spoilt in the shade", xlabel="epoch")
+        axis.plot(without_detector, color=FAINT, label="without the artefact detector")
+        axis.plot(with_detector, color=INK, label="with the artefact detector")
+        axis.set(title=f"{role}: artefacts in {channel} (shaded)", xlabel="epoch")
     axes[0].set_ylabel(f"its {RELATIVE_WEIGHT_LABEL}")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
@@ -57,7 +56,7 @@ def weight_during_artefact(networks: Mapping[str, tuple[str, Array]], columns: i
 
 @styled
 def weight_against_distance(networks: Mapping[str, tuple[Array, Array]]) -> Figure:
-    """For each network, the distances and the weights [pair]."""
+    """Plot edge weight against electrode distance, from each network's (distances, weights)."""
     figure, axes = panels(len(networks), (PAGE_WIDTH / 2, 2.2))
     for axis, (role, (distances, weights)) in zip(axes, networks.items(), strict=True):
         axis.axhline(1, color=FAINT, linewidth=0.6)
@@ -73,6 +72,7 @@ def weight_against_distance(networks: Mapping[str, tuple[Array, Array]]) -> Figu
 
 @styled
 def similarities(distances: Mapping[str, Array], stages: Array, columns: int = 2) -> Figure:
+    """Draw each network's distances [epoch, epoch] under a strip of the epochs' stages."""
     figure, axes = panels(len(distances), (3.2, 3), columns)
     for axis, (role, matrix) in zip(axes, distances.items(), strict=True):
         size = len(matrix)

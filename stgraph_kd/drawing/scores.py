@@ -1,4 +1,4 @@
-"""Scores, and their spread."""
+"""Figures of test scores: differences between methods, scores by night, and calibration."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +13,7 @@ from stgraph_kd.metrics.scores import Array
 
 @styled
 def differences(rows: Mapping[str, Mapping[str, Any]], baseline: str) -> Figure:
+    """Plot each method's difference in macro-F1 from the baseline, with its confidence interval."""
     figure, (axis,) = panels(1, (5, 0.6 + 0.22 * len(rows)))
     for place, row in enumerate(rows.values()):
         colour = INK if row["established"] else FAINT
@@ -30,11 +31,12 @@ def differences(rows: Mapping[str, Mapping[str, Any]], baseline: str) -> Figure:
 
 @styled
 def by_night(names: Sequence[str], scores: Mapping[str, Array], student: str) -> Figure:
+    """Plot each method's macro-F1 [night], with the nights sorted by the method `student`."""
     figure, (axis,) = panels(1, (PAGE_WIDTH, 2.5))
     order = np.argsort(scores[student])
     for method, values in scores.items():
-        style = {"teacher": ("^", ACCENT), student: ("o", INK)}.get(method, ("x", FAINT))
-        axis.plot(100 * values[order], style[0], color=style[1], markersize=4, label=method)
+        marker, colour = {"teacher": ("^", ACCENT), student: ("o", INK)}.get(method, ("x", FAINT))
+        axis.plot(100 * values[order], marker, color=colour, markersize=4, label=method)
     if len(names) <= 40:
         axis.set_xticks(
             range(len(names)), [names[index] for index in order], rotation=60, ha="right"
@@ -50,7 +52,7 @@ def by_night(names: Sequence[str], scores: Mapping[str, Array], student: str) ->
 
 @styled
 def bland_altman(pairs: Mapping[str, Array], scorer: str) -> Figure:
-    """For each statistic, [night, 2]: the scorer's value and the student's."""
+    """Draw a Bland-Altman plot of each statistic, from [night, (scorer's value, student's)]."""
     figure, axes = panels(len(pairs), (PAGE_WIDTH / 3, 1.7), columns=3)
     for axis, (title, values) in zip(axes, pairs.items(), strict=True):
         values = values[np.isfinite(values).all(1)]
@@ -59,10 +61,10 @@ def bland_altman(pairs: Mapping[str, Array], scorer: str) -> Figure:
         axis.plot(values.mean(1), errors, "o", color=INK, markersize=3, alpha=0.8)
         if len(errors) > 1:
             bias = errors.mean()
-            reach = 1.96 * errors.std(ddof=1)
-            for level, line in ((bias, "-"), (bias - reach, "--"), (bias + reach, "--")):
+            margin = 1.96 * errors.std(ddof=1)
+            for level, line in ((bias, "-"), (bias - margin, "--"), (bias + margin, "--")):
                 axis.axhline(level, color=ACCENT, linestyle=line, linewidth=0.9)
-            title = f"{title}\n{bias:+.1f} ± {reach:.1f}"
+            title = f"{title}\n{bias:+.1f} ± {margin:.1f}"
         axis.set(
             title=title if len(errors) else f"{title}\nnever measured",
             xlabel="mean of both",
@@ -73,7 +75,7 @@ def bland_altman(pairs: Mapping[str, Array], scorer: str) -> Figure:
 
 @styled
 def calibration(bins: Reliability, shares: Array, accuracies: Array, scorer: str) -> Figure:
-    """Reliability, beside the accuracy once these shares of the epochs have been reviewed."""
+    """Draw a reliability diagram, and the accuracy against the share of epochs reviewed."""
     figure, (left, right) = panels(2, (3.1, 2.4))
     left.plot([20, 100], [20, 100], color=FAINT, linewidth=0.8)
     sizes = 5 + 300 * bins.epochs / bins.epochs.sum()

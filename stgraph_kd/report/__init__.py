@@ -1,4 +1,4 @@
-"""Figures, tables and the HTML page, from a saved run alone. Nothing here imports torch."""
+"""Makes figures, tables and the HTML report from a saved run. Nothing here imports torch."""
 
 from os import PathLike
 from pathlib import Path
@@ -14,7 +14,22 @@ if TYPE_CHECKING:
 
 
 def write(run: str | PathLike[str]) -> Path:
-    """Make a finished run's report, tables and figure files again. Returns the page's path."""
+    """Write a finished run's report, tables and figures again.
+
+    Each figure goes into `figures/` as a PDF with embedded fonts and as a 300 dpi PNG, at most 7.2
+    inches wide. Each table goes into `tables/` as a LaTeX `tabular` that needs no package, and as a
+    CSV file in which a confidence interval is two columns. Files that you have edited are first
+    copied to a folder `kept-N`.
+
+    A run of format 1 gets the current confidence intervals in its report, and its `results.json` is
+    not changed.
+
+    Args:
+        run: The folder of a finished run or evaluation, of any released format.
+
+    Returns:
+        The path of `report.html`.
+    """
     from stgraph_kd.report.page import write_report
 
     opened = open_run(run)
@@ -27,7 +42,14 @@ def write(run: str | PathLike[str]) -> Path:
 
 
 def figures(run: str | PathLike[str]) -> dict[str, Figure]:
-    """The figures of a run's report, by name, for a notebook."""
+    """Draw the figures of a run's report, to change them or to show them in a notebook.
+
+    Args:
+        run: The folder of a finished run or evaluation.
+
+    Returns:
+        Matplotlib figures by their names in `figures/`, such as `"confusion"`.
+    """
     from stgraph_kd.report.gallery import gallery
 
     opened = open_run(run)

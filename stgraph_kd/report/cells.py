@@ -1,4 +1,4 @@
-"""Rows of cells, as text, CSV and LaTeX."""
+"""Formats tables, which are lists of rows with the headings first, as text, CSV and LaTeX."""
 
 import re
 from decimal import Decimal
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 Table = list[list[Any]]
 
-_LATEX = str.maketrans(
+_LATEX_ESCAPES = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {
@@ -27,19 +27,20 @@ class Interval(NamedTuple):
 
 
 class PValue(float):
-    """It is shown to three places, and stored whole."""
+    """A p-value, which is shown with three decimals but is written to CSV in full."""
 
 
 def fixed_point(value: float | None, digits: int) -> Decimal | None:
-    """A number that keeps its trailing zeros."""
+    """Round to `digits` decimals, as a `Decimal` so that trailing zeros are shown."""
     return None if value is None else Decimal(f"{value:z.{digits}f}")
 
 
 def significant_digits(value: Any, digits: int = 3) -> Any:
-    """A float to so many digits. Anything else stays as it is."""
-    return (
-        Decimal(format(Decimal(f"{value:.{digits}g}"), "f")) if isinstance(value, float) else value
-    )
+    """Round a float to `digits` significant digits. Any other value is returned unchanged."""
+    if not isinstance(value, float):
+        return value
+    rounded = Decimal(f"{value:.{digits}g}")
+    return Decimal(f"{rounded:f}")  # This avoids an exponent, as in 1E+3.
 
 
 def percentage_points(fraction: float | None, digits: int = 1) -> Decimal | None:
@@ -60,7 +61,7 @@ def format_cell(cell: Any) -> str:
 
 
 def text_columns(table: Table) -> list[bool]:
-    """Which are aligned to the left."""
+    """Return for each column whether it holds text, and so is aligned to the left."""
     return [
         any(isinstance(cell, str) for cell in column[1:]) for column in zip(*table, strict=True)
     ]
@@ -72,7 +73,7 @@ def without_empty_columns(table: Table) -> Table:
 
 
 def with_numeric_intervals(table: Table) -> Table:
-    """For a spreadsheet: a column of intervals becomes two of numbers."""
+    """Split each column of intervals into two columns of numbers, for a spreadsheet."""
     columns = []
     for title, *cells in zip(*table, strict=True):
         if any(isinstance(cell, Interval) for cell in cells):
@@ -84,12 +85,12 @@ def with_numeric_intervals(table: Table) -> Table:
 
 
 def as_one_line(text: str) -> str:
-    """Labels and names come from files, and may hold what a terminal would obey."""
-    return "".join(sign if sign.isprintable() else " " for sign in text)
+    """Replace unprintable characters by spaces, since names from files may hold escape codes."""
+    return "".join(char if char.isprintable() else " " for char in text)
 
 
 def as_text(table: Table, left: int = 1) -> str:
-    """Columns for a terminal. The first `left` are aligned to the left."""
+    """Format a table for a terminal, with the first `left` columns aligned to the left."""
     rows = [[as_one_line(format_cell(cell)) for cell in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
@@ -102,13 +103,14 @@ def as_text(table: Table, left: int = 1) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """A `tabular` that needs no package."""
-    header, *body = (" & ".join(map(_in_latex, row)) + r" \\" for row in table)
+    """Format a table as a LaTeX `tabular` that needs no package."""
+    header, *body = (" & ".join(map(_latex_cell, row)) + r" \\" for row in table)
     columns = "".join("l" if is_text else "r" for is_text in text_columns(table))
     begin = rf"\begin{{tabular}}{{{columns}}}"
     return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
 
 
-def _in_latex(cell: Any) -> str:
-    text = format_cell(cell).translate(_LATEX)
+def _latex_cell(cell: Any) -> str:
+    """Format one cell for LaTeX, with special characters escaped and proper minus signs."""
+    text = format_cell(cell).translate(_LATEX_ESCAPES)
     return text if isinstance(cell, str) else re.sub(r"(?<!e)-", "$-$", text)

@@ -1,4 +1,4 @@
-"""The three questions that a run answers first, in plain words."""
+"""Answers the three questions that open a report and end a command's output."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,177 +9,204 @@ from stgraph_kd.report.study import choice_of_student
 from stgraph_kd.report.tables import accuracy_key
 from stgraph_kd.runs.predictions import ALL_TEACHERS, BASELINE
 
-_POOR_CALIBRATION = 0.05
-_NO_TAUGHT_STUDENTS = ("teacher", ALL_TEACHERS, BASELINE)
+_MAX_CALIBRATION_ERROR = 0.05
+_NOT_DISTILLED = ("teacher", ALL_TEACHERS, BASELINE)
 
 
 class Conclusion(NamedTuple):
     question: str
-    #: The first is the answer itself. Commands stand between backticks.
+    #: The first line is the answer itself. Commands stand between backticks.
     lines: list[str]
 
 
 def conclusions(results: Mapping[str, Any]) -> list[Conclusion]:
+    distillation = _compare_with_baseline(results) + _describe_dropped_terms(results)
     return [
-        Conclusion("How good is the student?", _how_good(results)),
-        Conclusion("Did distillation help?", _did_it_help(results) + _dropped_terms(results)),
-        Conclusion("What should I doubt?", _what_to_doubt(results)),
+        Conclusion("How good is the student?", _describe_student(results)),
+        Conclusion("Did distillation help?", distillation),
+        Conclusion("What should I doubt?", _list_caveats(results)),
     ]
 
 
-def _tested(results: Mapping[str, Any]) -> int:
+def _count_test_subjects(results: Mapping[str, Any]) -> int:
     return sum(len(split["test"]) for split in results.get("folds") or [results["split"]])
 
 
-def _counted(number: int, noun: str) -> str:
+def _pluralise(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 subject" or "2 subjects"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _how_good(results: Mapping[str, Any]) -> list[str]:
+def _describe_student(results: Mapping[str, Any]) -> list[str]:
+    """Return the lines that answer "How good is the student?"."""
     student = results["student"]
     reference = results.get("reference")
     score = f"macro-F1 {percentage_points(student['macro_f1'])}"
-    if interval := student["intervals"]["macro_f1"]:
-        score += (
-            f" (95 % interval {percentage_points(interval[0])} to {percentage_points(interval[1])})"
-        )
-    claim = f"Its agreement with {reference} is" if reference else "It scores"
-    lines = [
-        f"{claim} {score} on {_counted(_tested(results), 'subject')} whom it has not seen, with "
-        f"{student['parameters']:,} parameters."
-    ]
-    scored = {stage: f1 for stage, f1 in student["f1"].items() if f1 is not None}
-    weakest = min(scored, key=scored.__getitem__)
+    if student["intervals"]["macro_f1"]:
+        low, high = map(percentage_points, student["intervals"]["macro_f1"])
+        score += f" (95 % confidence interval {low} to {high})"
+    claim = f"The student's agreement with {reference} is" if reference else "The student scores"
+    subjects = _pluralise(_count_test_subjects(results), "held-out subject")
+    lines = [f"{claim} {score} on {subjects}. It has {student['parameters']:,} parameters."]
+    stage_f1 = {stage: f1 for stage, f1 in student["f1"].items() if f1 is not None}
+    weakest = min(stage_f1, key=stage_f1.__getitem__)
     kappa = "" if student["kappa"] is None else f" (kappa {fixed_point(student['kappa'], 2)})"
     lines.append(
         f"It gives the same stage as {reference or 'the scorer'} in "
         f"{percentage_points(student[accuracy_key(results)])} % of epochs{kappa}. "
-        f"Its weakest stage is {weakest}, with F1 {percentage_points(scored[weakest])}."
+        f"Its weakest stage is {weakest}, with F1 {percentage_points(stage_f1[weakest])}."
     )
-    if teacher := results["methods"].get("teacher"):
+    teacher = results["methods"].get("teacher")
+    if teacher:
         lines.append(
-            f"The teacher has {teacher['parameters']:,} parameters and macro-F1 "
-            f"{percentage_points(teacher['macro_f1'])}."
+            f"The teacher scores macro-F1 {percentage_points(teacher['macro_f1'])}, and has "
+            f"{teacher['parameters']:,} parameters."
         )
     return lines
 
 
-def _did_it_help(results: Mapping[str, Any]) -> list[str]:
+def _compare_with_baseline(results: Mapping[str, Any]) -> list[str]:
+    """Return the lines that answer "Did distillation help?"."""
     baseline = results.get("baseline", BASELINE)
-    gaps = {
+    differences = {
         name: row["difference"]
         for name, row in results["methods"].items()
         if "difference" in row and name not in ("teacher", ALL_TEACHERS, results.get("outside"))
     }
-    if not gaps:
+    if not differences:
         if results["method"] == BASELINE:
             return ["No teacher was used."]
         return [
-            "Not tested: there is no student trained alone to compare with.",
-            *_how_to_test(results),
+            "This was not tested. The run has no baseline, which is the same student trained "
+            "without a teacher.",
+            *_suggest_test(results),
         ]
-    other = baseline
+    lines = choice_of_student(results) + _list_differences(differences)
+    lines[0] = f"{_verdict(results, differences)} {lines[0]}"
     if baseline == BASELINE:
-        other = "the same student trained alone"
+        student = "the same student trained"
         if results.get("fine_tuned"):
-            other = "the earlier run's student fine-tuned without a teacher"
-
-    better: list[str] = []
-    worse: list[str] = []
-    unsure: list[str] = []
-    for name, gap in gaps.items():
-        side = better if gap["macro_f1"] > 0 else worse
-        (side if gap["established"] else unsure).append(f"{name} {100 * gap['macro_f1']:+z.1f}")
-    lines = choice_of_student(results)
-    for how, names in (("Better", better), ("Worse", worse)):
-        if names:
-            lines.append(f"{how} than {other}, in macro-F1: {', '.join(names)}.")
-    if unsure:
-        lines.append(f"A difference from {other} is not established: {', '.join(unsure)} macro-F1.")
-    has_lost = results["command"] == "tune" and results["method"] == BASELINE
-    if baseline != BASELINE:
-        word = f"The rows are tested against {baseline} here."
-    elif better:
-        word = "Yes."
-    elif has_lost or (worse and not unsure):
-        word = "No."
-    else:
-        word = "This run cannot tell."
-    lines[0] = f"{word} {lines[0]}"
+            student = "the earlier run's student, fine-tuned"
+        lines.append(f"The baseline, {BASELINE}, is {student} without a teacher.")
     if results.get("seeds", 1) < 2:
-        lines.append("One seed cannot tell a difference from the luck of training.")
-        lines += _how_to_test(results)
-    elif _tested(results) < MIN_SUBJECTS:
-        lines.append(f"Fewer than {MIN_SUBJECTS} test subjects cannot establish any difference.")
-    elif unsure:
-        lines.append(_what_is_ruled_out(gaps))
+        lines.append("One seed cannot tell a real difference from the randomness of training.")
+        lines += _suggest_test(results)
+    elif _count_test_subjects(results) < MIN_SUBJECTS:
+        lines.append(f"No difference is significant with fewer than {MIN_SUBJECTS} test subjects.")
+    elif not all(difference["established"] for difference in differences.values()):
+        lines.append(_describe_upper_bound(differences))
     if results["command"] == "tune":
-        lines.append("The student alone was not tuned. `compare --trials` gives both one budget.")
+        lines.append("The baseline was not tuned. `compare --trials` tunes every method equally.")
     return lines
 
 
-def _dropped_terms(results: Mapping[str, Any]) -> list[str]:
+def _verdict(results: Mapping[str, Any], differences: Mapping[str, Any]) -> str:
+    """Return the first sentence of the answer to "Did distillation help?"."""
+    baseline = results.get("baseline", BASELINE)
+    if baseline != BASELINE:
+        return f"The baseline of this comparison is {baseline}."
+    significant = [row["macro_f1"] for row in differences.values() if row["established"]]
+    if any(gain > 0 for gain in significant):
+        return "Yes."
+    baseline_won_study = results["command"] == "tune" and results["method"] == BASELINE
+    if baseline_won_study or len(significant) == len(differences):
+        return "No."
+    return "This run cannot tell."
+
+
+def _list_differences(differences: Mapping[str, Any]) -> list[str]:
+    """Return a sentence each on the better methods, the worse ones, and the undecided ones."""
+    better, worse, undecided = [], [], []
+    for name, difference in differences.items():
+        text = f"{name} {100 * difference['macro_f1']:+z.1f}"
+        if not difference["established"]:
+            undecided.append(text)
+        elif difference["macro_f1"] > 0:
+            better.append(text)
+        else:
+            worse.append(text)
+    claims = {
+        "A gain over the baseline is significant": better,
+        "A drop below the baseline is significant": worse,
+        "A difference from the baseline is not significant": undecided,
+    }
+    return [f"{claim}: {', '.join(texts)} macro-F1." for claim, texts in claims.items() if texts]
+
+
+def _describe_dropped_terms(results: Mapping[str, Any]) -> list[str]:
     dropped = results.get("dropped_terms", {})
     return [f"The {term} term was dropped, since {why}." for term, why in dropped.items()]
 
 
-def _how_to_test(results: Mapping[str, Any]) -> list[str]:
+def _suggest_test(results: Mapping[str, Any]) -> list[str]:
+    """Return a line that says how to test whether distillation helps on this run's data."""
     if results["command"] in ("compare", "evaluate"):
-        return ["`compare --seeds 3` tests it."]
+        return ["To test the difference, run `compare --seeds 3`."]
     if results.get("fine_tuned") or results.get("inherited_teacher"):
         return [
             "`compare` cannot start from an earlier run. Repeat this one with other seeds, each "
             "also with `--method scratch` and no `--teacher`."
         ]
-    taught = next(name for name in results["methods"] if name not in _NO_TAUGHT_STUDENTS)
-    return [
-        f"To test it: `stgraph-kd compare --config RUN/config.toml --methods {taught} --out NEW`"
-    ]
+    method = next(name for name in results["methods"] if name not in _NOT_DISTILLED)
+    command = f"stgraph-kd compare --config RUN/config.toml --methods {method} --out NEW"
+    return [f"To test the difference, run `{command}`."]
 
 
-def _what_is_ruled_out(gaps: Mapping[str, Any]) -> str:
-    unsure = [
-        gap["interval"] for gap in gaps.values() if gap["interval"] and not gap["established"]
-    ]
-    most = max((high for _, high in unsure), default=0)
-    bound = f"A gain there is probably under {100 * most:.1f} points. " if most > 0 else ""
-    return f"{bound}More subjects or seeds would narrow it down."
+def _describe_upper_bound(differences: Mapping[str, Any]) -> str:
+    """Return a line on the largest gain that the differences which are not significant allow."""
+    undecided = [row for row in differences.values() if not row["established"]]
+    highest = max((row["interval"][1] for row in undecided if row["interval"]), default=0)
+    advice = "More subjects or seeds would narrow the confidence intervals."
+    if highest <= 0:
+        return advice
+    return f"Any undetected gain is probably under {100 * highest:.1f} points. {advice}"
 
 
-def _what_to_doubt(results: Mapping[str, Any]) -> list[str]:
+def _list_caveats(results: Mapping[str, Any]) -> list[str]:
+    """Return the lines that answer "What should I doubt?"."""
     lines = []
-    if reference := results.get("reference"):
+    reference = results.get("reference")
+    if reference:
         lines.append(
-            "No night has a scorer's labels throughout. So every figure here is agreement with "
-            f"{reference}, and none says how often either is right. `evaluate` on a few scored "
-            "nights does."
+            "No night has a scorer's labels throughout. So every score here is agreement with "
+            f"{reference}, and none says how often either model is right. To measure that, run "
+            "`evaluate` on a few scored nights."
         )
-    if (subjects := _tested(results)) < MIN_SUBJECTS:
+    subjects = _count_test_subjects(results)
+    if subjects < MIN_SUBJECTS:
         lines.append(
-            f"With {_counted(subjects, 'test subject')}, the score may lie far from that of other "
-            f"people. An interval takes {MIN_SUBJECTS}."
+            f"With {_pluralise(subjects, 'test subject')}, the score may be far from that on other "
+            f"people. A confidence interval needs at least {MIN_SUBJECTS} subjects."
         )
-    if doubts := len(results.get("doubts", ())):
-        lines.append(f"The report lists {_counted(doubts, 'doubt')} about the nights.")
-    if any(each["files_stand_for_subjects"] for each in results["data"]["cohorts"].values()):
+    if results.get("doubts"):
+        doubts = _pluralise(len(results["doubts"]), "warning")
+        lines.append(f"The report lists {doubts} about the nights.")
+    if any(cohort["files_stand_for_subjects"] for cohort in results["data"]["cohorts"].values()):
         lines.append(
-            "Each file was taken for another person. If some are one person's, the score is too "
-            "high: say who is who with a manifest or `--subject-pattern`."
+            "Each file was treated as a different subject. If a person has several files, the "
+            "score is too high. Name the subjects with a manifest or `--subject-pattern`."
         )
-    if not reference and (error := results.get("calibration_error") or 0) > _POOR_CALIBRATION:
-        lines.append(f"Its confidence is off by {100 * error:.0f} points on average.")
-    if blind := results.get("epochs_not_staged"):
+    error = results.get("calibration_error") or 0
+    if not reference and error > _MAX_CALIBRATION_ERROR:
         lines.append(
-            f"{blind:,} scored epochs count in no row, since a network can use no channel there."
+            "The student is poorly calibrated: its confidence differs from its accuracy by "
+            f"{100 * error:.0f} points on average."
+        )
+    if results.get("epochs_not_staged"):
+        lines.append(
+            f"{results['epochs_not_staged']:,} scored epochs are left out of all scores, since a "
+            "network has no usable channel in them."
         )
     lines += results.get("notes", ())
-    if left_out := results.get("left_out"):
-        lines.append(f"{len(left_out)} subjects were left out, since the run has seen them.")
+    if results.get("left_out"):
+        lines.append(
+            f"{len(results['left_out'])} subjects were left out, since the run has seen them."
+        )
     if "refit" in results:
         lines.append(results["refit"]["note"])
     if results["command"] != "evaluate":
         lines.append(
-            "It was tested on other people of the same cohort. Before you use it with another "
-            "recorder or population, `evaluate` it there."
+            "The student was tested on held-out subjects of the same cohort. Before you use it "
+            "with another recorder or population, run `evaluate` on such nights."
         )
-    return lines or ["Nothing was found, but the score holds only for people like these."]
+    return lines or ["No problem was found, but the score holds only for people like these."]

@@ -1,4 +1,4 @@
-"""The page of `inspect --picture`: each night's spectrogram under its hypnogram."""
+"""The page of `inspect --picture`, which shows each night's spectrogram under its hypnogram."""
 
 import base64
 from collections.abc import Sequence
@@ -23,6 +23,8 @@ _FRAME_SECONDS = 3
 
 
 class Panel(NamedTuple):
+    """What the page shows of one night. `channel` and `image` come from `spectrogram`."""
+
     title: str
     stages: Stages
     channel: str
@@ -33,7 +35,7 @@ class Panel(NamedTuple):
 
 
 def spectrogram(night: Night) -> tuple[str, NDArray[np.float16]]:
-    """One channel's name and its decibels [epoch, frequency], or its standardised features."""
+    """Return one channel's name, and its decibels [epoch, frequency] or standardised features."""
     column = live_eeg_first(night)[0]
     values = night.signals[:, column]
     if night.sfreq is None:
@@ -48,9 +50,10 @@ def spectrogram(night: Night) -> tuple[str, NDArray[np.float16]]:
 
 
 def write_page(panels: Sequence[Panel], path: Path | None) -> Path:
+    """Write the page to `path`, or else to a free name in this folder, and return its path."""
     nights = []
     with progress_bar(len(panels), "drawing", "night") as progress:
-        for panel in sorted(panels, key=lambda each: (not each.label_mismatch, not each.doubts)):
+        for panel in sorted(panels, key=lambda panel: (not panel.label_mismatch, not panel.doubts)):
             figure = labelled_night(panel.stages, panel.image, panel.channel, panel.is_spectrum)
             nights.append((panel, base64.b64encode(as_png(figure, 135)).decode()))
             progress.update()

@@ -1,4 +1,7 @@
-"""The figures of what the networks learned, from `graphs.npz`."""
+"""The report's figures of the learned channel graphs and epoch similarities, from `graphs.npz`.
+
+A *role* is "teacher" or "student", and the keys of that file begin with it.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,157 +22,181 @@ _ROLES = ("teacher", "student")
 
 
 def graph_figures(arrays: Arrays, scorer: str) -> Iterator[CaptionedFigure]:
-    # Two channels have one way to be joined, so their graph says nothing.
+    """Yield each figure that the arrays of `graphs.npz` allow, with its name and caption."""
+    # Two channels have only one edge, so their graph says nothing.
     roles = [role for role in _ROLES if role in arrays and arrays[role].shape[-1] > 2]
     if roles:
-        yield _strongest(arrays, roles)
-        yield _stages(arrays, roles, scorer)
-        yield from _movement(arrays, roles)
-    if probed := [role for role in roles if f"{role}_spoilt" in arrays]:
-        yield _outvoting(arrays, probed)
-    if wider := [role for role in roles if arrays[role].shape[-1] > 3]:
-        yield _distance(arrays, wider)
+        yield _mean_graph_figure(arrays, roles)
+        yield _stage_graph_figure(arrays, roles, scorer)
+        yield from _weight_history_figure(arrays, roles)
+    with_artefact_probe = [role for role in roles if f"{role}_spoilt" in arrays]
+    if with_artefact_probe:
+        yield _artefact_response_figure(arrays, with_artefact_probe)
+    with_four_channels = [role for role in roles if arrays[role].shape[-1] > 3]
+    if with_four_channels:
+        yield _electrode_distance_figure(arrays, with_four_channels)
     distances = {r: arrays[f"{r}_similarity"] for r in _ROLES if f"{r}_similarity" in arrays}
     caption = (
-        f"What the temporal term compares: the distance between the features of every two epochs "
-        f"of {arrays['night']}, under the stages of {scorer}. Light is similar, so light "
-        "blocks are epochs that a network takes for one state. Compare the two networks' blocks."
+        "The temporal term compares these distances between the features of every two epochs of "
+        f"{arrays['night']}. The strip shows the stages of {scorer}. Similar epochs are light, so "
+        "a light block is a stretch that the network takes for one state. Compare the two "
+        "networks' blocks."
     )
     stages = arrays["stages"][arrays["similarity_epochs"]]
     yield "similarities", caption, graphs.similarities(distances, stages)
 
 
 def stage_changes(arrays: Arrays, role: str) -> Array:
-    """[stage, pair]: each stage's graph minus the mean over the stages."""
+    """Return each stage's weights [stage, pair] minus their mean. The role "signal" is measured."""
     if role == "signal":
         values = by_pair(arrays["coupling"])
     else:
-        values = by_pair(relative_to_uniform(_by_stage(arrays, role)))
+        values = by_pair(relative_to_uniform(_graph_sums_by_stage(arrays, role)))
     return values - np.ma.masked_invalid(values).mean(0).filled(np.nan)
 
 
-def _by_stage(arrays: Arrays, role: str) -> Array:
-    """Sums [stage, channel, channel]. Formats 1 and 2 have one night's graphs only."""
+def _graph_sums_by_stage(arrays: Arrays, role: str) -> Array:
+    """Return a network's graphs summed as [stage, channel, channel], computed for old formats."""
     if f"{role}_by_stage" in arrays:
         return arrays[f"{role}_by_stage"]
     return sums_by_class(arrays[role], arrays["stages"], len(STAGES))
 
 
-def _source(arrays: Arrays) -> str:
+def _describe_pooled_nights(arrays: Arrays) -> str:
+    """Return a caption's phrase for the nights that the graphs were averaged over."""
     nights = int(arrays.get("pooled_nights", 1))
     return f"{nights} test nights" if nights > 1 else f"the test night {arrays['night']}"
 
 
-def _edges(arrays: Arrays, role: str, values: Array, unit: str, *, is_difference: bool) -> Edges:
+def _drawable_edges(
+    arrays: Arrays, role: str, values: Array, unit: str, *, is_difference: bool
+) -> Edges:
+    """Combine values [..., pair] with the names and positions of a network's channels."""
     channels = arrays[f"{role}_channels"].tolist()
     return Edges(channels, arrays[f"{role}_positions"], values, unit, is_difference)
 
 
 def _mean_weights(arrays: Arrays, role: str) -> Array:
-    return by_pair(relative_to_uniform(_by_stage(arrays, role).sum(0)))
+    """Return a network's mean edge weights [pair], relative to a uniform graph."""
+    return by_pair(relative_to_uniform(_graph_sums_by_stage(arrays, role).sum(0)))
 
 
-def _strongest(arrays: Arrays, roles: list[str]) -> CaptionedFigure:
+def _mean_graph_figure(arrays: Arrays, roles: list[str]) -> CaptionedFigure:
+    """Return the figure "heads": each network's mean graph, and the difference between them."""
     panels = {
-        role: _edges(
+        role: _drawable_edges(
             arrays, role, _mean_weights(arrays, role), RELATIVE_WEIGHT_LABEL, is_difference=False
         )
         for role in roles
     }
     caption = (
-        f"The mean channel graphs over {_source(arrays)}. An edge's weight is how much two "
-        "channels take from each other; at 1, a channel would weigh all its neighbours alike. "
+        f"The mean channel graphs over {_describe_pooled_nights(arrays)}. An edge's weight is how "
+        "much two channels take from each other. It is divided by an even share, so all edges are "
+        "1 if each channel weighs its neighbours alike. "
     )
     if any(len(edges.channels) > heads.MAX_CHANNELS_IN_RING for edges in panels.values()):
         caption += "A head is seen from above, nose up, with its strongest edges only. "
-    if both := _on_the_students_edges(arrays, roles):
-        teacher, student = both
-        gap = _edges(arrays, "student", student - teacher, "difference", is_difference=True)
-        r = pair_correlation(teacher, student)
-        panels["student − teacher" + ("" if r is None else f" (r = {r:z.2f})")] = gap
-        caption += (
-            "Right: where the student weighs an edge more (red) or less (blue) than the teacher"
+    shared_weights = _weights_of_shared_edges(arrays, roles)
+    if shared_weights:
+        teacher, student = shared_weights
+        gap = _drawable_edges(
+            arrays, "student", student - teacher, "difference", is_difference=True
         )
-        caption += ". " if r is None else "; r is the correlation of all their edges. "
+        r = pair_correlation(teacher, student)
+        title = "student − teacher"
+        caption += (
+            "The right panel shows where the student weighs an edge more (red) or less (blue) "
+            "than the teacher. "
+        )
+        if r is not None:
+            title += f" (r = {r:z.2f})"
+            caption += "The correlation of all their shared edges is r. "
+        panels[title] = gap
     caption += "The weights are learned for staging, and do not measure connectivity."
     return "heads", caption, heads.side_by_side(panels)
 
 
-def _on_the_students_edges(arrays: Arrays, roles: list[str]) -> tuple[Array, Array] | None:
-    """Both networks' weights [pair], among the edges that both have."""
+def _weights_of_shared_edges(arrays: Arrays, roles: list[str]) -> tuple[Array, Array] | None:
+    """Return the teacher's and student's weights [pair] on shared edges, if they are comparable."""
     if len(roles) < len(_ROLES):
         return None
-    wide, narrow = (arrays[f"{role}_channels"].tolist() for role in _ROLES)
-    if not set(narrow) <= set(wide):
+    teacher_channels, student_channels = (arrays[f"{role}_channels"].tolist() for role in _ROLES)
+    if not set(student_channels) <= set(teacher_channels):
         return None
-    shared = [wide.index(name) for name in narrow]
-    teacher = _by_stage(arrays, "teacher").sum(0)[np.ix_(shared, shared)]
-    student = _by_stage(arrays, "student").sum(0)
+    shared = [teacher_channels.index(name) for name in student_channels]
+    teacher = _graph_sums_by_stage(arrays, "teacher").sum(0)[np.ix_(shared, shared)]
+    student = _graph_sums_by_stage(arrays, "student").sum(0)
     both = (teacher > 0) & (student > 0)
-    return by_pair(relative_to_uniform(teacher * both)), by_pair(
-        relative_to_uniform(student * both)
-    )
+    teacher = relative_to_uniform(np.where(both, teacher, 0))
+    student = relative_to_uniform(np.where(both, student, 0))
+    return by_pair(teacher), by_pair(student)
 
 
-def _stages(arrays: Arrays, roles: list[str], scorer: str) -> CaptionedFigure:
+def _stage_graph_figure(arrays: Arrays, roles: list[str], scorer: str) -> CaptionedFigure:
+    """Return the figure "stages": how each stage's graph differs from the mean."""
     rows = {
-        role: _edges(arrays, role, stage_changes(arrays, role), "weight − mean", is_difference=True)
+        role: _drawable_edges(
+            arrays, role, stage_changes(arrays, role), "weight − mean", is_difference=True
+        )
         for role in roles
     }
     caption = (
-        f"How the graph of each stage, as {scorer} gives it, differs from the mean of the stages "
-        f"over {_source(arrays)}. Red edges weigh more in that stage and blue ones less. Only the "
-        "largest changes are drawn, and each row has its own scale. Channels lie as in the figure "
-        "of the mean graphs."
+        "The difference of each stage's graph from the mean of the stages, over "
+        f"{_describe_pooled_nights(arrays)}. The stages are those of {scorer}. Red edges weigh "
+        "more in that stage, and blue ones less. Only the largest changes are drawn, and each row "
+        "has its own scale. The channels are placed as in the figure of the mean graphs."
     )
     if "coupling" in arrays:
         measured = stage_changes(arrays, "signal")
         owner = str(arrays["coupling_of"])
-        rows["signal"] = _edges(arrays, owner, measured, "r − mean", is_difference=True)
+        rows["signal"] = _drawable_edges(arrays, owner, measured, "r − mean", is_difference=True)
         caption += (
-            " The last row is measured, and not learned: the correlation between two channels' log "
-            "powers over the two-second frames of an epoch."
+            " The last row is measured, and not learned. It is the correlation between two "
+            "channels' log powers over the two-second frames of an epoch."
         )
-        if (r := pair_correlation(measured, rows[owner].values)) is not None:
-            caption += f" The {owner}'s changes follow it with r = {r:z.2f}."
+        r = pair_correlation(measured, rows[owner].values)
+        if r is not None:
+            caption += f" The {owner}'s changes correlate with that row at r = {r:z.2f}."
     return "stages", caption, heads.by_stage(rows, STAGES)
 
 
-def _movement(arrays: Arrays, roles: list[str]) -> Iterator[CaptionedFigure]:
+def _weight_history_figure(arrays: Arrays, roles: list[str]) -> Iterator[CaptionedFigure]:
+    """Yield the figure "movement", of edge weights during training, if any were recorded."""
     histories = {}
     for role in roles:
         history = arrays.get(f"{role}_history")
         if history is None or history.shape[-1] <= 2:
             continue
         names = arrays[f"{role}_channels"].tolist()
-        # A mixed run may have been validated on another montage than is shown.
-        names = (
-            names if len(names) == history.shape[-1] else [f"{n}" for n in range(history.shape[-1])]
-        )
+        # A run on mixed montages may have been validated on other channels than are shown.
+        if len(names) != history.shape[-1]:
+            names = [str(index) for index in range(history.shape[-1])]
         passes = arrays.get(f"{role}_history_passes", arrays.get("history_passes"))
         histories[role] = names, passes, by_pair(relative_to_uniform(history))
     if histories:
         caption = (
-            "Each line is one edge of the mean graph during training, on a validation night. Those "
-            "that moved most are named. Lines that stay at 1 mean that no graph was learned."
+            "Each line is one edge of the mean graph during training, on a validation night. The "
+            "edges that changed most are named. If all lines stay at 1, no graph was learned."
         )
         yield "movement", caption, graphs.weights_by_pass(histories)
 
 
-def _outvoting(arrays: Arrays, roles: list[str]) -> CaptionedFigure:
+def _artefact_response_figure(arrays: Arrays, roles: list[str]) -> CaptionedFigure:
+    """Return the figure "outvoting": the weight of a channel with simulated artefacts."""
     caption = (
-        f"Whom the graph trusts. We added made-up faults to one channel of {arrays['night']}. The "
-        "lines show the weight that the other channels give it. Where a line falls to zero, that "
-        "channel is outvoted and has no part in the stage."
+        f"Simulated artefacts were added to one channel of {arrays['night']}. The lines show the "
+        "weight that the other channels give that channel. Where a line falls to zero, the channel "
+        "is ignored and has no effect on the stage."
     )
     networks = {r: (str(arrays[f"{r}_spoilt_channel"]), arrays[f"{r}_spoilt"]) for r in roles}
     return "outvoting", caption, graphs.weight_during_artefact(networks)
 
 
-def _distance(arrays: Arrays, roles: list[str]) -> CaptionedFigure:
+def _electrode_distance_figure(arrays: Arrays, roles: list[str]) -> CaptionedFigure:
+    """Return the figure "distance": edge weight against the distance between electrodes."""
     caption = (
-        "Each point is one edge of the mean graph. A falling cloud means that near channels take "
-        "most from each other, and a rising one that the network contrasts distant ones."
+        "Each point is one edge of the mean graph. A falling trend means that nearby channels take "
+        "most from each other. A rising trend means that the network contrasts distant channels."
     )
     networks = {r: (by_pair(arrays[f"{r}_distances"]), _mean_weights(arrays, r)) for r in roles}
     return "distance", caption, graphs.weight_against_distance(networks)

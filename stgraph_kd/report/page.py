@@ -1,4 +1,4 @@
-"""`report.html`, with its tables as CSV and LaTeX and its figures as PDF and PNG."""
+"""Writes `report.html`, its tables as CSV and LaTeX, and its figures as PDF and PNG."""
 
 import base64
 import re
@@ -23,7 +23,7 @@ from stgraph_kd.report.tables import all_tables
 from stgraph_kd.runs import Predictions, Run
 
 _PAGE_PIXELS = 1000
-_MOST_PROCESSES = 6
+_MAX_PROCESSES = 6
 
 
 def render(template: str, **values: Any) -> str:
@@ -33,12 +33,13 @@ def render(template: str, **values: Any) -> str:
     templates.filters |= {
         "shown": format_cell,
         "text_columns": text_columns,
-        "with_code": _with_code,
+        "with_code": _backticks_to_html,
     }
     return templates.get_template(template).render(**values)
 
 
-def _with_code(text: str) -> Markup:
+def _backticks_to_html(text: str) -> Markup:
+    """Escape text for HTML, and turn what stands between backticks into `<code>`."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
@@ -48,6 +49,7 @@ def write_report(run: Run, results: Mapping[str, Any]) -> None:
         path = run.path / "tables" / name
         write_file(path.with_suffix(".csv"), as_csv(with_numeric_intervals(table)), durable=False)
         write_file(path.with_suffix(".tex"), as_latex(table), durable=False)
+    channels = results["channels"]
     onnx = run.path / "student.onnx"
     page = render(
         "page.html.jinja",
@@ -58,7 +60,7 @@ def write_report(run: Run, results: Mapping[str, Any]) -> None:
         rows=explain_rows(results["methods"], results.get("outside")),
         searched={name: WEIGHT_MEANINGS.get(name) for name in results.get("searched", ())},
         glossary=GLOSSARY,
-        channels={f"{role} reads": ", ".join(each) for role, each in results["channels"].items()},
+        channels={f"{role} channels": ", ".join(names) for role, names in channels.items()},
         tables=tables,
         figures=_write_figures(run, results),
         onnx_bytes=onnx.stat().st_size if onnx.exists() else None,
@@ -67,8 +69,8 @@ def write_report(run: Run, results: Mapping[str, Any]) -> None:
 
 
 def _write_figures(run: Run, results: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Returns what the page shows of each."""
-    with process_pool(min(loky.cpu_count(), _MOST_PROCESSES)) as pool:
+    """Write `figures/`, and return each figure's caption, Base64 PNG and width for the page."""
+    with process_pool(min(loky.cpu_count(), _MAX_PROCESSES)) as pool:
         drawings = [
             (name, caption, figure, pool.submit(as_png_and_pdf, figure))
             for name, caption, figure in gallery(run, results)
@@ -84,6 +86,6 @@ def _write_figures(run: Run, results: Mapping[str, Any]) -> dict[str, dict[str, 
             "png": base64.b64encode(png).decode(),
             "width": round(_PAGE_PIXELS * figure.get_figwidth() / PAGE_WIDTH),
         }
-    captions = "".join(f"{name}\n{each['caption']}\n\n" for name, each in figures.items())
+    captions = "".join(f"{name}\n{caption}\n\n" for name, caption, _, _ in drawings)
     write_file(run.path / "figures" / "captions.txt", captions, durable=False)
     return figures

@@ -1,4 +1,4 @@
-"""What every kind of run ends with: its predictions, its report and its results."""
+"""The last step of every kind of run, which writes its predictions, report and results."""
 
 import platform
 import re
@@ -18,16 +18,17 @@ _PACKAGES = ("stgraph_kd", "torch", "torch-geometric", "mne", "numpy", "optuna",
 
 
 def describe_data(nights: Sequence[ScoredNight], reading: ReadingSettings) -> Results:
+    """Return the entry `data` of the results, with each cohort's size, layout and trimming."""
     cohorts = {}
     for name in dict.fromkeys(night.source.cohort for night in nights):
-        own = [night for night in nights if night.source.cohort == name]
-        trimmed = [night.wake_minutes for night in own if night.wake_minutes is not None]
+        cohort = [night for night in nights if night.source.cohort == name]
+        trimmed = [night.wake_minutes for night in cohort if night.wake_minutes is not None]
         cohorts[name] = {
-            "layout": ", ".join(sorted({night.source.layout for night in own})),
-            "nights": len(own),
-            "subjects": len({night.source.subject for night in own}),
-            "epochs": sum(len(night.stages) for night in own),
-            "files_stand_for_subjects": any(not night.source.names for night in own),
+            "layout": ", ".join(sorted({night.source.layout for night in cohort})),
+            "nights": len(cohort),
+            "subjects": len({night.source.subject for night in cohort}),
+            "epochs": sum(len(night.stages) for night in cohort),
+            "files_stand_for_subjects": any(not night.source.names for night in cohort),
             "trimmed_nights": len(trimmed),
             "wake_minutes_kept": trimmed[0] if trimmed else None,
         }
@@ -35,7 +36,7 @@ def describe_data(nights: Sequence[ScoredNight], reading: ReadingSettings) -> Re
 
 
 def without_folders(doubts: Iterable[str], recordings: Iterable[Path]) -> list[str]:
-    """Folders are often named after patients, and results are passed around."""
+    """Remove the recordings' folders from warnings, since they are often named after patients."""
     folders = {printable(str(path)).removesuffix(printable(path.name)) for path in recordings}
     longest_first = sorted(filter(None, folders), key=len, reverse=True)
     pattern = re.compile("|".join(map(re.escape, longest_first)))
@@ -45,12 +46,13 @@ def without_folders(doubts: Iterable[str], recordings: Iterable[Path]) -> list[s
 def finish_run(
     run: Run, command: str, predictions: Predictions, results: Results, *, report: bool
 ) -> Results:
+    """Write the predictions, the report if `report` is set, and `results.json`, and return that."""
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
-    blind = int(((predictions.stages >= 0) & ~predictions.counted).sum())
+    unstaged = int(((predictions.stages >= 0) & ~predictions.counted).sum())
     calibration = reliability(predictions.probabilities, predictions.stages)
-    results = results | {"epochs_not_staged": blind, "calibration_error": calibration.error}
+    results = results | {"epochs_not_staged": unstaged, "calibration_error": calibration.error}
     if results.get("reference"):
-        results = _as_agreement(results)
+        results = _rename_accuracy_to_agreement(results)
     results = {"format": FORMAT, "command": command, **results, "versions": versions}
     for failure in results["failures"]:
         log.warning(f"warning: {failure}", extra={"is_in_summary": True})
@@ -66,8 +68,11 @@ def finish_run(
     return run.results
 
 
-def _as_agreement(value: Any) -> Any:
-    """Against another model, nothing is an accuracy."""
+def _rename_accuracy_to_agreement(value: Any) -> Any:
+    """Rename every key "accuracy" in nested dicts, for a run whose labels are another model's."""
     if not isinstance(value, dict):
         return value
-    return {"agreement" if k == "accuracy" else k: _as_agreement(v) for k, v in value.items()}
+    return {
+        ("agreement" if key == "accuracy" else key): _rename_accuracy_to_agreement(item)
+        for key, item in value.items()
+    }

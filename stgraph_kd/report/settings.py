@@ -1,4 +1,4 @@
-"""What a run was asked for, as tables."""
+"""The report's tables of the options and loss weights that a run used."""
 
 import json
 from collections.abc import Mapping
@@ -14,15 +14,15 @@ from stgraph_kd.runs import Run
 
 
 def settings_tables(run: Run, results: Mapping[str, Any]) -> dict[str, Table]:
-    """None for an evaluation."""
+    """Return the tables "weights" and "settings", or no tables for an evaluation."""
     if not (run.path / "config.toml").exists():
         return {}
-    knobs = results["knobs"]
+    params = results["knobs"]
     if results["command"] == "compare":
-        knobs = knobs[results["method"]][0]
+        params = params[results["method"]][0]
     weights = (
         [name, significant_digits(value), WEIGHT_MEANINGS.get(name)]
-        for name, value in knobs.items()
+        for name, value in params.items()
     )
     return {
         "weights": [["setting", "value", "meaning"], *weights],
@@ -31,20 +31,24 @@ def settings_tables(run: Run, results: Mapping[str, Any]) -> dict[str, Table]:
 
 
 def _options_table(options: Mapping[str, Any]) -> Table:
+    """Return a row for each option, with its value and the first sentence of its help."""
     declared = {
-        each.name: each for kind in (CompareSettings, TuneSettings) for each in fields(kind)
+        field.name: field
+        for settings in (CompareSettings, TuneSettings)
+        for field in fields(settings)
     }
     table: Table = [["option", "value", "meaning"]]
     for name, value in options.items():
         if name in declared and value != []:
             meaning = declared[name].metadata["help"].partition(". ")[0].removesuffix(".")
-            table.append([flag(name).removeprefix("--"), _as_text(name, value), meaning])
+            table.append([flag(name).removeprefix("--"), _format_option(name, value), meaning])
     return table
 
 
-def _as_text(name: str, value: Any) -> str:
+def _format_option(name: str, value: Any) -> str:
+    """Return an option's value as text, with paths reduced to their last part."""
     if isinstance(value, list):
-        return ", ".join(_as_text(name, each) for each in value)
+        return ", ".join(_format_option(name, item) for item in value)
     # Folders are often named after patients, and reports are passed around.
     if name in PATH_OPTIONS:
         return PurePath(value).name

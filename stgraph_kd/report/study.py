@@ -1,4 +1,4 @@
-"""What a study found, in tables and in words."""
+"""The tables and sentences that report on a study."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -17,51 +17,65 @@ from stgraph_kd.runs.predictions import BASELINE
 
 
 def has_log_loss(results: Mapping[str, Any]) -> bool:
-    """A study that was begun in format 1 or 2 ranks its trials by macro-F1."""
+    """Return whether trials are ranked by log loss. In formats 1 and 2 they are by macro-F1."""
     return "log_loss" in results["trials"][0]
 
 
 def study_tables(results: Mapping[str, Any]) -> dict[str, Table]:
+    """Return those of a study's tables that the results have data for, by name."""
     makers = {
         "trials": _trials_table,
         "effects": _effects_table,
         "importances": _importances_table,
-        "front": _front_table,
+        "front": _pareto_front_table,
     }
     return {name: make(results) for name, make in makers.items() if results.get(name)}
 
 
-def _loss(value: float | None) -> Decimal | None:
+def _round_loss(value: float | None) -> Decimal | None:
     return fixed_point(value, 4)
 
 
 def _trials_table(results: Mapping[str, Any]) -> Table:
-    losses = ["log loss"] if has_log_loss(results) else []
-    table: Table = [["trial", "state", *results["searched"], "validation macro-F1", *losses]]
+    """Return a row for each trial. The last column is the score by which trials are ranked."""
+    table: Table = [["trial", "state", *results["searched"], "validation macro-F1"]]
+    if has_log_loss(results):
+        table[0].append("log loss")
     for trial in results["trials"]:
-        values = [(trial["knobs"] or {}).get(name) for name in results["searched"]]
-        state = "winner" if trial["number"] == results["winner"] else trial["state"]
-        if state == "winner" and results.get("against_alone") and results["method"] == BASELINE:
-            state = "best taught"
-        if state == "complete" and trial.get("alone"):
-            state = "alone"
-        scores = [percentage_points(trial["macro_f1"]), *(_loss(trial["log_loss"]) for _ in losses)]
-        table.append([trial["number"], state, *map(significant_digits, values), *scores])
+        params = trial["knobs"] or {}
+        values = [significant_digits(params.get(name)) for name in results["searched"]]
+        state = _trial_state(trial, results)
+        row = [trial["number"], state, *values, percentage_points(trial["macro_f1"])]
+        if has_log_loss(results):
+            row.append(_round_loss(trial["log_loss"]))
+        table.append(row)
     return table
 
 
-def _finding(effect: Mapping[str, Any]) -> str:
+def _trial_state(trial: Mapping[str, Any], results: Mapping[str, Any]) -> str:
+    """Return a trial's Optuna state, or its role if it is the best trial or the baseline."""
+    if trial["number"] == results["winner"]:
+        lost_to_baseline = results.get("against_alone") and results["method"] == BASELINE
+        return "best distilled" if lost_to_baseline else "winner"
+    if trial["state"] == "complete" and trial.get("alone"):
+        return "baseline"
+    return trial["state"]
+
+
+def _describe_effect(effect: Mapping[str, Any]) -> str:
+    """Return whether a loss term "helps" or "harms", or why that is not known."""
     if not effect["established"]:
-        return "no effect found" if effect["interval"] else "not tested"
+        return "not significant" if effect["interval"] else "not tested"
     return "helps" if effect["log_loss"] < 0 else "harms"
 
 
 def _effects_table(results: Mapping[str, Any]) -> Table:
     table: Table = [["term", "at", "finding", "change in log loss", "95 % CI"]]
     for effect in results["effects"]:
-        interval = effect["interval"] and Interval(*map(_loss, effect["interval"]))
-        at = f"{effect['weight']} {effect['value']:g}"
-        table.append([effect["term"], at, _finding(effect), _loss(effect["log_loss"]), interval])
+        interval = Interval(*map(_round_loss, effect["interval"])) if effect["interval"] else None
+        weight = f"{effect['weight']} {effect['value']:g}"
+        change = _round_loss(effect["log_loss"])
+        table.append([effect["term"], weight, _describe_effect(effect), change, interval])
     return without_empty_columns(table)
 
 
@@ -70,21 +84,13 @@ def _importances_table(results: Mapping[str, Any]) -> Table:
     return [["setting", "importance (%)"], *([name, round(100 * s)] for name, s in shares.items())]
 
 
-def _front_table(results: Mapping[str, Any]) -> Table:
-    table: Table = [
-        [
-            "trial",
-            "width",
-            "parameters",
-            "validation log loss",
-            "validation macro-F1",
-            "test macro-F1",
-        ]
-    ]
+def _pareto_front_table(results: Mapping[str, Any]) -> Table:
+    score_headings = "validation log loss", "validation macro-F1", "test macro-F1"
+    table: Table = [["trial", "width", "parameters", *score_headings]]
     for row in results["front"]:
         trial = results["trials"][row["trial"]]
         scores = (
-            _loss(trial["log_loss"]),
+            _round_loss(trial["log_loss"]),
             percentage_points(trial["macro_f1"]),
             percentage_points(row["macro_f1"]),
         )
@@ -93,46 +99,53 @@ def _front_table(results: Mapping[str, Any]) -> Table:
 
 
 def which_weights_matter(results: Mapping[str, Any]) -> list[str]:
-    """Nothing for a study of format 1 or 2."""
+    """Return sentences on the loss terms' effects and the importances, if they were measured."""
     if not results.get("effects") and not results.get("importances"):
         return []
-    if (subjects := len(results["split"]["validation"])) < MIN_SUBJECTS:
+    subjects = len(results["split"]["validation"])
+    if subjects < MIN_SUBJECTS:
         return [
-            f"Which weights matter was not tested. That takes {MIN_SUBJECTS} validation "
-            f"subjects, and this study has {subjects}."
+            f"The effects of the loss weights were not tested. That needs {MIN_SUBJECTS} "
+            f"validation subjects, and this study has {subjects}."
         ]
-    lines = [
-        f"The {effect['term']} term {_finding(effect)} at {effect['weight']} = {effect['value']:g}."
-        for effect in results["effects"]
-        if effect["established"]
-    ]
-    if unsure := [effect for effect in results["effects"] if not effect["established"]]:
-        terms = ", ".join(f"{e['weight']} = {e['value']:g}" for e in unsure)
-        lines.append(f"No effect found, against zero, for {terms}.")
-    if found := results["importances"]:
-        shares = ", ".join(f"{name} {share:.0%}" for name, share in found["shares"].items())
-        lines.append(
-            f"Within the ranges the settings matter, with these importances: {shares}."
-            if found["established"]
-            else f"No effect found within the ranges: the subjects do not agree on which of "
-            f"{found['trials']} trials is better. So these importances may be noise: {shares}."
-        )
+    lines = []
+    undecided = []
+    for effect in results["effects"]:
+        weight = f"{effect['weight']} = {effect['value']:g}"
+        if effect["established"]:
+            lines.append(f"The {effect['term']} term {_describe_effect(effect)} at {weight}.")
+        else:
+            undecided.append(weight)
+    if undecided:
+        weights = ", ".join(undecided)
+        lines.append(f"The difference from a weight of zero is not significant for {weights}.")
+    importances = results["importances"]
+    if importances:
+        shares = ", ".join(f"{name} {share:.0%}" for name, share in importances["shares"].items())
+        if importances["established"]:
+            lines.append(f"The trials differ significantly, and the importances are {shares}.")
+        else:
+            lines.append(
+                f"The differences between the {importances['trials']} trials are not significant, "
+                f"so these importances may be noise: {shares}."
+            )
     return lines
 
 
 def choice_of_student(results: Mapping[str, Any]) -> list[str]:
-    """Whether the teachers earned their place on validation."""
-    if not (gap := results.get("against_alone")):
+    """Return a line on which student was exported, if the baseline did better on validation."""
+    difference = results.get("against_alone")
+    if not difference:
         return []
-    size = f"{abs(gap['log_loss']):.3f}"
+    lead = f"{abs(difference['log_loss']):.3f}"
     if results["method"] == BASELINE:
         return [
-            f"The student alone won, and is the one exported: its validation log loss is {size} "
-            "below that of the best taught student."
+            f"The baseline won, and is the exported student. Its validation log loss is {lead} "
+            "below that of the best distilled student."
         ]
-    if gap["log_loss"] > 0:
+    if difference["log_loss"] > 0:
         return [
-            f"On validation the student alone is ahead by {size} in log loss, which is not "
-            "established. The taught one is exported, since only it knows the unlabelled nights."
+            f"The baseline's validation log loss is {lead} lower, which is not significant. The "
+            "distilled student is exported, since only it has learned from the unlabelled nights."
         ]
     return []

@@ -1,4 +1,4 @@
-"""What a run found, for the terminal."""
+"""The summary of a run's results that a command prints when it ends."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,30 +15,33 @@ from stgraph_kd.report.tables import cohorts_table, methods_table, scorers_table
 _TRIALS_SHOWN = 5
 
 
-def _of_study(results: Mapping[str, Any]) -> list[str]:
+def _study_paragraphs(results: Mapping[str, Any]) -> list[str]:
+    """Return the paragraphs on a study's best trials, loss terms and Pareto front."""
     tables = study_tables(results)
     header, *rows = tables["trials"]
     complete = [row for row in rows if row[-1] is not None]
     complete.sort(key=lambda row: row[-1], reverse=not has_log_loss(results))
     best = complete[:_TRIALS_SHOWN]
-    title = f"The best {len(best)} of {len(rows)} trials"
+    title = f"These are the best {len(best)} of {len(rows)} trials."
     if all(trial.get("origin") == "planned" for trial in results["trials"]):
-        title += ". All were planned ones; with more --trials, Optuna searches on"
-    parts = [f"{title}:\n{as_text([header, *best], left=2)}"]
+        title += " All were planned in advance. With more --trials, Optuna searches further."
+    parts = [f"{title}\n{as_text([header, *best], left=2)}"]
     if "effects" in tables:
         parts.append(as_text(tables["effects"], left=3))
-    if lines := which_weights_matter(results):
+    lines = which_weights_matter(results)
+    if lines:
         parts.append("\n".join(lines))
     if "front" in tables:
-        parts.append(f"{as_text(tables['front'])}\n`export RUN --trial N` writes any of these.")
+        note = "These trials are on the Pareto front. `export RUN --trial N` writes any of them."
+        parts.append(f"{as_text(tables['front'])}\n{note}")
     return parts
 
 
 def summary(results: Mapping[str, Any]) -> str:
-    """The end of a command's output."""
+    """Return the text that ends a command's output: the main tables and the conclusions."""
     parts = list(results.get("failures", ()))
     if "trials" in results:
-        parts += _of_study(results)
+        parts += _study_paragraphs(results)
     parts.append(as_text(methods_table(results)))
     if len(results["student"]["cohorts"]) > 1:
         parts.append(as_text(cohorts_table(results), left=2))

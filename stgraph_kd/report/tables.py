@@ -1,4 +1,4 @@
-"""The tables of a run, as rows of cells."""
+"""Builds the report's tables from a run's results."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,20 +17,19 @@ from stgraph_kd.report.study import study_tables
 from stgraph_kd.runs import Predictions
 
 
-def _interval(ends: Sequence[float] | None, digits: int = 1) -> Interval | None:
-    return (
-        Interval(percentage_points(ends[0], digits), percentage_points(ends[1], digits))
-        if ends
-        else None
-    )
+def _percent_interval(ends: Sequence[float] | None, digits: int = 1) -> Interval | None:
+    if not ends:
+        return None
+    return Interval(percentage_points(ends[0], digits), percentage_points(ends[1], digits))
 
 
 def accuracy_key(results: Mapping[str, Any]) -> str:
-    """What the share of matching epochs is called."""
+    """Return "accuracy", or "agreement" if the test labels are another model's."""
     return "agreement" if results.get("reference") else "accuracy"
 
 
-def _scores(row: Mapping[str, Any]) -> list[Any]:
+def _score_cells(row: Mapping[str, Any]) -> list[Any]:
+    """Return the cells for accuracy (or agreement), macro-F1 and kappa."""
     return [
         percentage_points(row.get("accuracy", row.get("agreement"))),
         percentage_points(row["macro_f1"]),
@@ -39,16 +38,22 @@ def _scores(row: Mapping[str, Any]) -> list[Any]:
 
 
 def methods_table(results: Mapping[str, Any]) -> Table:
+    """Return each method's size and test scores, and its difference from the baseline."""
     scores = accuracy_key(results), "macro-F1", "kappa", "macro-F1 95 % CI"
     versus = f"vs {results.get('baseline', 'scratch')}", "difference 95 % CI", "p (Holm)"
     table: Table = [["method", "parameters", *scores, *versus]]
     for name, row in results["methods"].items():
         difference: list[Any] = [None] * len(versus)
-        if gap := row.get("difference"):
+        gap = row.get("difference")
+        if gap:
             p = None if gap["p"] is None else PValue(gap["p"])
-            difference = [percentage_points(gap["macro_f1"], 2), _interval(gap["interval"], 2), p]
-        interval = _interval(row["intervals"]["macro_f1"])
-        table.append([name, row["parameters"], *_scores(row), interval, *difference])
+            difference = [
+                percentage_points(gap["macro_f1"], 2),
+                _percent_interval(gap["interval"], 2),
+                p,
+            ]
+        interval = _percent_interval(row["intervals"]["macro_f1"])
+        table.append([name, row["parameters"], *_score_cells(row), interval, *difference])
     return without_empty_columns(table)
 
 
@@ -61,6 +66,7 @@ def stages_table(results: Mapping[str, Any]) -> Table:
 
 
 def costs_table(results: Mapping[str, Any]) -> Table:
+    """Return each network's size, and its FLOPs and time for one epoch."""
     table: Table = [["network", "part", "channels", "parameters", "weights (kB)", "FLOPs", "ms"]]
     for role, milliseconds in results["milliseconds_per_epoch"].items():
         row = results[role]
@@ -68,11 +74,13 @@ def costs_table(results: Mapping[str, Any]) -> Table:
         size = row["parameters"], fixed_point(row["bytes"] / 1000, 1)
         # Formats 1 and 2 have the sums only.
         parts = {"with its preprocessing": (*size, row["flops"], milliseconds)}
-        if before := results.get("preprocessing", {}).get(role):
-            own = row["flops"] - before["flops"], milliseconds - before["milliseconds"]
-            parts = {"network": (*size, *own)}
-            if before["flops"]:
-                parts["preprocessing"] = (None, None, before["flops"], before["milliseconds"])
+        preprocessing = results.get("preprocessing", {}).get(role)
+        if preprocessing:
+            flops = row["flops"] - preprocessing["flops"]
+            parts = {"network": (*size, flops, milliseconds - preprocessing["milliseconds"])}
+            if preprocessing["flops"]:
+                cost = preprocessing["flops"], preprocessing["milliseconds"]
+                parts["preprocessing"] = (None, None, *cost)
         for part, (*counts, time) in parts.items():
             table.append([role, part, channels, *counts, significant_digits(time, 2)])
     return table
@@ -80,7 +88,7 @@ def costs_table(results: Mapping[str, Any]) -> Table:
 
 def cohorts_table(results: Mapping[str, Any]) -> Table:
     rows = (
-        [cohort, name, *_scores(scores)]
+        [cohort, name, *_score_cells(scores)]
         for name, row in results["methods"].items()
         for cohort, scores in row["cohorts"].items()
     )
@@ -95,7 +103,7 @@ def scorers_table(results: Mapping[str, Any]) -> Table:
     for row in results["scorers"]:
         ends = row["kappa_interval"]
         interval = Interval(fixed_point(ends[0], 3), fixed_point(ends[1], 3)) if ends else None
-        table.append([row["who"], row["against"], row["epochs"], *_scores(row), interval])
+        table.append([row["who"], row["against"], row["epochs"], *_score_cells(row), interval])
     return without_empty_columns(table)
 
 
@@ -117,14 +125,8 @@ def nights_table(results: Mapping[str, Any], predictions: Predictions) -> Table:
     for night, subject, confusion in zip(
         predictions.nights.tolist(), predictions.subjects.tolist(), confusions, strict=True
     ):
-        table.append(
-            [
-                night,
-                subject,
-                round(confusion.sum()),
-                *_scores({name: json_float(score(confusion)) for name, score in SCORES.items()}),
-            ]
-        )
+        scores = {name: json_float(score(confusion)) for name, score in SCORES.items()}
+        table.append([night, subject, round(confusion.sum()), *_score_cells(scores)])
     return table
 
 
@@ -137,9 +139,9 @@ def data_table(results: Mapping[str, Any]) -> Table:
                 f"{row['trimmed_nights']} nights trimmed to {row['wake_minutes_kept']:g} minutes "
                 "around sleep"
             )
-        layout = row["layout"] + (
-            "; each file stands for a person" if row["files_stand_for_subjects"] else ""
-        )
+        layout = row["layout"]
+        if row["files_stand_for_subjects"]:
+            layout += "; each file stands for a person"
         table.append([name, layout, wake, row["nights"], row["subjects"], row["epochs"]])
     return table
 
