@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 MONTAGE := F3-M2 C3-M2 O1-M2 E1-M2 Chin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint reference
 
 # The case of docs/tutorial.md: labels for few people, and a student with one electrode.
 demo: $(VENV)/.installed
@@ -30,6 +30,10 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: $(VENV)/.installed
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs/reference build/reference
+	@echo "Reference: build/reference/index.html"
 
 $(VENV)/.installed: setup.cfg .python-version
 	$(PYTHON) -m venv $(VENV)

@@ -111,10 +111,15 @@ def test_fitnets_regressor_learns_its_widths_after_the_optimiser_was_made_and_ca
     close(restored(teacher, student), distiller(teacher, student))
 
 
-def test_masked_items_count_in_no_term():
+@pytest.mark.parametrize("form", ["dense", "edge list"])
+def test_masked_items_count_in_no_term(form):
     teacher, student, y = output(8), output(4), torch.randint(3, (ITEMS,))
     mask = torch.arange(ITEMS) < 7
-    padded = Distiller()(teacher, student, y, mask=mask, node_mask=mask[:, None].expand(-1, 5))
+    if form == "dense":
+        padded = Distiller()(teacher, student, y, mask=mask)
+    else:
+        lists = map(as_edge_list, (teacher, student))
+        padded = Distiller()(*lists, y, mask=mask, edge_index=EDGE_INDEX)
     cut = Distiller()(*(Output(*(p[:7] for p in o[:4])) for o in (teacher, student)), y[:7])
     close(padded, cut)
 

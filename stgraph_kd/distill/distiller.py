@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from stgraph_kd.distill.graphs import without_masked_items
 from stgraph_kd.distill.method import Method, Terms, Value
 from stgraph_kd.distill.methods import make_method
 from stgraph_kd.distill.output import Output
@@ -107,8 +108,8 @@ class Distiller(nn.Module):
             edge_index: The edges [2, edge] of both networks. Leave it out for dense graphs.
             batch: [node], each node's graph. It may be left out where the shapes and edges show
                 which nodes belong together.
-            mask: [item] or [sequence, epoch], false for an item such as padding, which no loss on
-                labels, logits or epochs counts.
+            mask: [item] or [sequence, epoch], false for an item such as padding, which counts in
+                no term.
             node_mask: [..., N] or [node], false for a channel that is dead or padding.
             edge_mask: [..., N, N] or [edge], false for an edge that is absent.
             progress: The share of the training that is done, from 0 to 1. `dkd` ramps its terms up
@@ -149,6 +150,8 @@ class Distiller(nn.Module):
         self._check_terms_are_computable(teacher, student, y)
         if has_soft_labels and y is not None:
             y = y.argmax(-1).where(y.any(-1), -1)
+        if mask is not None:
+            node_mask = without_masked_items(node_mask, mask, student, edge_index, batch)
         pair = Pair(
             teacher=teacher,
             student=student,

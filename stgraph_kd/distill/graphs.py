@@ -34,6 +34,34 @@ def node_batch(output: Output, edge_index: Tensor) -> Tensor:
     )
 
 
+def without_masked_items(
+    node_mask: Tensor | None,
+    mask: Tensor,
+    output: Output,
+    edge_index: Tensor | None,
+    batch: Tensor | None,
+) -> Tensor | None:
+    """Return the node mask, in which the nodes of the items that `mask` leaves out are false."""
+    graph = output.scores if output.nodes is None else output.nodes
+    if graph is None:
+        return node_mask
+    is_dense = graph.shape[:-2] == mask.shape
+    if node_mask is not None and (node_mask.dim() > 1 or (is_dense and edge_index is None)):
+        return node_mask & mask.unsqueeze(-1)
+    if is_dense:
+        counted = mask.unsqueeze(-1).expand(graph.shape[:-1])
+        return counted if node_mask is None else node_mask & counted.flatten()
+    if edge_index is None:
+        return node_mask
+    counted = mask.flatten()
+    if len(graph) != len(counted):  # The items are graphs, and not single nodes.
+        batch = node_batch(output, edge_index) if batch is None else batch
+        if int(batch.max()) + 1 != len(counted):
+            return node_mask
+        counted = counted[batch]
+    return counted if node_mask is None else node_mask & counted
+
+
 def dense_scores(output: Output, mask: Tensor | None) -> Tensor:
     """Return the output's edge scores [..., N, N], or derive them from its node features.
 

@@ -118,7 +118,8 @@ def simulate(
     is_valid_rate = MIN_SFREQ <= sfreq <= MAX_SFREQ
     if not (subjects >= 1 and hours >= 0.1 and seed >= 0 and labels and is_valid_rate):
         raise InputError(
-            f"Give at least one subject and channel, 0.1 hours, {MIN_SFREQ:g} Hz and a seed of 0."
+            "Give at least one subject, one channel and 0.1 hours, a seed that is not negative, "
+            f"and a rate from {MIN_SFREQ:g} to {MAX_SFREQ:g} Hz."
         )
     unfit = [label for label in labels if len(label) > 16 or not label.isascii()]
     if unfit:

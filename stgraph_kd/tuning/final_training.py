@@ -106,5 +106,5 @@ def winner_options(job: Job) -> Options:
     if job.teachers:
         options |= {"teachers": len(job.teachers), "freeze_teacher": job.freeze_teacher}
     if options.get("beta") == 0:
-        del options["divergence"]
+        options.pop("divergence", None)
     return options | {"weights": params}

@@ -171,8 +171,10 @@ def _is_written_by_stage(path: Path) -> bool:
 
 def _first_rows(path: Path) -> list[list[str]]:
     """Return the cells of a table's first 20 rows, or [] if the file is no readable table."""
+    if path.suffix.lower() not in _TABLE_SUFFIXES:
+        return []
     try:
-        return [row.cells for row in read_rows(path)[:20]] if path.suffix in _TABLE_SUFFIXES else []
+        return [row.cells for row in read_rows(path)[:20]]
     except InputError:
         return []
 

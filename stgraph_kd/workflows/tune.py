@@ -159,5 +159,6 @@ def _estimate_study_seconds(experiment: Experiment, tuning: Study, settings: Tun
     full_trainings += sum(estimate_seconds(experiment, job) for job in (final, baseline))
     if settings.refit:
         full_trainings *= 1 + len(data.nights) / len(data.nights_of(final.train))
-    all_trials = min(settings.trials * one_trial / workers, settings.timeout or math.inf)
+    timeout = math.inf if settings.timeout is None else settings.timeout
+    all_trials = min(settings.trials * one_trial / workers, timeout)
     return all_trials + full_trainings / min(workers, 2)

@@ -43,7 +43,10 @@ def emulate(source):
     image = source.with_suffix(".elf")
     sections = "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"
     linking = "-nostartfiles", "-T", HERE / "cortex_m4.ld", "-lm", "-o", image
-    files = "-I", source.parent, HERE / "cortex_m4.c", source
+    harness = source.with_name("harness.c")
+    text = (HERE / "cortex_m4.c").read_text()
+    harness.write_text(text.replace("student", source.stem).replace("STUDENT", source.stem.upper()))
+    files = "-I", source.parent, harness, source
     subprocess.run(
         ["arm-none-eabi-gcc", "-std=c99", "-O2", *CORTEX_M4, *sections, *files, *linking],
         check=True,

@@ -41,6 +41,11 @@ def test_isruc_subgroups_scorers_and_renamed_copies(tmp_path):
     assert not find_nights(tmp_path, scorer=2)[0].open().stages.any()
 
 
+def test_isruc_subject_12_in_a_numbered_folder_is_not_a_night_of_subject_1(tmp_path):
+    isruc_night(tmp_path / "1/12", 12)
+    assert subjects_of(tmp_path) == ["12"]
+
+
 def test_isruc_arrays_lack_the_last_30_epochs(tmp_path):
     savemat(tmp_path / "subject4.mat", {"C3_A2": sines(sfreq=200).reshape(6, 6000)})
     (tmp_path / "4").mkdir()

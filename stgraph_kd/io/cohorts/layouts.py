@@ -48,7 +48,8 @@ def isruc(path: Path, folder: CohortFolder) -> NightSource | None:
     if not match[2] and subgroup.name == number:
         subgroup = subgroup.parent
         # Only subgroup II has a folder for each night within the subject's.
-        if subgroup.name.isdigit() and number in "12" and not (subgroup / "3").exists():
+        is_night_number = number in ("1", "2")
+        if subgroup.name.isdigit() and is_night_number and not (subgroup / "3").exists():
             subject = subgroup.name
             subgroup = subgroup.parent
     files = {f"scorer {n}": _find_isruc_labels(path, folder, f"{number}_{n}") for n in (1, 2)}
