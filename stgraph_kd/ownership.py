@@ -73,6 +73,7 @@ class Ledger:
         return row[0] if row else ""
 
     def _digest_and_about(self, name: str) -> tuple[str, str] | None:
+        """Return a file's recorded hash and the key of what it describes, or None if unlisted."""
         query = "SELECT digest, about FROM files WHERE name = ?"
         return self._connection.execute(query, [printable(name)]).fetchone()
 

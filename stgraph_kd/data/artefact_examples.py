@@ -147,14 +147,16 @@ class ArtefactSimulator:
             stretches.append((int(start) + torch.arange(length), rng.random() < _SHARE_REPLACED))
         return stretches
 
-    def _draw_fault(self, epochs: int, usual_level: Tensor, eeg: Tensor, replaces: bool) -> Tensor:
-        """Return the power [epoch, frame, band] of one kind of fault, or of several in turn."""
+    def _draw_fault(
+        self, epochs: int, usual_level: Tensor, eeg: Tensor, replaces_eeg: bool
+    ) -> Tensor:
+        """Return the power [epoch, frame, band] of one or several kinds of synthetic artefact."""
         rng = self._rng
         kinds = _draw_artefact_ids(int(rng.choice([1, 3, 50])))
         power = artefact_powers(usual_level, kinds[torch.randint(len(kinds), (epochs,))])
-        size = rng.uniform(-6, 8) if replaces else rng.uniform(0.5, 2.5) + rng.exponential(1.5)
+        size = rng.uniform(-6, 8) if replaces_eeg else rng.uniform(0.5, 2.5) + rng.exponential(1.5)
         power *= (size + rng.uniform(0, 1.2) * torch.randn(epochs, 1, 1)).exp()
-        if replaces:
+        if replaces_eeg:
             return power
         power *= (0.4 * _draw_band_curve()).exp()
         if rng.random() < 0.3:  # A fault may have the spectrum of EEG, without its time course.

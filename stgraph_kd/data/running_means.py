@@ -124,9 +124,9 @@ def _repeat_for_epochs(blocks: Tensor, like: Tensor) -> Tensor:
     return blocks.index_select(1, torch.arange(like.size(1), device=like.device) // _BLOCK_EPOCHS)
 
 
-def _divide_by_weights(sums: Tensor, size: int = -1) -> Tensor:
-    """Return weighted means. The last axis has `size` weighted sums, and then their weights."""
-    return sums[..., :size] / (sums[..., size:] + 1e-9)
+def _divide_by_weights(sums: Tensor, value_count: int = -1) -> Tensor:
+    """Return weighted means from a last axis of `value_count` weighted sums, then the weights."""
+    return sums[..., :value_count] / (sums[..., value_count:] + 1e-9)
 
 
 def _is_one_epoch(values: Tensor) -> bool:

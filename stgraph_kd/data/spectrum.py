@@ -101,6 +101,6 @@ def _fourier_basis(length: int, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _output_index(bins: Tensor) -> Tensor:
-    """Return the index of each frequency bin, or its mirror image, in the factored transform."""
+    """Return where the factored Fourier transform puts each frequency bin, or its mirror image."""
     bins = bins.where(bins % _COLUMNS < _KEPT_COLUMNS, -bins)
     return bins % _ROWS * _KEPT_COLUMNS + bins % _COLUMNS

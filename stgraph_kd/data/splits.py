@@ -87,12 +87,12 @@ def split_subjects(
     return splits
 
 
-def _stratified_order(cohorts: Mapping[str, str], seed: int) -> list[str]:
+def _stratified_order(cohort_by_subject: Mapping[str, str], seed: int) -> list[str]:
     """Return the subjects in a random order, through which each cohort is spread evenly."""
     rng = np.random.default_rng(seed)
     members = defaultdict(list)
-    for subject in sorted(cohorts):
-        members[cohorts[subject]].append(subject)
+    for subject in sorted(cohort_by_subject):
+        members[cohort_by_subject[subject]].append(subject)
     places = {
         subject: (rank / len(subjects), rng.random())
         for subjects in members.values()
@@ -102,11 +102,14 @@ def _stratified_order(cohorts: Mapping[str, str], seed: int) -> list[str]:
 
 
 def _choose_test_subjects(
-    order: list[str], share: float, listed: Mapping[str, Part], inherited: Mapping[str, Part]
+    shuffled: list[str],
+    share: float,
+    manifest_parts: Mapping[str, Part],
+    earlier_parts: Mapping[str, Part],
 ) -> list[str]:
     """Return the manifest's test subjects, or else the earlier run's, filled up with new ones."""
-    unseen = [subject for subject in order if inherited.get(subject, "test") == "test"]
-    named = [subject for subject in order if listed.get(subject) == "test"]
+    unseen = [subject for subject in shuffled if earlier_parts.get(subject, "test") == "test"]
+    named = [subject for subject in shuffled if manifest_parts.get(subject) == "test"]
     if named:
         seen = sorted(set(named) - set(unseen))
         if seen:
@@ -119,30 +122,35 @@ def _choose_test_subjects(
             "The earlier run has seen every one of these subjects, so none is left for a test. "
             "Add subjects, or take the weights or tables from a run that was not refitted."
         )
-    candidates = [subject for subject in unseen if subject not in listed]
-    tested_before = [subject for subject in candidates if subject in inherited]
-    new = [subject for subject in candidates if subject not in inherited]
+    candidates = [subject for subject in unseen if subject not in manifest_parts]
+    tested_before = [subject for subject in candidates if subject in earlier_parts]
+    new = [subject for subject in candidates if subject not in earlier_parts]
     if not candidates:
         raise InputError("The manifest's split leaves nobody to test. Leave some of it blank.")
-    test_count = max(1, round(share * len(order)))
+    test_count = max(1, round(share * len(shuffled)))
     return tested_before + new[: max(0, test_count - len(tested_before))]
 
 
 def _choose_validation_subjects(
-    remaining: list[str], count: int, listed: Mapping[str, Part], inherited: Mapping[str, Part]
+    remaining: list[str],
+    count: int,
+    manifest_parts: Mapping[str, Part],
+    earlier_parts: Mapping[str, Part],
 ) -> list[str]:
     """Return the manifest's validation subjects, or the earlier run's, filled up to `count`."""
-    named = [subject for subject in remaining if listed.get(subject) == "validation"]
+    named = [subject for subject in remaining if manifest_parts.get(subject) == "validation"]
     if named:
-        seen = [subject for subject in named if inherited.get(subject) == "train"]
+        seen = [subject for subject in named if earlier_parts.get(subject) == "train"]
         if seen:
             raise NoUnseenSubjectsError(
                 f"The manifest would validate on {listing(seen)}, whom the earlier run trained on."
             )
         return named
-    unlisted = [subject for subject in remaining if subject not in listed]
-    validated_before = [subject for subject in unlisted if inherited.get(subject) == "validation"]
-    new = [subject for subject in unlisted if inherited.get(subject, "test") == "test"]
+    unlisted = [subject for subject in remaining if subject not in manifest_parts]
+    validated_before = [
+        subject for subject in unlisted if earlier_parts.get(subject) == "validation"
+    ]
+    new = [subject for subject in unlisted if earlier_parts.get(subject, "test") == "test"]
     candidates = validated_before + new
     if unlisted and not candidates:
         raise NoUnseenSubjectsError(

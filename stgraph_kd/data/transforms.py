@@ -130,7 +130,10 @@ class PickChannels(BaseTransform):
         return torch.tensor([places[_canonical_name(name)] for name in self.channels])
 
     def _picked_edges(self, data: Data, nodes: Tensor) -> Tensor:
-        """Return the `edge_index` of the graph that keeps only `nodes`, renumbered from zero."""
+        """Return the `edge_index` among `nodes`, renumbered from zero.
+
+        If the graph has positions, the nodes are joined anew to their nearest neighbours.
+        """
         source, target = data.edge_index
         joined = torch.zeros(data.num_nodes, data.num_nodes, dtype=torch.bool, device=source.device)
         joined[target, source] = True

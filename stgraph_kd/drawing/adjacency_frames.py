@@ -34,7 +34,7 @@ def adjacency_png(channels: Sequence[str], adjacency: Array, title: str) -> byte
 
 @lru_cache(4)
 def _blank_canvas(channels: tuple[str, ...]) -> tuple[Any, Any, Any]:
-    """Return a laid-out canvas, a copy of its pixels, and its image. Layout is the slow part."""
+    """Return an empty adjacency plot's canvas, saved pixels and image, since layout is slow."""
     figure, (axis,) = panels(1, (3.3, 3))
     figure.set_dpi(tensorboard_dpi(figure))
     image = show_adjacency(axis, channels, np.zeros((len(channels), len(channels))))

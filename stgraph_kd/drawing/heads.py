@@ -141,13 +141,16 @@ def draw_outline(axis: Any) -> None:
     axis.plot([-0.1, 0, 0.1], [0.995, 1.12, 0.995], color=FAINT, linewidth=0.6)
 
 
-def _channels_to_label(places: Array, ends: Array) -> list[int]:
-    """Return all indices of a small montage, or else the strongest edges' ends that have room."""
+def _channels_to_label(places: Array, edge_ends: Array) -> list[int]:
+    """Return which channels to name in a plot: all, or else the ends of the strongest edges.
+
+    `edge_ends` [edge, 2] lists the strongest edge last. Names that would overlap are left out.
+    """
     if len(places) <= _MAX_LABELS:
         return list(range(len(places)))
     label_extent = np.array([0.35, 0.16])
     named: list[int] = []
-    for index in ends[::-1].ravel().tolist():
+    for index in edge_ends[::-1].ravel().tolist():
         if (np.abs(places[named] - places[index]) > label_extent).any(1).all():
             named.append(index)
     return named[:_MAX_LABELS]

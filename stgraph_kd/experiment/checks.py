@@ -147,7 +147,7 @@ def _encoder_names(plan: NetworkPlan) -> set[str]:
 
 
 def _check_teachers(experiment: Experiment) -> None:
-    """Raise if several teachers are asked for with feedback, or if fewer are given."""
+    """Raise if `--teachers` is over 1 with feedback, or exceeds the trained teachers supplied."""
     teacher = experiment.teacher
     if experiment.teachers == 1:
         return

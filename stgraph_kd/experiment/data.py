@@ -159,7 +159,7 @@ def _prepare_unlabelled(
 
 
 def _check_has_stager(nights: Sequence[PreparedNight], teacher: NetworkPlan) -> None:
-    """Raise unless the teacher is pretrained, and so can label nights without pseudo-labels."""
+    """Raise unless the teacher is pretrained, and so can give pseudo-labels to unscored nights."""
     if not teacher.is_frozen:
         names = (night.source.name for night in nights if night.pseudo_labels is None)
         raise InputError(

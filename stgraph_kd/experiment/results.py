@@ -138,7 +138,10 @@ def student_failures(
 def _external_teacher_row(
     experiment: Experiment, nights: Sequence[PreparedNight], other_rows: ProbabilitiesByRow
 ) -> ProbabilitiesByRow:
-    """Return the external teachers' row, or {} unless a scorer can test them on every night."""
+    """Return the external teacher's test probabilities by seed and night, under its name.
+
+    Return {} unless every test night has both those probabilities and a scorer's labels.
+    """
     probabilities = [night.pseudo_labels for night in nights if night.pseudo_labels is not None]
     if experiment.data.reference or len(probabilities) < len(nights):
         return {}

@@ -125,6 +125,7 @@ def config_text(experiment: Experiment, winner: Options | None = None) -> str:
 
 
 def _weights_file(role: str) -> str:
+    """Return the name of the run's copy of the weights that a user's own model came with."""
     return f"given-{role}.safetensors"
 
 

@@ -202,9 +202,9 @@ def _initial_network(
     return network
 
 
-def _build_distiller(experiment: Experiment, job: Job, has_head: bool) -> Distiller:
+def _build_distiller(experiment: Experiment, job: Job, has_graph_head: bool) -> Distiller:
     defaults = experiment.defaults
-    graph_owner = experiment.teacher if has_head else experiment.student
+    graph_owner = experiment.teacher if has_graph_head else experiment.student
     is_given = bool(job.teachers) and experiment.teacher.is_frozen
     is_frozen = job.freeze_teacher or is_given or len(job.teachers) > 1
     return Distiller(

@@ -89,7 +89,10 @@ def clock_offset(hypnogram: Hypnogram, recording: Recording) -> float:
 
 
 def _acceptable_label_counts(recording: Recording) -> set[int]:
-    """Return the count of whole epochs, alone, with a partial last one, and with those cut off."""
+    """Return the numbers of epoch labels that fit a recording.
+
+    These count its whole epochs, with or without a partial last one or those its provider cut off.
+    """
     epochs = count_epochs(recording, 0)
     return {epochs, math.ceil(recording.duration / EPOCH_SECONDS), epochs + recording.epochs_cut}
 
@@ -132,7 +135,7 @@ def _resolve_untimed_list(hypnogram: Hypnogram, recording: Recording) -> Hypnogr
 
 
 def _check_label_count(hypnogram: Hypnogram, recording: Recording, epochs: int) -> None:
-    """Note a list of labels that is up to two epochs or 1 % off, and refuse one further off."""
+    """Note a count of untimed labels that is off by up to two epochs or 1 %, and refuse more."""
     labels = len(hypnogram.stages)
     if labels in _acceptable_label_counts(recording):
         return

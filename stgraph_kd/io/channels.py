@@ -73,7 +73,7 @@ def _standard_electrode_name(word: str) -> str:
 
 
 def _label_as_name(label: str) -> str:
-    """Return a label without "=", which in a request separates the name from the label."""
+    """Return a signal's label without "=", which `--channels` uses in `NAME=LABEL`."""
     return label.strip().replace("=", ":")
 
 

@@ -78,7 +78,7 @@ class Energy(NamedTuple):
 
 
 def _log_energies(samples: Samples) -> Array:
-    """Return [2, tick]: the log energy of slow waves and of fast activity, relative to medians."""
+    """Return the log energy [2, 50 ms tick] of slow waves and fast activity, over their medians."""
     smooth = ndimage.uniform_filter1d(samples, 11)
     slow = smooth - ndimage.uniform_filter1d(smooth, 101)
     # A difference over two samples is blind to 50 Hz, and is centred as the averages are.
@@ -116,7 +116,10 @@ def align_finely(first: Energy, second: Energy) -> ClockAlignment | None:
 
 
 def _locate_segments(first: Energy, second: Energy) -> Array:
-    """Return a row (time, offset) in seconds for each segment of `second` found in `first`."""
+    """Cross-correlate segments of the second recording with the first, to find the clock offset.
+
+    Return a row (time in `second`, clock offset), in seconds, for each segment with a clear peak.
+    """
     ticks = second.fine.shape[1]
     length = int(np.clip(ticks // _FEWEST_SEGMENTS, _SHORTEST_SEGMENT, _LONGEST_SEGMENT))
     starts = np.linspace(0, ticks - length, ticks // length).astype(int).tolist()
@@ -145,7 +148,7 @@ def _locate_segments(first: Energy, second: Energy) -> Array:
 
 
 def _median_drift(located: Array) -> float:
-    """Return the median plausible slope between consecutive rows (time, offset), or else 0."""
+    """Return the median plausible clock drift between rows (time, clock offset), or else 0."""
     time_steps, offset_steps = np.diff(located, axis=0).T
     drifts = offset_steps / time_steps
     plausible = drifts[np.abs(drifts) <= _MOST_DRIFT]
@@ -153,7 +156,7 @@ def _median_drift(located: Array) -> float:
 
 
 def _split_at_jumps(located: Array, drift: float) -> list[Array]:
-    """Split rows (time, offset) where the offset jumps. Lone rows are dropped, except at an end."""
+    """Split rows (time, clock offset) at jumps in offset. Lone rows are dropped, except at ends."""
 
     def split(rows: Array) -> list[Array]:
         time_steps, offset_steps = np.diff(rows, axis=0).T
@@ -174,9 +177,9 @@ def _split_at_jumps(located: Array, drift: float) -> list[Array]:
 
 
 def _similarity_by_second(first: Energy, second: Energy, offset: float, drift: float) -> Array:
-    """Return the aligned envelopes' mean product in each second of `second`.
+    """Return the mean product of two recordings' energy envelopes at this clock offset and drift.
 
-    A second that reaches outside `first` is NaN.
+    There is one value for each second of the recording `second`, and it is NaN outside `first`.
     """
     ticks = np.arange(second.fine.shape[1])
     ticks_in_first = (ticks * (1 + drift) + offset * _TICKS_PER_SECOND).round().astype(int)
@@ -186,33 +189,36 @@ def _similarity_by_second(first: Energy, second: Energy, offset: float, drift: f
 
 
 def _evidence_of_synchrony(similarity: Array, synchronous: Array) -> Array:
-    """Return each second's Gaussian log likelihood ratio of being in step to being out of step.
+    """Return each second's log likelihood ratio that two devices' signals are in step.
 
-    `synchronous` holds similarities of seconds that are in step. Out of step, their mean is zero.
+    Similarities are taken as Gaussian: like `synchronous` in step, and of mean zero out of step.
     """
     expected = _SHARE_OF_THE_USUAL_SIMILARITY * np.nanmean(synchronous)
     return np.nan_to_num(expected * (similarity - expected / 2) / (np.nanvar(synchronous) + 1e-9))
 
 
-def _count_confirmed_seconds(evidence: Array) -> int:
-    """Return how many leading seconds are surely in step, from each one's log likelihood ratio."""
-    total = np.append(0, evidence.cumsum())
+def _count_confirmed_seconds(log_likelihood_ratios: Array) -> int:
+    """Return for how many leading seconds two recordings are surely in step."""
+    total = np.append(0, log_likelihood_ratios.cumsum())
     return int(np.argmax(total >= total.max() - _DECISIVE_LOG_LIKELIHOOD_RATIO))
 
 
-def _locate_jump(before: Array, after: Array) -> tuple[int, int]:
-    """Return the seconds between which the offset jumps, from the similarity under each offset."""
-    cut = int((np.nancumsum(before) - np.nancumsum(after)).argmax())
-    in_step = np.concatenate([before[:cut], after[cut:]])
-    earliest = _count_confirmed_seconds(_evidence_of_synchrony(before, in_step))
-    latest = len(after) - _count_confirmed_seconds(_evidence_of_synchrony(after, in_step)[::-1])
+def _locate_jump(at_old: Array, at_new: Array) -> tuple[int, int]:
+    """Return the earliest and latest second at which the clock offset of two devices may jump.
+
+    The arguments are the signals' similarities at the old and new offset, over the same seconds.
+    """
+    cut = int((np.nancumsum(at_old) - np.nancumsum(at_new)).argmax())
+    in_step = np.concatenate([at_old[:cut], at_new[cut:]])
+    earliest = _count_confirmed_seconds(_evidence_of_synchrony(at_old, in_step))
+    latest = len(at_new) - _count_confirmed_seconds(_evidence_of_synchrony(at_new, in_step)[::-1])
     return min(earliest, cut), max(latest, cut + 1)
 
 
 def _unconfirmed_ends(similarity: Array, first_time: float, last_time: float) -> tuple[int, int]:
-    """Return for how many seconds at the start and at the end a jump would go unnoticed.
+    """Return for how many seconds at its start and end a recording's alignment is unconfirmed.
 
-    No jump can hide between the first and the last located segment, at the two given times.
+    Only seconds outside `first_time` to `last_time` count, since matched segments confirm the rest.
     """
     overlap = np.flatnonzero(~np.isnan(similarity))
     evidence_against = -_evidence_of_synchrony(similarity, similarity)

@@ -70,7 +70,10 @@ def join_companion(night: OpenNight, path: Path, digests: object) -> OpenNight:
 
 
 def _align_companion(night: OpenNight, other: OpenNight, cache_path: Path) -> ClockAlignment:
-    """Return the alignment by shared waveforms, or else by the headers if the signals allow it."""
+    """Return the clock alignment of another device's recording with the night.
+
+    It comes from waveforms that both share, or else from start times that no signal contradicts.
+    """
     recording = night.recording
     name = Path(other.recording.name).name
     header_offset = _offset_by_headers(recording, other.recording)
@@ -151,7 +154,7 @@ class _SignalAlignment(NamedTuple):
 
 
 def _align_by_signals(night: OpenNight, other: OpenNight, cache_path: Path) -> _SignalAlignment:
-    """Return the fine and the rough alignment of `other` with the night's first file, cached."""
+    """Return the fine and rough clock alignments of another device's recording, and cache them."""
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(cache_path.read_bytes(), type=_SignalAlignment)
     first = _energy_envelopes(open_night(night.recording.name, labelled=False))
@@ -201,7 +204,7 @@ def _on_night_clock(signal: Signal, alignment: ClockAlignment, duration: float) 
 
 
 def _load_pieces(signal: Signal, pieces: list[_Piece], part: slice) -> Samples:
-    """Load `part` of a signal on the night's clock, with zeros where none of its pieces lies."""
+    """Load a slice of another device's signal on the night's clock, with zeros in the gaps."""
     first, last, _ = part.indices(max(pieces[-1].stop + pieces[-1].delay, 0))
     samples = np.zeros(max(last - first, 0), np.float32)
     for start, stop, delay in pieces:

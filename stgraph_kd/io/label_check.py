@@ -165,12 +165,12 @@ def find_label_mismatch(features: NDArray[np.float32], stages: Stages) -> str | 
 
 
 def _prominence(fits: Array, index: int) -> float:
-    """Return by how much the fit at one shift exceeds the best fit 5 or 6 epochs to either side."""
+    """Return by how much the labels' fit at one shift exceeds that 5 or 6 epochs to either side."""
     return float(fits[index] - fits[index + _FLANKING_SHIFTS].max())
 
 
 def _describe_slip(components: Array, stages: Stages, live_epochs: int) -> str | None:
-    """Return a message if part of the labels is shifted, and all fit once that is undone."""
+    """Return a message if part of a hypnogram is shifted, and undoing that makes all of it fit."""
     slip = find_slip(components * np.sqrt(live_epochs), stages)
     if slip is None:
         return None
@@ -205,7 +205,10 @@ def _principal_components(
 
 
 def _fit_by_shift(components: Array, stages: Stages, max_shift: int) -> Array:
-    """Return the labels' fit, as minus log Wilks's lambda, at each shift within ±`max_shift`."""
+    """Return how well the stages fit the signal at each shift within ±`max_shift` epochs.
+
+    The fit is minus log Wilks's lambda. `components` are the signal's features [epoch, component].
+    """
     from scipy import fft
 
     one_hot = stages[:, None] == np.arange(len(STAGES))

@@ -62,7 +62,10 @@ def find_slip(components: Array, stages: Stages) -> Slip | None:
 
 
 def _find_slip_of_later_labels(components: Array, stages: Stages, share: float) -> Slip | None:
-    """Return the best shift of the labels after some epoch, trusting the first `share` of them."""
+    """Return the shift of the labels after some epoch that fits the signal best, or None.
+
+    `components` are the signal's features. The first discriminant learns from `share` of the night.
+    """
     epochs = np.arange(len(stages))
     padded = np.pad(stages, _LONGEST_SLIP, constant_values=UNSCORED)
     labels = np.where(epochs < share * len(stages), stages, UNSCORED)
@@ -104,7 +107,10 @@ def _stage_log_ratios(components: Array, labels: Stages) -> Array:
 
 
 def _best_cut_and_shift(ratios: Array, stages: Stages) -> tuple[int, int]:
-    """Return the epoch from which to shift the labels, and the shift, that fit `ratios` best."""
+    """Return the epoch from which to shift the labels, and the shift, that fit the signal best.
+
+    `ratios` [epoch, stage + 1] are the log likelihood ratios of the signal under each stage.
+    """
     length = len(stages)
     cumsums = np.pad(ratios.T.cumsum(1), ((0, 0), (1, 0)))
     unshifted_fits = np.append(0, ratios[np.arange(length), stages].cumsum())

@@ -106,7 +106,11 @@ class Montage:
         return not self.rates or MIN_SFREQ <= self.rates[index] <= MAX_SFREQ
 
     def _find_stored(self, source: str, *, is_label: bool) -> int | None:
-        """Return the index of the signal that `source` names, by number (`#2`), label or name."""
+        """Return the index of the signal that `source` names, by number (`#2`), label or name.
+
+        With `is_label`, the user gave `source` as a stored label, so it may match a cap's
+        electrode.
+        """
         if match := re.fullmatch(r"#(\d{1,4})", source):
             number = int(match[1])
             return number - 1 if 1 <= number <= len(self.labels) else None
@@ -125,7 +129,7 @@ class Montage:
         return max(indices, key=self.is_usable, default=None)
 
     def _derive(self, wanted: Channel) -> tuple[tuple[int, int], ...]:
-        """Return the `Pick.terms` that compute a derivation from stored signals, if any do."""
+        """Return the (index, sign) of stored signals that add up to a derivation, or else ()."""
         stored = {
             (c.active, c.reference): i for i, c in enumerate(self.channels) if self.is_usable(i)
         }
@@ -164,7 +168,7 @@ class Montage:
         return {request: pick for request, pick in picks.items() if pick}
 
     def _find_substitute(self, name: str, wanted: Channel) -> Pick | None:
-        """Return the same electrode against another neutral reference, or on a known headband."""
+        """Return a stand-in for a missing derivation: a headband's channel or another reference."""
         label = _HEADBAND_LABELS.get(wanted.name)
         if label in self.labels:
             return Pick(name, ((self.labels.index(label), 1),), substitute=label)

@@ -135,7 +135,7 @@ def _dense_loss(
 
 
 def _collapse_if_equal(medians: Tensor, counted: Tensor) -> Tensor:
-    """Return one scalar if all counted graphs have the same median cost, or else `medians`.
+    """Return one scalar if the graphs marked in `counted` share a median cost, else `medians`.
 
     Graphs that share a cost matrix need one large product in place of very many small ones.
     """

@@ -108,7 +108,7 @@ def _validate_confusions(confusions: Mapping[str, ArrayLike]) -> dict[str, Array
 
 
 def _confidence_interval(confusions: Array, name: str) -> list[float] | None:
-    """Return the 95 % confidence interval of the score `name`, or None if there is none."""
+    """Return the 95 % interval of the score `name` from [seed, subject, class, class], or None."""
     if confusions.shape[1] < MIN_SUBJECTS:
         return None
     lowest = -1.0 if name == "kappa" else 0.0
@@ -126,7 +126,10 @@ def _confidence_interval(confusions: Array, name: str) -> list[float] | None:
 
 
 def _test_difference(confusions: Array, baseline: Array) -> dict[str, Any]:
-    """Return the difference in macro-F1 from the baseline, with its interval and raw p-value."""
+    """Return the difference in macro-F1 from the baseline, with its interval and raw p-value.
+
+    Both arguments are confusion matrices [seed, subject, class, class].
+    """
     gap = float(macro_f1(confusions.mean(0).sum(0)) - macro_f1(baseline.mean(0).sum(0)))
     difference = {"macro_f1": json_float(gap), "interval": None, "p": None, "established": False}
     if confusions.shape[1] < MIN_SUBJECTS or min(len(confusions), len(baseline)) < 2:
@@ -142,7 +145,7 @@ def _test_difference(confusions: Array, baseline: Array) -> dict[str, Any]:
 
 
 def _leave_one_out_scores(confusions: Array, score: Score) -> Array:
-    """Return the pooled score with each subject left out in turn, as [subject]."""
+    """Return the score without each subject in turn, from [seed, subject, class, class]."""
     by_subject = confusions.mean(0)
     return score(by_subject.sum(0) - by_subject)
 

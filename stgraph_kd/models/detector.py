@@ -230,9 +230,9 @@ def _is_muscle(montage: Tensor) -> Tensor:
 
 
 def _excess_over_other_channels(local: Tensor, present: Tensor, montage: Tensor) -> Tensor:
-    """Return each channel's level and novelty minus those of the channels lowest in both.
+    """Return how much louder and less like EEG each channel is than the cleanest channels.
 
-    `local` and the result are [..., channel, 2]. EMG channels are not compared, and get zero.
+    `local` and the result are [..., channel, (level, novelty)]. EMG channels are left out, as zero.
     """
     if _has_one_channel(montage):
         return torch.zeros_like(local)

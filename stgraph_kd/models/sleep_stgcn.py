@@ -236,7 +236,7 @@ class SleepSTGCN(Network):
     def _split_nodes_and_edges(
         self, nodes: Tensor, batch: Sequences
     ) -> tuple[Tensor, Tensor | None]:
-        """Return the node features in the output of `node_features`, and edge features or None."""
+        """Return the node features in `nodes`, and edge features from its amplitudes or None."""
         if self.edges is None:
             return nodes, None
         features = nodes[..., : self.spec.width]
@@ -282,7 +282,7 @@ class SleepSTGCN(Network):
 
     @property
     def _running_state_size(self) -> int:
-        """The number of values for each channel that the detector and the background carry on."""
+        """How many running sums a stream keeps for each channel's detector and background."""
         size = self.detector.running_state_size if self.detector else 0
         if self.spec.relative:
             # Each iteration keeps a sum and a count for each band, but the first has one count.
@@ -321,5 +321,5 @@ class SleepSTGCN(Network):
 
 
 def _flatten_to_size(values: Tensor, size: int) -> Tensor:
-    """Flatten `values`, and cut or zero-pad them to `size`, so that any first state will do."""
+    """Flatten `values`, and cut or zero-pad them to `size`, so a state of any size is accepted."""
     return nn.functional.pad(values.flatten(), (0, size))[:size]

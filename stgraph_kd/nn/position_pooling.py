@@ -171,7 +171,7 @@ class PositionPooling(Aggregation):
         return (filters if adj is None else filters @ adj) @ zero_masked(x, mask)
 
     def _dense_filters(self, pos: Tensor, kept: Tensor) -> Tensor:
-        """Return unit-norm filters [..., N, filter] for the positions `pos` [..., N, 3].
+        """Return unit-norm spatial filters [..., N, filter] for electrodes at `pos` [..., N, 3].
 
         `kept` [..., N, 1] is 1 for a live channel, and 0 for one that is dead or padding.
         """

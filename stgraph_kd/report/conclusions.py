@@ -153,7 +153,7 @@ def _suggest_test(results: Mapping[str, Any]) -> list[str]:
 
 
 def _describe_upper_bound(differences: Mapping[str, Any]) -> str:
-    """Return a line on the largest gain that the differences which are not significant allow."""
+    """Return a line on the largest gain within the intervals of the non-significant differences."""
     undecided = [row for row in differences.values() if not row["established"]]
     highest = max((row["interval"][1] for row in undecided if row["interval"]), default=0)
     advice = "More subjects or seeds would narrow the confidence intervals."

@@ -58,7 +58,7 @@ def _paired_sleep_statistics(
 
 
 def _is_trimmed(results: Mapping[str, Any], latencies: Any) -> bool:
-    """Return whether wake was trimmed, here or earlier, as a shared sleep latency reveals."""
+    """Return whether wake was trimmed by this run, or earlier, as equal sleep latencies reveal."""
     if any(cohort["trimmed_nights"] for cohort in results["data"]["cohorts"].values()):
         return True
     _, counts = np.unique(latencies, return_counts=True, equal_nan=False)

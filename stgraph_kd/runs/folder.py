@@ -233,6 +233,7 @@ class Run:
 
     @property
     def _record_or_empty(self) -> dict[str, Any]:
+        """The content of `run.json`, or {} if the run has not begun."""
         return self.record if (self.path / _RECORD).exists() else {}
 
     def rewriting(self, files: Iterable[str] = _REWRITTEN) -> AbstractContextManager[None]:

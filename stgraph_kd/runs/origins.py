@@ -99,7 +99,7 @@ def _runs_in_ledger(table: Path) -> Iterator[Path]:
 
 
 def _runs_in_cache(probabilities: Samples) -> Iterator[Path]:
-    """Yield the path of each run for which `note_table` recorded matching probabilities."""
+    """Yield each run that, by the cache's notes, has staged a night with these probabilities."""
     confidences = _sample_confidences(probabilities)
     with suppress(OSError, ValueError):
         for line in _origin_file(len(probabilities)).read_text().splitlines():
@@ -116,7 +116,7 @@ def _sample_confidences(probabilities: Samples) -> Samples:
 
 
 def _origin_file(key: object) -> Path:
-    """Return the path of the cache file that holds the origin for a key."""
+    """Return the path of the cache file that says which run a model or a staged table came from."""
     from stgraph_kd import cache
 
     return cache.entry(key, "origin", suffix=".hash")

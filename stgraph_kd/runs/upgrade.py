@@ -90,6 +90,7 @@ def _upgrade_predictions(run: Run, arrays: Content) -> Content:
 
 
 def _upgrade_seen(run: Run, seen: Content) -> Content:
+    """Bring an earlier `seen.json`, the list of the subjects a run has seen, up to date."""
     if "subject_patterns" not in seen:
         return _convert_seen_from_format_1(run, seen["nights"])
     return seen if "stager_files" in seen else seen | {"stager_files": _stager_file_digests(run)}

@@ -261,7 +261,7 @@ class _StagedFolder:
     def _first_free_name(
         self, ledger: Ledger, names: Iterable[str], about: str, endings: list[str]
     ) -> str:
-        """Return the first of `names` that may be written with every one of the endings."""
+        """Return the first of `names` that, with each ending, overwrites no file of the user's."""
         taken = self._names_written | {Path(STATISTICS_TABLE).stem}
         return next(
             name

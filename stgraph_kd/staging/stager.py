@@ -216,7 +216,7 @@ class Stager:
         return np.split(signals, range(size, len(signals), size))
 
     def _epochs_per_piece(self, channels: int) -> int:
-        """Return the length of a piece, which is unbounded if the file has no separate encoder."""
+        """Return how many epochs to encode at once: all, if the model has no separate encoder."""
         if self._encoder is None:
             return sys.maxsize
         return max(1, _SAMPLES_AT_ONCE // (channels * self.card.size))
@@ -397,7 +397,10 @@ class Stager:
     def _stage_first_usable_eeg(
         self, opened: OpenNight
     ) -> tuple[list[Pick], StagerOutput, Samples]:
-        """Return the first mostly usable EEG channel, or the best, and its `_read_and_stage`."""
+        """Stage from the first mostly usable EEG channel, or else from the most usable one.
+
+        Return that channel in a list, the model's output, and samples for the night's fingerprint.
+        """
         attempts = []
         for name in eeg_by_preference(opened.montage)[:_MAX_CHANNELS_TRIED]:
             # Each attempt has its own notes, so that only the chosen channel's doubts are kept.
@@ -450,6 +453,7 @@ class Stager:
 
     @cached_property
     def _live_session(self) -> Any:
+        """The ONNX Runtime session that stages a stream one epoch at a time."""
         return open_session(self._content, self._threads)
 
     def _stage_next_epoch(

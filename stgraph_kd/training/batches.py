@@ -137,7 +137,7 @@ class TrainingBatches:
         )
 
     def _augment_student(self, batch: Sequences) -> Sequences:
-        """Return the batch with random amplifiers and dropped channels, which no teacher gets."""
+        """Return the student's batch with random amplifier filters, noise and lost channels."""
         if self.amplifiers:
             batch = self.amplifiers(batch)
         if self.channel_dropout:

@@ -89,7 +89,7 @@ def _log_probabilities(night: LabelledNight) -> Array:
 
 
 def _predictors(night: LabelledNight) -> Array:
-    """Return the regression's inputs [epoch, predictor], scaled so that one ridge suits all."""
+    """Return the inputs [epoch, predictor] of the regression that corrects a model's logits."""
     logits = _log_probabilities(night)
     return np.column_stack(
         [
@@ -103,9 +103,9 @@ def _predictors(night: LabelledNight) -> Array:
 
 
 def _fit_correction(nights: Sequence[LabelledNight]) -> Array:
-    """Return the weights [predictor, stage] of a logistic regression on top of the model's logits.
+    """Fit a logistic regression that corrects a model's logits towards a scorer's labels.
 
-    Epochs are subsampled to bound the cost, and each one that is used is weighted by the stride.
+    Return its weights [predictor, stage]. Epochs are subsampled, and weighted by the stride.
     """
     checked_epochs = sum(int(night.scorers.any(1).sum()) for night in nights)
     all_epochs = sum(len(night.scorers) for night in nights)

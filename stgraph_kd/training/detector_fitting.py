@@ -80,7 +80,7 @@ def _draw_examples(
     nights: Sequence[PreparedNight],
     rng: np.random.Generator,
 ) -> list[_Example]:
-    """Return examples from random nights and channels, as the detector measures them."""
+    """Return the detector's training examples: random short nights with synthetic artefacts."""
     usual_levels, _ = detector.scaler.statistics(graph.montage)
     live_channels = {night: _live_channels(night, graph.channels) for night in nights}
     live_nights = [night for night, names in live_channels.items() if names]
@@ -119,7 +119,7 @@ def _live_rows(examples: Sequence[_Example], values: Iterable[Tensor]) -> Tensor
 
 
 def _fit_describer(detector: ArtefactDetector, examples: Sequence[_Example]) -> None:
-    """Train the detector's small network to say whether an epoch is novel, and whether noise."""
+    """Train the artefact detector's MLP to say if an epoch is unlike training EEG, or is noise."""
     for layer in detector.describer:
         if isinstance(layer, nn.Linear):
             layer.reset_parameters()
@@ -138,7 +138,7 @@ def _fit_describer(detector: ArtefactDetector, examples: Sequence[_Example]) -> 
 
 
 def _fit_rules(detector: ArtefactDetector, examples: Sequence[_Example]) -> None:
-    """Train the weights of the detector's rules, on the output of its trained describer."""
+    """Train the artefact detector's rules, one logistic regression for each kind of artefact."""
 
     @torch.no_grad()
     def compute_evidence(example: _Example) -> Tensor:
@@ -168,18 +168,18 @@ def _fit_rules(detector: ArtefactDetector, examples: Sequence[_Example]) -> None
     _fit_binary_classifier(parameters, detector.rule_logits, evidence, targets, weights, rate)
 
 
-def _assign_faults_to_rules(evidence: Tensor, length: Tensor) -> Tensor:
-    """Return [row, rule]: whether the row's fault, if it has one, is for that rule to find."""
+def _assign_faults_to_rules(evidence: Tensor, artefact_epochs: Tensor) -> Tensor:
+    """Return [row, rule]: whether that rule of the detector should find the row's artefact."""
     by_name = dict(zip(EVIDENCE, evidence.T, strict=True))
-    is_brief = length <= _MAX_BRIEF_EPOCHS
-    is_long = ~is_brief & (length < EXAMPLE_EPOCHS)
+    is_brief = artefact_epochs <= _MAX_BRIEF_EPOCHS
+    is_long = ~is_brief & (artefact_epochs < EXAMPLE_EPOCHS)
     by_rule = {
         "long and loud": is_long & (by_name["locally loud"] > _MIN_LEVEL_CHANGE),
         "long and quiet": is_long & (by_name["locally loud"] < -_MIN_LEVEL_CHANGE),
         "brief and loud": is_brief & (by_name["loud"] > 0),
         "brief and quiet": is_brief & (by_name["loud"] < 0),
-        "brief noise": (length < EXAMPLE_EPOCHS) & (by_name["noise"] > 0),
-        "no EEG at all": (length == EXAMPLE_EPOCHS) & (by_name["local noise"] > -1),
+        "brief noise": (artefact_epochs < EXAMPLE_EPOCHS) & (by_name["noise"] > 0),
+        "no EEG at all": (artefact_epochs == EXAMPLE_EPOCHS) & (by_name["local noise"] > -1),
         "outvoted": ~is_brief & (by_name["louder than others"] > _MIN_LEVEL_CHANGE),
     }
     return torch.stack([by_rule[name] for name in RULES], 1)

@@ -98,7 +98,7 @@ class SleepTask:
         return output._replace(logits=logits)
 
     def _run_teacher(self, teacher: Network, batch: Sequences, student_batch: Sequences) -> Output:
-        """Run the teacher on its batch, for the channels that the student's graph has."""
+        """Run the teacher, with edge scores for the student's graph unless a graph head is used."""
         with torch.set_grad_enabled(self.distiller.trains_teacher):
             if self.head is not None:
                 return teacher(batch)

@@ -114,16 +114,19 @@ def _refine_night(
     night: PreparedNight,
     probabilities: Array,
     cluster_weight: float,
-    known: Array | None = None,
+    scorer_labels: Array | None = None,
 ) -> Array:
-    """Return `probabilities`, refined in the epochs that have all of the night's usual channels."""
+    """Return stage probabilities [epoch, stage] refined by clustering the night's own features.
+
+    Epochs that lack one of the night's usual channels are unchanged.
+    """
     is_mostly_present = night.present.mean(0) > _MIN_SHARE_PRESENT
     # Waveforms have no clusters.
     if builder.preprocessing == Signals.name or not is_mostly_present.any():
         return probabilities
     is_complete = night.present[:, is_mostly_present].all(1, keepdims=True)
     features = _epoch_features(builder, night)[:, is_mostly_present].reshape(len(night), -1)
-    refined = refine(probabilities * is_complete, features, cluster_weight, known)
+    refined = refine(probabilities * is_complete, features, cluster_weight, scorer_labels)
     return np.where(is_complete, refined, probabilities)
 
 

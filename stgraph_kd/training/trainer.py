@@ -132,11 +132,13 @@ class Trainer:
         if self.task.teacher is not None:
             self.task.teacher.train(self.task.distiller.trains_teacher)
 
-    def _is_validated(self, index: int) -> bool:
+    def _is_validated(self, pass_index: int) -> bool:
         """Return whether this pass ends a tenth of the training, and so is validated."""
-        return (index + 1) * _VALIDATIONS // self.passes > index * _VALIDATIONS // self.passes
+        return (
+            pass_index + 1
+        ) * _VALIDATIONS // self.passes > pass_index * _VALIDATIONS // self.passes
 
-    def _validate(self, record: PassRecord, index: int) -> None:
+    def _validate(self, record: PassRecord, pass_index: int) -> None:
         """Validate each network that learns, and write its scores and mean graph into `record`."""
         record["graphs"] = {}
         record["liveliness"] = {}
@@ -157,7 +159,7 @@ class Trainer:
             if variability:
                 record["liveliness"][role] = variability
                 record["graphs"][role] = adjacency.mean(0).astype(float).round(4).tolist()
-        record["eligible"] = index + 1 >= _ELIGIBLE_FROM * self.passes
+        record["eligible"] = pass_index + 1 >= _ELIGIBLE_FROM * self.passes
 
     def _keep_if_best(self, checkpoint: Checkpoint, record: PassRecord) -> None:
         """Copy the current weights into the checkpoint, if `record` is its best pass so far."""

@@ -248,13 +248,13 @@ def _collect_tuned_models(
 @torch.no_grad()
 def _usable_space(
     start: Hyperparameters,
-    fixed: dict[str, Value],
-    given: Ranges,
+    fixed_params: dict[str, Value],
+    user_ranges: Ranges,
     trainer_factory: GraphTrainerFactory,
 ) -> Space:
     """Return the search space without the terms that these models and graphs cannot have."""
     batch = trainer_factory.validation[0]
-    with_scores = bool(start.params.get("beta") or "beta" in given)
+    with_scores = bool(start.params.get("beta") or "beta" in user_ranges)
     teacher_output = run_teacher(trainer_factory.teacher, batch, with_scores=with_scores)
     neighbours = int(batch.student.ptr.diff().max()) - 1
     if batch.student.edge_index is not None:
@@ -266,7 +266,9 @@ def _usable_space(
     for weight, reason in unusable.items():
         if start.params[weight]:
             warn(f"The {start.method.term_names()[weight]} term is dropped, since {reason}.")
-    return Space.from_start(start.replace(dict.fromkeys(unusable, 0.0)), {*fixed, *unusable}, given)
+    return Space.from_start(
+        start.replace(dict.fromkeys(unusable, 0.0)), {*fixed_params, *unusable}, user_ranges
+    )
 
 
 @torch.no_grad()

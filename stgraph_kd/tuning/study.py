@@ -161,8 +161,8 @@ class Study:
         job = replace(self.job, name=name, hyperparameters=hyperparameters, is_trial=True)
         return job.without_teacher(name) if hyperparameters.is_baseline else job
 
-    def _job_name(self, number: int) -> str:
-        return f"{self.job.name}{number:02d}"
+    def _job_name(self, trial_number: int) -> str:
+        return f"{self.job.name}{trial_number:02d}"
 
     def _next_trial(
         self, worker: Worker[Any], study: SharedStudy, locks: ExitStack
@@ -232,7 +232,7 @@ class Study:
 
     @property
     def _planned_trials(self) -> list[Params]:
-        """The hyperparameters of the planned trials, which are at most half of all trials."""
+        """The hyperparameters of the trials that are fixed in advance, at most half of all."""
         if self.sampler:  # Most samplers need to draw every parameter of every trial.
             return []
         plans = self.space.planned_trials(with_baseline=self.enqueues_baseline)

@@ -163,6 +163,7 @@ def _find_nights(path: Path, template: _NightRequest) -> list[_NightRequest]:
 
 
 def _is_written_by_stage(path: Path) -> bool:
+    """Return whether a file is a table or an EDF+ file that the `stage` command wrote."""
     try:
         return is_staging_edf(path) or is_staging_table(path)
     except InputError:  # The error is reported when the file is read as a hypnogram.
@@ -218,7 +219,7 @@ def _nights_in_manifest(manifest: Path, template: _NightRequest) -> list[_NightR
 
 
 def _request_for_files(files: list[Path], template: _NightRequest) -> _NightRequest:
-    """Return `template` for these files, with missing lights times from the table of `stage`."""
+    """Return `template` for these files, with missing lights times from `sleep_statistics.csv`."""
     name = printable(files[0].stem.removesuffix(".predicted"))
     staged: dict[str, str] = {}
     table = files[0].with_name(STATISTICS_TABLE)

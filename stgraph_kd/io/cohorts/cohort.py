@@ -101,6 +101,7 @@ class CohortNight:
         )
 
     def _cached_signature(self, digests: tuple[str, str]) -> Signature:
+        """Return the fingerprints of the night's signals, cached under its file's `digests`."""
         path = cache.entry(digests, "signature", suffix=".json")
         with suppress(OSError, ValueError):
             samples, channels = json.loads(path.read_text())

@@ -82,5 +82,5 @@ class SubjectHistory:
 
 
 def _keep_most_exposed_part(parts: dict[str, Part], subject: str, part: Part) -> None:
-    """Record a subject's part in `parts`, unless they have one that exposes them more."""
+    """Record a subject's set in `parts`. Train overrides validation, which overrides test."""
     parts[subject] = max(parts.get(subject, part), part, key=_PARTS_BY_EXPOSURE.index)

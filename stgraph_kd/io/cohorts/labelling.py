@@ -179,7 +179,7 @@ def _is_checked_throughout(stages: Stages, predictions: Sequence[ExternalPredict
 
 
 def _with_corrections(opened: OpenNight, predictions: Sequence[ExternalPrediction]) -> OpenNight:
-    """Return the night with its unscored epochs filled from a scorer's corrections to tables."""
+    """Return the night with unscored epochs filled from a scorer's corrections of model output."""
     corrected = [(table.files[0], table.corrections) for table in predictions if table.is_corrected]
     corrections = merge_corrections(corrected)
     is_unscored = opened.stages == UNSCORED

@@ -146,7 +146,7 @@ def _open_discovered(
     reading: ReadingSettings,
     open_one: Callable[[NightSource], CohortNight],
 ) -> Cohort:
-    """Open each night and join its companions. A night that cannot be opened becomes a fault."""
+    """Open the nights, join other devices' files to them, and collect errors in `cohort.faults`."""
     sources = found.sources
     cohort = Cohort(reading.skip_bad, reading.trust_labels)
     cohort.notes += found.notes
@@ -167,9 +167,9 @@ def _open_discovered(
 
 
 def _drop_incidental_predictions(cohort: Cohort) -> None:
-    """Drop the models' tables that merely lie with the data, and that the user did not name.
+    """Drop the predictions that were found beside the recordings, and not named by the user.
 
-    They stay if a scorer has worked on any such night, or if a manifest lists theirs for training.
+    All stay if a scorer has labelled any such night. A manifest's training nights keep theirs.
     """
     for night in cohort.nights:
         is_all_named = all(table.is_named_by_user for table in night.external_predictions)
@@ -190,7 +190,8 @@ def _resolve_subjects(
 ) -> tuple[SubjectHistory, dict[str, Part]]:
     """Name each night's subject and leave out copies, in both cohorts in place.
 
-    Return the history with these nights added, and the parts that a new split must respect.
+    Return the subject history with these nights added, and the set (train, validation or test) that
+    each known subject must keep. The histories are of the runs that gave weights and pseudo-labels.
     """
     earlier = earlier.with_pattern(reading.subject_pattern)
     known = earlier.merged_with(table_history.with_pattern(reading.subject_pattern))

@@ -104,7 +104,7 @@ def _stored_channels(night: OpenNight) -> Iterator[tuple[NDArray[Any], float | N
 
 
 def _signal_fingerprints(samples: NDArray[Any], sfreq: float) -> NDArray[np.int16]:
-    """Return [fingerprint, interval]: the irregular runs of intervals between energy peaks."""
+    """Return a channel's fingerprints [fingerprint, interval]: the times between energy peaks."""
     # Beside a pure tone, peaks far under its own size are only its rounding.
     steps = samples[1::_STRIDE] - samples[:-1:_STRIDE]
     landmarks = _find_landmarks(_slow_wave_energy(samples, sfreq), floor=float(steps.var()) / 100)
@@ -121,7 +121,7 @@ def _signal_fingerprints(samples: NDArray[Any], sfreq: float) -> NDArray[np.int1
 
 
 def _slow_wave_energy(samples: NDArray[Any], sfreq: float) -> NDArray[np.float64]:
-    """Return each tick's smoothed energy under 3 Hz, a band that every sampling rate keeps."""
+    """Return the smoothed energy under 3 Hz, which any sampling rate keeps, in ticks of 0.1 s."""
     ticks = int(len(samples) / sfreq * _TICKS_IN_A_SECOND)
     if ticks < 2 * _LANDMARK_REACH_TICKS:
         return np.empty(0)
@@ -134,7 +134,7 @@ def _slow_wave_energy(samples: NDArray[Any], sfreq: float) -> NDArray[np.float64
 
 
 def _find_landmarks(energy: NDArray[np.float64], floor: float) -> NDArray[np.float64]:
-    """Return the times of the prominent peaks above `floor`, in fractional ticks."""
+    """Return the fractional indices of the prominent peaks of `energy` that exceed `floor`."""
     from scipy.ndimage import maximum_filter1d
 
     highest = maximum_filter1d(energy, 2 * _LANDMARK_REACH_TICKS + 1)
@@ -150,7 +150,7 @@ def _find_landmarks(energy: NDArray[np.float64], floor: float) -> NDArray[np.flo
 
 
 def _feature_fingerprints(features: NDArray[Any]) -> NDArray[np.uint8]:
-    """Return a row of packed bits for each run of epochs: whether the mean feature rises."""
+    """Return a channel's fingerprints: for windows of epochs, bits set where its mean rises."""
     changes = np.diff(features.mean(-1, dtype=np.float64))
     if len(changes) < _EPOCHS_IN_A_FINGERPRINT:
         return np.empty((0, 0), np.uint8)

@@ -107,13 +107,16 @@ def _group_by_key(keys: Iterable[Iterable[object]]) -> list[list[int]]:
 
 
 def _groups_of_copies(nights: Sequence[NightIdentity]) -> Iterator[Sequence[int]]:
-    """Yield groups of indices of nights that are one recording, by content or by signature."""
+    """Yield groups of indices of nights that are copies of one recording.
+
+    Copies have the same hash of their stored bytes, or matching fingerprints of their signals.
+    """
     yield from _group_by_key([night.content] if night.content else [] for night in nights)
     yield from find_copies([night.signature for night in nights])
 
 
 def _groups_of_namesakes(nights: Sequence[NightIdentity]) -> Iterator[list[int]]:
-    """Yield groups of indices of nights that share a subject's name within its scope."""
+    """Yield groups of indices of nights that share a subject's name in one scope (a data set)."""
     # A name that any night has without a scope holds in all scopes.
     everywhere = {name_key(name.text) for night in nights for name in night.names if not name.scope}
 
@@ -150,12 +153,12 @@ def _pair_files_with_named_subjects(nights: Sequence[NightIdentity]) -> Iterator
         yield from ((index, named[key]) for key in keys & named.keys())
 
 
-def _refuse_ambiguous_subjects(nights: Sequence[NightIdentity], persons: Sequence[int]) -> None:
-    """Raise `InputError` if an unnamed night's file resembles that of a different person."""
-    named = {person for night, person in zip(nights, persons, strict=True) if night.names}
+def _refuse_ambiguous_subjects(nights: Sequence[NightIdentity], person_ids: Sequence[int]) -> None:
+    """Raise if a night without a subject's name has a path like that of another subject's night."""
+    named = {person for night, person in zip(nights, person_ids, strict=True) if night.names}
     # An earlier run's nights cannot be renamed, so only a new night can be in doubt.
     doubtful = {
-        i for i, night in enumerate(nights) if persons[i] not in named and not night.known_as
+        i for i, night in enumerate(nights) if person_ids[i] not in named and not night.known_as
     }
     if not doubtful:
         return
@@ -165,7 +168,7 @@ def _refuse_ambiguous_subjects(nights: Sequence[NightIdentity], persons: Sequenc
             for second in group:
                 are_numbered = numbers[first] and numbers[second]
                 told_apart = are_numbered and numbers[first].isdisjoint(numbers[second])
-                if persons[first] != persons[second] and not told_apart:
+                if person_ids[first] != person_ids[second] and not told_apart:
                     raise _ambiguous_subject_error(nights[first], nights[second])
 
 

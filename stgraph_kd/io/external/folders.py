@@ -83,7 +83,7 @@ class OutputFolder:
         return [file for file in files if file.suffix.lower() != ".json"] or files
 
     def _candidates(self, recording: Path) -> list[Path]:
-        """Return the files that are named `FOLDER_STEM` after a recording, or else `STEM`."""
+        """Return the stager's files named `FOLDER_STEM` after a recording, or else `STEM`."""
         key = night_key(recording)
         with_folder = without_recording_suffix(f"{recording.absolute().parent.name.lower()}_{key}")
         return self._files_by_key.get(with_folder) or self._files_by_key.get(key, [])

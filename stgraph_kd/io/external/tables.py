@@ -189,9 +189,9 @@ def _sort_by_row_number(path: Path, header: Row, body: list[Row]) -> list[Row] |
     return None
 
 
-def _restore_blank_rows(body: list[Row], filled: list[Row]) -> list[Row]:
-    """Return `body` with an empty row, an unstaged epoch, for each line that `filled` skips."""
-    lines = [row.line for row in filled]
+def _restore_blank_rows(body: list[Row], non_blank_rows: list[Row]) -> list[Row]:
+    """Return `body` with an empty row, an unstaged epoch, for each blank line of the table."""
+    lines = [row.line for row in non_blank_rows]
     # Some programs end every line twice.
     spacing = int(np.diff(lines).min())
     blank = set(range(lines[0], lines[-1], spacing)) - set(lines)

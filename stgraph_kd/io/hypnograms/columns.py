@@ -252,7 +252,7 @@ def _infer_onset_column(name: str, unknown: Sequence[Column], times: TimeColumns
     """Return the column whose values show it to be onsets in seconds, or None if none is a time.
 
     The headings of the `unknown` columns say nothing, so their times could also be ends, minutes or
-    samples. One that cannot be told is refused. A column of matching ends is put in `times.end`.
+    samples. Such an ambiguous column is refused. A column of matching ends is put in `times.end`.
     """
     for column in unknown:
         values = column.numbers

@@ -123,10 +123,11 @@ def _is_within_any(times: Seconds, onsets: Seconds, durations: Seconds) -> Flags
 
 
 def _find_notes_among_bouts(labels: _EventArrays) -> Flags:
-    """Return which labels are notes, in a scoring whose stages have durations.
+    """Return which labels are mere notes on top of a scoring whose stages have durations.
 
-    A stage's name is a note if it is shorter than an epoch and either lies on a scored bout or is a
-    point off the grid. An unscored label is a note if it is that short, or off the grid.
+    A stage's name is a note if it is shorter than an epoch and either lies on a scored bout or has
+    no duration and is off the 30-second grid. An unscored label is a note if it is short or off
+    grid.
     """
     is_brief = labels.durations < EPOCH_SECONDS - GRID_TOLERANCE_SECONDS
     is_scored = labels.stages != UNSCORED
@@ -140,9 +141,9 @@ def _find_notes_among_bouts(labels: _EventArrays) -> Flags:
 
 
 def _find_notes_among_points(labels: _EventArrays) -> Flags:
-    """Return which labels are notes, in a scoring whose stages are points in time.
+    """Return which labels are mere notes on top of a scoring whose stages have no durations.
 
-    An unscored label is a note if it coincides with a stage, is brief, or lies off the grid.
+    An unscored label is a note if it coincides with a stage, is brief, or is off the epoch grid.
     """
     is_scored = labels.stages != UNSCORED
     onsets = labels.onsets[is_scored]
@@ -156,7 +157,7 @@ def _find_notes_among_points(labels: _EventArrays) -> Flags:
 
 
 def _marks_only_changes(name: str, bouts: _EventArrays) -> bool:
-    """Return whether points mark only the changes of stage, rather than every epoch."""
+    """Return whether stage events without durations mark only changes of stage, not every epoch."""
     steps = np.diff(bouts.onsets)
     if not len(steps):
         return False
@@ -170,17 +171,20 @@ def _marks_only_changes(name: str, bouts: _EventArrays) -> bool:
     return bool(np.median(repeat_steps) > EPOCH_SECONDS + GRID_TOLERANCE_SECONDS)
 
 
-def _fill_in_durations(bouts: _EventArrays, are_changes: bool) -> Seconds:
-    """Let each point last until the next, but for at most an epoch unless points are changes."""
+def _fill_in_durations(bouts: _EventArrays, marks_only_changes: bool) -> Seconds:
+    """Return the stage events' durations in seconds, taking a missing one to the next onset.
+
+    Such an event lasts for at most one epoch, unless the events mark only the changes of stage.
+    """
     steps = np.append(np.diff(bouts.onsets), EPOCH_SECONDS)
-    if not are_changes:
+    if not marks_only_changes:
         steps = steps.clip(0, EPOCH_SECONDS)
     return np.where(bouts.durations > 0, bouts.durations, steps)
 
 
-def _duration_of_last_change(onset: float, others: _EventArrays) -> float:
-    """Return the seconds until an event such as "Lights on", in whole epochs, or else 30."""
-    for time, text in zip(others.onsets.tolist(), others.texts, strict=True):
+def _duration_of_last_change(onset: float, other_events: _EventArrays) -> float:
+    """Return the last stage's seconds: whole epochs until an event like "Lights on", or else 30."""
+    for time, text in zip(other_events.onsets.tolist(), other_events.texts, strict=True):
         if time >= onset + EPOCH_SECONDS and _END_OF_NIGHT.fullmatch(normalise_text(text)):
             return (time - onset + GRID_TOLERANCE_SECONDS) // EPOCH_SECONDS * EPOCH_SECONDS
     return EPOCH_SECONDS
@@ -222,7 +226,7 @@ def _check_page_length(hypnogram: Hypnogram) -> None:
 def _check_unknown_words(
     hypnogram: Hypnogram, bouts: _EventArrays, others: _EventArrays, coding: Coding
 ) -> None:
-    """Refuse an unknown word that mostly fills holes in the scoring, since it may be a stage."""
+    """Refuse an unknown event text that mostly fills gaps in the scoring, as it may be a stage."""
     if np.mean(bouts.durations == 0) > 0.5:
         lasts_like_a_stage = others.durations == 0
     else:

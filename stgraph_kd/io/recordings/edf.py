@@ -89,7 +89,7 @@ class _Records:
             self.kept.pop()
 
     def _map(self) -> NDArray[np.uint8]:
-        """Return the records as a memory map, [record, byte]."""
+        """Return the EDF file's data records as a memory map, [record, byte]."""
         shape = self.count, self.bounds[-1]
         if self.kept:
             whole, offset = self.kept[0]
