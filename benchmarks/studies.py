@@ -44,7 +44,7 @@ from stgraph_kd.training.prediction import night_outputs
 from stgraph_kd.tuning.pruner import rank_correlation
 
 sys.path.insert(0, str(ROOT))
-from tests import test_planted_coupling as coupling
+from tests.helpers import coupling
 
 app = App()
 RELEASE = "7012f08"

@@ -1,22 +1,31 @@
 import os
-from pathlib import Path
 
+import mne
 import numpy as np
 import pytest
 
 import stgraph_kd
-from stgraph_kd.sleep import STAGES
+from stgraph_kd.io import read_night
+from stgraph_kd.staging import Stager
+from tests.helpers.devices import causal_run
+from tests.helpers.nights import CHANNELS, write_features
+from tests.helpers.paths import SHARED
 
 # Two test processes share two cores.
 os.environ["LOKY_MAX_CPU_COUNT"] = os.environ["OMP_NUM_THREADS"] = "1"
-
-CHANNELS = ("F3-M2", "C3-M2", "O1-M2", "E1-M2")
-SHARED = Path(__file__).parents[2] / "shared"
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["STGRAPH_KD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def seed_torch():
+    """Make a test's random tensors independent of the tests that ran before it."""
+    import torch  # It must be imported after the number of threads is set.
+
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
@@ -49,15 +58,6 @@ def strangers(tmp_path_factory):
 
 
 @pytest.fixture
-def no_report(monkeypatch):
-    """Drawing takes longer than these tests' training, and has tests of its own."""
-    monkeypatch.setattr("stgraph_kd.report.page.write_report", lambda *_: None)
-    logger = "stgraph_kd.training.tensorboard_logger.TensorBoardLogger"
-    for drawing in ("log_pictures", "log_graphs"):
-        monkeypatch.setattr(f"{logger}.{drawing}", lambda *_: None)
-
-
-@pytest.fixture
 def trainers(monkeypatch):
     """By job, the trainer and the weights that it began with."""
     from stgraph_kd.experiment.trainers import SleepTrainerFactory
@@ -74,29 +74,50 @@ def trainers(monkeypatch):
     return found
 
 
-def write_features(folder, subjects=6, epochs=100, channels=CHANNELS, seed=0, prefix="s"):
-    """Feature nights in which one noisy feature stands for each stage."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for number in range(subjects):
-        rng = np.random.default_rng([seed, number])
-        stages = np.repeat(rng.permutation(epochs // 5) % 5, 5)
-        features = 3 * np.eye(5)[stages][:, None] + rng.normal(size=(epochs, len(channels), 5))
-        names = np.array(STAGES)[stages]
-        np.savez(
-            folder / f"{prefix}{number}.npz",
-            features=features,
-            channels=channels,
-            stages=names,
-            subject=f"{prefix}{number}",
-        )
-    return folder
-
-
-def edit_night(path, **changes):
-    arrays = dict(np.load(path))
-    np.savez(path, **arrays | {name: change(arrays[name]) for name, change in changes.items()})
-
-
 @pytest.fixture
 def features(tmp_path):
     return write_features(tmp_path / "features")
+
+
+@pytest.fixture
+def night(strangers):
+    """The path of a recording that `run` has not seen."""
+    return strangers / "sim1-001.edf"
+
+
+@pytest.fixture
+def raw(night):
+    return mne.io.read_raw_edf(night, preload=True, verbose="error")
+
+
+@pytest.fixture(scope="session")
+def stager(run):
+    return Stager(run, threads=1)
+
+
+@pytest.fixture
+def night_epochs(strangers):
+    """[epoch, channel, sample] of one night."""
+    return read_night(strangers / "sim1-001.edf", channels=CHANNELS).signals
+
+
+@pytest.fixture
+def night_samples(strangers):
+    """[channel, sample] of one night."""
+    night = read_night(strangers / "sim1-001.edf", channels=CHANNELS)
+    return night.signals.swapaxes(0, 1).reshape(len(CHANNELS), -1).astype(float)
+
+
+@pytest.fixture(scope="session")
+def causal(cohort, run, tmp_path_factory):
+    """A run with a causal student of two channels."""
+    return causal_run(cohort, run, tmp_path_factory.mktemp("causal") / "run", CHANNELS[:2])
+
+
+@pytest.fixture
+def device_samples(strangers):
+    """[channel, sample] at 100 Hz, with an offset, a lost electrode and a stretch of noise."""
+    night = read_night(strangers / "sim1-001.edf", channels=CHANNELS[:2]).signals
+    night[30:40, 0] = 0
+    night[60:63] = np.random.default_rng(0).normal(0, 20, (3, 2, 3000))
+    return night.swapaxes(0, 1).reshape(2, -1) + 300

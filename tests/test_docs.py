@@ -18,8 +18,9 @@ from stgraph_kd.config.parsing import make_settings
 from stgraph_kd.distill.methods import Mutual
 from stgraph_kd.runs import open_run
 from stgraph_kd.training.schedule import Schedule
+from stgraph_kd.training.tensorboard_logger import TensorBoardLogger
+from tests.helpers.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -115,12 +116,15 @@ def readers_names():
     [page for page in PAGES if blocks(page, "sh", "python") and page.name != "tutorial.md"],
     ids=lambda page: page.name,
 )
-def test_a_pages_code_runs(page, readers_files, tmp_path, monkeypatch, no_report):
+def test_a_pages_code_runs(page, readers_files, tmp_path, monkeypatch):
     folder = shutil.copytree(readers_files, tmp_path / "reader")
     monkeypatch.chdir(folder)
     if "--out run" not in page.read_text():
         shutil.copytree("trained", "run")
-    # Only the length of each training is not the page's own.
+    # The commands are the page's own, but they train for one pass and draw nothing.
+    monkeypatch.setattr("stgraph_kd.report.page.write_report", lambda *_: None)
+    for drawing in ("log_pictures", "log_graphs"):
+        monkeypatch.setattr(TensorBoardLogger, drawing, lambda *_: None)
     plan = Schedule.plan
     monkeypatch.setattr(Schedule, "plan", lambda *a, **k: plan(*a, **k | {"passes": 1}))
     before = set(folder.rglob("*"))

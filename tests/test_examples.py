@@ -3,7 +3,6 @@ import runpy
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import mne
 import numpy as np
@@ -12,9 +11,9 @@ import pytest
 import stgraph_kd
 from stgraph_kd.io import read_hypnogram
 from stgraph_kd.sleep import STAGES
-from tests.io.files import write_annotations
+from tests.helpers.edf import write_annotations
+from tests.helpers.paths import EXAMPLES
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 pytestmark = pytest.mark.slow
 
 

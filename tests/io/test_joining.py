@@ -129,7 +129,6 @@ def test_two_devices_share_no_reference_and_no_name(tmp_path):
     assert montage.find("F3-C3") and not montage.find("Fp1-C3")
 
 
-@pytest.mark.usefixtures("no_report")
 @pytest.mark.slow
 def test_boas_trains_a_headband_student_from_the_psg_by_itself(tmp_path):
     for number in range(1, 5):
@@ -145,7 +144,7 @@ def test_boas_trains_a_headband_student_from_the_psg_by_itself(tmp_path):
             events = stem.with_name(f"{stem.name}_acq-{kind}_events.tsv")
             events.write_text(f"onset\tduration\t{heading}\n{rows}")
     results = stgraph_kd.train(
-        tmp_path / "boas", tmp_path / "run", passes=120, teacher_width=8, beta=0.1
+        tmp_path / "boas", tmp_path / "run", passes=120, teacher_width=8, beta=0.1, report=False
     )
     assert results["channels"] == {
         "teacher": ["F3", "C3", "O1", "EOG", "HB_1"],

@@ -81,7 +81,6 @@ def test_hours_of_a_dead_channel_raise_no_alarm(nights):
     assert find_label_mismatch(label_check_features(found), found.stages) is None
 
 
-@pytest.mark.usefixtures("no_report")
 @pytest.mark.slow
 def test_a_shifted_night_stops_a_run_unless_it_is_skipped_or_trusted(shifted, tmp_path):
     options = {"method": "scratch", "passes": 1}
@@ -89,7 +88,9 @@ def test_a_shifted_night_stops_a_run_unless_it_is_skipped_or_trusted(shifted, tm
         stgraph_kd.train(shifted, tmp_path / "stopped", **options)
     for option, people in (("skip_bad", 3), ("trust_labels", 4)):
         with pytest.warns(InputWarning, match="shifted by 3"):
-            results = stgraph_kd.train(shifted, tmp_path / option, **options, **{option: True})
+            results = stgraph_kd.train(
+                shifted, tmp_path / option, report=False, **options, **{option: True}
+            )
         assert sum(map(len, results["split"].values())) == people
     with pytest.raises(InputError, match="shifted by 3"):
         stgraph_kd.evaluate(tmp_path / "skip_bad", shifted / "sim0-002.edf", skip_bad=False)
