@@ -37,6 +37,7 @@ MOST_FILTERING_NATS = 3.0
 USUAL_MICROVOLTS = 22.0
 ALPHA = 2
 CALM_WAKE_NATS = (-1.5, -0.5, 0.5, -0.5, -1.0)
+DEVICE_NATS = (0.6, 0.1, 0.0, 0.1, 0.6)
 LEAST_CONTRAST = 0.6
 PARTS_OF_A_NIGHT = 16
 STAGE_ODDS = {"W": 0.33, "N2": 0.1, "N3": 0.35, "REM": 0.22}
@@ -136,6 +137,8 @@ def targets_of(subject: str, rng: np.random.Generator) -> Iterator[tuple[str, Ta
             kept = some_stages(stages, between, rng)
             if len(kept) >= FEWEST_EPOCHS:
                 log_power = as_in_a_clinic(between, stages, rng)[kept]
+                # A clip shows no background, so its slope must not decide its stage.
+                log_power += rng.normal(0, DEVICE_NATS)
                 yield f"some stages {copy}", Target(path.stem, stages[kept], log_power, BAND_EDGES)
 
 

@@ -21,6 +21,7 @@ from stgraph_kd.io import read_night
 from stgraph_kd.io.channel_choice import eeg_by_preference
 from stgraph_kd.io.montage import Montage
 from stgraph_kd.metrics.scores import Array
+from stgraph_kd.pretrained import PACKAGED_STUDENTS
 from stgraph_kd.sleep import N2, N3, REM, SFREQ, STAGES, UNSCORED, W
 from stgraph_kd.staging import Stager
 
@@ -88,7 +89,7 @@ def main(*models: str, design: bool = False, everyone: bool = False) -> None:
     sets = whole_nights(aside), whole_nights(dublin), waking_people(), headband_wearers()
     files = [path for people in sets for person in people for path in person]
     stagers = {"YASA": by_yasa(files)}
-    stagers |= {model: by_student(model) for model in models or ("sleep-edf", "sleep-edf-live")}
+    stagers |= {model: by_student(model) for model in models or PACKAGED_STUDENTS}
     some = slice(None) if everyone else slice(0 if design else 1, None, 2)
     for name, stage in stagers.items():
 
@@ -96,7 +97,9 @@ def main(*models: str, design: bool = False, everyone: bool = False) -> None:
             return sum(confusion(y, stage(path)) for each in people for path, y in each.items())
 
         patients, waking, headband = (recalls(confusions(people[some])) for people in sets[1:])
-        excerpts = "" if design else f"excerpts {score(confusions(sets[0])):.1f}; "
+        # The packaged weights have been trained on all of the excerpts.
+        is_held_out = not design and name not in PACKAGED_STUDENTS
+        excerpts = f"excerpts {score(confusions(sets[0])):.1f}; " if is_held_out else ""
         print(
             f"{name}: {excerpts}UCDDB W {patients[W]:.1f}, N3 {patients[N3]:.1f}, mean "
             f"{patients[[W, N3]].mean():.1f}; eegmat W {waking[W]:.1f}; headband N2 "

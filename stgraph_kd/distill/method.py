@@ -156,7 +156,7 @@ class Method:
             if output.epochs is None:
                 reasons["epochs"] = f"the {role} has no features for each epoch"
             if output.nodes is None:
-                reasons["nodes"] = f"the {role} has no features for each channel"
+                reasons["nodes"] = f"the {role} has no features for each channel (`Output.nodes`)"
                 if output.scores is None:
                     reasons["graph"] = reasons["nodes"]
         if neighbours < 2:

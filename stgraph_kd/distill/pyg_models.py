@@ -132,7 +132,7 @@ def run_model(
         fields = data.to_dict() | {"batch": batch, "batch_size": batch_size}
         answer = model(data.x, **_forward_arguments(model, fields))
     else:
-        answer = model(data)
+        answer = _call_with_batch(model, data)
 
     if isinstance(answer, Output):
         return answer
@@ -147,6 +147,20 @@ def run_model(
         f"{type(model).__name__} must return an Output, or logits for each of {batch_size} items "
         f"or {batch.size(0)} nodes. It returns {description}."
     )
+
+
+def _call_with_batch(model: nn.Module, data: Data) -> Any:
+    """Call a model on a batch of graphs, and explain the error of one that expects a tensor."""
+    try:
+        return model(data)
+    except TypeError as error:
+        if type(data).__name__ not in str(error):
+            raise
+        raise InputError(
+            f"{type(model).__name__} is called with a batch of graphs, and seems to expect a "
+            "tensor. In its forward, batch.x.view(batch.num_graphs, channels, -1) gives "
+            "[trial, channel, value]."
+        ) from error
 
 
 def _forward_parameters(model: nn.Module) -> Mapping[str, inspect.Parameter]:

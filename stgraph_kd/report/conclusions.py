@@ -45,7 +45,9 @@ def _describe_student(results: Mapping[str, Any]) -> list[str]:
     if student["intervals"]["macro_f1"]:
         low, high = map(percentage_points, student["intervals"]["macro_f1"])
         score += f" (95 % confidence interval {low} to {high})"
-    claim = f"The student's agreement with {reference} is" if reference else "The student scores"
+    # A comparison has several students.
+    name = f"The {results['method']} student" if "folds" in results else "The student"
+    claim = f"{name}'s agreement with {reference} is" if reference else f"{name} scores"
     subjects = _pluralise(_count_test_subjects(results), "held-out subject")
     lines = [f"{claim} {score} on {subjects}. It has {student['parameters']:,} parameters."]
     stage_f1 = {stage: f1 for stage, f1 in student["f1"].items() if f1 is not None}
@@ -180,7 +182,7 @@ def _list_caveats(results: Mapping[str, Any]) -> list[str]:
         )
     if results.get("doubts"):
         doubts = _pluralise(len(results["doubts"]), "warning")
-        lines.append(f"The report lists {doubts} about the nights.")
+        lines.append(f"The report, and `doubts` in results.json, list {doubts} about the nights.")
     if any(cohort["files_stand_for_subjects"] for cohort in results["data"]["cohorts"].values()):
         lines.append(
             "Each file was treated as a different subject. If a person has several files, the "
@@ -194,8 +196,8 @@ def _list_caveats(results: Mapping[str, Any]) -> list[str]:
         )
     if results.get("epochs_not_staged"):
         lines.append(
-            f"{results['epochs_not_staged']:,} scored epochs are left out of all scores, since a "
-            "network has no usable channel in them."
+            f"All scores leave out {_pluralise(results['epochs_not_staged'], 'scored epoch')} in "
+            "which a network has no usable channel."
         )
     lines += results.get("notes", ())
     if results.get("left_out"):

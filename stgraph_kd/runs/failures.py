@@ -42,8 +42,9 @@ def find_failures(
         stages = [names[stage] for stage in np.flatnonzero(is_never_predicted)]
         stages = [stage for stage in stages if stage not in unseen_stages]
         if stages:
-            scorer = reference or "the scorer"
-            failures.append(f"The student never names {' or '.join(stages)}, though {scorer} does.")
+            failures.append(
+                f"The student never names {' or '.join(stages)}, though the test labels do."
+            )
     if unseen_stages:
         failures.append(
             f"The student never saw {' or '.join(unseen_stages)} in training, and cannot be "

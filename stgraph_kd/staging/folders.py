@@ -47,6 +47,8 @@ class StagedFiles:
     review: dict[Path, list[Stretch]] = field(default_factory=dict)
     #: False if the student's confidence was not fitted to a scorer's labels.
     is_calibrated: bool = True
+    #: The recordings whose confidence is not calibrated, for that reason or since they are short.
+    uncalibrated: set[Path] = field(default_factory=set)
     #: The channels that each recording was staged from.
     channels: dict[Path, tuple[str, ...]] = field(default_factory=dict)
     #: For a packaged student, a short account of its training data and its limits.
@@ -61,7 +63,7 @@ class StagedFiles:
         if night["minutes_unscored"]:
             parts.append(f"{night['minutes_unscored']:g} unscored")
         if night["confidence"] is not None:
-            remark = "" if self.is_calibrated else " (not calibrated)"
+            remark = " (not calibrated)" if recording in self.uncalibrated else ""
             parts.append(f"confidence {night['confidence']:.0f} %{remark}")
         stretches = self.review[recording][:_STRETCHES_SHOWN]
         if stretches:
@@ -144,6 +146,8 @@ def stage(
                 staged.written[path] = folder.add(path, staging, contents)
                 staged.statistics[path] = staging.statistics
                 staged.channels[path] = staging.channels
+                if not staging.is_calibrated:
+                    staged.uncalibrated.add(path)
                 staged.review[path] = staging.review
     finally:
         if staged.written:

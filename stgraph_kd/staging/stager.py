@@ -337,7 +337,8 @@ class Stager:
         else:
             output, fingerprint_samples = self._read_and_stage(opened, picks)
         probabilities, quality = output
-        for doubt in length_doubts(self.card, probabilities):
+        too_short = length_doubts(self.card, probabilities)
+        for doubt in too_short:
             opened.recording.note(doubt)
         if four_stages:
             probabilities = in_four_stages(probabilities)
@@ -349,7 +350,7 @@ class Stager:
             in_bed=in_bed,
             fingerprint=digest(fingerprint_samples.tobytes()),
             quality=quality,
-            is_calibrated=self.card.calibrated is not False,
+            is_calibrated=self.card.calibrated is not False and not too_short,
         )
         for doubt in staging.doubts_on_statistics():
             opened.recording.note(doubt)

@@ -93,7 +93,10 @@ class Comparison:
             name: [[] for _ in experiment.data.splits] for name in ("teacher", *rows)
         }
         # A variant's name is free text, which may not be a valid file name.
-        slugs = {name: name if name in METHODS else f"variant-{i}" for i, name in enumerate(rows)}
+        slugs = {
+            name: f"variant-{number}" if name in settings.variants else name.replace(":", ".")
+            for number, name in enumerate(rows)
+        }
         for fold, split in enumerate(experiment.data.splits):
             for repeat in range(settings.seeds):
                 folder = f"fold-{fold}/seed-{repeat}"
