@@ -135,7 +135,7 @@ def _resolve_untimed_list(hypnogram: Hypnogram, recording: Recording) -> Hypnogr
 
 
 def _check_label_count(hypnogram: Hypnogram, recording: Recording, epochs: int) -> None:
-    """Note a count of untimed labels that is off by up to two epochs or 1 %, and refuse more."""
+    """Warn if the count of untimed labels is off by up to two epochs or 1 %, and refuse more."""
     labels = len(hypnogram.stages)
     if labels in _acceptable_label_counts(recording):
         return
@@ -153,7 +153,10 @@ def _check_label_count(hypnogram: Hypnogram, recording: Recording, epochs: int) 
 
 
 def _check_coverage(hypnogram: Hypnogram, recording: Recording, stages: Stages) -> None:
-    """Refuse timed labels that miss the recording, and note those that fit it poorly."""
+    """Refuse timed labels that miss the recording, and add warnings to it if they fit poorly.
+
+    `stages` are the hypnogram's labels after alignment with the recording's epochs.
+    """
     scored = int((hypnogram.epochs() != UNSCORED).sum())
     used = int((stages != UNSCORED).sum())
     if scored and not used:

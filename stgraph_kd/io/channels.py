@@ -66,6 +66,10 @@ class Channel:
 
 
 def _standard_electrode_name(word: str) -> str:
+    """Return an upper-case electrode's usual spelling, as `Fpz` for `FPZ` or `E1` for `LOC`.
+
+    Linked ears or mastoids, such as `A1A2`, become `LER`.
+    """
     if re.fullmatch(r"[AM]1 ?[AM]2", word):
         return "LER"
     word = _SYNONYMS.get(word, word)
@@ -73,7 +77,7 @@ def _standard_electrode_name(word: str) -> str:
 
 
 def _label_as_name(label: str) -> str:
-    """Return a signal's label without "=", which `--channels` uses in `NAME=LABEL`."""
+    """Return a signal's label with ":" for "=", which `--channels` uses in `NAME=LABEL`."""
     return label.strip().replace("=", ":")
 
 

@@ -216,9 +216,9 @@ def _locate_jump(at_old: Array, at_new: Array) -> tuple[int, int]:
 
 
 def _unconfirmed_ends(similarity: Array, first_time: float, last_time: float) -> tuple[int, int]:
-    """Return for how many seconds at its start and end a recording's alignment is unconfirmed.
+    """Return for how many seconds at its start and end two devices' signals seem out of step.
 
-    Only seconds outside `first_time` to `last_time` count, since matched segments confirm the rest.
+    `similarity` has a value a second. Matched waveforms confirm `first_time` to `last_time`.
     """
     overlap = np.flatnonzero(~np.isnan(similarity))
     evidence_against = -_evidence_of_synchrony(similarity, similarity)

@@ -101,7 +101,10 @@ def _align_companion(night: OpenNight, other: OpenNight, cache_path: Path) -> Cl
 def _note_start_of_alignment(
     recording: Recording, name: str, alignment: ClockAlignment, header_offset: float | None
 ) -> None:
-    """Note on `recording` if the file `name` has a wrong clock, or an unconfirmed start."""
+    """Add a warning to `recording` if another device's file `name` may start at the wrong time.
+
+    Its header's offset in seconds is compared with `alignment`, which shared waveforms gave.
+    """
     unconfirmed, _ = alignment.unconfirmed
     error = 0.0 if header_offset is None else header_offset - alignment.offset
     if abs(error) > _USUAL_CLOCK_ERROR or (unconfirmed and error < -_ROUNDED_CLOCK_ERROR):
@@ -116,7 +119,10 @@ def _note_start_of_alignment(
 
 
 def _note_jumps_and_end(recording: Recording, name: str, alignment: ClockAlignment) -> None:
-    """Note on `recording` where the file `name` lost or gained samples, or ends unconfirmed."""
+    """Add warnings to `recording` about another device's file `name`, which is joined to it.
+
+    They say where it lost or gained samples, and if no shared waveform confirms its end's timing.
+    """
     for earliest, latest, seconds in alignment.jumps:
         recording.note(
             f"{name} has {'lost' if seconds > 0 else 'gained'} {abs(seconds):.1f} s, about "
@@ -154,7 +160,11 @@ class _SignalAlignment(NamedTuple):
 
 
 def _align_by_signals(night: OpenNight, other: OpenNight, cache_path: Path) -> _SignalAlignment:
-    """Return the fine and rough clock alignments of another device's recording, and cache them."""
+    """Return where another device's recording lies in the night, by their signals, and cache it.
+
+    The result holds the alignment by waveforms, the rough offset in seconds by epochs' energies
+    (either may be None), and whether the recordings are long enough for the rough one.
+    """
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(cache_path.read_bytes(), type=_SignalAlignment)
     first = _energy_envelopes(open_night(night.recording.name, labelled=False))
@@ -189,7 +199,10 @@ class _Piece(NamedTuple):
 
 
 def _on_night_clock(signal: Signal, alignment: ClockAlignment, duration: float) -> Signal:
-    """Return a signal of `duration` seconds that loads on the night's clock, as aligned."""
+    """Return another device's signal, shifted and stretched to the clock of the night's recording.
+
+    `duration` is the seconds of its own file. The samples are moved only when they are loaded.
+    """
     sfreq = signal.sfreq / alignment.pace
     # The seconds around a jump may belong to either piece, and are left out.
     starts = [0, *(jump.latest for jump in alignment.jumps)]
@@ -204,7 +217,10 @@ def _on_night_clock(signal: Signal, alignment: ClockAlignment, duration: float) 
 
 
 def _load_pieces(signal: Signal, pieces: list[_Piece], part: slice) -> Samples:
-    """Load a slice of another device's signal on the night's clock, with zeros in the gaps."""
+    """Load a slice of another device's signal on the night's clock, with zeros in the gaps.
+
+    Each piece is a range of the signal's samples, and the delay in samples that aligns it.
+    """
     first, last, _ = part.indices(max(pieces[-1].stop + pieces[-1].delay, 0))
     samples = np.zeros(max(last - first, 0), np.float32)
     for start, stop, delay in pieces:

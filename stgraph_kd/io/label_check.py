@@ -58,6 +58,7 @@ _TO_FIND_NO_FIT = _Minimum(epochs=300, changes=25)
 
 
 def _is_eeg(night: Night) -> NDArray[np.bool_]:
+    """Return for each channel whether its name is that of an EEG channel."""
     return np.array([interpret_label(name).kind == "eeg" for name in night.channels])
 
 
@@ -165,12 +166,20 @@ def find_label_mismatch(features: NDArray[np.float32], stages: Stages) -> str | 
 
 
 def _prominence(fits: Array, index: int) -> float:
-    """Return by how much the labels' fit at one shift exceeds that 5 or 6 epochs to either side."""
+    """Return by how much the labels' fit at one shift exceeds that 5 or 6 epochs to either side.
+
+    `fits` says how well the hypnogram fits the signal at consecutive shifts, of which `index` is
+    one.
+    """
     return float(fits[index] - fits[index + _FLANKING_SHIFTS].max())
 
 
 def _describe_slip(components: Array, stages: Stages, live_epochs: int) -> str | None:
-    """Return a message if part of a hypnogram is shifted, and undoing that makes all of it fit."""
+    """Return a message if part of a hypnogram is shifted, and undoing that makes all of it fit.
+
+    `components` [epoch, component] are the signal's features, and `live_epochs` counts the epochs
+    that are not flat.
+    """
     slip = find_slip(components * np.sqrt(live_epochs), stages)
     if slip is None:
         return None
@@ -223,7 +232,11 @@ def _fit_by_shift(components: Array, stages: Stages, max_shift: int) -> Array:
 
 
 def _has_shallow_n3(slow_waves: NDArray[np.float32], components: Array, stages: Stages) -> bool:
-    """Return whether another sleep stage looks deeper than N3, which suggests a wrong coding."""
+    """Return whether another sleep stage looks deeper than N3, which suggests a wrong coding.
+
+    `slow_waves` measures each epoch's slow-wave activity, and is NaN if unknown. `components`
+    [epoch, component] are the signal's features.
+    """
     counts = np.bincount(stages[stages != UNSCORED], minlength=len(STAGES))
     present = set(np.flatnonzero(counts >= _FEWEST_EPOCHS_OF_A_STAGE).tolist())
     if N3 not in present:

@@ -64,7 +64,8 @@ def find_slip(components: Array, stages: Stages) -> Slip | None:
 def _find_slip_of_later_labels(components: Array, stages: Stages, share: float) -> Slip | None:
     """Return the shift of the labels after some epoch that fits the signal best, or None.
 
-    `components` are the signal's features. The first discriminant learns from `share` of the night.
+    `components` are the signal's features. A linear discriminant of the stages is fitted to the
+    first `share` of the night, and then refitted to the shifted labels.
     """
     epochs = np.arange(len(stages))
     padded = np.pad(stages, _LONGEST_SLIP, constant_values=UNSCORED)

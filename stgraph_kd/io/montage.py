@@ -147,6 +147,7 @@ class Montage:
         return ()
 
     def _are_of_one_file(self, first: int, second: int) -> bool:
+        """Return whether the signals with these two indices come from the same device's file."""
         return not self.files or self.files[first] == self.files[second]
 
     def find(self, request: str) -> Pick | None:

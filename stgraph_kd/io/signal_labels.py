@@ -87,7 +87,10 @@ def interpret_signals(labels: Sequence[str], stated_kinds: Sequence[str]) -> lis
 
 
 def _apply_stated_kind(channel: Channel, label: str, stated: str) -> Channel:
-    """Return the channel with its kind corrected by the type that its file states for it."""
+    """Return the channel with its kind corrected by the type that its file states for it.
+
+    A kind is "eeg", "eog", "emg" or "other". `label` is the signal's label in the file.
+    """
     # People type the eyes and the chin as "misc" to keep them out of their EEG.
     is_excluded = stated == "other" or (stated in ("misc", "emg") and channel.kind == "eeg")
     if is_excluded:

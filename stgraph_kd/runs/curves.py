@@ -40,7 +40,10 @@ def load_curves(run: Run, results: Mapping[str, Any]) -> dict[str, dict[str, Any
 
 
 def _learning_curve(history: TrainingHistory) -> dict[str, Any]:
-    """Return the validated passes with their scores, and each loss term for every pass."""
+    """Return the numbers and scores of the validated training passes, and every pass's loss terms.
+
+    A pass is one sweep over the training data. Its "student" entry is the validation macro-F1.
+    """
     validated = {number: record for number, record in enumerate(history, 1) if "student" in record}
     curve: dict[str, Any] = {
         "passes": list(validated),

@@ -58,7 +58,10 @@ def describe_nights(nights: Iterable[tuple[NightSource, str, object, Any]]) -> d
 
 
 def _describe_differences(work: Mapping[str, Any], stored_work: Mapping[str, Any]) -> list[str]:
-    """Return a phrase for each way in which the requested work differs from the stored work."""
+    """Return a phrase for each setting or night that differs from what the run was started with.
+
+    Both arguments map settings to values, and "nights" to a hash for each night.
+    """
     differences = []
     for key, value in work.items():
         before = stored_work.get(key)

@@ -81,7 +81,7 @@ def trace_tables(predictions: Sequence[ExternalPrediction]) -> tuple[SubjectHist
 
 
 def _try_load_history(path: Path) -> SubjectHistory | None:
-    """Return the subject history of the run at `path`, or None if it cannot be opened."""
+    """Return the subjects that the run at `path` has seen, or None if it cannot be opened."""
     try:
         return load_history(open_run(path))
     except InputError:
@@ -89,7 +89,10 @@ def _try_load_history(path: Path) -> SubjectHistory | None:
 
 
 def _runs_in_ledger(table: Path) -> Iterator[Path]:
-    """Yield the path of the run that wrote a table, if the ledger beside the table names it."""
+    """Yield the folder of the run whose model staged the night in the file `table`, if known.
+
+    The ledger is an SQLite file in which `stage` lists its outputs, each with a JSON note.
+    """
     if (table.parent / LEDGER).exists():
         with suppress(OSError), open_ledger(table.parent) as ledger:
             note = ledger.note_of(f"{table.stem.removesuffix('.predicted')}.csv")
@@ -99,7 +102,10 @@ def _runs_in_ledger(table: Path) -> Iterator[Path]:
 
 
 def _runs_in_cache(probabilities: Samples) -> Iterator[Path]:
-    """Yield each run that, by the cache's notes, has staged a night with these probabilities."""
+    """Yield the folder of each run whose model gave these probabilities [epoch, stage].
+
+    The cache keeps a sample of the confidences of each staged night, with its run's folder.
+    """
     confidences = _sample_confidences(probabilities)
     with suppress(OSError, ValueError):
         for line in _origin_file(len(probabilities)).read_text().splitlines():
@@ -116,7 +122,10 @@ def _sample_confidences(probabilities: Samples) -> Samples:
 
 
 def _origin_file(key: object) -> Path:
-    """Return the path of the cache file that says which run a model or a staged table came from."""
+    """Return the path of the cache file that says which run a model or a staged night came from.
+
+    `key` is the hash of an exported model, or a staged night's number of epochs.
+    """
     from stgraph_kd import cache
 
     return cache.entry(key, "origin", suffix=".hash")

@@ -39,7 +39,10 @@ def upgrade(run: Run, name: str, content: Content) -> Content:
 
 
 def _upgrade_record(run: Run, record: Content) -> Content:
-    """Add the keys that an earlier `run.json` lacks, such as its release's defaults."""
+    """Add the keys that an earlier `run.json` lacks, such as its release's defaults.
+
+    `work` holds the settings and nights of the run, and `unknown_work` those that it did not store.
+    """
     stored_format = record.get("format")
     if not isinstance(stored_format, int) or stored_format >= 4 or "work" not in record:
         return record
@@ -79,6 +82,11 @@ def _upgrade_results(run: Run, results: Content) -> Content:
 
 
 def _upgrade_predictions(run: Run, arrays: Content) -> Content:
+    """Add the arrays that a `predictions.npz` before format 4 lacks.
+
+    `by_scorer` flags epochs with a human's label, and `is_outside` methods that are external
+    stagers.
+    """
     if "by_scorer" in arrays:
         return arrays
     # Before format 4, either all of a run's labels were a scorer's or none were.
@@ -109,7 +117,10 @@ def _stager_file_digests(run: Run) -> list[str]:
 
 
 def _convert_seen_from_format_1(run: Run, stored: list[dict[str, str]]) -> Content:
-    """Build the current `seen.json` from format 1's nights, which had no signatures or split."""
+    """Build the current `seen.json`, the nights that a run has seen, from format 1's list.
+
+    That had no split and no signatures (signal fingerprints). A scope is a name's data set.
+    """
     work = run.record["work"]
     results = run.stored_json("results.json")
     files = {}

@@ -55,7 +55,10 @@ def _find_acquisition(acquisition: str, recording: Path, folder: CohortFolder) -
 
 
 def _find_events_file(recording: Path, stem: str, folder: CohortFolder) -> Path | None:
-    """Return the session's `_events.tsv` that holds the recording's stages, or else its own."""
+    """Return the BIDS `_events.tsv` with a recording's stages, or else the recording's own, if any.
+
+    `stem` is what precedes `_events.tsv` in its name. Files of another `acq-` label are tried too.
+    """
     acq = _acq_label(stem)
     session = f"{_ACQUISITION.sub('', stem)}_events.tsv".lower()
     beside = sorted(folder.others_beside(recording))
@@ -81,6 +84,7 @@ def _acq_label(name: str) -> str:
 
 
 def _has_stages(events: Path) -> bool:
+    """Return whether a BIDS events file has a heading with "stag", or a cell that names a stage."""
     rows = read_rows(events)
     if rows and re.search("stag", rows[0].text, re.IGNORECASE):
         return True
@@ -90,7 +94,10 @@ def _has_stages(events: Path) -> bool:
 
 @cache
 def _read_person_ids(participants: Path, _modified: float) -> dict[str, str]:
-    """Map each `participant_id` to its `pid`, if it has one. `_modified` only keys the cache."""
+    """Map each `participant_id` of a BIDS `participants.tsv` to its `pid` (person), if it has one.
+
+    `_modified` is the file's time of change, and only keys the cache.
+    """
     return {
         record["participantid"]: f"pid-{record['pid']}"
         for _, record in read_records(participants, {"participantid"})
@@ -99,5 +106,5 @@ def _read_person_ids(participants: Path, _modified: float) -> dict[str, str]:
 
 
 def _data_set_name(root: Path) -> str:
-    """Return the name of the data set that numbers its subjects, or "" without a description."""
+    """Return the folder's name if it is the root of a BIDS data set, or else ""."""
     return root.absolute().name if (root / "dataset_description.json").exists() else ""

@@ -101,7 +101,10 @@ class CohortNight:
         )
 
     def _cached_signature(self, digests: tuple[str, str]) -> Signature:
-        """Return the fingerprints of the night's signals, cached under its file's `digests`."""
+        """Return hashes of the night's waveforms, which identify its copies in any format.
+
+        They are cached under `digests`, the hashes of its files.
+        """
         path = cache.entry(digests, "signature", suffix=".json")
         with suppress(OSError, ValueError):
             samples, channels = json.loads(path.read_text())
@@ -138,7 +141,10 @@ def _samples_file(path: Path) -> Path:
 
 
 def _companion_digest(path: Path) -> str:
-    """Return the hashes of a recording's header and samples. A missing file gives its name."""
+    """Return the joined hashes of the header and sample files of another device's recording.
+
+    A missing file contributes its name instead.
+    """
     files = path, _samples_file(path)
     return "".join(file_digest(file) if file.is_file() else file.name for file in files)
 

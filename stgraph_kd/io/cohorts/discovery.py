@@ -140,7 +140,10 @@ def find_sources(
 
 
 def _merge_sources(first: NightSource, second: NightSource) -> NightSource:
-    """Return one source for a recording that two inputs reach. A manifest's entries win."""
+    """Merge two descriptions of one recording's files and subject. A manifest's entries win.
+
+    `part` is train, validation or test, and `companions` are other devices' recordings.
+    """
     if first.layout != "manifest":
         first, second = second, first
     if second.layout == "manifest":
@@ -167,7 +170,7 @@ def _merge_sources(first: NightSource, second: NightSource) -> NightSource:
 
 
 def _note_unused_files(named: Sequence[Path], found: DiscoveredNights) -> None:
-    """Add to `found.left_out` each file that the user named and that nothing accounts for."""
+    """Add to `found.left_out` each file that the user named and that is neither used nor listed."""
     files = [path for path in named if path.is_file()]
     accounted = {path.resolve() for path in found.files} if files else set()
     for path in files:
@@ -197,7 +200,10 @@ def notes_on_unnamed(sources: Sequence[NightSource]) -> list[str]:
 def _add_subject_names(
     source: NightSource, pattern: str | None, earlier_patterns: Sequence[str]
 ) -> NightSource:
-    """Return the source with the subject names added that its file name and the patterns give."""
+    """Return the source with the subject names added that its file name and the patterns give.
+
+    These are the `--subject-pattern` of this run and of earlier runs. A scope is a name's data set.
+    """
     # No name is taken away, so that a pattern never parts one person's nights.
     names = list(source.names)
     path = Path(printable(str(source.recording)))
@@ -250,7 +256,10 @@ def _group_into_cohorts(data: DataPaths) -> dict[Path, set[Path]]:
 def _scan_cohort(
     path: Path, named_files: set[Path], scorer: int, found: DiscoveredNights
 ) -> list[NightSource]:
-    """Return the nights of a manifest or a folder, or only those of the folder's `named_files`."""
+    """Return the nights of a manifest or a folder, or only those of the folder's `named_files`.
+
+    `scorer` picks one of ISRUC's two scorers. Skipped files and warnings are added to `found`.
+    """
     if path.is_file():
         return _read_manifest_sources(path, found)
     files = sorted(filter(Path.is_file, path.iterdir())) if named_files else files_under(path)
@@ -270,7 +279,10 @@ def _scan_cohort(
 
 
 def _find_folder_manifest(folder: CohortFolder, found: DiscoveredNights) -> Path | None:
-    """Return the folder's `manifest.csv` or `manifest.tsv`. A workbook is noted as left out."""
+    """Return the folder's `manifest.csv` or `manifest.tsv`, or None.
+
+    If there is only a `manifest.xlsx`, it is added to `found.left_out`.
+    """
     inside = folder.root / "_"  # What lies beside this imaginary file lies in the root.
     csv, tsv, workbook = (
         folder.find_beside(inside, f"manifest.{s}") for s in ("csv", "tsv", "xlsx")
@@ -285,7 +297,7 @@ def _find_folder_manifest(folder: CohortFolder, found: DiscoveredNights) -> Path
 
 
 def _read_manifest_sources(path: Path, found: DiscoveredNights) -> list[NightSource]:
-    """Return a manifest's nights, and add the manifest and its messages to `found`."""
+    """Return a manifest's nights, and add its path and its warnings to `found`."""
     manifest = read_manifest(path)
     found.manifests.append(path)
     found.doubts += manifest.doubts
@@ -294,7 +306,10 @@ def _read_manifest_sources(path: Path, found: DiscoveredNights) -> list[NightSou
 
 
 def _recognise_night(path: Path, folder: CohortFolder) -> NightSource:
-    """Return a recording's night by the first layout that knows it. Errors become its `fault`."""
+    """Return a recording's files and subject, by the first known data set whose naming fits it.
+
+    Otherwise the hypnogram is sought by its stem. An error is returned as the source's `fault`.
+    """
     try:
         source = next(filter(None, (layout(path, folder) for layout in LAYOUTS)), None)
         if source is None:

@@ -50,6 +50,7 @@ class CohortFolder:
 
     @cached_property
     def _others_by_name(self) -> dict[str, list[Path]]:
+        """The files that are not recordings, by their lower-case name."""
         index = defaultdict(list)
         for path in self.others:
             index[path.name.lower()].append(path)
@@ -68,6 +69,7 @@ class CohortFolder:
 
     @cached_property
     def _recordings_by_stem(self) -> dict[str, list[Path]]:
+        """The recordings by their lower-case stem without an ending such as `-psg`."""
         index = defaultdict(list)
         for path in self.recordings:
             index[_stem_variants(path)[-1]].append(path)
@@ -79,6 +81,7 @@ class CohortFolder:
 
     @cached_property
     def _others_by_folder(self) -> dict[Path, set[Path]]:
+        """The files that are not recordings, by their folder."""
         return _group_by_folder(self.others)
 
     def recordings_beside(self, recording: Path) -> set[Path]:
@@ -116,6 +119,7 @@ class CohortFolder:
         return tuple(filter(holds_a_models_stages, belonging))
 
     def _hypnograms_named_after(self, recording: Path) -> list[Path]:
+        """Return the possible hypnograms with a recording's stem, with or without its `-psg`."""
         index = self._hypnograms_by_stem
         paths = (path for stem in _stem_variants(recording) for path in index.get(stem, ()))
         return list(dict.fromkeys(paths))

@@ -106,20 +106,28 @@ class LabelReader:
         return source, source.open()
 
     def _is_by_model(self, source: NightSource, path: Path, labels: Hypnogram) -> bool:
-        """Return whether a model made these labels, as their file or `--teacher-outputs` says."""
+        """Return whether a model made these labels, and not a scorer.
+
+        Unless the file says which, it is a model's if this or an earlier run had it as a teacher
+        output.
+        """
         if labels.author != "unstated":
             return labels.by_model
         is_remembered = bool(self.stager_files) and file_digest(path) in self.stager_files
         return is_remembered or self._is_teacher_output(source, path)
 
     def _is_teacher_output(self, source: NightSource, path: Path) -> bool:
+        """Return whether `path` is one of this night's files in a `--teacher-outputs` folder."""
         files = (file for folder in self.folders for file in folder.files_of(source))
         return path.exists() and any(map(path.samefile, files))
 
     def _read_all_scorings(
         self, source: NightSource, opened: OpenNight
     ) -> Iterator[tuple[str, Stages]]:
-        """Yield each scorer's name and stages. Outside a manifest, a bad file is skipped."""
+        """Yield each scorer's name and stages, for a night that has several scorers.
+
+        An unreadable file is skipped with a warning, unless a manifest lists it.
+        """
         for name, path in source.scorers:
             try:
                 yield name, self._read_scoring(source, opened, path)
@@ -143,7 +151,11 @@ class LabelReader:
     def _read_predictions(
         self, source: NightSource, opened: OpenNight, *, teacher_outputs_only: bool
     ) -> tuple[ExternalPrediction, ...]:
-        """Read a night's tables from `--teacher-outputs`, and its `model_files` if wanted."""
+        """Return the stages or probabilities that external stagers gave a night.
+
+        They come from the `--teacher-outputs` folders and, unless `teacher_outputs_only`, from the
+        files of a model's stages that were found with the recording.
+        """
         predictions = []
         for folder in self.folders:
             files = folder.files_of(source)

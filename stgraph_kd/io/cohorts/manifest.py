@@ -153,7 +153,7 @@ def _read_source(record: ManifestRecord, subject_column: str | None) -> NightSou
 
 
 def _read_companions(record: ManifestRecord) -> tuple[Path, ...]:
-    """Return the other devices' recordings that a row names."""
+    """Return the recordings of the same night by other devices that a manifest's row names."""
     paths = []
     for heading, cell in record.cells.items():
         match = _COMPANION_HEADING.fullmatch(heading)
@@ -166,7 +166,7 @@ def _read_companions(record: ManifestRecord) -> tuple[Path, ...]:
 
 
 def _is_comment(record: ManifestRecord, headings: tuple[str, ...]) -> bool:
-    """Return whether a row begins with # and names no existing file under `headings`."""
+    """Return whether a manifest's row begins with # and names no existing file under `headings`."""
     if not next(iter(record.cells.values())).startswith("#"):
         return False
     path = record.path(*headings)
@@ -178,7 +178,7 @@ def _is_comment(record: ManifestRecord, headings: tuple[str, ...]) -> bool:
 
 
 def _subject_in_feature_file(recording: Path) -> str:
-    """Return the subject that a feature night stores, or "" for any other recording."""
+    """Return the subject stored in a file of precomputed features, or "" for any other file."""
     if recording.suffix.lower() != FEATURE_SUFFIX:
         return ""
     try:
@@ -188,6 +188,7 @@ def _subject_in_feature_file(recording: Path) -> str:
 
 
 def _read_split(record: ManifestRecord) -> Part | None:
+    """Return the set (train, validation or test) that a manifest's row names, or None if blank."""
     text = record.text(*_SPLIT_HEADINGS)
     if normalise_text(text) in BLANK_CELLS:
         return None

@@ -131,6 +131,11 @@ def _check_scorer_options(sources: Sequence[NightSource], reading: ReadingSettin
 def _discover(
     data: DataPaths, reading: ReadingSettings, earlier: SubjectHistory, *, labelled: bool
 ) -> DiscoveredNights:
+    """Find each night's files and subject under `data`, without reading its signals.
+
+    The subject patterns of `earlier` runs apply too. With `labelled`, a recording whose only stages
+    are a model's is left out.
+    """
     return find_sources(
         data,
         coding=reading.coding,
@@ -190,8 +195,9 @@ def _resolve_subjects(
 ) -> tuple[SubjectHistory, dict[str, Part]]:
     """Name each night's subject and leave out copies, in both cohorts in place.
 
-    Return the subject history with these nights added, and the set (train, validation or test) that
-    each known subject must keep. The histories are of the runs that gave weights and pseudo-labels.
+    Return all subjects seen so far, and the set (train, validation or test) that each must keep.
+    `earlier` holds those of the run that gave the weights, and `table_history` those of the runs
+    that gave the pseudo-labels.
     """
     earlier = earlier.with_pattern(reading.subject_pattern)
     known = earlier.merged_with(table_history.with_pattern(reading.subject_pattern))
@@ -217,7 +223,7 @@ def _resolve_subjects(
 
 
 def _require_any_labels(cohort: Cohort) -> None:
-    """Raise a single error that lists the ways forward, if no night has any labels."""
+    """Raise one error with advice if no night has a scorer's stages or a file of a model's."""
     has_labels = (n.by_scorer.any() or n.source.model_files for n in cohort.nights)
     if cohort.nights and not cohort.faults and not any(has_labels):
         raise InputError(
@@ -264,7 +270,10 @@ def _require_labels(night: CohortNight, teacher_name: str, is_training: bool) ->
 
 
 def _trim(night: CohortNight, reading: ReadingSettings) -> CohortNight:
-    """Return the night with `kept` set to leave out `--drop-last` and long wake at its ends."""
+    """Return the night with `kept`, the slice of its epochs that is used, narrowed at its ends.
+
+    It leaves out the `--drop-last` epochs, and the wake beyond `--trim-wake` minutes around sleep.
+    """
     stages = night.opened.stages
     pseudo_labels = None if night.is_scored else night.pseudo_labels
     if pseudo_labels is not None:
@@ -281,6 +290,7 @@ def _trim(night: CohortNight, reading: ReadingSettings) -> CohortNight:
 
 
 def _join_companions(night: CohortNight) -> CohortNight:
+    """Return the night with the signals of other devices' recordings added, on its own clock."""
     opened = night.opened
     for companion in night.source.companions:
         opened = join_companion(opened, companion, night.digests())

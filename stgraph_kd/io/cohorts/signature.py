@@ -87,7 +87,10 @@ def find_copies(signatures: Sequence[Signature]) -> Iterator[tuple[int, int]]:
 
 
 def _stored_channels(night: OpenNight) -> Iterator[tuple[NDArray[Any], float | None]]:
-    """Yield the first channels that are not constant, as stored, each with its rate or None."""
+    """Yield the samples and sampling rate of a night's first usable channels that are not constant.
+
+    A night of precomputed features yields [epoch, feature] and None for each channel.
+    """
     if night.features:
         features = night.features.load().swapaxes(0, 1)[:_MOST_CHANNELS]
         yield from ((channel, None) for channel in features if channel.any())
@@ -104,7 +107,10 @@ def _stored_channels(night: OpenNight) -> Iterator[tuple[NDArray[Any], float | N
 
 
 def _signal_fingerprints(samples: NDArray[Any], sfreq: float) -> NDArray[np.int16]:
-    """Return a channel's fingerprints [fingerprint, interval]: the times between energy peaks."""
+    """Return [fingerprint, interval]: runs of the intervals between a channel's slow-wave peaks.
+
+    The intervals are in steps of 0.3 s. They identify a recording even after it is resampled.
+    """
     # Beside a pure tone, peaks far under its own size are only its rounding.
     steps = samples[1::_STRIDE] - samples[:-1:_STRIDE]
     landmarks = _find_landmarks(_slow_wave_energy(samples, sfreq), floor=float(steps.var()) / 100)
@@ -150,7 +156,10 @@ def _find_landmarks(energy: NDArray[np.float64], floor: float) -> NDArray[np.flo
 
 
 def _feature_fingerprints(features: NDArray[Any]) -> NDArray[np.uint8]:
-    """Return a channel's fingerprints: for windows of epochs, bits set where its mean rises."""
+    """Return [window, byte]: packed bits that say in which epochs a channel's mean feature rises.
+
+    `features` is [epoch, feature]. These patterns identify copies of a night.
+    """
     changes = np.diff(features.mean(-1, dtype=np.float64))
     if len(changes) < _EPOCHS_IN_A_FINGERPRINT:
         return np.empty((0, 0), np.uint8)

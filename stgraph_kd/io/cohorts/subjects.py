@@ -116,7 +116,10 @@ def _groups_of_copies(nights: Sequence[NightIdentity]) -> Iterator[Sequence[int]
 
 
 def _groups_of_namesakes(nights: Sequence[NightIdentity]) -> Iterator[list[int]]:
-    """Yield groups of indices of nights that share a subject's name in one scope (a data set)."""
+    """Yield groups of indices of nights that share a subject's name in one scope (a data set).
+
+    Nights to which an earlier run gave one name (`known_as`) form a group too.
+    """
     # A name that any night has without a scope holds in all scopes.
     everywhere = {name_key(name.text) for night in nights for name in night.names if not name.scope}
 
@@ -134,7 +137,10 @@ def _groups_of_namesakes(nights: Sequence[NightIdentity]) -> Iterator[list[int]]
 
 
 def _pair_files_with_named_subjects(nights: Sequence[NightIdentity]) -> Iterator[tuple[int, int]]:
-    """Yield index pairs of an unnamed night, like `anna_night2.edf`, and a night of `anna`."""
+    """Yield index pairs of an unnamed night, like `anna_night2.edf`, and a night of `anna`.
+
+    A night is unnamed if it has no subject's name. Names local to one data set (scope) are skipped.
+    """
     named = {
         name_key(name.text): index
         for index, night in enumerate(nights)
@@ -154,7 +160,11 @@ def _pair_files_with_named_subjects(nights: Sequence[NightIdentity]) -> Iterator
 
 
 def _refuse_ambiguous_subjects(nights: Sequence[NightIdentity], person_ids: Sequence[int]) -> None:
-    """Raise if a night without a subject's name has a path like that of another subject's night."""
+    """Raise if a night without a subject's name has a path like that of another subject's night.
+
+    `person_ids` gives each night's subject as a number. `known_as` is set for an earlier run's
+    night.
+    """
     named = {person for night, person in zip(nights, person_ids, strict=True) if night.names}
     # An earlier run's nights cannot be renamed, so only a new night can be in doubt.
     doubtful = {
@@ -173,7 +183,7 @@ def _refuse_ambiguous_subjects(nights: Sequence[NightIdentity], person_ids: Sequ
 
 
 def _person_numbers(path: Path) -> frozenset[str]:
-    """Return the numbers like that of `p07` in a file's name, or else in a folder above it."""
+    """Return the subject numbers in a file's name, as "7" in `p07`, or else in a folder above."""
     in_folders = filter(None, map(person_number, path.parent.parts[-3:]))
     return parse_file_name(path.stem).numbers or frozenset(list(in_folders)[-1:])
 
@@ -227,7 +237,10 @@ def _ambiguous_subject_error(first: NightIdentity, second: NightIdentity) -> Inp
 
 
 def _display_names(nights: Sequence[NightIdentity], persons: Sequence[int]) -> list[str]:
-    """Return for each night its person's unique name, with scopes if two people share a name."""
+    """Return for each night a unique name of its person, whose number is in `persons`.
+
+    If two people share a name, all names are prefixed with their scope, which is their data set.
+    """
     candidates = defaultdict(list)
     for night, person in zip(nights, persons, strict=True):
         scope, text = night.names[0] if night.names else SubjectName("", night.path.stem)

@@ -83,7 +83,10 @@ class OutputFolder:
         return [file for file in files if file.suffix.lower() != ".json"] or files
 
     def _candidates(self, recording: Path) -> list[Path]:
-        """Return the stager's files named `FOLDER_STEM` after a recording, or else `STEM`."""
+        """Return the external stager's output files for a recording, found by their names.
+
+        For `a/night.edf`, files named like `a_night.csv` are preferred to those like `night.csv`.
+        """
         key = night_key(recording)
         with_folder = without_recording_suffix(f"{recording.absolute().parent.name.lower()}_{key}")
         return self._files_by_key.get(with_folder) or self._files_by_key.get(key, [])

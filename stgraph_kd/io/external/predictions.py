@@ -139,9 +139,9 @@ def _read_corrected_staging(
 def _note_unmarked_changes(
     file: Path, probabilities: Samples, night: OpenNight, coding: str | None
 ) -> None:
-    """Warn of stages in another stager's table that are neither the likeliest nor checked.
+    """Warn of stages in an external stager's file that are neither its likeliest nor checked.
 
-    They are not taken for corrections, because that stager may have smoothed its stages.
+    A scorer checks a row in a column `checked`. Other changes may be the stager's own smoothing.
     """
     with suppress(InputError):  # The probabilities need no readable stages.
         hypnogram = open_hypnogram(file, coding, of_model=True)

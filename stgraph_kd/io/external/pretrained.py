@@ -85,7 +85,10 @@ def open_yasa() -> Iterator[Yasa]:
 
 
 def _rank_channels(night: OpenNight, requests: Sequence[str]) -> dict[str, list[Pick]]:
-    """Return the recording's EEG, EOG and EMG channels by kind, with the best for YASA first."""
+    """Return the recording's EEG, EOG and EMG channels by kind, with the best for YASA first.
+
+    `requests` are the values of `--channels`. Only those of the form `NAME=LABEL` are used.
+    """
     if night.features:
         raise InputError(f"{night.recording.name} holds features, and YASA reads signals.")
     montage = night.montage

@@ -164,7 +164,7 @@ def _parse_probabilities(path: Path, row: Row, columns: list[int]) -> list[float
 
 
 def _sort_by_row_number(path: Path, header: Row, body: list[Row]) -> list[Row] | None:
-    """Return the rows sorted by their epoch, onset or index, or None if no column counts them.
+    """Return a stager's rows sorted by epoch, onset or index, or None if no column counts them.
 
     A missing or repeated row is refused, because it would give later epochs another's stages.
     """

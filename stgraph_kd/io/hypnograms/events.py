@@ -123,11 +123,10 @@ def _is_within_any(times: Seconds, onsets: Seconds, durations: Seconds) -> Flags
 
 
 def _find_notes_among_bouts(labels: _EventArrays) -> Flags:
-    """Return which labels are mere notes on top of a scoring whose stages have durations.
+    """Return which events are annotations that only look like stages, where stages have durations.
 
-    A stage's name is a note if it is shorter than an epoch and either lies on a scored bout or has
-    no duration and is off the 30-second grid. An unscored label is a note if it is short or off
-    grid.
+    They are stages shorter than an epoch that lie on a scored bout or are points off the 30-second
+    grid, and unscored labels that are short or off that grid.
     """
     is_brief = labels.durations < EPOCH_SECONDS - GRID_TOLERANCE_SECONDS
     is_scored = labels.stages != UNSCORED
@@ -141,9 +140,9 @@ def _find_notes_among_bouts(labels: _EventArrays) -> Flags:
 
 
 def _find_notes_among_points(labels: _EventArrays) -> Flags:
-    """Return which labels are mere notes on top of a scoring whose stages have no durations.
+    """Return which events are annotations and no part of a scoring whose stages have no durations.
 
-    An unscored label is a note if it coincides with a stage, is brief, or is off the epoch grid.
+    They are the unscored labels that coincide with a stage, are brief, or are off the epoch grid.
     """
     is_scored = labels.stages != UNSCORED
     onsets = labels.onsets[is_scored]
@@ -183,7 +182,10 @@ def _fill_in_durations(bouts: _EventArrays, marks_only_changes: bool) -> Seconds
 
 
 def _duration_of_last_change(onset: float, other_events: _EventArrays) -> float:
-    """Return the last stage's seconds: whole epochs until an event like "Lights on", or else 30."""
+    """Return the seconds of a hypnogram's last stage, which begins at `onset` and has no end.
+
+    It lasts for the whole epochs until an event like "Lights on", or else for one epoch.
+    """
     for time, text in zip(other_events.onsets.tolist(), other_events.texts, strict=True):
         if time >= onset + EPOCH_SECONDS and _END_OF_NIGHT.fullmatch(normalise_text(text)):
             return (time - onset + GRID_TOLERANCE_SECONDS) // EPOCH_SECONDS * EPOCH_SECONDS
@@ -226,7 +228,10 @@ def _check_page_length(hypnogram: Hypnogram) -> None:
 def _check_unknown_words(
     hypnogram: Hypnogram, bouts: _EventArrays, others: _EventArrays, coding: Coding
 ) -> None:
-    """Refuse an unknown event text that mostly fills gaps in the scoring, as it may be a stage."""
+    """Refuse an unknown event text that mostly fills gaps in the scoring, as it may be a stage.
+
+    `bouts` are the events that name a stage, and `others` are the rest.
+    """
     if np.mean(bouts.durations == 0) > 0.5:
         lasts_like_a_stage = others.durations == 0
     else:

@@ -50,7 +50,10 @@ _MOST_COLUMNS_OF_ONE_EPOCH = 9
 
 
 def _read_edf(path: Path, coding: str | None) -> Hypnogram | None:
-    """Return the stages among an EDF+ file's annotations, or None if there are none."""
+    """Return the stages among an EDF+ file's annotations, or None if there are none.
+
+    A file that the `stage` command wrote has `STAGING_MARK` in its header, and counts as a model's.
+    """
     recording = open_edf(path)
     hypnogram = recording.own_hypnogram(coding)
     if hypnogram is None:
@@ -67,7 +70,10 @@ def read_edf_header(path: Path) -> str:
 
 
 def _from_cells(path: Path, cells: list[str], coding: Coding, dialect: str) -> Hypnogram | None:
-    """Return a hypnogram from one cell for each epoch, in which a blank cell is unscored."""
+    """Return a hypnogram from one cell for each epoch, in which a blank cell is unscored.
+
+    `dialect` names the file's format, for reports.
+    """
     labels = ["?" if is_blank(cell) else cell.strip() for cell in cells]
     hypnogram = Hypnogram.from_labels(str(path), labels, coding)
     return hypnogram and hypnogram.with_dialect(dialect)
@@ -107,6 +113,7 @@ def _read_xml(path: Path, coding: Coding) -> Hypnogram | None:
 
 
 def _parse_nsrr_event(path: Path, element: Any, coding: Coding) -> Event:
+    """Return the onset, duration and stage code or name of a `ScoredEvent` in NSRR's XML."""
     # "Stage 2 sleep|2" ends in its code. Other events end in a name.
     concept = element.findtext("EventConcept") or ""
     code = as_code(concept.rpartition("|")[2])
@@ -117,6 +124,7 @@ def _parse_nsrr_event(path: Path, element: Any, coding: Coding) -> Event:
 
 
 def _read_json(path: Path, coding: Coding) -> Hypnogram | None:
+    """Return the hypnogram in a JSON file that is a flat list of one stage for each epoch."""
     with as_input_error(path, "JSON"):
         content = json.loads(read_text(path))
     if not isinstance(content, list) or any(isinstance(item, list | dict) for item in content):
@@ -154,7 +162,11 @@ def _read_bids_levels(sidecar: Path, heading: str) -> dict[str, int | None]:
 
 
 def _read_table(path: Path, user_coding: str | None, of_model: bool) -> Hypnogram | None:
-    """Return the stages of a text table or workbook, or None if it is empty."""
+    """Return the stages of a text table or workbook, or None if it is empty.
+
+    `of_model` prefers the model's column where a table has a scorer's too. A dialect is one
+    program's export format.
+    """
     rows = read_rows(path)
     dialect = find_dialect(path.suffix, rows, of_model)
     with as_input_error(path, f"{dialect.name}'s export"):

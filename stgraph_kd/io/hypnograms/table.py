@@ -117,7 +117,10 @@ def hypnogram_from_table(table: Table, coding: Coding) -> Hypnogram:
 
 
 def _is_checked(table: Table, row: Row, marks: Column) -> bool:
-    """Return whether a scorer has marked a row with a tick, initials or its stage again."""
+    """Return whether a row's cell in the column `marks` says that a scorer has checked its stage.
+
+    A tick, initials or the same stage again say so. Another stage or an unknown text is refused.
+    """
     mark = row.get(marks.index)
     if _NO_TICK.fullmatch(mark.lower()):
         return False
@@ -224,7 +227,10 @@ def _refuse_unknown_labels(table: Table, coding: Coding) -> None:
 
 
 def _read_untimed_list(table: Table, coding: Coding) -> Hypnogram:
-    """Return a hypnogram of one epoch a row, which records the blank lines and a possible title."""
+    """Return the hypnogram of a table that has one epoch a row and no times.
+
+    It keeps the blank lines' places and a one-cell header, since these may prove to be epochs.
+    """
     stages = [_parse_stage(table, row, coding) for row in table.rows]
     remark_lines = {row.line for row in table.remarks}
     steps = [after.line - before.line for before, after in pairwise(table.rows)]

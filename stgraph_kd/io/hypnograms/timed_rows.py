@@ -136,6 +136,7 @@ def undo_spreadsheet_formats(texts: list[str]) -> tuple[list[str], bool]:
 
 
 def _format_serial_date(days: float) -> str:
+    """Return a spreadsheet's serial date, in days since 30 December 1899, as date and time."""
     return str(_SERIAL_DATE_ZERO + timedelta(seconds=round(days * SECONDS_PER_DAY)))
 
 
@@ -174,7 +175,10 @@ def _from_epoch_numbers(
 def _from_clock_times(
     name: str, events: Sequence[Event], texts: list[str], dates: tuple[date, ...], coding: Coding
 ) -> Hypnogram:
-    """Return the hypnogram of events whose onsets are times of day, with the first at onset 0."""
+    """Return the hypnogram of events whose onsets are times of day, with the first at onset 0.
+
+    `texts` are the times as written, which may have UTC offsets. `name` is the file's name.
+    """
     clocks = np.array([event.onset for event in events])
     offsets = np.array([utc_offset(text) for text in texts])
     steps = np.diff(clocks - offsets)

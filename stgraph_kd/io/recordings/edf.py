@@ -178,7 +178,7 @@ def _read_record_onsets(records: _Records, column: int) -> Seconds:
 
 
 def _find_stretches(path: Path, onsets: Seconds, record_seconds: float) -> list[tuple[int, float]]:
-    """Return the first record and the onset in seconds of each stretch without a gap."""
+    """Return the first record and the onset in seconds of each gapless stretch of an EDF+ file."""
     stretches = [(0, 0.0)]
     for index, onset in enumerate(onsets.tolist()):
         first, stretch_onset = stretches[-1]
@@ -198,7 +198,10 @@ def _load_samples(
     stretches: list[tuple[int, float]],
     part: slice,
 ) -> Samples:
-    """Return the slice `part` of signal `index` in its physical unit, with zeros in the gaps."""
+    """Return the slice `part` of signal `index` in its physical unit, with zeros in the gaps.
+
+    `stretches` holds the first EDF record and the onset in seconds of each part without a gap.
+    """
     low, high, digital_low, digital_high = (
         _header_number(records.path, fields[name], f"{name} of {fields['label']}")
         for name in ("physical minimum", "physical maximum", "digital minimum", "digital maximum")

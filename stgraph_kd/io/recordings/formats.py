@@ -46,7 +46,10 @@ _NUMBERED_CHIN = {f"EMG{number}": f"Chin{number}" for number in "123"}
 
 
 def _cohort_label_aliases(path: Path, coding: str | None) -> dict[str, str]:
-    """Return the usual names of the labels of the cohort that a file's name or coding points to."""
+    """Map a public cohort's own signal labels to the usual channel names, or return {}.
+
+    The cohort is recognised by the file's name, or by the name of its coding of stages.
+    """
     name = path.name.lower()
     if (
         (coding or "").lower() == "isruc"
@@ -156,7 +159,7 @@ def files_under(folder: Path) -> list[Path]:
 
 
 def _is_run_folder(folder: Path, names: list[str]) -> bool:
-    """Return whether a folder with files of these `names` is a run, whose arrays are no nights."""
+    """Return whether a folder, whose files have these `names`, is the output of a training run."""
     if "run.json" not in names:
         return False
     try:

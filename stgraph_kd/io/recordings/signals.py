@@ -59,7 +59,10 @@ def median_peak_to_peak(peak_to_peak: Samples) -> Samples:
 
 
 def _check_amplitudes(recording: Recording, names: Sequence[str], peak_to_peak: Samples) -> None:
-    """Note the channels whose amplitude is implausible for microvolts, or that are often flat."""
+    """Add warnings to `recording` about channels that are often flat or implausible as microvolts.
+
+    `peak_to_peak` is [epoch, channel].
+    """
     implausible = {}
     for name, amplitudes in zip(names, peak_to_peak.T, strict=True):
         flat = ~is_not_flat(amplitudes)
