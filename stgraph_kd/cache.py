@@ -82,7 +82,7 @@ def close_maps() -> None:
 
 @lru_cache(maxsize=200)  # Each map holds a file descriptor, and macOS allows 256.
 def _cached_map(path: Path) -> NDArray[Any] | None:
-    """Map a small file and keep it mapped. Return None for a large file."""
+    """Return a memory map of a small .npy file, which stays open, or None for a large file."""
     return _open_map(path) if path.stat().st_size <= _MAX_BYTES_KEPT_MAPPED else None
 
 

@@ -73,7 +73,10 @@ class Ledger:
         return row[0] if row else ""
 
     def _digest_and_about(self, name: str) -> tuple[str, str] | None:
-        """Return a file's recorded hash and the key of what it describes, or None if unlisted."""
+        """Return a file's recorded hash and `about`, or None if this package has not written it.
+
+        `about` is a key for what the file describes, such as a model and a night.
+        """
         query = "SELECT digest, about FROM files WHERE name = ?"
         return self._connection.execute(query, [printable(name)]).fetchone()
 

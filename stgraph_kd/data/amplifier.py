@@ -60,7 +60,10 @@ class AmplifierAugmentation:
         return self._amplify(power, *self._draw_amplifiers(len(power)))
 
     def _draw_amplifiers(self, sequences: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Return each sequence's filter response, noise power and stopband floor."""
+        """Return each sequence's filter response, noise power and stopband floor.
+
+        They are powers by band, and describe a random simulated amplifier.
+        """
         device = self._background_power.device
 
         def uniform(low: float, high: float) -> Tensor:
@@ -78,7 +81,10 @@ class AmplifierAugmentation:
         return low_pass * high_pass, noise, self._background_power * uniform(*_STOPBAND_FLOOR).exp()
 
     def _amplify(self, power: Tensor, response: Tensor, noise: Tensor, floor: Tensor) -> Tensor:
-        """Return the noisy, filtered log spectrograms of the frames' `power`, overwriting it."""
+        """Return the noisy, filtered log spectrograms of the frames' `power`, overwriting it.
+
+        `response` is the filter's power gain, and `floor` is added after it. Frame 0 is the mean.
+        """
         frames = self._add_noise(power, noise.unsqueeze(-2))
         power = torch.cat([frames.mean(-2, keepdim=True), frames], -2)
         return power.mul_(response.unsqueeze(-2)).add_(floor.unsqueeze(-2)).log_()

@@ -90,7 +90,10 @@ class ArtefactSimulator:
         return self._usable_epochs[positions % len(self._usable_epochs)]
 
     def _draw_usable_eeg(self, column: int, usual_level: Tensor) -> Tensor:
-        """Return one channel's power [epoch, frame, band], with harmless random changes."""
+        """Return one channel's power [epoch, frame, band], with harmless random changes.
+
+        `column` is its index in the night, and `usual_level` [band] its log power in quiet epochs.
+        """
         rng = self._rng
         values = self._night.values(Spectrogram.name)[:, column, 1:]
         if not self._is_foreign:
@@ -120,7 +123,10 @@ class ArtefactSimulator:
         return power
 
     def _draw_movements(self, usual_level: Tensor) -> Tensor:
-        """Return the power [epoch, frame, band] of brief, loud movements, mostly in wake."""
+        """Return the power [epoch, frame, band] of brief, loud movements, mostly in wake.
+
+        `usual_level` [band] is the channel's log power in quiet epochs.
+        """
         chance_in_sleep = 0.03 if self._is_foreign else 0.0
         chances = torch.where(self._is_awake, self._rng.uniform(0, 0.6), chance_in_sleep)
         from_middle = (torch.arange(FRAMES) - torch.randint(FRAMES, (EXAMPLE_EPOCHS, 1))).abs()
@@ -131,7 +137,11 @@ class ArtefactSimulator:
         return power * sizes.exp().where(is_moving, 0).unsqueeze(-1)
 
     def _draw_fault_epochs(self, is_always_bad: bool) -> list[tuple[Tensor, bool]]:
-        """Return the epochs of each fault, and whether it replaces the EEG or is added to it."""
+        """Draw the epoch indices of each simulated artefact, and whether it replaces the EEG.
+
+        Otherwise it is added to the EEG. With `is_always_bad`, one added artefact covers all
+        epochs.
+        """
         rng = self._rng
         if is_always_bad or rng.random() < _SHARE_OF_NO_EEG:
             return [(torch.arange(EXAMPLE_EPOCHS), not is_always_bad)]
@@ -150,7 +160,10 @@ class ArtefactSimulator:
     def _draw_fault(
         self, epochs: int, usual_level: Tensor, eeg: Tensor, replaces_eeg: bool
     ) -> Tensor:
-        """Return the power [epoch, frame, band] of one or several kinds of synthetic artefact."""
+        """Return the power [epoch, frame, band] of one or several kinds of synthetic artefact.
+
+        `usual_level` [band] is the channel's log power in quiet epochs, which sets their scale.
+        """
         rng = self._rng
         kinds = _draw_artefact_ids(int(rng.choice([1, 3, 50])))
         power = artefact_powers(usual_level, kinds[torch.randint(len(kinds), (epochs,))])

@@ -51,7 +51,10 @@ class Augmentation:
 
 
 def _corrupt_one_channel(x: Tensor, usual_level: Tensor) -> None:
-    """Add artefacts, in place, to a stretch of one channel in some sequences of spectrograms."""
+    """Add artefacts, in place, to a stretch of one channel in some sequences of spectrograms.
+
+    `x` is [sequence, epoch, channel, frame, band]. `usual_level` is the log power of quiet epochs.
+    """
     sequences, epochs, channels = x.shape[:3]
     has_fault = torch.rand(sequences) < _SHARE_WITH_A_FAULT
     for sequence in has_fault.nonzero().flatten().tolist():

@@ -40,7 +40,10 @@ class GraphBuilder:
         return batch.update(self._read_attributes(windows))
 
     def _read_attributes(self, windows: Sequence[Window]) -> dict[str, Tensor]:
-        """Return the windows' `x`, `present`, `y` and `is_context`, concatenated as in a batch."""
+        """Return the windows' `x`, `present`, `y` and `is_context`, concatenated as in a batch.
+
+        `is_context` marks the epochs around a window that the network reads but is not trained on.
+        """
         shape = sum(len(window.epochs) for window in windows), len(self.channels)
         features = windows[0].night.values(self.preprocessing).shape[2:]
         x = np.empty(shape + features, np.float32)

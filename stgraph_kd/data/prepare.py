@@ -122,7 +122,10 @@ def _preprocess_into_cache(
     preprocessings: Sequence[Preprocessing],
     arrays: dict[str, Path],
 ) -> _Metadata:
-    """Save each preprocessing's output under its path in `arrays`, and return the metadata."""
+    """Save each preprocessing's output under its path in `arrays`, and return the metadata.
+
+    That has the flat indices of dead [epoch, channel], the channels' statistics, and new warnings.
+    """
     recording = opened.recording
     earlier_notes = len(recording.notes)
     outputs: dict[str, NDArray[np.float32]] = {}

@@ -114,6 +114,7 @@ def frame_inverse_kurtosis(frames: Tensor) -> Tensor:
 
 
 def _inverse_kurtosis(values: Tensor) -> Tensor:
+    """Return 1 / kurtosis along axis 1, for values that are already centred."""
     squares = values * values
     variance = squares.mean(1, keepdim=True)
     return variance * variance / ((squares * squares).mean(1, keepdim=True) + 1e-7)

@@ -103,7 +103,10 @@ def _causal_sums(terms: Tensor, ageing: Tensor, earlier: Tensor | None = None) -
 
 
 def _two_sided_block_sums(terms: Tensor, ageing: Tensor) -> Tensor:
-    """Return exponentially decaying sums over both sides, with one row for each block of epochs."""
+    """Return sums over earlier and later epochs, as [sequence, block, channel, value].
+
+    A block is `_BLOCK_EPOCHS` epochs. `terms` decay by `exp(-ageing)` with each epoch passed.
+    """
     terms = _block_sums(terms)
     ageing = _block_sums(ageing)
     later = _causal_sums(terms.flip(1), ageing.flip(1)).flip(1)
@@ -120,7 +123,10 @@ def _block_sums(values: Tensor) -> Tensor:
 
 
 def _repeat_for_epochs(blocks: Tensor, like: Tensor) -> Tensor:
-    """Repeat each block's row for its epochs, to give as many epochs as `like` has."""
+    """Expand [sequence, block, ...] to the epochs of `like` [sequence, epoch, ...].
+
+    A block is `_BLOCK_EPOCHS` consecutive epochs, which all get its value.
+    """
     return blocks.index_select(1, torch.arange(like.size(1), device=like.device) // _BLOCK_EPOCHS)
 
 

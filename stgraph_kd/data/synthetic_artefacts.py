@@ -41,7 +41,10 @@ def with_artefacts(spectrograms: Tensor, level: Tensor, artefact_ids: Tensor) ->
 
 @cache
 def _artefact_bank() -> Tensor:
-    """Return the power [artefact, frame, band] of fixed artefacts, scaled to the same loudness."""
+    """Return the power [artefact, frame, band] of a fixed set of synthetic artefacts.
+
+    Each is scaled to a mean log power of zero in the middle bands.
+    """
     # At this size the spectrogram's floor does not show.
     faults = 1000 * torch.from_numpy(draw_artefacts(_BANK_SIZE, np.random.default_rng(0)))
     spectrograms = Spectrogram()(faults)

@@ -149,6 +149,7 @@ class PickChannels(BaseTransform):
 
 
 def _canonical_name(name: str) -> str:
+    """Return a channel's standard name in lower case, so that its spellings compare equal."""
     return interpret_label(name).name.lower()
 
 

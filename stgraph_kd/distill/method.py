@@ -96,7 +96,7 @@ class Method:
 
     @classmethod
     def _field_metadata(cls) -> dict[str, Mapping[str, Any]]:
-        """Return what `setting` or `weight` has stored for each field, by the field's name."""
+        """Return the metadata of each dataclass field, as `setting()` or `weight()` declared it."""
         return {declared.name: declared.metadata for declared in fields(cls)}
 
     def terms(self, pair: Pair) -> Terms:

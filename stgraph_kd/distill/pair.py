@@ -161,7 +161,10 @@ class Pair:
 
 
 def _cut_into_stretches(features: Features, length: int) -> Features:
-    """Cut [sequence, item, ...] into [stretch, at most `length`, ...], and drop the remainder."""
+    """Cut both networks' features and their mask into stretches, and drop the remainder.
+
+    Each goes from [sequence, item, ...] to [stretch, at most `length`, ...].
+    """
     teacher, student, mask = features
     length = min(length, student.size(1))
     covered = student.size(1) // length * length

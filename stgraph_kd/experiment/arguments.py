@@ -86,7 +86,10 @@ def _as_compare_config(config: Options) -> Options:
 
 
 def _as_train_config(config: Options, winner: object) -> Options:
-    """Return a config for `train`. A finished study's search options are replaced by its winner."""
+    """Return a config for `train`, without the search options of a finished tuning study.
+
+    `winner`, if it is a dict, holds the options of the study's best trial, and overrides them.
+    """
     dropped = {option.name for option in fields(TuneSettings)} - set(vars(TrainSettings()))
     if "folds" in config:
         raise InputError("This config is a comparison's. Give it to compare.")

@@ -110,6 +110,7 @@ def with_graph(
 
 
 def _nearest_neighbour_graph(graph: ChannelGraph, neighbours: int) -> ChannelGraph:
+    """Return the channel graph with each channel joined to its `neighbours` nearest channels."""
     return graph.with_edges(repeat_edges(NearestChannels(neighbours).edge_mask(graph.pos), 1))
 
 

@@ -147,7 +147,10 @@ def _encoder_names(plan: NetworkPlan) -> set[str]:
 
 
 def _check_teachers(experiment: Experiment) -> None:
-    """Raise if `--teachers` is over 1 with feedback, or exceeds the trained teachers supplied."""
+    """Raise if `--teachers` is over 1 with feedback, or exceeds the trained teachers supplied.
+
+    Feedback is the loss term by which a teacher learns from its student.
+    """
     teacher = experiment.teacher
     if experiment.teachers == 1:
         return

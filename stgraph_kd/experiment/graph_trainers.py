@@ -92,7 +92,7 @@ class GraphTrainerFactory:
         )
 
     def _sets_for(self, role: Role, *, has_teacher: bool) -> tuple[GraphSet, Sequence[GraphPair]]:
-        """Return a job's training set and validation batches.
+        """Return the training set and validation batches for training the network `role`.
 
         Without a teacher, the network gets only its own channels and only the labelled graphs.
         """

@@ -88,12 +88,15 @@ class JobStore[N: nn.Module]:
         self.discard_checkpoint(job)
 
     def _restore_network(self, job: Job, role: Role, state: StateDict) -> N:
+        """Build the teacher or student of a training, load `state`, and return it in eval mode."""
         network = self.trainer_factory.build_network(job, role)
         network.load_state_dict(state)
         return network.to(self.trainer_factory.device).eval()
 
     def _result_path(self, job: Job) -> Path:
+        """Return the path of the file that holds the weights of the finished training `job`."""
         return self._path(job.name, ".safetensors")
 
     def _path(self, name: str, suffix: str) -> Path:
+        """Return a path in the run's folder `work`, which holds checkpoints and trained weights."""
         return self.trainer_factory.run.path / "work" / f"{name}{suffix}"

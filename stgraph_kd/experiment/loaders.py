@@ -172,12 +172,16 @@ def _training_nights(
 
 
 def _unlabelled_nights(experiment: Experiment, job: Job) -> list[PreparedNight]:
-    """Return a job's unlabelled nights. A teacher gets only those with labels of some kind."""
+    """Return the unlabelled nights that the training `job` may use.
+
+    A teacher gets only those with pseudo-labels, or with some epochs that a scorer labelled.
+    """
     nights = experiment.data.unlabelled_for(job.train)
     return [night for night in nights if job.role == "student" or _has_labels(night)]
 
 
 def _has_labels(night: PreparedNight) -> bool:
+    """Return whether a night has a model's pseudo-labels, or any epoch that a scorer labelled."""
     return night.pseudo_labels is not None or bool(night.by_scorer.any())
 
 

@@ -166,7 +166,10 @@ def new_plan(
 
 
 def _with_artefact_handling(plan: NetworkPlan, detects_artefacts: bool) -> NetworkPlan:
-    """Return the plan of a network that will be trained, with its defences against bad signal."""
+    """Return a network's build plan with its defences against bad signal switched on.
+
+    With `detects_artefacts` that is a learned detector, and otherwise fixed tests (`screens`).
+    """
     spec = plan.spec
     reads_signals = spec.front != "features"
     if not detects_artefacts:
@@ -182,6 +185,7 @@ def _with_artefact_handling(plan: NetworkPlan, detects_artefacts: bool) -> Netwo
 
 
 def _adapter(role: Role, settings: ModelSettings) -> Adapter | None:
+    """Return the description of the user's own model for this role, or None for a built-in one."""
     return settings.teacher_adapter if role == "teacher" else settings.student_adapter
 
 
@@ -238,7 +242,7 @@ def _inherited_plan(
     features: int | None,
     detects_artefacts: bool,
 ) -> NetworkPlan:
-    """Return the plan of a network that starts from an earlier run's weights.
+    """Return how to build a network that starts from an earlier run's weights.
 
     A network that is fine-tuned moves to `channels`, unless its model has a fixed montage.
     """

@@ -152,7 +152,7 @@ def _external_teacher_row(
 
 
 def _notes_on_external_teacher(predictions: Predictions) -> list[str]:
-    """Return a note for each external teacher that has left test epochs without a stage."""
+    """Return a caveat for each external teacher that has left test epochs without a stage."""
     notes = []
     for name in predictions.methods[predictions.is_outside].tolist():
         blank = int((predictions.predicted_by(name)[0, predictions.counted] < 0).sum())

@@ -130,6 +130,7 @@ def _weights_file(role: str) -> str:
 
 
 def _digest_in_any_order(arrays: Iterable[np.ndarray]) -> str | None:
+    """Return one hash of the arrays that ignores their order, or None if there are none."""
     hashes = sorted(xxhash.xxh3_64_hexdigest(array.tobytes()) for array in arrays)
     return xxhash.xxh32_hexdigest("".join(hashes).encode()) if hashes else None
 

@@ -121,11 +121,15 @@ def save_student_run(
 
 
 def _is_baseline(job: Job) -> bool:
+    """Return whether this training is of the baseline, which learns without a teacher."""
     return job.method == BASELINE
 
 
 def _load_networks(store: JobStore[Network], students: Sequence[Job]) -> dict[str, Network]:
-    """Return these jobs' students by their method, and their teachers by name."""
+    """Load the students that these trainings made, by distillation method, and their teachers.
+
+    The teachers' keys are "teacher", "teacher-2" and so on.
+    """
     networks = {}
     for job in students:
         networks[job.method] = store.network(job)
@@ -141,7 +145,10 @@ def _save_networks(
     folder: str,
     failures: list[str],
 ) -> None:
-    """Write the teachers, the baseline, the student and the subjects they have seen to `folder`."""
+    """Write the teachers, the baseline, the student and the subjects they have seen to `folder`.
+
+    `folder` lies within the run. `failures` are warnings to store in the student's ONNX metadata.
+    """
     path = experiment.run.path / folder
     for name, network in networks.items():
         is_separate_baseline = name == BASELINE and not _is_baseline(job)
@@ -173,7 +180,10 @@ def _save_student(
 
 
 def _save_pareto_student(experiment: Experiment, trial: int, job: Job) -> Results:
-    """Test and save a student of the Pareto front, and return its row for the results."""
+    """Test and save a trial's student that is on the Pareto front of size and loss.
+
+    Return its trial number, width, sizes and test macro-F1.
+    """
     student = job_store(experiment).network(job)
     calibrate(student, experiment.data.nights_of(job.validation))
     nights = experiment.data.test_nights(experiment.data.splits[0])

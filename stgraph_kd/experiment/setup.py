@@ -104,7 +104,7 @@ def _build_experiment(
 
 
 def _variants_with_own_networks(settings: Settings) -> dict[str, Settings]:
-    """Return the settings of each row of a comparison that changes a network option."""
+    """Return the settings, by name, of each compared variant that changes a network option."""
     if not isinstance(settings, CompareSettings):
         return {}
     variants: dict[str, Settings] = {}
@@ -123,7 +123,10 @@ def _finish_plans(
     teacher: NetworkPlan,
     student: NetworkPlan,
 ) -> tuple[NetworkPlan, NetworkPlan, DryRun]:
-    """Return both plans with their channel graphs, and their dry run on a training night."""
+    """Return both networks' build plans with their channel graphs added, and their dry run.
+
+    The dry run tries both untrained networks on a training night.
+    """
     example = data.nights_of(data.splits[0].train)[0]
     transform = settings.transform and settings.transform.function
     teacher = with_graph(teacher, settings.neighbours, transform, example)

@@ -105,7 +105,10 @@ class SleepTrainerFactory:
         return build_trainer(experiment, job, teachers, outputs)
 
     def _shared_teacher_outputs(self, experiment: Experiment, job: Job) -> TeacherOutputs | None:
-        """Return the cache of teacher outputs that trials share, or None if this job cannot."""
+        """Return the cache of teacher outputs that tuning trials share.
+
+        Return None if the training `job` is no trial, has no teacher, or uses a user's transform.
+        """
         # A user's transform may draw from a generator that we do not seed.
         if not (job.is_trial and job.teachers) or experiment.settings.transform:
             return None
@@ -203,6 +206,10 @@ def _initial_network(
 
 
 def _build_distiller(experiment: Experiment, job: Job, has_graph_head: bool) -> Distiller:
+    """Return the module that computes the distillation loss for the training `job`.
+
+    With `has_graph_head`, the student predicts the teacher's graph, on the teacher's channels.
+    """
     defaults = experiment.defaults
     graph_owner = experiment.teacher if has_graph_head else experiment.student
     is_given = bool(job.teachers) and experiment.teacher.is_frozen

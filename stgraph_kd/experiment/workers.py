@@ -65,11 +65,13 @@ class Worker[N: nn.Module]:
         return result
 
     def _logger(self, job: Job) -> TensorBoardLogger:
+        """Return a new TensorBoard logger for the training `job`, in a folder of its name."""
         folder = self.trainer_factory.run.path / "tensorboard" / job.name
         pictures = self.trainer_factory.draws_pictures
         return TensorBoardLogger(folder, job.role, is_trial=job.is_trial, pictures=pictures)
 
     def _train_and_log(self, job: Job) -> None:
+        """Train the network of `job`, unless that is done, and log its validation scores."""
         if self.store.is_done(job):  # Another worker finished it while we waited for its lock.
             return
         result = self.train(job)
@@ -101,7 +103,10 @@ def worker_pool[N: nn.Module](
 def _run_helper[N: nn.Module](
     trainer_factory: TrainerFactory[N], work: Callable[[Worker[N]], object], log_level: int
 ) -> None:
-    """Set up torch and logging in a helper process, and call `work` with a new worker."""
+    """Set up torch and logging in a helper process, and call `work` with a new worker.
+
+    A worker trains those of the run's networks that no other process has claimed.
+    """
     log.setLevel(log_level)
     with training_state(trainer_factory.device):
         torch.set_num_threads(trainer_factory.threads)

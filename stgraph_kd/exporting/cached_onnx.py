@@ -23,7 +23,7 @@ def cached_onnx_path(run: Run, name: str) -> Path:
 
 
 def _convert_to_onnx(run: Run, weights: Path, name: str) -> bytes:
-    """Return the network in `weights` as a serialised ONNX model, with a suitable card."""
+    """Return the network in `weights` as a serialised ONNX model, with its metadata (the card)."""
     from stgraph_kd.exporting.model_card import make_card
     from stgraph_kd.exporting.onnx_file import to_onnx
     from stgraph_kd.models import load_network

@@ -56,7 +56,10 @@ def export_model(model: SignalGCN | STGCN, graph: Data, out: str | PathLike[str]
 
 
 def _example_inputs(fixed: FixedMontage, graph: Data, items: int) -> dict[str, Tensor]:
-    """Return inputs of `items` distinct items, made by shifting the graph's first item."""
+    """Return example inputs for export, with `items` distinct trials or epochs.
+
+    Each is the first trial or epoch of `graph`, rolled along its last axis.
+    """
     channels = len(fixed.pos)
     first = graph.x[:channels].float()
     inputs = {"x": torch.stack([first.roll(shift, -1) for shift in range(items)])}

@@ -127,7 +127,10 @@ class CnnEncoder(nn.Module):
         return features.reshape(*mask.shape, self.features)
 
     def _encode(self, rows: Tensor) -> Tensor:
-        """Return float32 features [n, `features`] for signals, or for the output of `trunk`."""
+        """Return float32 features [n, `features`] for signals [n, sample].
+
+        `rows` may also be [n, position, width], the output of the early layers (`trunk`).
+        """
         with torch.autocast("cpu", enabled=self.mixed_precision and self.training):
             return self.head(self.trunk(rows) if rows.dim() == 2 else rows).float()
 

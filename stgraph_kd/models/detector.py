@@ -232,7 +232,8 @@ def _is_muscle(montage: Tensor) -> Tensor:
 def _excess_over_other_channels(local: Tensor, present: Tensor, montage: Tensor) -> Tensor:
     """Return how much louder and less like EEG each channel is than the cleanest channels.
 
-    `local` and the result are [..., channel, (level, novelty)]. EMG channels are left out, as zero.
+    `local` and the result are [..., channel, 2]: the loudness and a logit of being unlike EEG,
+    which `local` averages over a few minutes. EMG channels are left out, as zero.
     """
     if _has_one_channel(montage):
         return torch.zeros_like(local)

@@ -190,7 +190,7 @@ class SignalGCN(nn.Module):
         return self._classify(self._source_features(sources))
 
     def _add_prior(self, learned: Tensor, edge_attr: Tensor) -> Tensor:
-        """Return the amplified learned edge scores plus the fixed prior's score of each edge."""
+        """Return the amplified `learned` edge scores plus a fixed weighted sum of `|edge_attr|`."""
         return _LEARNED_SCORE_GAIN * learned + edge_attr.abs() @ self.prior
 
     def _source_features(self, sources: Tensor) -> Tensor:

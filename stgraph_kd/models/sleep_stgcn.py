@@ -195,9 +195,10 @@ class SleepSTGCN(Network):
     def _background(
         self, spectra: Tensor, batch: Sequences, running_state: RunningState | None
     ) -> Tensor:
-        """Return the background log power [sequence, epoch or 1, channel, band] of `spectra`.
+        """Return each band's log power in quiet epochs, as [sequence, epoch or 1, channel, band].
 
-        In training, the sampled epochs of `batch.night_context` count towards it too.
+        It estimates the 10th percentile of `spectra` over the epochs. In training, the epochs
+        sampled from the rest of the night (`batch.night_context`) count towards it too.
         """
         spec = self.spec
         epochs = spectra.size(1)
@@ -282,7 +283,10 @@ class SleepSTGCN(Network):
 
     @property
     def _running_state_size(self) -> int:
-        """How many running sums a stream keeps for each channel's detector and background."""
+        """How many running sums a live stream keeps for each channel.
+
+        They serve the artefact detector, and the estimate of the spectrum in quiet epochs.
+        """
         size = self.detector.running_state_size if self.detector else 0
         if self.spec.relative:
             # Each iteration keeps a sum and a count for each band, but the first has one count.

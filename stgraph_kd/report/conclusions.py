@@ -136,6 +136,7 @@ def _list_differences(differences: Mapping[str, Any]) -> list[str]:
 
 
 def _describe_dropped_terms(results: Mapping[str, Any]) -> list[str]:
+    """Return a sentence for each loss term that the run left out, with the reason."""
     dropped = results.get("dropped_terms", {})
     return [f"The {term} term was dropped, since {why}." for term, why in dropped.items()]
 

@@ -56,7 +56,10 @@ def stage_changes(arrays: Arrays, role: str) -> Array:
 
 
 def _graph_sums_by_stage(arrays: Arrays, role: str) -> Array:
-    """Return a network's graphs summed as [stage, channel, channel], computed for old formats."""
+    """Return the teacher's or student's adjacency summed by stage, as [stage, channel, channel].
+
+    `arrays` holds a run's saved graphs. Old runs saved one for each epoch, and those are summed.
+    """
     if f"{role}_by_stage" in arrays:
         return arrays[f"{role}_by_stage"]
     return sums_by_class(arrays[role], arrays["stages"], len(STAGES))
@@ -77,12 +80,15 @@ def _drawable_edges(
 
 
 def _mean_weights(arrays: Arrays, role: str) -> Array:
-    """Return a network's mean edge weights [pair], relative to a uniform graph."""
+    """Return the teacher's or student's mean edge weight for each pair of channels, as [pair].
+
+    A uniform graph has weights of 1. `arrays` holds the graphs that the run has saved.
+    """
     return by_pair(relative_to_uniform(_graph_sums_by_stage(arrays, role).sum(0)))
 
 
 def _mean_graph_figure(arrays: Arrays, roles: list[str]) -> CaptionedFigure:
-    """Return the figure "heads": each network's mean graph, and the difference between them."""
+    """Return the name, caption and figure of each network's mean graph, and of their difference."""
     panels = {
         role: _drawable_edges(
             arrays, role, _mean_weights(arrays, role), RELATIVE_WEIGHT_LABEL, is_difference=False
@@ -117,7 +123,10 @@ def _mean_graph_figure(arrays: Arrays, roles: list[str]) -> CaptionedFigure:
 
 
 def _weights_of_shared_edges(arrays: Arrays, roles: list[str]) -> tuple[Array, Array] | None:
-    """Return the teacher's and student's weights [pair] on shared edges, if they are comparable."""
+    """Return the teacher's and student's weights [pair] on shared edges, if they are comparable.
+
+    A pair is two channels. Return None unless there is a teacher with all the student's channels.
+    """
     if len(roles) < len(_ROLES):
         return None
     teacher_channels, student_channels = (arrays[f"{role}_channels"].tolist() for role in _ROLES)
@@ -133,7 +142,7 @@ def _weights_of_shared_edges(arrays: Arrays, roles: list[str]) -> tuple[Array, A
 
 
 def _stage_graph_figure(arrays: Arrays, roles: list[str], scorer: str) -> CaptionedFigure:
-    """Return the figure "stages": how each stage's graph differs from the mean."""
+    """Return the name, caption and figure of how each stage's graph differs from the mean."""
     rows = {
         role: _drawable_edges(
             arrays, role, stage_changes(arrays, role), "weight − mean", is_difference=True
@@ -161,7 +170,7 @@ def _stage_graph_figure(arrays: Arrays, roles: list[str], scorer: str) -> Captio
 
 
 def _weight_history_figure(arrays: Arrays, roles: list[str]) -> Iterator[CaptionedFigure]:
-    """Yield the figure "movement", of edge weights during training, if any were recorded."""
+    """Yield the name, caption and figure of edge weights by training pass, if any were recorded."""
     histories = {}
     for role in roles:
         history = arrays.get(f"{role}_history")
@@ -182,7 +191,7 @@ def _weight_history_figure(arrays: Arrays, roles: list[str]) -> Iterator[Caption
 
 
 def _artefact_response_figure(arrays: Arrays, roles: list[str]) -> CaptionedFigure:
-    """Return the figure "outvoting": the weight of a channel with simulated artefacts."""
+    """Return the name, caption and figure of a channel's edge weight under simulated artefacts."""
     caption = (
         f"Simulated artefacts were added to one channel of {arrays['night']}. The lines show the "
         "weight that the other channels give that channel. Where a line falls to zero, the channel "
@@ -193,7 +202,7 @@ def _artefact_response_figure(arrays: Arrays, roles: list[str]) -> CaptionedFigu
 
 
 def _electrode_distance_figure(arrays: Arrays, roles: list[str]) -> CaptionedFigure:
-    """Return the figure "distance": edge weight against the distance between electrodes."""
+    """Return the name, caption and figure of edge weight against electrode distance."""
     caption = (
         "Each point is one edge of the mean graph. A falling trend means that nearby channels take "
         "most from each other. A rising trend means that the network contrasts distant channels."

@@ -70,6 +70,7 @@ def _describe_effect(effect: Mapping[str, Any]) -> str:
 
 
 def _effects_table(results: Mapping[str, Any]) -> Table:
+    """Return a header, and a row for each loss term with its effect on the validation log loss."""
     table: Table = [["term", "at", "finding", "change in log loss", "95 % CI"]]
     for effect in results["effects"]:
         interval = Interval(*map(_round_loss, effect["interval"])) if effect["interval"] else None
@@ -80,6 +81,7 @@ def _effects_table(results: Mapping[str, Any]) -> Table:
 
 
 def _importances_table(results: Mapping[str, Any]) -> Table:
+    """Return a header, and each hyperparameter's importance in the tuning study in per cent."""
     shares = results["importances"]["shares"]
     return [["setting", "importance (%)"], *([name, round(100 * s)] for name, s in shares.items())]
 

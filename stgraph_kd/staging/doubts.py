@@ -74,7 +74,10 @@ def length_doubts(card: ModelCard, probabilities: Samples) -> list[str]:
 
 
 def _describe_unusable_channel(card: ModelCard) -> str:
-    """Return the end of a sentence that says what an unusable channel does to this model."""
+    """Return the end of a sentence that says what an unusable channel does to this model.
+
+    `card` is the metadata of the exported model.
+    """
     if card.needs_all_channels:
         return "this kind of model gives no stage"
     return "is left out" if card.masks_channels else "misleads this kind of model"
@@ -83,7 +86,10 @@ def _describe_unusable_channel(card: ModelCard) -> str:
 def _feature_doubts(
     card: ModelCard, row: int, name: str, statistics: ChannelStatistics
 ) -> Iterator[str]:
-    """Yield a doubt if a channel's mean features are far from those of the card's channel `row`."""
+    """Yield a warning if a channel's mean features are far from those in training.
+
+    `card` is the model's metadata, and `row` is the index of the channel `name` in it.
+    """
     distances = np.abs(np.subtract(statistics.levels, card.typical[row]))
     shift = np.mean(distances / card.deviation[row])
     if shift > _MAX_FEATURE_DEVIATIONS:
@@ -97,7 +103,10 @@ def tolerated_gain(card: ModelCard, channel: str) -> float:
 
 
 def _amplitude_doubts(card: ModelCard, row: int, name: str, amplitude: float) -> Iterator[str]:
-    """Yield a doubt if a peak-to-peak amplitude is far from that of the card's channel `row`."""
+    """Yield a warning if a channel's peak-to-peak amplitude is far from that in training.
+
+    `card` is the model's metadata, and `row` is the index of the channel `name` in it.
+    """
     factor = amplitude / card.typical[row][0]
     if max(factor, 1 / factor) > tolerated_gain(card, name):
         yield (
@@ -145,7 +154,10 @@ class LiveDoubts(NamedTuple):
 def _signal_doubts(
     card: ModelCard, row: int, name: str, statistics: ChannelStatistics
 ) -> Iterator[str]:
-    """Yield doubts on a channel's amplitude, spectrum and rate against the card's channel `row`."""
+    """Yield warnings if a channel's amplitude, spectrum or rate is unlike that in training.
+
+    `card` is the model's metadata, and `row` is the index of the channel `name` in it.
+    """
     tolerance = _RELATIVE_POWER_TOLERANCE if card.relative else _ABSOLUTE_POWER_TOLERANCE
     is_eeg = parse_channel(name).kind == "eeg"
     slack = 1 if is_eeg else _NON_EEG_SLACK
@@ -173,7 +185,10 @@ def _signal_doubts(
 
 
 def _describe_band_doubt(name: str, band: int, decibels: np.ndarray, sfreq: float) -> str:
-    """Return the sentence for a band whose power is `decibels[band]` off, with a likely cause."""
+    """Return the warning for a band whose power is `decibels[band]` off that in training.
+
+    It names the channel `name`, and a likely cause.
+    """
     low, high = BANDS[band]
     cause = "Look for noise or a poor contact."
     if decibels[band] < 0:

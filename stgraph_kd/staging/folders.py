@@ -244,7 +244,10 @@ class _StagedFolder:
             ledger.write(STATISTICS_TABLE, as_csv(table).encode(), self._model_digest)
 
     def _check_folder(self, ledger: Ledger) -> None:
-        """Refuse a folder that holds another model's stages or an edited table of statistics."""
+        """Refuse a folder that holds another model's stages or an edited CSV of sleep statistics.
+
+        `ledger` lists the files written there, each with a key that begins with its model's hash.
+        """
         # Once this command has written a night, commands with another model are refused.
         if self._names_written:
             return
@@ -256,6 +259,10 @@ class _StagedFolder:
         self._check_table_is_unedited(ledger)
 
     def _check_table_is_unedited(self, ledger: Ledger) -> None:
+        """Raise if the folder's CSV of sleep statistics was edited, or is another model's.
+
+        `ledger` records the hash of each file that this package has written there.
+        """
         if not ledger.may_write(STATISTICS_TABLE, self._model_digest):
             raise InputError(
                 f"{self._path / STATISTICS_TABLE} is not as stage left it. Move it, or choose "
@@ -265,7 +272,11 @@ class _StagedFolder:
     def _first_free_name(
         self, ledger: Ledger, names: Iterable[str], about: str, endings: list[str]
     ) -> str:
-        """Return the first of `names` that, with each ending, overwrites no file of the user's."""
+        """Return the first file stem in `names` that, with each ending, overwrites no user's file.
+
+        `ledger` lists the files that we wrote. One may be replaced if its key (model, night) is
+        `about`.
+        """
         taken = self._names_written | {Path(STATISTICS_TABLE).stem}
         return next(
             name
@@ -276,7 +287,10 @@ class _StagedFolder:
 
 
 def _candidate_names(recording: Path, earlier: list[str]) -> Iterator[str]:
-    """Yield names for a night's files: its earlier names, its stem, then longer names."""
+    """Yield ever more stems for a night's output files, in order of preference.
+
+    First come those of its `earlier` CSV files, then the recording's, then that with its folder.
+    """
     yield from (file.removesuffix(".csv") for file in reversed(earlier))
     yield printable(recording.stem)
     longer = printable(f"{recording.resolve().parent.name}_{recording.stem}")
@@ -285,7 +299,10 @@ def _candidate_names(recording: Path, earlier: list[str]) -> Iterator[str]:
 
 
 def _statistics_row(name: str, recording: Path, staging: Staging) -> dict[str, object]:
-    """Return a night's row of `sleep_statistics.csv`, by column."""
+    """Return a night's row of `sleep_statistics.csv`, by column.
+
+    "doubts" has the warnings, and "unsure" the statistics that hinge on a few uncertain epochs.
+    """
     statistics = {key: value and round(value, 2) for key, value in staging.statistics.items()}
     # Folders are often named after patients, and the table is passed around.
     doubts = " ".join(staging.doubts).replace(printable(str(recording)), printable(recording.name))

@@ -244,11 +244,17 @@ class Stager:
         return StagerOutput(np.nan_to_num(probabilities), quality)
 
     def _encode(self, feed: dict[str, Samples]) -> list[Samples]:
-        """Return a list with the encodings of `feed`, or an empty list if there is no encoder."""
+        """Run the ONNX encoder of single epochs on the named inputs in `feed`.
+
+        Return a list with its one output, or an empty list if the model has no separate encoder.
+        """
         return self._encoder.run(None, feed) if self._encoder else []
 
     def _quality_before_format_3(self, signals: Samples, encodings: list[Samples]) -> Samples:
-        """Return a quality [epoch, channel] of 1 or about 0, for a file that computes none."""
+        """Return a quality [epoch, channel] of 1 or about 0, for a file that computes none.
+
+        Such an old ONNX file's encodings end in a flag, which is positive for a usable channel.
+        """
         if encodings:
             flags = np.concatenate([part[..., -1] for part in encodings])
             return np.maximum(flags, -MIN_QUALITY * flags)
@@ -256,7 +262,10 @@ class Stager:
         return is_live.astype(np.float32)
 
     def _channel_requests(self, montage: Montage, notes: list[str]) -> list[str]:
-        """Return which channels to read from a montage, and add to `notes` if some are missing."""
+        """Return which channels to read from a recording, each spelt as `--channels` takes it.
+
+        If the model makes do without some of its channels, a warning is appended to `notes`.
+        """
         card = self.card
         if (card.any_montage or card.any_eeg) and self._user_requests:
             return list(self._user_requests.values())
@@ -379,7 +388,10 @@ class Stager:
     def _read_and_stage(
         self, opened: OpenNight, picks: Sequence[Pick]
     ) -> tuple[StagerOutput, Samples]:
-        """Stage a recording in pieces, and return the output and samples for its fingerprint."""
+        """Stage a recording in pieces, and return the output and a sparse subsample of its signals.
+
+        The subsample is hashed to tell nights apart. Warnings go to `opened.recording.notes`.
+        """
         accumulator = StatisticsAccumulator(opened.stored_rates(picks))
         fingerprint_samples = []
 
@@ -400,7 +412,8 @@ class Stager:
     ) -> tuple[list[Pick], StagerOutput, Samples]:
         """Stage from the first mostly usable EEG channel, or else from the most usable one.
 
-        Return that channel in a list, the model's output, and samples for the night's fingerprint.
+        Return that channel in a list, the model's output, and a subsample that identifies the
+        night.
         """
         attempts = []
         for name in eeg_by_preference(opened.montage)[:_MAX_CHANNELS_TRIED]:
@@ -424,7 +437,10 @@ class Stager:
         channel_statistics: Sequence[ChannelStatistics],
         quality: Samples,
     ) -> None:
-        """Add doubts about the channels' statistics and quality to the recording's notes."""
+        """Warn of channels that are unlike the model's training data, or are often unusable.
+
+        The warnings are appended to `opened.recording.notes`. `quality` is [epoch, channel].
+        """
         names = [pick.name for pick in picks]
         doubts = find_doubts(self.card, dict(zip(names, channel_statistics, strict=True)))
         for doubt in doubts + quality_doubts(self.card, names, quality):
@@ -482,14 +498,17 @@ def _check_is_model(model: Path) -> None:
 
 
 def _add_results_to_card(card: ModelCard, run: Run) -> ModelCard:
-    """Fill in `failures` and `calibrated` from the run, for a card from before format 3."""
+    """Return an old ONNX file's metadata, with `failures` and `calibrated` from the run's results.
+
+    Files from before format 3 lack both.
+    """
     results = run.results if run.finished else {}
     is_calibrated = results.get("calibrated", bool(results)) and not results.get("reference")
     return replace(card, failures=results.get("failures", []), calibrated=is_calibrated)
 
 
 def _default_request(name: str, as_in_training: str, montage: Montage) -> str:
-    """Return how to ask a montage for the student's channel `name`, if the user has not said.
+    """Return the `--channels` entry that finds the student's channel `name` in a recording.
 
     The name itself is preferred. Otherwise a name that ends in "(file N)" is asked for without that
     ending, and any other name as training asked for it.

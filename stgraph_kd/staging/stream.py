@@ -132,7 +132,10 @@ class Stream:
         return [self._stage_epoch(epoch) for epoch in epochs]
 
     def _stage_epoch(self, epoch: Samples) -> StagedEpoch:
-        """Stage one epoch, and update the quality, the doubts and the count for `is_settled`."""
+        """Stage one epoch, and return the stage's name and the probabilities of all stages.
+
+        Also update the channels' quality, the warnings about them, and the count for `is_settled`.
+        """
         output, self._state = self._stage_next_epoch(epoch, self._state)
         (probabilities,), (self.quality,) = output
         amplitude = epoch_peak_to_peak(epoch) if self._card.sfreq else np.ones_like(self.quality)

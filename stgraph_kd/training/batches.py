@@ -82,7 +82,11 @@ class TrainingBatches:
         return self.load([self._draw_windows(rng) for _ in range(self.schedule.steps)], rng)
 
     def _draw_windows(self, rng: np.random.Generator) -> list[Window]:
-        """Return the random windows of one batch, from labelled and unlabelled nights."""
+        """Return the random windows of one batch, from labelled and unlabelled nights.
+
+        A window is a range of epochs in a night. `context` adds epochs that are read but not
+        trained on.
+        """
         size = self.schedule.batch
         length = self.schedule.sequence
         # Rounding at random gives the right share on average.
@@ -155,6 +159,7 @@ class TrainingBatches:
 
     @cached_property
     def _has_same_graph(self) -> bool:
+        """Return whether there is a teacher with the student's preprocessing and channel graph."""
         return bool(self.teacher and self.teacher.dataset.builder == self.student.dataset.builder)
 
     @cached_property

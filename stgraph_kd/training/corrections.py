@@ -89,7 +89,10 @@ def _log_probabilities(night: LabelledNight) -> Array:
 
 
 def _predictors(night: LabelledNight) -> Array:
-    """Return the inputs [epoch, predictor] of the regression that corrects a model's logits."""
+    """Return the inputs [epoch, predictor] of the regression that corrects a model's logits.
+
+    They are a constant, the logits, the smoothed probabilities, and raw and smoothed features.
+    """
     logits = _log_probabilities(night)
     return np.column_stack(
         [

@@ -113,7 +113,10 @@ def _live_channels(night: PreparedNight, channels: Sequence[str]) -> list[str]:
 
 
 def _live_rows(examples: Sequence[_Example], values: Iterable[Tensor]) -> Tensor:
-    """Concatenate each example's `values` [epoch, channel, ...] where its channels are present."""
+    """Return [row, ...], with a row for each epoch and channel of `values` that is not flat.
+
+    `values` has one tensor [epoch, channel, ...] for each of the detector's training examples.
+    """
     pairs = zip(examples, values, strict=True)
     return torch.cat([tensor[example.present] for example, tensor in pairs])
 
@@ -138,7 +141,10 @@ def _fit_describer(detector: ArtefactDetector, examples: Sequence[_Example]) -> 
 
 
 def _fit_rules(detector: ArtefactDetector, examples: Sequence[_Example]) -> None:
-    """Train the artefact detector's rules, one logistic regression for each kind of artefact."""
+    """Train the artefact detector's rules, one logistic regression for each kind of artefact.
+
+    Their inputs, the evidence, are features such as an epoch's loudness relative to its night.
+    """
 
     @torch.no_grad()
     def compute_evidence(example: _Example) -> Tensor:
@@ -169,7 +175,11 @@ def _fit_rules(detector: ArtefactDetector, examples: Sequence[_Example]) -> None
 
 
 def _assign_faults_to_rules(evidence: Tensor, artefact_epochs: Tensor) -> Tensor:
-    """Return [row, rule]: whether that rule of the detector should find the row's artefact."""
+    """Return [sample, rule]: whether that rule of the detector should find the sample's artefact.
+
+    A sample is an epoch of one channel. `evidence` has its features, `artefact_epochs` its
+    duration.
+    """
     by_name = dict(zip(EVIDENCE, evidence.T, strict=True))
     is_brief = artefact_epochs <= _MAX_BRIEF_EPOCHS
     is_long = ~is_brief & (artefact_epochs < EXAMPLE_EPOCHS)

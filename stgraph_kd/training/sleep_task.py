@@ -85,7 +85,10 @@ class SleepTask:
         return terms
 
     def _teacher_output(self, teacher: Network | None, batch: BatchPair) -> Output | None:
-        """Return the teacher's output, with its logits sharpened or replaced by refined ones."""
+        """Return the teacher's output with its logits times `sharpness`, or None without one.
+
+        Where the batch has probabilities refined by clustering the night, their logarithm is used.
+        """
         if teacher is None or batch.teacher is None:
             return None
         run = partial(self._run_teacher, teacher, batch.teacher, batch.student)
@@ -98,7 +101,11 @@ class SleepTask:
         return output._replace(logits=logits)
 
     def _run_teacher(self, teacher: Network, batch: Sequences, student_batch: Sequences) -> Output:
-        """Run the teacher, with edge scores for the student's graph unless a graph head is used."""
+        """Return the teacher's output, with edge scores on the student's channel graph.
+
+        If `self.head` predicts the teacher's graph for the student, the teacher keeps its own
+        graph.
+        """
         with torch.set_grad_enabled(self.distiller.trains_teacher):
             if self.head is not None:
                 return teacher(batch)
@@ -106,7 +113,10 @@ class SleepTask:
 
     @cached_property
     def _without_spatial_term(self) -> Distiller:
-        """The distiller for the further teachers, whose graphs are unrelated to the first's."""
+        """A copy of the distiller without the loss on channel graphs, whose weight is `beta`.
+
+        It is for every teacher but the first, since their graphs are unrelated to the first's.
+        """
         distiller = copy.copy(self.distiller)
         if isinstance(distiller.method, Mutual):
             distiller.method = replace(distiller.method, beta=0.0)

@@ -104,7 +104,10 @@ def with_refined_probabilities(
 
 
 def _epoch_features(builder: GraphBuilder, night: PreparedNight) -> Array:
-    """Return features [epoch, channel, feature]. Of a spectrogram, that is the epoch's spectrum."""
+    """Return a night's preprocessed features [epoch, channel, feature].
+
+    Of a spectrogram, that is frame 0, which holds the spectrum of the whole epoch.
+    """
     values = night.values(builder.preprocessing)
     return values[:, :, 0] if values.ndim == 4 else values
 
@@ -176,9 +179,10 @@ def _night_targets(night: PreparedNight) -> Array | None:
 def _stack_windows(
     windows: Sequence[Window], get_rows: Callable[[PreparedNight], Array | None]
 ) -> Tensor:
-    """Cut each window out of its night's rows, and stack them as [sequence, epoch, stage].
+    """Cut each window out of its night's labels, and stack them as [sequence, epoch, stage].
 
-    A row is zero for context, for padding, and where `get_rows` returns None.
+    `get_rows` gives a night's soft labels [epoch, stage]. The result is zero where it gives None,
+    for padding, and for the context epochs around a window, which are not trained on.
     """
     longest = max(len(window.epochs) for window in windows)
     stacked = np.zeros((len(windows), longest, len(STAGES)), np.float32)

@@ -35,7 +35,10 @@ def with_trunk(teacher: CnnRnn, nights: list[PreparedNight]) -> list[PreparedNig
 
 
 def _run_trunk(teacher: CnnRnn, night: PreparedNight) -> torch.Tensor:
-    """Return the trunk's output [epoch, channel, ...] for the whole, untrimmed night."""
+    """Run the teacher's early convolutions (its trunk) on the whole, untrimmed night.
+
+    Return their output [epoch, channel, position, width] on the CPU.
+    """
     signals = torch.tensor(cache.memory_map(night.arrays["signals"]), device=teacher.device)[None]
     montage = ChannelGraph(night.channels).montage[None].to(teacher.device)
     scaled = teacher.scaler(signals, montage, torch.ones_like(signals[..., 0], dtype=torch.bool))

@@ -139,7 +139,10 @@ class Trainer:
         ) * _VALIDATIONS // self.passes > pass_index * _VALIDATIONS // self.passes
 
     def _validate(self, record: PassRecord, pass_index: int) -> None:
-        """Validate each network that learns, and write its scores and mean graph into `record`."""
+        """Validate each network that learns, and write its scores and mean graph into `record`.
+
+        "liveliness" is how much the learned channel graph varies between epochs.
+        """
         record["graphs"] = {}
         record["liveliness"] = {}
         for role, network in self.learners.items():
@@ -169,6 +172,7 @@ class Trainer:
 
     @property
     def _stateful_parts(self) -> dict[str, nn.Module | Optimisers]:
+        """Return by name the modules and optimisers whose states a checkpoint holds."""
         regressor = self.task.distiller.regressor
         return {**self.learners, "regressor": regressor, "optimisers": self.optimisers}
 

@@ -63,7 +63,7 @@ def comparison_rows(settings: CompareSettings) -> dict[str, LossSettings]:
 
 
 def _refuse_loss_options(given: Options) -> None:
-    """Raise if any loss option differs from its default, since no row would use it."""
+    """Raise if a loss option differs from its default, for a `--method` that is not compared."""
     usual = LossSettings()
     changed = [flag(name) for name, value in given.items() if value != getattr(usual, name)]
     if changed:

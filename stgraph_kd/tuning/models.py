@@ -252,7 +252,7 @@ def _usable_space(
     user_ranges: Ranges,
     trainer_factory: GraphTrainerFactory,
 ) -> Space:
-    """Return the search space without the terms that these models and graphs cannot have."""
+    """Return the search space without the loss terms that these models and graphs cannot have."""
     batch = trainer_factory.validation[0]
     with_scores = bool(start.params.get("beta") or "beta" in user_ranges)
     teacher_output = run_teacher(trainer_factory.teacher, batch, with_scores=with_scores)
@@ -275,7 +275,10 @@ def _usable_space(
 def _describe_work(
     trainer_factory: GraphTrainerFactory, study: Study, graphs: Sequence[Data]
 ) -> dict[str, Any]:
-    """Return what must be the same for a call to resume in a folder."""
+    """Return the settings, and hashes of the models and graphs, that identify a `tune_models` call.
+
+    A later call may resume in the same folder only if all of them are equal.
+    """
     data = xxhash.xxh3_64()
     for graph in graphs:
         for _, value in sorted(graph.items()):
@@ -307,9 +310,9 @@ def _describe_work(
 
 @contextmanager
 def _claim_folder(run: Run, work: dict[str, Any]) -> Iterator[None]:
-    """Lock the run folder for this call, and refuse one that holds another finished call.
+    """Lock the run folder, and refuse one that holds a finished call with other settings.
 
-    What another, unfinished call has left in the folder is deleted.
+    `work` has this call's settings and data hashes. Another, unfinished call's files are deleted.
     """
     marker = run.path / _UNFINISHED
     if not marker.exists():

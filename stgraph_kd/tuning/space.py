@@ -106,7 +106,7 @@ class Space:
         }
 
     def _can_drop(self, weight: str) -> bool:
-        """Return whether a trial may have this weight at zero: it is searched, or zero already."""
+        """Return whether this loss weight may be zero in a trial: it is searched, or is zero."""
         return weight in self.ranges or not self.start.params[weight]
 
 

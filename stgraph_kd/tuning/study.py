@@ -124,7 +124,10 @@ class Study:
     def _record_objectives(
         self, worker: Worker[Any], job: Job, trial: optuna.Trial, record: PassRecord
     ) -> list[float]:
-        """Store a trial's scores and size as user attributes, and return its objective values."""
+        """Store a trial's scores and size as user attributes, and return its objective values.
+
+        Those are the validation log loss and, if the width is searched, the number of parameters.
+        """
         parameters = worker.trainer_factory.student_parameters(job)
         trial.set_user_attr("macro_f1", record["student"])
         trial.set_user_attr("parameters", parameters)
@@ -162,6 +165,7 @@ class Study:
         return job.without_teacher(name) if hyperparameters.is_baseline else job
 
     def _job_name(self, trial_number: int) -> str:
+        """Return the name of a trial's training, which its files and TensorBoard folder bear."""
         return f"{self.job.name}{trial_number:02d}"
 
     def _next_trial(

@@ -80,7 +80,10 @@ def _write_results(
     grids: dict[str, Grid],
     dropped_terms: dict[str, str],
 ) -> Results:
-    """Test every row's trained networks, write the run, and return its results."""
+    """Test the trained networks of every compared method, write the run, and return its results.
+
+    `grids` holds each method's trainings by fold and seed.
+    """
     trainer_factory = SleepTrainerFactory(experiment)
     store = JobStore(trainer_factory)
     splits = experiment.data.splits
@@ -116,7 +119,10 @@ def _is_finished(run: Run, settings: CompareSettings) -> bool:
 
 
 def _predict_test_nights(experiment: Experiment, grid: Grid) -> list[list[Array]]:
-    """Return one row's probabilities by seed and test night, each from its fold's network."""
+    """Return one compared method's probabilities [epoch, stage], listed by seed and test night.
+
+    `grid` holds its trainings by fold and seed. Each night is staged by its own fold's network.
+    """
     by_seed: list[list[Array]] = [[] for _ in grid[0]]
     for split, jobs in zip(experiment.data.splits, grid, strict=True):
         for probabilities, job in zip(by_seed, jobs, strict=True):
@@ -131,6 +137,7 @@ def _predict_test_nights(experiment: Experiment, grid: Grid) -> list[list[Array]
 def _estimate_comparison_seconds(
     experiment: Experiment, comparison: Comparison, settings: CompareSettings
 ) -> float:
+    """Estimate the wall time of training every compared method, for all folds, seeds and trials."""
     one_of_each = sum(
         estimate_seconds(experiment, grid[-1][-1]) for grid in comparison.grids.values()
     )

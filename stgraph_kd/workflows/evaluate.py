@@ -163,7 +163,10 @@ def evaluate(
 def _agreement_with_scorers(
     nights: Sequence[CohortNight], predictions: Predictions, four_stages: bool
 ) -> list[Results]:
-    """Return the rows that compare the student's stages with those of each scorer."""
+    """Return records of the student's agreement with each human scorer, such as kappa.
+
+    With `four_stages`, N1 and N2 count as one stage.
+    """
     scorings: dict[str, Array] = {}
     for index, night in enumerate(nights):
         for name, stages in (night.scorings or {"the scorer": night.opened.stages}).items():
@@ -179,7 +182,10 @@ def _agreement_with_scorers(
 
 
 def _student_costs(results: Results, card: ModelCard) -> Results:
-    """Return the row of results that holds this student's size, which may be a Pareto front's."""
+    """Return the entry of a run's results with the size of the student whose metadata is `card`.
+
+    That is the Pareto-front trial with as many parameters, or else the run's main student.
+    """
     rows = (row for row in results.get("front", ()) if row["parameters"] == card.parameters)
     return next(rows, results["student"])
 
@@ -187,7 +193,10 @@ def _student_costs(results: Results, card: ModelCard) -> Results:
 def _teacher_and_baseline_stagers(
     run: Run, cohort: Cohort, reading: ReadingSettings
 ) -> tuple[dict[str, Stager], list[str]]:
-    """Return the run's teacher and baseline by name, if they can read these nights, and notes."""
+    """Return the run's teacher and baseline by name, if they can read these nights.
+
+    Also return caveats for the report, such as that one of them is left out.
+    """
     stagers = {}
     notes = []
     for name in ("teacher", BASELINE):
@@ -210,7 +219,10 @@ def _teacher_and_baseline_stagers(
 
 
 def _find_run_and_onnx(given: Path, trained_in: str | PathLike[str] | None) -> tuple[Run, Path]:
-    """Return the run and the student's ONNX file, given the path of either."""
+    """Return the run and the student's ONNX file, given the path of either.
+
+    For an exported file, `trained_in` names the run folder that it came from.
+    """
     if not given.is_file():
         if trained_in is not None:
             raise InputError("--trained-in is for an exported file. Leave it out.")

@@ -121,6 +121,7 @@ def _reference_npz(stager: Stager) -> bytes:
 
 
 def _load_student(run: Run, int8: bool) -> Network:
+    """Load the run's student. With `int8`, its weights are rounded to eight-bit precision."""
     from stgraph_kd.exporting.int8 import quantise_weights
     from stgraph_kd.models import load_network
 

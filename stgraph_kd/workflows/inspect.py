@@ -136,7 +136,10 @@ def inspect(
 
 
 def _examine(night: CohortNight, cohort: Cohort, picture: bool) -> _ExaminedNight:
-    """Read a night, and return its amplitudes, any label mismatch and perhaps its spectrogram."""
+    """Read a night, and return its amplitudes, any label mismatch and perhaps its spectrogram.
+
+    A mismatch is a message that the hypnogram does not fit the signals.
+    """
     opened = night.opened
     picks = opened.pick(cohort.channels[night.source.cohort])
     amplitudes: dict[str, float] = {}
@@ -156,6 +159,7 @@ def _examine(night: CohortNight, cohort: Cohort, picture: bool) -> _ExaminedNigh
 def _write_spectrogram_page(
     examined: Sequence[_ExaminedNight], out: str | PathLike[str] | None
 ) -> Path:
+    """Write an HTML page of each night's spectrogram and hypnogram, and return its path."""
     from stgraph_kd.report.inspection import Panel, write_page
 
     panels = [
@@ -230,7 +234,10 @@ def _label_lines(night: CohortNight) -> list[str]:
 
 
 def _signal_lines(montage: Montage, picks: Sequence[Pick]) -> list[str]:
-    """Return lines that say which signals make up each channel, and why the others are unused."""
+    """Return lines that say which signals make up each channel, and why the others are unused.
+
+    Each of `picks` is one channel, as a signed sum of the signals that the file stores.
+    """
 
     def formula(pick: Pick) -> str:
         stored = " ".join(

@@ -219,7 +219,10 @@ def _nights_in_manifest(manifest: Path, template: _NightRequest) -> list[_NightR
 
 
 def _request_for_files(files: list[Path], template: _NightRequest) -> _NightRequest:
-    """Return `template` for these files, with missing lights times from `sleep_statistics.csv`."""
+    """Return a copy of `template` that names these hypnogram files, which are of one night.
+
+    Lights-off and lights-on times that it lacks come from a `sleep_statistics.csv` beside them.
+    """
     name = printable(files[0].stem.removesuffix(".predicted"))
     staged: dict[str, str] = {}
     table = files[0].with_name(STATISTICS_TABLE)
@@ -260,6 +263,7 @@ def _statistics_row(night: _NightRequest, four_stages: bool) -> dict[str, str | 
 
 
 def _has_four_stages(path: Path) -> bool:
+    """Return whether a hypnogram file has the label "light", which merges N1 and N2."""
     rows = read_rows(path) if path.suffix.lower() in _TABLE_SUFFIXES else []
     return any(normalise_text(cell) == "light" for row in rows for cell in row.cells)
 

@@ -124,7 +124,10 @@ def to_c(
 
 
 def _generate_steps(network: SleepSTGCN, int8: bool) -> tuple[list[Function], dict[str, int]]:
-    """Return the frame, channel and epoch steps in C, and the sizes of the arrays between them."""
+    """Return the frame, channel and epoch steps in C, and the sizes of the arrays between them.
+
+    They run once per frame of a channel, per epoch of a channel, and per epoch of all channels.
+    """
     assert isinstance(network.front, Spectrogram)
     channels = len(network.spec.channels)
     frame_inputs = {"frame": torch.rand(1, FRAME_SAMPLES)}
