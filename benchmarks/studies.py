@@ -257,10 +257,13 @@ def ablation() -> None:
 
 
 @app.command
-def comparison() -> None:
-    """On the excerpts: every method, the student alone too, with eight trials."""
+def comparison(*, excerpts: bool = False) -> None:
+    """Every method, the baseline too, with eight trials, on the band powers or the excerpts."""
     flags = "--seeds", 3, "--trials", 8
-    compared("excerpt-comparison", amplifiers.development, amplifiers.aside, "", *flags)
+    if excerpts:
+        compared("excerpt-comparison", amplifiers.development, amplifiers.aside, "", *flags)
+    else:
+        compared("comparison", development, aside, "", *flags)
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ def prepare_data(
             nights = with_pseudo_labels_from(plans[0], nights)
             external_teacher_name = external_teacher_name or "the teacher"
         if any(night.by_scorer.any() for night in nights):
-            external_teacher_name += ", as corrected"
+            external_teacher_name += " (as corrected)"
         nights = [night.with_pseudo_labels_as_stages() for night in nights]
 
     all_nights = nights + test_only_nights

@@ -132,7 +132,7 @@ def _load_student(run: Run, int8: bool) -> Network:
 def _int8_onnx(run: Run, card: ModelCard) -> bytes:
     """Return the run's student as an ONNX file whose learned matrices have eight bits."""
     if card.model == "adapter":
-        raise InputError("--int8 cannot build a model of your own again. Leave it out.")
+        raise InputError("--int8 works only with the built-in models. Leave it out.")
     from stgraph_kd.exporting.onnx_file import to_onnx
 
     return to_onnx(_load_student(run, int8=True), replace(card, format=ModelCard.format), int8=True)

@@ -198,8 +198,12 @@ def _table_row(examined: _ExaminedNight) -> dict[str, Any]:
 
 
 def _hypnogram_name(night: CohortNight) -> str:
-    """Return the name of the file that a night's labels come from, or "its own" or "none"."""
+    """Return the name of a night's hypnogram file, or of the model's table that labels it.
+
+    It is "its own" where the recording's annotations hold the stages, and else "none".
+    """
     source = night.source
+    # A model's uncorrected stages serve as labels only in a night that is listed for training.
     tables = [
         prediction.files[0]
         for prediction in night.external_predictions

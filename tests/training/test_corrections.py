@@ -37,7 +37,7 @@ def test_training_takes_the_scorers_word_and_calls_nothing_accuracy(loop, tmp_pa
     for table in (loop / "staged").glob("s?.csv"):
         edit_table(shutil.copy(table, data / table.name), change_two)
     results = train(data, tmp_path / "again", **BASELINE_ONLY)
-    assert results["reference"] == "the staged tables, as corrected"
+    assert results["reference"] == "the staged tables (as corrected)"
     assert "accuracy" not in results["student"]
     assert results["data"]["training_labels"] == {"scorer": 8, "model": 392}
     for night in trainers["student"][0].labelled:

@@ -70,13 +70,13 @@ def read_edf_header(path: Path) -> str:
 
 
 def _from_cells(path: Path, cells: list[str], coding: Coding, dialect: str) -> Hypnogram | None:
-    """Return a hypnogram from one cell for each epoch, in which a blank cell is unscored.
+    """Return a hypnogram from one cell for each epoch, or None if there are no labels.
 
-    `dialect` names the file's format, for reports.
+    A blank cell is unscored. `dialect` names the file's format, for reports.
     """
     labels = ["?" if is_blank(cell) else cell.strip() for cell in cells]
     hypnogram = Hypnogram.from_labels(str(path), labels, coding)
-    return hypnogram and hypnogram.with_dialect(dialect)
+    return None if hypnogram is None else hypnogram.with_dialect(dialect)
 
 
 def _read_xml(path: Path, coding: Coding) -> Hypnogram | None:
@@ -109,7 +109,7 @@ def _read_xml(path: Path, coding: Coding) -> Hypnogram | None:
                 "Export the stages as a table or as EDF+."
             )
     hypnogram = hypnogram_from_events(str(path), events, coding)
-    return hypnogram and hypnogram.with_dialect(dialect)
+    return None if hypnogram is None else hypnogram.with_dialect(dialect)
 
 
 def _parse_nsrr_event(path: Path, element: Any, coding: Coding) -> Event:
