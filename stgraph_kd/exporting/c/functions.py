@@ -19,6 +19,7 @@ _TEMPORARY = re.compile(r"    (\w+) (tmp\d+\w*)((?:\[\d+\])+);")
 _CALL = re.compile(r"    (\w+)\((.*)\);")
 _HELPER = re.compile(r"^static inline \w+ (ref_\w+)\(.*?^}\n", re.MULTILINE | re.DOTALL)
 _OPERATOR = re.compile(r"^(EMX_NODE_FN [^\n]*\n)(.*?^}\n)", re.MULTILINE | re.DOTALL)
+_CONSTANT = re.compile(r"of_[a-z]+_weight\d+\w*")
 _ONLY_RESHAPES = ("_reshape", "_squeeze", "_unsqueeze", "_flatten", "_identity")
 _BYTES = {"bool": 1, "int8_t": 1, "int64_t": 8}
 
@@ -134,7 +135,7 @@ def _share_memory(lines: list[str]) -> tuple[str, int]:
     for function, arguments in calls:
         # C99 does not let an array of arrays gain a const by itself.
         casts = [
-            name if "_weight" in name else f"(void *){renamed.get(name, name)}"
+            name if _CONSTANT.fullmatch(name) else f"(void *){renamed.get(name, name)}"
             for name in arguments
         ]
         body.append(f"    {function}({', '.join(casts)});")
