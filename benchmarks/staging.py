@@ -4,6 +4,7 @@ With --quick, YASA does only the single night.
 """
 
 import compileall
+import os
 import shutil
 import subprocess
 import sys
@@ -73,6 +74,7 @@ def main(quick: bool) -> None:
     race("8 hours", models, [night], peer=True)
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
         copies = [Path(shutil.copy(night, f"{folder}/{number}.edf")) for number in range(50)]
+        os.sync()  # Otherwise the first command shares the machine with writing the copies.
         race("50 nights", models, copies, peer=not quick)
     three_days = simulated("three-days", subjects=1, hours=72, **ELEVEN) / "sim0-001.edf"
     race("72 hours", models, [three_days], peer=False)

@@ -1,7 +1,5 @@
 """The commands that read a cohort. Most of their flags come from `stgraph_kd.config`."""
 
-import atexit
-import gc
 import inspect as signatures
 from collections.abc import Callable
 from dataclasses import MISSING, Field, fields
@@ -12,7 +10,7 @@ from cyclopts import Parameter
 
 import stgraph_kd
 from stgraph_kd import InputError
-from stgraph_kd.cli.shared import require_paths, show_results
+from stgraph_kd.cli.shared import import_workflow, require_paths, show_results
 from stgraph_kd.config import CompareSettings, ReadingSettings, TrainSettings, TuneSettings
 from stgraph_kd.config.parsing import OBJECT_OPTIONS
 
@@ -53,21 +51,6 @@ def _as_parameter(option: Field[Any]) -> signatures.Parameter:
     )
 
 
-def _import_without_gc(function: str) -> Any:
-    """Return a function of `stgraph_kd`, imported with the garbage collector paused.
-
-    Importing torch creates very many lasting objects, and searching them for garbage takes seconds.
-    """
-    gc.disable()
-    try:
-        return getattr(stgraph_kd, function)
-    finally:
-        gc.freeze()
-        # Triton, which comes with torch, would otherwise list its objects as leaked.
-        atexit.register(gc.unfreeze)
-        gc.enable()
-
-
 def _training_command(function: str, settings_class: type[ReadingSettings]) -> Callable[..., None]:
     """Return the command that calls this function of `stgraph_kd` and prints its summary."""
 
@@ -79,7 +62,7 @@ def _training_command(function: str, settings_class: type[ReadingSettings]) -> C
         ] = None,
         **options: Any,
     ) -> None:
-        show_results(_import_without_gc(function)(data, out, config=config, **options), out)
+        show_results(import_workflow(function)(data, out, config=config, **options), out)
 
     return with_options(settings_class)(command)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import stgraph_kd
-from stgraph_kd.cli.shared import require_paths, show_results, stop_for_failures
+from stgraph_kd.cli.shared import import_workflow, require_paths, show_results, stop_for_failures
 
 Names = Annotated[tuple[str, ...], Parameter(consume_multiple=True)]
 
@@ -38,7 +38,7 @@ def stage(
         four_stages: Report wake, light sleep, deep sleep and REM, as wearables do.
         teacher: Stage with the run's teacher, on all of its channels.
     """
-    staged = stgraph_kd.stage(
+    staged = import_workflow("stage")(
         model,
         require_paths(files, model),
         out,

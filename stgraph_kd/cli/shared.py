@@ -1,9 +1,12 @@
 """Checks and output that several commands share."""
 
+import atexit
+import gc
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import stgraph_kd
 from stgraph_kd import InputError
 from stgraph_kd.pretrained import resolve_model
 
@@ -36,3 +39,18 @@ def stop_for_failures(failed: Mapping[Path, str], succeeded: int, outcome: str) 
         total = len(failed) + succeeded
         heading = [f"{len(failed)} of {total} files {outcome}:"] if total > 1 else []
         raise InputError("\n  ".join([*heading, *failed.values()]))
+
+
+def import_workflow(function: str) -> Any:
+    """Return a function of `stgraph_kd`, imported with the garbage collector paused.
+
+    Importing torch creates very many lasting objects, and searching them for garbage takes seconds.
+    """
+    gc.disable()
+    try:
+        return getattr(stgraph_kd, function)
+    finally:
+        gc.freeze()
+        # Triton, which comes with torch, would otherwise list its objects as leaked.
+        atexit.register(gc.unfreeze)
+        gc.enable()
