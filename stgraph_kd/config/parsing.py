@@ -120,8 +120,7 @@ def _resolve_path_option(name: str, value: Any, base: Path) -> Any:
 
     A packaged student keeps its name, so that a stored config also works on another machine.
     """
-    is_packaged = name in ("init", "teacher") and str(value) in pretrained.PACKAGED_STUDENTS
-    if is_packaged and not (base / value / "run.json").exists():
+    if name in ("init", "teacher") and pretrained.names_packaged_student(str(value), base):
         return str(value)
     return _absolute_paths(value, base)
 

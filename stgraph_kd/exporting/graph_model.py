@@ -15,7 +15,7 @@ from stgraph_kd.errors import TrainingError
 from stgraph_kd.exporting.onnx_file import trace
 from stgraph_kd.files import write_file
 from stgraph_kd.models import STGCN, FixedMontage, SignalGCN
-from stgraph_kd.staging.stager import open_session
+from stgraph_kd.staging.onnx_session import open_session
 
 _TRACED_ITEMS = 3
 _CHECKED_ITEMS = (1, 2, 7)

@@ -30,7 +30,7 @@ from stgraph_kd.staging.card import (
     STATE,
     ModelCard,
 )
-from stgraph_kd.staging.stager import open_session, with_quality_output
+from stgraph_kd.staging.onnx_session import open_session, with_quality_output
 
 OPSET = 17
 # The softmax over an edge list needs a scatter with a maximum, which opset 18 added.

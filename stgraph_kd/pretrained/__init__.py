@@ -8,15 +8,18 @@ PACKAGED_STUDENTS = ("sleep-edf", "sleep-edf-live")
 
 
 def resolve_model(model: str | PathLike[str]) -> Path:
-    """Return the path of a model, which may be given by the name of a packaged student.
+    """Return the path of a model, which may be given by the name of a packaged student."""
+    path = Path(model)
+    return FOLDER / path if names_packaged_student(str(path), Path()) else path
 
-    A run folder of the same name in the current directory takes precedence over the packaged
+
+def names_packaged_student(name: str, base: Path) -> bool:
+    """Return whether `name` means a packaged student to someone who works in the folder `base`.
+
+    A run folder of the same name in that folder takes precedence over the packaged
     student. A folder of recordings of that name does not.
     """
-    path = Path(model)
-    if str(path) in PACKAGED_STUDENTS and not (path / "run.json").exists():
-        return FOLDER / path
-    return path
+    return name in PACKAGED_STUDENTS and not (base / name / "run.json").exists()
 
 
 def is_packaged(run: Path) -> bool:

@@ -45,9 +45,7 @@ class StagedFiles:
     statistics: dict[Path, dict[str, float | None]] = field(default_factory=dict)
     #: The stretches of each recording that a scorer should review, the most doubtful first.
     review: dict[Path, list[Stretch]] = field(default_factory=dict)
-    #: False if the student's confidence was not fitted to a scorer's labels.
-    is_calibrated: bool = True
-    #: The recordings whose confidence is not calibrated, for that reason or since they are short.
+    #: The recordings whose confidence is not calibrated, because of the model or their length.
     uncalibrated: set[Path] = field(default_factory=set)
     #: The channels that each recording was staged from.
     channels: dict[Path, tuple[str, ...]] = field(default_factory=dict)
@@ -126,7 +124,7 @@ def stage(
             return error
 
     warn(*stager.warnings)
-    staged = StagedFiles(is_calibrated=stager.card.calibrated is not False, about=stager.card.about)
+    staged = StagedFiles(about=stager.card.about)
     try:
         with progress_bar(
             len(recordings), "staging", "night", shown=len(recordings) > 1

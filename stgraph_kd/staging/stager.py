@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime
 
 from stgraph_kd.errors import InputError, as_input_error, listing, warn
 from stgraph_kd.io.channel_choice import available_channels, eeg_by_preference
@@ -45,6 +44,7 @@ from stgraph_kd.staging.card import (
 )
 from stgraph_kd.staging.doubts import find_doubts, length_doubts, quality_doubts
 from stgraph_kd.staging.lights import LightsTime, time_in_bed
+from stgraph_kd.staging.onnx_session import open_session, with_quality_output
 from stgraph_kd.staging.result import Staging
 from stgraph_kd.staging.stream import Stream
 
@@ -55,33 +55,6 @@ _SAMPLES_AT_ONCE = 2**20
 _MIN_EPOCHS_PER_READ = 16
 _MAX_CHANNELS_TRIED = 4
 _MIN_SHARE_STAGED = 0.75
-# The tags of ValueInfoProto.name, GraphProto.output and ModelProto.graph, innermost first.
-_OUTPUT_PROTOBUF_TAGS = tuple(field << 3 | 2 for field in (1, 12, 7))
-
-
-def open_session(model: bytes, threads: int = 0, *, optimised: bool = True) -> Any:
-    """Load a serialised ONNX model into ONNX Runtime, on the CPU. Zero threads means all cores."""
-    options = onnxruntime.SessionOptions()
-    if not optimised:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.intra_op_num_threads = threads
-    # Threads that spin between nights would take the cores from reading the next.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # A memory pattern is cached for each length of night, so they would pile up over a folder.
-    options.enable_mem_pattern = False
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-
-
-def with_quality_output(model: bytes) -> bytes:
-    """Return a serialised model with `QUALITY` added to its outputs.
-
-    This needs no `onnx` package, because protocol buffers merge a message that is appended.
-    """
-    message = QUALITY.encode()
-    for key in _OUTPUT_PROTOBUF_TAGS:
-        message = bytes([key, len(message)]) + message
-    return model + message
 
 
 class StagerOutput(NamedTuple):
