@@ -111,6 +111,11 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     return ", ".join(words[:most]) + rest
 
 
+def pluralise(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 subject" or "2 subjects"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 @contextmanager
 def as_input_error(name: object, what: str) -> Iterator[None]:
     """Turn whatever another library's parser raises on a bad file into an `InputError`."""

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 
-from stgraph_kd.errors import InputError, printable
+from stgraph_kd.errors import InputError, pluralise, printable
 from stgraph_kd.files import write_file
 from stgraph_kd.progress import log
 
@@ -118,10 +118,8 @@ def rewriting(folder: Path, patterns: Iterable[str]) -> Iterator[None]:
         if changed:
             backup = _back_up(folder, changed)
             if has_ledger:
-                log.warning(
-                    f"{len(changed)} files have been changed since they were written. Copies are "
-                    f"in {backup}."
-                )
+                files = pluralise(len(changed), "file")
+                log.warning(f"You have changed {files} here. Your versions are kept in {backup}.")
             else:
                 log.info(f"The earlier files are kept in {backup}.")
         stats_before = {name: (folder / name).stat() for name in matching_names()}

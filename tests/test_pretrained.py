@@ -55,6 +55,21 @@ def test_a_dead_channel_is_passed_over_and_a_named_one_is_not(strangers, tmp_pat
         Stager("sleep-edf", channels=["F3-M2", "C3-M2"])
 
 
+def test_evaluate_scores_the_channel_that_stage_reads(strangers, tmp_path):
+    nights = shutil.copytree(strangers, tmp_path / "nights")
+    for path in nights.glob("*.edf"):
+        night = edfio.read_edf(path, lazy_load_data=False)
+        dead = next(signal for signal in night.signals if "F3" in signal.label)
+        dead.update_data(0 * dead.data, keep_physical_range=True)
+        night.write(path)
+    chosen = stgraph_kd.evaluate("sleep-edf", nights, tmp_path / "chosen", report=False)
+    named = stgraph_kd.evaluate(
+        "sleep-edf", strangers, tmp_path / "named", channels=["C3-M2"], report=False
+    )
+    assert chosen["channels"] == {"student": ["C3-M2"]}
+    assert chosen["student"]["confusion"] == named["student"]["confusion"]
+
+
 def test_one_is_used_only_when_it_is_named(strangers, tmp_path):
     with pytest.raises(InputError, match=r"is no model. Name one first.*sleep-edf"):
         stgraph_kd.stage(strangers / "sim1-001.edf", strangers, tmp_path / "staged")

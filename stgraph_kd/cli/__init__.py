@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnknownOptionError
 
 import stgraph_kd
 from stgraph_kd import InputError, TrainingError
@@ -51,6 +51,15 @@ def _exit_with_error(message: object, status: int) -> None:
     sys.exit(status)
 
 
+def _explain_unknown_option(error: UnknownOptionError) -> str:
+    """Name the commands that take this flag, where Cyclopts would guess at a typing mistake."""
+    from stgraph_kd.config.parsing import commands_with_option
+
+    flag, _, _ = (error.token.keyword or error.token.value).partition("=")
+    hint = commands_with_option(flag.removeprefix("--").replace("-", "_"))
+    return f"There is no option {flag} here. {hint}" if hint else str(error)
+
+
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     from stgraph_kd.progress import log
 
@@ -74,6 +83,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.simplefilter("default", stgraph_kd.InputWarning)
         try:
             app(arguments, exit_on_error=False, print_error=False)
+        except UnknownOptionError as error:
+            _exit_with_error(_explain_unknown_option(error), 2)
         except (InputError, CycloptsError) as error:
             _exit_with_error(error, 2)
         except (TrainingError, OSError) as error:

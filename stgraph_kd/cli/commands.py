@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 import stgraph_kd
 from stgraph_kd.cli.shared import import_workflow, require_paths, show_results, stop_for_failures
+from stgraph_kd.errors import pluralise
 
 Names = Annotated[tuple[str, ...], Parameter(consume_multiple=True)]
 
@@ -154,7 +155,7 @@ def simulate(
         layout=layout,
         seed=seed,
     )
-    print(f"Simulated {subjects} {'night' if subjects == 1 else 'nights'} in {folder}.")
+    print(f"Simulated {pluralise(subjects, 'night')} in {folder}.")
 
 
 def cache(*, clear: bool = False) -> None:

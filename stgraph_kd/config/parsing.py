@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from stgraph_kd import pretrained
+from stgraph_kd.config.options import CompareSettings, TrainSettings, TuneSettings
 from stgraph_kd.config.user_modules import with_module_folder
-from stgraph_kd.errors import InputError, as_input_error
+from stgraph_kd.errors import InputError, as_input_error, listing
 
 #: Options by name, before they are checked.
 Options = dict[str, Any]
@@ -73,10 +74,21 @@ def make_settings[S](settings_class: type[S], options: Mapping[str, Any]) -> S:
             continue
         if name not in declared:
             close = difflib.get_close_matches(name, declared, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else "See --help."
+            guess = f"Did you mean {close[0]!r}?" if close else "See --help."
+            hint = commands_with_option(name) or guess
             raise InputError(f"There is no option {name!r} here. {hint}")
         values[name] = _check_value(declared[name], value)
     return settings_class(**values)
+
+
+def commands_with_option(name: str) -> str | None:
+    """Return a sentence that names the training commands with this option, if there are any."""
+    commands = [
+        f"`{settings_class.COMMAND}`"
+        for settings_class in (TrainSettings, TuneSettings, CompareSettings)
+        if name in {option.name for option in fields(settings_class)}
+    ]
+    return f"It is an option of {listing(commands)}." if commands else None
 
 
 def as_options(settings: Any) -> Options:

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from stgraph_kd.data.graph import ChannelGraph
-from stgraph_kd.errors import listing
+from stgraph_kd.errors import listing, pluralise
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.jobs import ROLES, Job
 from stgraph_kd.experiment.loaders import caches_teacher
@@ -60,8 +60,8 @@ def _log_data(experiment: Experiment) -> None:
     folds = f", in each of {len(data.splits)} folds" if len(data.splits) > 1 else ""
     log.info(
         f"{len(data.nights)} nights, {sum(map(len, data.nights)):,} epochs: "
-        f"{len(split.train)} subjects train, {len(split.validation)} validate and "
-        f"{len(split.test)} test{folds}."
+        f"{pluralise(len(split.train), 'subject')} for training, {len(split.validation)} for "
+        f"validation and {len(split.test)} for the test{folds}."
     )
     if data.reference:
         log.info(
@@ -72,13 +72,14 @@ def _log_data(experiment: Experiment) -> None:
     corrected = [int(night.by_scorer.sum()) for night in unscored if night.by_scorer.any()]
     if corrected:
         log.info(
-            f"A scorer has changed or checked {sum(corrected):,} epochs of {len(corrected)} nights."
+            f"A scorer has changed or checked {pluralise(sum(corrected), 'epoch')} of "
+            f"{pluralise(len(corrected), 'night')}."
         )
     if data.unlabelled:
         used = len(data.unlabelled_for(split.train))
         log.info(
-            f"{used} unlabelled nights are used; {len(data.unlabelled) - used} are "
-            "of subjects held out."
+            f"Training uses {pluralise(used, 'unlabelled night')}, and leaves out "
+            f"{len(data.unlabelled) - used} of held-out subjects."
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stgraph_kd.config import CompareSettings
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.experiment.checks import stages_among
 from stgraph_kd.experiment.experiment import Experiment
@@ -132,7 +133,8 @@ def student_failures(
     """Return what the test shows to be wrong with one row's student."""
     predictions = Predictions.from_nights(nights, probabilities, method)
     scores = summarise(predictions.confusions(method).mean(0).sum(0))
-    return find_failures(scores, _unseen_stages(experiment), experiment.data.reference)
+    row_name = method if isinstance(experiment.settings, CompareSettings) else None
+    return find_failures(scores, _unseen_stages(experiment), experiment.data.reference, row_name)
 
 
 def _external_teacher_row(

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stgraph_kd.errors import pluralise
 from stgraph_kd.io.hypnograms.hypnogram import Stages
 from stgraph_kd.io.label_slips import find_slip
 from stgraph_kd.io.night import Night
@@ -154,7 +155,7 @@ def find_label_mismatch(features: NDArray[np.float32], stages: Stages) -> str | 
         shift = abs(best - unshifted)
         direction = "later" if best > unshifted else "earlier"
         return (
-            f"its labels are shifted by {shift} epoch{'s' if shift > 1 else ''}: they fit its "
+            f"its labels are shifted by {pluralise(shift, 'epoch')}: they fit its "
             f"signal best {shift * EPOCH_SECONDS} s {direction} than they stand. "
             "Check where the hypnogram begins."
         )

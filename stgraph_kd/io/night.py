@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stgraph_kd.errors import InputError, warn
+from stgraph_kd.errors import InputError, pluralise, warn
 from stgraph_kd.io.alignment import align
 from stgraph_kd.io.channel_choice import shared_channels
 from stgraph_kd.io.channel_statistics import (
@@ -79,6 +79,10 @@ class OpenNight:
     @property
     def feature_names(self) -> tuple[str, ...]:
         return self.features.feature_names if self.features else ()
+
+    def without_notes(self) -> OpenNight:
+        """Return a copy for an attempt whose notes should not reach this night's recording."""
+        return replace(self, recording=replace(self.recording, notes=[]))
 
     def align_hypnogram(self, hypnogram: Hypnogram) -> Stages:
         """Return the stage that a further hypnogram gives to each of this night's epochs."""
@@ -205,7 +209,8 @@ def open_night(
     start, stages = align(labels, recording)
     in_gap = gap_epochs(recording, start, len(stages))
     if in_gap.any():
-        recording.note(f"{in_gap.sum()} epochs lie in a gap; they are kept in place, unscored.")
+        epochs = pluralise(int(in_gap.sum()), "epoch")
+        recording.note(f"it has {epochs} in a gap; such epochs are kept in place, unscored.")
         stages[in_gap] = UNSCORED
     parse_log = labels.account if labels else None
     return OpenNight(recording, montage, start, stages, features, parse_log)

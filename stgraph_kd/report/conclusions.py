@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from stgraph_kd.errors import pluralise
 from stgraph_kd.metrics.uncertainty import MIN_SUBJECTS
 from stgraph_kd.report.cells import fixed_point, percentage_points
 from stgraph_kd.report.study import choice_of_student
@@ -32,11 +33,6 @@ def _count_test_subjects(results: Mapping[str, Any]) -> int:
     return sum(len(split["test"]) for split in results.get("folds") or [results["split"]])
 
 
-def _pluralise(number: int, noun: str) -> str:
-    """Return a number with its noun, such as "1 subject" or "2 subjects"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _describe_student(results: Mapping[str, Any]) -> list[str]:
     """Return the lines that answer "How good is the student?"."""
     student = results["student"]
@@ -48,7 +44,7 @@ def _describe_student(results: Mapping[str, Any]) -> list[str]:
     # A comparison has several students.
     name = f"The {results['method']} student" if "folds" in results else "The student"
     claim = f"{name}'s agreement with {reference} is" if reference else f"{name} scores"
-    subjects = _pluralise(_count_test_subjects(results), "held-out subject")
+    subjects = pluralise(_count_test_subjects(results), "held-out subject")
     lines = [f"{claim} {score} on {subjects}. It has {student['parameters']:,} parameters."]
     stage_f1 = {stage: f1 for stage, f1 in student["f1"].items() if f1 is not None}
     weakest = min(stage_f1, key=stage_f1.__getitem__)
@@ -178,11 +174,11 @@ def _list_caveats(results: Mapping[str, Any]) -> list[str]:
     subjects = _count_test_subjects(results)
     if subjects < MIN_SUBJECTS:
         lines.append(
-            f"With {_pluralise(subjects, 'test subject')}, the score may be far from that on other "
+            f"With {pluralise(subjects, 'test subject')}, the score may be far from that on other "
             f"people. A confidence interval needs at least {MIN_SUBJECTS} subjects."
         )
     if results.get("doubts"):
-        doubts = _pluralise(len(results["doubts"]), "warning")
+        doubts = pluralise(len(results["doubts"]), "warning")
         lines.append(f"The report, and `doubts` in results.json, list {doubts} about the nights.")
     if any(cohort["files_stand_for_subjects"] for cohort in results["data"]["cohorts"].values()):
         lines.append(
@@ -197,13 +193,14 @@ def _list_caveats(results: Mapping[str, Any]) -> list[str]:
         )
     if results.get("epochs_not_staged"):
         lines.append(
-            f"All scores leave out {_pluralise(results['epochs_not_staged'], 'scored epoch')} in "
+            f"All scores leave out {pluralise(results['epochs_not_staged'], 'scored epoch')} in "
             "which a network has no usable channel."
         )
     lines += results.get("notes", ())
     if results.get("left_out"):
         lines.append(
-            f"{len(results['left_out'])} subjects were left out, since the run has seen them."
+            f"The scores leave out {pluralise(len(results['left_out']), 'subject')} that the run "
+            "has seen."
         )
     if "refit" in results:
         lines.append(results["refit"]["note"])

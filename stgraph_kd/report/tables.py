@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from stgraph_kd.errors import pluralise
 from stgraph_kd.metrics.scores import SCORES, json_float
 from stgraph_kd.report.cells import (
     Interval,
@@ -135,10 +136,8 @@ def data_table(results: Mapping[str, Any]) -> Table:
     for name, row in results["data"]["cohorts"].items():
         wake = "not trimmed here"
         if row["trimmed_nights"]:
-            wake = (
-                f"{row['trimmed_nights']} nights trimmed to {row['wake_minutes_kept']:g} minutes "
-                "around sleep"
-            )
+            nights = pluralise(row["trimmed_nights"], "night")
+            wake = f"{nights} trimmed to {row['wake_minutes_kept']:g} minutes around sleep"
         layout = row["layout"]
         if row["files_stand_for_subjects"]:
             layout += "; each file stands for a person"

@@ -113,8 +113,9 @@ def stage(
     stager = Stager(model, channels=channels, threads=1 if len(recordings) > 1 else 0)
     if Path(out).is_file():
         raise InputError(f"{out} is a file. Give --out a folder.")
-    mark = b"in four stages" if four_stages else b""
-    model_digest = digest(stager.path.read_bytes() + mark)
+    model_digest = stager.digest
+    if four_stages:
+        model_digest = digest(stager.path.read_bytes() + b"in four stages")
     folder = _StagedFolder(Path(out), model_digest, _try_find_run(stager))
 
     def stage_or_return_error(path: Path) -> Staging | InputError:

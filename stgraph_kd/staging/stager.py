@@ -276,6 +276,20 @@ class Stager:
             )
         return opened.pick(self._channel_requests(opened.montage, opened.recording.notes))
 
+    def pick_usable(self, opened: OpenNight) -> list[Pick]:
+        """Do the same as `pick`, but let a packaged student pass over an EEG that is unusable.
+
+        These are the channels that `stage` reads. Finding them may take a pass over the signals.
+        """
+        picks = self.pick(opened)
+        if self._chooses_its_channel:
+            picks, _, _ = self._stage_first_usable_eeg(opened.without_notes())
+        return picks
+
+    @property
+    def _chooses_its_channel(self) -> bool:
+        return self.card.any_eeg and not self._user_requests
+
     def stage(
         self,
         recording: PathOrRaw,
@@ -310,7 +324,7 @@ class Stager:
         opened = open_night(recording, labelled=False)
         in_bed = time_in_bed(opened.recording, opened.epoch_count, lights_off, lights_on)
         picks = self.pick(opened)
-        if self.card.any_eeg and not self._user_requests:
+        if self._chooses_its_channel:
             picks, output, fingerprint_samples = self._stage_first_usable_eeg(opened)
         elif opened.features:
             night = opened.read(picks)
@@ -391,7 +405,7 @@ class Stager:
         attempts = []
         for name in eeg_by_preference(opened.montage)[:_MAX_CHANNELS_TRIED]:
             # Each attempt has its own notes, so that only the chosen channel's doubts are kept.
-            candidate = replace(opened, recording=replace(opened.recording, notes=[]))
+            candidate = opened.without_notes()
             picks = candidate.pick([name])
             output, fingerprint_samples = self._read_and_stage(candidate, picks)
             share_staged = output.probabilities.any(1).mean()

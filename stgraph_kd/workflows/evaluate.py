@@ -1,7 +1,7 @@
 """The command `evaluate`, which scores an exported student on subjects that it has not seen."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -83,7 +83,7 @@ def evaluate(
     def stage_night(night: CohortNight) -> dict[str, Array]:
         """Return each network's probabilities by name, and record the student's signal quality."""
         opened = night.opened
-        picks = stager.pick(opened)
+        picks = stager.pick_usable(opened)
         values = opened.read(picks)
         mismatch = night.label_mismatch(label_check_features(values, opened.feature_names))
         # Leaving out the nights whose signal carries little information would inflate the score.
@@ -93,7 +93,7 @@ def evaluate(
             cohort.check_label_mismatch(night, mismatch)
         by_network = {}
         for name, network in {**other_stagers, "student": stager}.items():
-            its_picks = network.pick(opened)
+            its_picks = picks if network is stager else network.pick(opened)
             loaded = values if its_picks == picks else opened.read(its_picks)
             probabilities, quality = network.stage_loaded_night(
                 opened, its_picks, loaded, night.kept
@@ -140,7 +140,7 @@ def evaluate(
     work = {
         "command": "evaluate",
         "run": trained.record["id"],
-        "student": digest(stager.path.read_bytes()),
+        "student": stager.digest,
         **{name: value for name, value in asdict(reading).items() if name != "trust_labels"},
         "nights": describe_nights(
             (night.source, "", (night.digests()[0], night.kept), night.stages)
@@ -205,9 +205,7 @@ def _teacher_and_baseline_stagers(
         try:
             stager = Stager(cached_onnx_path(run, name), channels=reading.channels, threads=1)
             for night in cohort.nights:
-                # This only tests for the channels, so its notes go to a copy of the recording.
-                recording = replace(night.opened.recording, notes=[])
-                stager.pick(replace(night.opened, recording=recording))
+                stager.pick(night.opened.without_notes())  # This raises if a channel is missing.
             stagers[name] = stager
         except InputError, TrainingError:
             notes.append(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from stgraph_kd.config import ReadingSettings
 from stgraph_kd.config.parsing import make_settings
-from stgraph_kd.errors import InputError, listing, printable
+from stgraph_kd.errors import InputError, listing, pluralise, printable
 from stgraph_kd.io.cohorts.cohort import Cohort, CohortNight
 from stgraph_kd.io.cohorts.discovery import files_in
 from stgraph_kd.io.cohorts.opening import open_cohort
@@ -312,8 +312,8 @@ def _training_summary(cohort: Cohort) -> list[str]:
         minutes = {night.wake_minutes for night in nights} - {None}
         wake = f"trimmed to {minutes.pop():g} minutes around sleep" if minutes else "not trimmed"
         lines += [
-            f"{name} ({layouts}): {len(nights)} nights of {len(subjects)} subjects, "
-            f"{scored:,} scored epochs",
+            f"{name} ({layouts}): {pluralise(len(nights), 'night')} of "
+            f"{pluralise(len(subjects), 'subject')}, {scored:,} scored epochs",
             f"  channels: {', '.join(channels)}",
             f"  wake: {wake}",
         ]
@@ -323,15 +323,16 @@ def _training_summary(cohort: Cohort) -> list[str]:
     partly = [n.source.name for n in cohort.nights if n.by_scorer.any() and not n.is_scored]
     if partly:
         lines.append(
-            f"{len(partly)} nights have a scorer's stages in parts: {listing(partly, 3)}. They "
-            "would teach, but no accuracy would be measured on them."
+            f"A scorer has staged only parts of {pluralise(len(partly), 'night')}: "
+            f"{listing(partly, 3)}. Such nights would teach, but no accuracy would be measured on "
+            "them."
         )
     unscored = [night.source.name for night in cohort.nights if not night.by_scorer.any()]
     if unscored:
         lines.append(
-            f"{len(unscored)} nights have no scorer's stages: {listing(unscored, 3)}. Put a "
-            "hypnogram of the same name beside each, or give --pretrained yasa or "
-            "--teacher-outputs, or name them as --unlabelled."
+            f"There are no scorer's stages for {pluralise(len(unscored), 'night')}: "
+            f"{listing(unscored, 3)}. Put a hypnogram of the same name beside each, or give "
+            "--pretrained yasa or --teacher-outputs, or name them as --unlabelled."
         )
     if lines and cohort.faults:
         lines.append("It would stop for the unusable nights, unless given --skip-bad.")

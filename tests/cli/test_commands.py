@@ -17,6 +17,7 @@ from tests.helpers.nights import edit_night, write_features
         ("tune nan", "NaN"),
         ("tune good --channels Cz", "lacks Cz"),
         ("tune good --trails 3", "--trails"),
+        ("train good --workers 2", "an option of `tune`, `compare`"),
         ("tune good --trials 0", "at least 1"),
         ("tune good --divergence js", "wasserstein"),
         ("tune good --config typo.toml", "Did you mean 'passes'"),

@@ -66,12 +66,9 @@ def test_with_shuffled_labels_every_method_scores_at_chance(tmp_path):
     rng = np.random.default_rng(0)
     for path in data.iterdir():
         edit_night(path, stages=rng.permutation)
-    kappas = {
-        name: row["kappa"]
-        for name, row in compare(data, tmp_path / "run", trust_labels=True, **options)[
-            "methods"
-        ].items()
-    }
+    results = compare(data, tmp_path / "run", trust_labels=True, **options)
+    assert "The student of the row mutual is no better" in results["failures"][0]
+    kappas = {name: row["kappa"] for name, row in results["methods"].items()}
     print(kappas)
     assert set(kappas) == {"teacher", *METHODS}
     assert max(map(abs, kappas.values())) < 0.03

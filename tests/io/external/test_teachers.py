@@ -113,7 +113,7 @@ def unscored(cohort, tmp_path):
 def test_our_own_stages_beside_the_nights_teach_and_are_no_scorers(run, unscored, tmp_path):
     stgraph_kd.stage(run, unscored, unscored, edf=True)
     found = stgraph_kd.inspect(unscored)
-    assert len(found.nights) == 6 and "6 nights have no scorer's stages" in found.summary[-1]
+    assert len(found.nights) == 6 and "no scorer's stages for 6 nights" in found.summary[-1]
     results = train(
         unscored,
         tmp_path / "run",
