@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from stgraph_kd.exporting.graph_model import export_model
     from stgraph_kd.models import Adapter
     from stgraph_kd.simulation import simulate
-    from stgraph_kd.tuning.models import tune_models
+    from stgraph_kd.tuning.tune_models import tune_models
     from stgraph_kd.workflows.compare import compare
     from stgraph_kd.workflows.evaluate import evaluate
     from stgraph_kd.workflows.export import export
@@ -49,7 +49,7 @@ _MODULE_BY_NAME = {
     "statistics": "workflows.statistics",
     "study": "workflows.tune",
     "train": "workflows.train",
-    "tune_models": "tuning.models",
+    "tune_models": "tuning.tune_models",
 }
 
 

@@ -22,15 +22,24 @@ class Augmentation:
     """Add random offsets to features [sequence, epoch, channel, ...], or shift and scale signals.
 
     Some offsets are independent, and some follow the differences between the training nights.
+    Synthetic artefacts go into one of the channels `corruptible`, which by default are all.
     """
 
-    def __init__(self, preprocessing: str, moments: Moments, device: torch.device) -> None:
+    def __init__(
+        self,
+        preprocessing: str,
+        moments: Moments,
+        device: torch.device,
+        corruptible: Tensor | None = None,
+    ) -> None:
         self._preprocessing = preprocessing
         self._deviation = moments.variance.sqrt().to(device)
         self._night_offsets = moments.night_offsets.to(device)
         self._offset = _SEQUENCE_OFFSET
+        self._corruptible = torch.arange(len(moments.mean)) if corruptible is None else corruptible
         # With synthetic artefacts in one channel, the graph learns to rely on the others.
-        self._usual_level = moments.mean if moments.is_relative and len(moments.mean) > 1 else None
+        has_others = len(self._corruptible) > 1
+        self._usual_level = moments.mean if moments.is_relative and has_others else None
         if moments.is_relative:
             self._night_offsets = _SHARE_OF_NIGHT_OFFSETS_IF_RELATIVE * self._night_offsets
             self._offset = _OFFSET_IF_RELATIVE
@@ -46,19 +55,20 @@ class Augmentation:
         # All frames of a spectrogram move together.
         x = x + (offsets.unsqueeze(-2) if x.dim() == 5 else offsets)
         if self._usual_level is not None:
-            _corrupt_one_channel(x, self._usual_level)
+            _corrupt_one_channel(x, self._corruptible, self._usual_level)
         return x
 
 
-def _corrupt_one_channel(x: Tensor, usual_level: Tensor) -> None:
-    """Add artefacts, in place, to a stretch of one channel in some sequences of spectrograms.
+def _corrupt_one_channel(x: Tensor, channels: Tensor, usual_level: Tensor) -> None:
+    """Add artefacts, in place, to a stretch of one of `channels` in some sequences.
 
-    `x` is [sequence, epoch, channel, frame, band]. `usual_level` is the log power of quiet epochs.
+    `x` holds spectrograms [sequence, epoch, channel, frame, band]. `usual_level` is the log power
+    of quiet epochs.
     """
-    sequences, epochs, channels = x.shape[:3]
+    sequences, epochs = x.shape[:2]
     has_fault = torch.rand(sequences) < _SHARE_WITH_A_FAULT
     for sequence in has_fault.nonzero().flatten().tolist():
-        channel = int(torch.randint(channels, ()))
+        channel = int(channels[torch.randint(len(channels), ())])
         start, stop = sorted(torch.randint(epochs + 1, (2,)).tolist())
         kinds = torch.randint(2**30, (3,))[torch.randint(3, (stop - start,))]
         size = usual_level[channel] + torch.empty(()).uniform_(0, 5)

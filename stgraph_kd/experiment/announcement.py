@@ -9,7 +9,7 @@ from stgraph_kd.errors import listing, pluralise
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.jobs import ROLES, Job
 from stgraph_kd.experiment.loaders import caches_teacher
-from stgraph_kd.experiment.networks import NetworkPlan
+from stgraph_kd.experiment.network_plans import NetworkPlan
 from stgraph_kd.experiment.trainers import build_trainer, job_store
 from stgraph_kd.progress import log
 

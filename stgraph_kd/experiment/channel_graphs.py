@@ -18,7 +18,7 @@ from stgraph_kd.data.graph import ChannelGraph, repeat_edges
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.data.windows import Window
 from stgraph_kd.errors import InputError, listing
-from stgraph_kd.experiment.networks import NetworkPlan
+from stgraph_kd.experiment.network_plans import NetworkPlan
 
 MAX_COMPLETE_GRAPH_CHANNELS = 32
 DEFAULT_NEIGHBOURS = 8

@@ -11,7 +11,7 @@ from stgraph_kd.distill import Distiller
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.jobs import ROLES
-from stgraph_kd.experiment.networks import NetworkPlan
+from stgraph_kd.experiment.network_plans import NetworkPlan
 from stgraph_kd.models import Spec
 from stgraph_kd.sleep import STAGES
 from stgraph_kd.training.hyperparameters import Hyperparameters, fixed_params

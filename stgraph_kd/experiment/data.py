@@ -11,7 +11,7 @@ from stgraph_kd.data.preprocessing import Spectrogram, make_preprocessing
 from stgraph_kd.data.splits import Split, split_subjects
 from stgraph_kd.errors import InputError, listing
 from stgraph_kd.experiment.dry_run import with_pseudo_labels_from
-from stgraph_kd.experiment.networks import NetworkPlan
+from stgraph_kd.experiment.network_plans import NetworkPlan
 from stgraph_kd.io.cohorts.cohort import Cohort
 from stgraph_kd.io.cohorts.history import SubjectHistory
 from stgraph_kd.io.cohorts.opening import OpenedCohorts

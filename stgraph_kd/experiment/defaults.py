@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from stgraph_kd.config import Settings, TuneSettings
 from stgraph_kd.data.prepare import PreparedNight
-from stgraph_kd.experiment.networks import NetworkPlan
+from stgraph_kd.experiment.network_plans import NetworkPlan
 from stgraph_kd.runs import Run
 from stgraph_kd.training.hyperparameters import WIDTH_PARAM, Hyperparameters
 from stgraph_kd.training.schedule import Schedule
@@ -26,7 +26,8 @@ class Defaults:
     freezes_teacher_in_trials: bool = True
     #: A short trial favours a high learning rate, which says nothing about the whole training.
     searches_rate_in_short_trials: bool = False
-    #: The next three apply only to a study whose networks are cheap to train.
+    #: A study of format 3 resumes with more teachers and a longer final training, if its networks
+    #: are cheap to train. The values of the next three for a new run change nothing.
     study_teachers: int = 1
     final_passes_factor: int = 1
     most_final_steps: int = 6000

@@ -12,7 +12,7 @@ from stgraph_kd.data.windows import Window
 from stgraph_kd.distill import Method, Output
 from stgraph_kd.distill.methods import Mutual
 from stgraph_kd.experiment.channel_graphs import MAX_COMPLETE_GRAPH_CHANNELS
-from stgraph_kd.experiment.networks import NetworkPlan
+from stgraph_kd.experiment.network_plans import NetworkPlan
 from stgraph_kd.models import Network
 from stgraph_kd.training.batches import channels_among
 from stgraph_kd.training.prediction import predict

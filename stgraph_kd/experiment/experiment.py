@@ -10,7 +10,7 @@ from stgraph_kd.experiment.data import ExperimentData
 from stgraph_kd.experiment.defaults import Defaults
 from stgraph_kd.experiment.dry_run import DryRun
 from stgraph_kd.experiment.jobs import Job, Role
-from stgraph_kd.experiment.networks import NetworkPlan
+from stgraph_kd.experiment.network_plans import NetworkPlan
 from stgraph_kd.runs import Run
 
 

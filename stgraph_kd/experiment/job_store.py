@@ -83,9 +83,12 @@ class JobStore[N: nn.Module]:
     def discard_checkpoint(self, job: Job) -> None:
         self.checkpoint_path(job).unlink(missing_ok=True)
 
-    def delete(self, job: Job) -> None:
-        self._result_path(job).unlink(missing_ok=True)
-        self.discard_checkpoint(job)
+    def delete(self, name: str) -> None:
+        """Delete the weights of the job `name`, and of its repeats, such as `refit-name`."""
+        for suffix in (".safetensors", ".checkpoint"):
+            own = self._path(name, suffix)
+            for path in (own, *own.parent.glob(f"*-{own.name}")):
+                path.unlink(missing_ok=True)
 
     def _restore_network(self, job: Job, role: Role, state: StateDict) -> N:
         """Build the teacher or student of a training, load `state`, and return it in eval mode."""

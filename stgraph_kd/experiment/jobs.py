@@ -1,5 +1,6 @@
 """A job is one training: of a teacher, or of a student by one method."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -60,3 +61,8 @@ class Job:
 def teacher_name(member: int) -> str:
     """Return the name of an ensemble's member: `teacher`, `teacher-2`, and so on."""
     return f"teacher-{member + 1}" if member else "teacher"
+
+
+def is_teacher_name(name: str) -> bool:
+    """Return whether `teacher_name` gives this name. A user's method may merely begin like one."""
+    return re.fullmatch(r"teacher(-\d+)?", name) is not None

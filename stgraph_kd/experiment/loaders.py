@@ -5,6 +5,10 @@ fair.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
 
 from stgraph_kd.data import SleepDataset
 from stgraph_kd.data.amplifier import AmplifierAugmentation
@@ -15,10 +19,10 @@ from stgraph_kd.data.moments import Moments, measure_moments
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.jobs import ROLES, Job, Role
-from stgraph_kd.experiment.networks import NetworkPlan
+from stgraph_kd.experiment.network_plans import NetworkPlan
 from stgraph_kd.models import Network
 from stgraph_kd.models.cnn_rnn import CnnRnn
-from stgraph_kd.training.batches import NetworkInput, TrainingBatches
+from stgraph_kd.training.batches import NetworkInput, TrainingBatches, channels_among
 from stgraph_kd.training.schedule import Schedule
 from stgraph_kd.training.targets import with_improved_pseudo_labels, with_refined_probabilities
 from stgraph_kd.training.teacher_cache import TRUNK, with_trunk
@@ -76,12 +80,16 @@ def training_batches(
         unlabelled = with_trunk(teacher, unlabelled)
         teacher_builder = GraphBuilder(TRUNK, teacher_builder.channel_graph)
 
-    def network_input(role: Role, builder: GraphBuilder, augmented: bool) -> NetworkInput:
+    def network_input(
+        role: Role, builder: GraphBuilder, augmented: bool, corruptible: Tensor | None = None
+    ) -> NetworkInput:
         transform = settings.transform and settings.transform.function
         dataset = SleepDataset.from_nights(labelled, builder, schedule.sequence, transform)
         augmentation = None
         if augmented and experiment.defaults.augments:
-            augmentation = Augmentation(builder.preprocessing, moments[role], experiment.device)
+            augmentation = Augmentation(
+                builder.preprocessing, moments[role], experiment.device, corruptible
+            )
         return NetworkInput(dataset, augmentation, experiment.network_plan(role).spec.relative)
 
     teacher_is_unaugmented = (
@@ -100,8 +108,11 @@ def training_batches(
             if shares_input
             else experiment.teacher.network_class.AUGMENTED
         )
+        # A shared input gets the artefacts that the student would get without a teacher.
+        student_channels = channels_among(plan.spec.channels, teacher.spec.channels)
+        corruptible = student_channels if shares_input else None
         teacher_input = network_input(
-            "teacher", teacher_builder, augmented and not teacher_is_unaugmented
+            "teacher", teacher_builder, augmented and not teacher_is_unaugmented, corruptible
         )
     amplifiers = None
     if plan.spec.relative and experiment.defaults.augments:
@@ -157,9 +168,13 @@ def _training_nights(
     """
 
     def without_artefacts(night: PreparedNight) -> PreparedNight:
-        if teachers and teachers[0].spec.channels != network.spec.channels:
-            night = teachers[0].without_artefacts(night)
-        return network.without_artefacts(night)
+        masked = network.without_artefacts(night)
+        if not teachers or teachers[0].spec.channels == network.spec.channels:
+            return masked
+        # The student alone judges its own channels, as the baseline does.
+        is_students = np.isin(night.channels, network.spec.channels)
+        by_teacher = teachers[0].without_artefacts(night).present
+        return replace(night, present=np.where(is_students, masked.present, by_teacher))
 
     labelled = [without_artefacts(night) for night in experiment.data.nights_of(job.train)]
     unlabelled = [without_artefacts(night) for night in _unlabelled_nights(experiment, job)]

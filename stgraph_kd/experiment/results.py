@@ -10,9 +10,9 @@ from stgraph_kd.config import CompareSettings
 from stgraph_kd.data.prepare import PreparedNight
 from stgraph_kd.experiment.checks import stages_among
 from stgraph_kd.experiment.experiment import Experiment
-from stgraph_kd.experiment.graph_arrays import graph_arrays
 from stgraph_kd.experiment.jobs import ROLES, Job, Role
 from stgraph_kd.experiment.loaders import caches_teacher
+from stgraph_kd.experiment.report_graphs import graph_arrays
 from stgraph_kd.experiment.trainers import job_store, uses_graph_head
 from stgraph_kd.exporting.costs import measure_cost
 from stgraph_kd.exporting.model_card import make_card

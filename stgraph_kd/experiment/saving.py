@@ -10,9 +10,9 @@ from stgraph_kd.config.parsing import Options
 from stgraph_kd.errors import TrainingError, warn
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.job_store import JobStore
-from stgraph_kd.experiment.jobs import Job, Role, teacher_name
+from stgraph_kd.experiment.jobs import Job, Role, is_teacher_name, teacher_name
 from stgraph_kd.experiment.results import experiment_card, student_failures, write_results
-from stgraph_kd.experiment.run_folder import config_text
+from stgraph_kd.experiment.run_identity import config_text
 from stgraph_kd.experiment.sleep_jobs import refit_job
 from stgraph_kd.experiment.trainers import job_store
 from stgraph_kd.exporting.costs import measure_cost
@@ -65,7 +65,7 @@ def save_student_run(
         for network in tested.values():
             calibrate(network, experiment.data.nights_of(job.validation))
         nights = experiment.data.test_nights(split)
-        teachers = [network for name, network in tested.items() if name.startswith("teacher")]
+        teachers = [network for name, network in tested.items() if is_teacher_name(name)]
         rows = {"teacher": teachers[:1], ALL_TEACHERS: teachers if len(teachers) > 1 else []}
         rows |= {
             student.method: [tested[student.method]]
@@ -152,7 +152,7 @@ def _save_networks(
     path = experiment.run.path / folder
     for name, network in networks.items():
         is_separate_baseline = name == BASELINE and not _is_baseline(job)
-        if is_separate_baseline or name.startswith("teacher"):
+        if is_separate_baseline or is_teacher_name(name):
             save_network(network, path / f"{name}.safetensors")
     if _is_baseline(job):  # This file may be left from before the study was extended.
         (path / f"{BASELINE}.safetensors").unlink(missing_ok=True)

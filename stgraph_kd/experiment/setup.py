@@ -19,8 +19,13 @@ from stgraph_kd.experiment.defaults import Defaults
 from stgraph_kd.experiment.dry_run import DryRun
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.jobs import Role
-from stgraph_kd.experiment.networks import NetworkPlan, WarmStart, needs_one_montage, plan_networks
-from stgraph_kd.experiment.run_folder import describe_inputs, describe_settings
+from stgraph_kd.experiment.network_plans import (
+    NetworkPlan,
+    WarmStart,
+    needs_one_montage,
+    plan_networks,
+)
+from stgraph_kd.experiment.run_identity import describe_inputs, describe_settings
 from stgraph_kd.experiment.trainers import SleepTrainerFactory
 from stgraph_kd.io.cohorts.cohort import Cohort
 from stgraph_kd.io.cohorts.history import SubjectHistory

@@ -219,7 +219,7 @@ class Run:
                 self.write_json(_RECORD, record | fields)
 
     def holds_work(self, work: Mapping[str, Any]) -> bool:
-        return self._record_or_empty.get("work") == json.loads(json.dumps(work))
+        return self.stored_work == json.loads(json.dumps(work))
 
     def replace_work(self, work: Mapping[str, Any]) -> None:
         """Write a new `run.json` for this work, replacing any earlier one."""
@@ -229,6 +229,11 @@ class Run:
     def splits(self) -> list[dict[str, list[str]]] | None:
         """The splits of subjects that the run was started with, or None if none are stored."""
         return self._record_or_empty.get("splits")
+
+    @property
+    def stored_work(self) -> dict[str, Any]:
+        """The settings and the hashes of the inputs that the run was started with."""
+        return dict(self._record_or_empty.get("work", {}))
 
     @property
     def stored_defaults(self) -> dict[str, Any]:

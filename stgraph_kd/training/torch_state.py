@@ -55,7 +55,8 @@ def training_state(device: torch.device = _CPU) -> Iterator[None]:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         # Cast weights are cached until the outermost block ends, and would hide every update.
-        stack.enter_context(torch.autocast("cpu", enabled=False, cache_enabled=False))
+        for kind in {"cpu", device.type}:
+            stack.enter_context(torch.autocast(kind, enabled=False, cache_enabled=False))
         on_cuda = device.type == "cuda"
         stack.enter_context(torch.random.fork_rng([device] if on_cuda else [], device_type="cuda"))
         if on_cuda:

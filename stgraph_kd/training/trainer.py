@@ -78,9 +78,7 @@ class Trainer:
                 for callback in callbacks:
                     callback.on_pass(self, checkpoint)
                 if path and time.monotonic() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS:
-                    for name, part in self._stateful_parts.items():
-                        checkpoint.states[name] = part.state_dict()
-                    checkpoint.save(path)
+                    self._save(checkpoint, path)
                     last_saved = time.monotonic()
         for callback in callbacks:
             callback.on_finish(self)
@@ -175,6 +173,15 @@ class Trainer:
         """Return by name the modules and optimisers whose states a checkpoint holds."""
         regressor = self.task.distiller.regressor
         return {**self.learners, "regressor": regressor, "optimisers": self.optimisers}
+
+    def _save(self, checkpoint: Checkpoint, path: Path) -> None:
+        """Write the checkpoint with the current states of the networks and optimisers."""
+        for name, part in self._stateful_parts.items():
+            state = part.state_dict()
+            # A regressor whose term is switched off never gets its weights.
+            if not any(map(nn.parameter.is_lazy, state.values())):
+                checkpoint.states[name] = state
+        checkpoint.save(path)
 
     def _resume(self, path: Path | None) -> Checkpoint:
         """Restore the networks and optimisers from the checkpoint at `path`, or start a new one."""

@@ -16,7 +16,7 @@ from stgraph_kd.metrics.scores import Array
 from stgraph_kd.metrics.uncertainty import MIN_SUBJECTS, SIGNIFICANCE_LEVEL, holm, mean_difference
 from stgraph_kd.tuning.space import Space
 from stgraph_kd.tuning.storage import quiet_optuna
-from stgraph_kd.tuning.trials import PARAMS_ATTR
+from stgraph_kd.tuning.trial_records import PARAMS_ATTR
 
 _MIN_TRIALS_FOR_IMPORTANCES = 6
 

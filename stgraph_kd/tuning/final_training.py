@@ -19,7 +19,7 @@ from stgraph_kd.training.hyperparameters import WIDTH_PARAM
 from stgraph_kd.training.prediction import validate
 from stgraph_kd.tuning.analysis import paired_differences
 from stgraph_kd.tuning.study import Study
-from stgraph_kd.tuning.trials import ranked
+from stgraph_kd.tuning.trial_records import ranked
 
 # A config file has these as options, and the other hyperparameters in its table `weights`.
 _TOP_LEVEL_OPTIONS = ("beta", "gamma", "divergence", WIDTH_PARAM)

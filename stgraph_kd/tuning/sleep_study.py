@@ -12,7 +12,7 @@ from stgraph_kd.errors import InputError
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.jobs import Job
 from stgraph_kd.experiment.loaders import job_schedule
-from stgraph_kd.experiment.networks import WIDTHS, widest_within
+from stgraph_kd.experiment.network_plans import WIDTHS, widest_within
 from stgraph_kd.experiment.sleep_jobs import single_student_job
 from stgraph_kd.training.hyperparameters import WIDTH_PARAM, fixed_params
 from stgraph_kd.tuning.space import Space

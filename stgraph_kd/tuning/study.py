@@ -13,6 +13,7 @@ from typing import Any
 
 import optuna
 import sqlalchemy
+import torch
 from filelock import Timeout
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
@@ -30,7 +31,7 @@ from stgraph_kd.tuning.pruner import KNOWN_TRIALS_ATTR, CautiousMedianPruner
 from stgraph_kd.tuning.sampler import RANDOM_STARTUP_TRIALS, StatelessTPESampler
 from stgraph_kd.tuning.space import Space
 from stgraph_kd.tuning.storage import STORAGE_ERRORS, Retry, SharedStudy, quiet_optuna
-from stgraph_kd.tuning.trials import ORIGIN_ATTR, PARAMS_ATTR, PruningCallback
+from stgraph_kd.tuning.trial_records import ORIGIN_ATTR, PARAMS_ATTR, PruningCallback
 
 StudyCallback = Callable[[optuna.Study, FrozenTrial], None]
 
@@ -105,7 +106,7 @@ class Study:
             state, outcome = TrialState.COMPLETE, describe_scores(record)
         except optuna.TrialPruned:
             state, outcome = TrialState.PRUNED, "pruned"
-        except (OSError, MemoryError, InputError, *STORAGE_ERRORS):
+        except (OSError, MemoryError, torch.OutOfMemoryError, InputError, *STORAGE_ERRORS):
             raise  # The trial is not at fault, so it stays RUNNING for a worker to take over.
         except Exception as error:
             state, outcome = TrialState.FAIL, f"failed: {error}"
@@ -259,7 +260,7 @@ class Study:
         They are stored last, so that a trial whose worker is killed here is drawn again.
         """
         # Files of this name can only be left from a database that has since been emptied.
-        worker.store.delete(replace(self.job, name=self._job_name(trial.number)))
+        worker.store.delete(self._job_name(trial.number))
         enqueued = study.enqueued_params(trial.number)
         if ORIGIN_ATTR not in trial.user_attrs:
             trial.set_user_attr(ORIGIN_ATTR, "drawn" if enqueued is None else "enqueued")

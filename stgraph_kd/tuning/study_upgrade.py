@@ -12,7 +12,7 @@ from optuna.trial import FixedTrial, FrozenTrial
 
 from stgraph_kd.distill.suggestion import SWITCH_PREFIX
 from stgraph_kd.tuning.space import Space
-from stgraph_kd.tuning.trials import PARAMS_ATTR
+from stgraph_kd.tuning.trial_records import PARAMS_ATTR
 
 #: The key of a user attribute that studies of format 3 lack.
 HAS_LOG_RANGES_ATTR = "has_log_ranges"

@@ -10,7 +10,7 @@ from stgraph_kd.experiment.arguments import resolve_arguments
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.job_store import JobStore
 from stgraph_kd.experiment.results import write_results
-from stgraph_kd.experiment.run_folder import claim_folder
+from stgraph_kd.experiment.run_identity import claim_folder
 from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.experiment.sleep_jobs import warn_of_dropped_terms
 from stgraph_kd.experiment.trainers import SleepTrainerFactory, job_store
@@ -22,7 +22,7 @@ from stgraph_kd.runs import Results, Run
 from stgraph_kd.runs.predictions import BASELINE
 from stgraph_kd.runs.results import Details
 from stgraph_kd.training.prediction import calibrate, predict
-from stgraph_kd.tuning.comparison import Comparison, Grid, comparison_rows
+from stgraph_kd.tuning.cross_validation import Comparison, Grid, comparison_rows
 from stgraph_kd.tuning.storage import check_url
 
 

@@ -7,7 +7,7 @@ from stgraph_kd.config import TrainSettings
 from stgraph_kd.experiment.announcement import announce, estimate_seconds, seconds_of_teachers
 from stgraph_kd.experiment.arguments import resolve_arguments
 from stgraph_kd.experiment.checks import check_method
-from stgraph_kd.experiment.run_folder import claim_folder
+from stgraph_kd.experiment.run_identity import claim_folder
 from stgraph_kd.experiment.saving import save_student_run
 from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.experiment.sleep_jobs import refit_job, single_student_job, warn_of_dropped_terms

@@ -17,7 +17,7 @@ from stgraph_kd.experiment.checks import check_method
 from stgraph_kd.experiment.defaults import Defaults
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.job_store import JobStore
-from stgraph_kd.experiment.run_folder import claim_folder
+from stgraph_kd.experiment.run_identity import claim_folder
 from stgraph_kd.experiment.saving import save_student_run
 from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.experiment.sleep_jobs import refit_job, warn_of_dropped_terms
@@ -35,7 +35,7 @@ from stgraph_kd.tuning.final_training import FinalTraining, full_training_job, w
 from stgraph_kd.tuning.sleep_study import tuning_study
 from stgraph_kd.tuning.storage import check_url
 from stgraph_kd.tuning.study import Study
-from stgraph_kd.tuning.trials import ranked, trial_row
+from stgraph_kd.tuning.trial_records import ranked, trial_row
 
 
 def study(

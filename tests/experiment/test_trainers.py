@@ -7,7 +7,8 @@ import torch
 from stgraph_kd import Adapter, study
 from stgraph_kd.config import TrainSettings
 from stgraph_kd.experiment.setup import set_up
-from stgraph_kd.experiment.trainers import SleepTrainerFactory
+from stgraph_kd.experiment.sleep_jobs import single_student_job
+from stgraph_kd.experiment.trainers import SleepTrainerFactory, build_trainer
 from stgraph_kd.runs import Run
 from tests.helpers.nights import write_features
 
@@ -60,3 +61,23 @@ def test_the_student_alone_gets_all_that_the_taught_one_gets(features, tmp_path,
         assert replace(taught.schedule, passes=alone.schedule.passes) == alone.schedule
         torch.testing.assert_close(taught_start, start, atol=0, rtol=0)
         assert augmented(augmentation).equal(augmented(alone.student.augmentation))
+
+
+def test_a_teacher_of_more_channels_changes_neither_the_students_mask_nor_its_artefacts(
+    cohort, tmp_path
+):
+    settings = TrainSettings(student_channels=["C3-M2"], teacher_width=8, student_width=4)
+    with set_up([cohort], tmp_path, settings) as experiment:
+        job = single_student_job(experiment, "student")
+        teacher = build_trainer(experiment, job.teachers[0]).task.student
+        teacher.without_artefacts = lambda night: replace(night, present=night.present & False)
+        taught = build_trainer(experiment, job, [teacher]).task.training
+        alone = build_trainer(experiment, job.without_teacher("scratch")).task.training
+    for taught_night, alone_night in zip(taught.labelled, alone.labelled, strict=True):
+        is_students = np.equal(taught_night.channels, "C3-M2")
+        assert (taught_night.present == alone_night.present & is_students).all()
+
+    # Offsets are the same for all frames of an epoch, and artefacts are not.
+    x = next(taught.one_pass(np.random.default_rng(0))).teacher.x
+    for _ in range(30):
+        assert (taught.teacher.augmentation(x) - x).std(-2).max() < 1e-3

@@ -11,7 +11,7 @@ from stgraph_kd.config import ModelSettings
 from stgraph_kd.data import to_dense
 from stgraph_kd.data.windows import Window
 from stgraph_kd.distill import METHODS
-from stgraph_kd.experiment.networks import new_plan
+from stgraph_kd.experiment.network_plans import new_plan
 from stgraph_kd.exporting.model_card import make_card
 from stgraph_kd.exporting.onnx_file import to_onnx
 from stgraph_kd.losses import DIVERGENCES, spatial_loss, stage_loss, temporal_loss

@@ -15,7 +15,7 @@ import torch
 
 import stgraph_kd
 from stgraph_kd.config import TrainSettings
-from stgraph_kd.experiment.run_folder import describe_inputs
+from stgraph_kd.experiment.run_identity import describe_inputs
 from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.exporting.deployed import DeployedNetwork
 from stgraph_kd.models import load_network

@@ -4,13 +4,15 @@ import json
 
 import optuna
 import pytest
+import torch
 from optuna.trial import TrialState
 
 from stgraph_kd import InputWarning, study
 from stgraph_kd.report.summary import summary
 from stgraph_kd.training.sleep_task import SleepTask
+from stgraph_kd.tuning.trial_records import PruningCallback
 from tests.helpers.studies import QUICK_STUDY, load_study
-from tests.helpers.training import same_weights
+from tests.helpers.training import QUICK, same_weights
 
 
 def test_the_planned_trials_come_first_and_the_database_holds_what_was_trained(features, tmp_path):
@@ -107,3 +109,28 @@ def test_a_seeded_sampler_repeats_no_trial_when_the_study_resumes(features, tmp_
 def test_a_timeout_leaves_the_candidates_and_the_study_can_go_on(features, tmp_path):
     assert len(study(features, tmp_path / "run", timeout=0, **QUICK_STUDY)["trials"]) == 3
     assert len(study(features, tmp_path / "run", trials=4, **QUICK_STUDY)["trials"]) == 4
+
+
+def test_a_trial_that_finds_the_gpu_full_is_trained_when_the_study_resumes(
+    features, tmp_path, monkeypatch
+):
+    def runs_out_of_memory(*_):
+        raise torch.OutOfMemoryError
+
+    options = {"trials": 1, "workers": 1, "refit": False, **QUICK}
+    with monkeypatch.context() as patch:
+        patch.setattr(PruningCallback, "on_pass", runs_out_of_memory)
+        with pytest.raises(torch.OutOfMemoryError):
+            study(features, tmp_path / "run", **options)
+    (trial,) = study(features, tmp_path / "run", **options)["trials"]
+    assert trial["state"] == "complete"
+
+
+def test_an_emptied_database_leaves_no_weights_of_its_winner(features, tmp_path, trainers):
+    options = {"trials": 1, "workers": 1, **QUICK}
+    study(features, tmp_path / "run", **options)
+    for name in ("study.db", "results.json"):
+        (tmp_path / "run" / name).unlink()
+    trainers.clear()
+    study(features, tmp_path / "run", **options)
+    assert set(trainers) == {"trial-00", "final-trial-00", "refit-final-trial-00"}

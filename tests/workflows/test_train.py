@@ -7,6 +7,7 @@ from safetensors.numpy import load_file
 
 import stgraph_kd
 from stgraph_kd import InputError, InputWarning, train
+from stgraph_kd.distill import METHODS
 from stgraph_kd.staging import Stager
 from tests.helpers.edf import STAGES, write_edf
 from tests.helpers.nights import edit_night, write_features
@@ -147,3 +148,19 @@ def test_init_fine_tunes_on_another_montage(run, tmp_path):
         for name, init in (("a", run), ("b", None))
     )
     assert tuned["student"]["macro_f1"] > new["student"]["macro_f1"] + 0.15
+
+
+def test_a_regressor_that_is_never_used_does_not_stop_a_checkpoint(features, tmp_path, monkeypatch):
+    monkeypatch.setattr("stgraph_kd.training.trainer._SECONDS_BETWEEN_CHECKPOINTS", 0)
+    results = train(features, tmp_path / "run", method="fitnets", weights={"hint": 0}, **QUICK)
+    assert results["knobs"]["hint"] == 0
+
+
+class TeacherAssistant(METHODS["kd"]):
+    name = "teacher_assistant"
+
+
+def test_a_method_whose_name_begins_with_teacher_is_no_teacher(features, tmp_path):
+    results = train(features, tmp_path / "run", method=f"{__name__}:TeacherAssistant", **QUICK)
+    assert list(results["methods"]) == ["teacher", "teacher_assistant"]
+    assert [path.stem for path in (tmp_path / "run").glob("teacher*")] == ["teacher"]

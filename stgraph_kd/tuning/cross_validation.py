@@ -21,7 +21,7 @@ from stgraph_kd.runs.predictions import BASELINE
 from stgraph_kd.training.torch_state import derive_seed
 from stgraph_kd.tuning.sleep_study import search_space, shared_study
 from stgraph_kd.tuning.study import Study
-from stgraph_kd.tuning.trials import ranked
+from stgraph_kd.tuning.trial_records import ranked
 
 #: The jobs of one row, by fold and seed.
 Grid = list[list[Job]]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tomli_w
 import xxhash
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 
 from stgraph_kd.cache import file_digest
 from stgraph_kd.config import Settings, StudySettings
@@ -97,8 +97,17 @@ def claim_folder(experiment: Experiment) -> None:
     for role in ROLES:
         adapter = experiment.network_plan(role).adapter
         path = run.path / _weights_file(role)
-        if adapter and adapter.brings_weights and not path.exists():
-            write_file(path, save(cpu_copy(adapter.build().state_dict())))
+        if not (adapter and adapter.brings_weights):
+            continue
+        weights = adapter.build().state_dict()
+        if not path.exists():
+            write_file(path, save(cpu_copy(weights)))
+        # A module that is built anew for each call has other random weights, so only files count.
+        elif adapter.weights and state_digest(load_file(path)) != state_digest(weights):
+            raise InputError(
+                f"{run.path} was begun with other weights for the {role}, which are in {path.name} "
+                "there. Give those to resume it, or give --out a new folder."
+            )
     path = run.path / "config.toml"
     # A file that begins with this config may also hold a study's winner, which must be kept.
     if not path.exists() or not path.read_bytes().startswith(config.encode()):

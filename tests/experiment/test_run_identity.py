@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import save_file
 
-from stgraph_kd import InputError, train
+from stgraph_kd import Adapter, InputError, study, train
 from tests.helpers.nights import edit_night, write_features
 from tests.helpers.training import ONE_PASS, QUICK
 
@@ -36,3 +38,20 @@ def test_other_work_in_the_folder_is_refused_by_name_and_left_alone(features, tm
     assert before == {
         path: path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()
     }
+
+
+def flat_model():
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(20, 5))
+
+
+@pytest.mark.filterwarnings("ignore:The spatial term is dropped")
+def test_a_study_is_not_extended_from_other_initial_weights(features, tmp_path):
+    weights = tmp_path / "start.safetensors"
+    options = {"passes": 1, "workers": 1, "refit": False, "report": False}
+    options["student_adapter"] = Adapter(flat_model, weights=weights)
+    save_file(flat_model().state_dict(), weights)
+    for trials in (1, 2):
+        assert len(study(features, tmp_path / "run", trials=trials, **options)["trials"]) == trials
+    save_file(flat_model().state_dict(), weights)
+    with pytest.raises(InputError, match="begun with other weights for the student"):
+        study(features, tmp_path / "run", trials=3, **options)

@@ -247,3 +247,24 @@ def test_an_interrupted_call_resumes_to_the_result_of_an_unbroken_one(
     assert len(saved) == len(set(saved))
     assert [t.value for t in resumed.study.trials] == [t.value for t in unbroken.study.trials]
     assert resumed.student.head.weight.equal(unbroken.student.head.weight)
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_logits_that_differ_as_on_another_device_resume_and_others_do_not(graphs, tmp_path):
+    def tune_with_logits_times(factor):
+        teacher, student = models()
+        student.head.register_forward_hook(lambda module, inputs, logits: factor * logits)
+        return tune_models(teacher, student, graphs[:32], graphs[80:], tmp_path, trials=1, passes=1)
+
+    first = tune_with_logits_times(1)
+    assert tune_with_logits_times(1 + 1e-5).scores == first.scores
+    with pytest.raises(InputError, match="the student's logits"):
+        tune_with_logits_times(2)
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_fixed_rate_is_the_baselines_too(graphs, tmp_path):
+    sets = graphs[:32], graphs[80:]
+    by_factor = tune_briefly(tmp_path / "a", *sets, learning_rate=0.01, rate=0.5)
+    by_rate = tune_briefly(tmp_path / "b", *sets, learning_rate=0.005, rate=1.0)
+    assert by_factor.alone.head.weight.equal(by_rate.alone.head.weight)

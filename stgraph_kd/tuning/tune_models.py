@@ -10,6 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import optuna
 import torch
 import xxhash
@@ -25,9 +26,9 @@ from stgraph_kd.distill.methods import import_name
 from stgraph_kd.distill.suggestion import Ranges
 from stgraph_kd.errors import InputError, warn
 from stgraph_kd.experiment.channel_graphs import code_digest
-from stgraph_kd.experiment.graph_trainers import GraphTrainerFactory
 from stgraph_kd.experiment.job_store import JobStore
 from stgraph_kd.experiment.jobs import Job
+from stgraph_kd.experiment.user_model_trainers import GraphTrainerFactory
 from stgraph_kd.experiment.workers import Worker, worker_pool
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run
@@ -41,9 +42,10 @@ from stgraph_kd.training.torch_state import choose_device, seed_torch, training_
 from stgraph_kd.tuning import model_checks
 from stgraph_kd.tuning.space import Space
 from stgraph_kd.tuning.study import Study, StudyCallback
-from stgraph_kd.tuning.trials import PARAMS_ATTR, ranked
+from stgraph_kd.tuning.trial_records import PARAMS_ATTR, ranked
 
 _VALIDATION_BATCH = 256
+_LOGITS_STORED = 6
 # This marker file exists until the first call in a folder has finished.
 _UNFINISHED = ".unfinished"
 
@@ -146,6 +148,10 @@ def tune_models(
         keywords for `Distiller`, `learning_rate` its learning rate, and `study` the Optuna study.
     """
     start = Hyperparameters.from_params(method, fixed)
+    if start.student_width:
+        raise InputError(
+            "The student has the width that you built it with. Leave student_width out."
+        )
     counts = trials, 1 if passes is None else passes, batch_size, threads, workers
     if min(counts) < 1 or not learning_rate > 0:
         raise InputError(
@@ -184,9 +190,10 @@ def tune_models(
             workers=workers,
             threads=threads,
         )
-        baseline = Job(name=BASELINE, seed=seed, passes=passes)
+        teacher_job = Job(name="teacher", role="teacher", seed=seed, passes=passes)
+        without_teacher = Hyperparameters.from_params(BASELINE, {"rate": start.rate})
+        baseline = Job(name=BASELINE, seed=seed, passes=passes, hyperparameters=without_teacher)
         needs_trained_teacher = start.method.teacher in ("fixed", "learning")
-        teacher_job = replace(baseline, name="teacher", role="teacher")
         teachers = (teacher_job,) if needs_trained_teacher else ()
         study = Study(
             name="tune",
@@ -285,12 +292,14 @@ def _describe_work(
             is_tensor = isinstance(value, Tensor)
             data.update(value.numpy(force=True).tobytes() if is_tensor else repr(value).encode())
     batch = trainer_factory.validation[0]
-    models = {}
+    models: dict[str, object] = {}
     for role, model_input in (("teacher", batch.teacher), ("student", batch.student)):
         model = getattr(trainer_factory, role)
-        # Its logits show a change to its code, or to the student's channels.
-        logits = run_model(model, model_input).logits
-        models[f"the {role}"] = state_digest({**model.state_dict(), "logits": logits})
+        models[f"the {role}"] = state_digest(model.state_dict())
+        # A few logits show a change to its code, or to the student's channels.
+        key = f"the {role}'s logits"
+        logits = run_model(model, model_input).logits.flatten()[:_LOGITS_STORED].tolist()
+        models[key] = _stored_if_close(logits, trainer_factory.run.stored_work.get(key))
     transform = trainer_factory.training.transform
     weights = trainer_factory.class_weights
     return models | {
@@ -306,6 +315,13 @@ def _describe_work(
         "pretrained": trainer_factory.teacher_is_trained,
         "class_weights": None if weights is None else torch.as_tensor(weights).tolist(),
     }
+
+
+def _stored_if_close(logits: list[float], stored: list[float] | None) -> list[float]:
+    """Return the `stored` logits if these differ from them no more than two devices do."""
+    if stored is None or len(stored) != len(logits):
+        return logits
+    return stored if np.allclose(logits, stored, rtol=1e-3, atol=1e-4) else logits
 
 
 @contextmanager
@@ -327,6 +343,8 @@ def _claim_folder(run: Run, work: dict[str, Any]) -> Iterator[None]:
         raise InputError(f"Another call is working in {run.path}. Give a new folder.") from None
     with lock:
         if marker.exists() and not run.holds_work(work):
+            if not is_new:
+                log.warning(f"{run.path} holds another call that did not finish. It is replaced.")
             for folder in ("tensorboard", "work"):
                 shutil.rmtree(run.path / folder, ignore_errors=True)
             (run.path / "study.db").unlink(missing_ok=True)
