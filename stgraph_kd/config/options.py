@@ -247,12 +247,27 @@ class OptimisationSettings(_PaperSetting):
     )
     student_passes: int | None = _training(
         None,
-        "The number of passes for the student. By default, the same as --passes.",
+        "The number of passes for the student. By default, the same as --passes. A study's final "
+        "training gets more, to make up for the fewer steps in a pass of --batch-factor.",
+        least=1,
+    )
+    teacher_passes: int | None = _training(
+        None,
+        "The number of passes for each teacher. By default, the same as --passes. The two teachers "
+        "of a default study share the usual passes.",
+        least=1,
+    )
+    batch_factor: int | None = _training(
+        None,
+        "A factor on the number of epochs in the student's training steps, within the model's "
+        "limit. A tiny cohort's steps do not grow. By default 1, or 2 in a study of small networks "
+        "without --passes.",
         least=1,
     )
     teachers: int | None = _training(
         None,
-        "The number of teachers. Several stay frozen and take turns. By default 1.",
+        "The number of teachers. Several stay frozen and take turns. By default 1, or 2 in a study "
+        "of small networks.",
         least=1,
         most=32,
     )

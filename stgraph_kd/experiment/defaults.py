@@ -14,6 +14,7 @@ from stgraph_kd.training.hyperparameters import WIDTH_PARAM, Hyperparameters
 from stgraph_kd.training.schedule import Schedule
 
 _FEWEST_TRIAL_PASSES = 2
+_FEWEST_TEACHER_STEPS = 360
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,9 +27,13 @@ class Defaults:
     freezes_teacher_in_trials: bool = True
     #: A short trial favours a high learning rate, which says nothing about the whole training.
     searches_rate_in_short_trials: bool = False
-    #: A study of format 3 resumes with more teachers and a longer final training, if its networks
-    #: are cheap to train. The values of the next three for a new run change nothing.
-    study_teachers: int = 1
+    #: The next five apply only to a study whose networks are cheap to train. Two teachers of half
+    #: the passes overfit less than one, and teach a better student in the same time.
+    study_teachers: int = 2
+    teacher_share: float = 0.5
+    #: A student's step of twice the epochs takes far less than twice the time. The final training
+    #: keeps its number of steps, and so sees twice as much.
+    study_batch_factor: int = 2
     final_passes_factor: int = 1
     most_final_steps: int = 6000
 
@@ -60,6 +65,7 @@ class Defaults:
             self,
             freezes_teacher_in_trials=False,
             study_teachers=1,
+            study_batch_factor=1,
             final_passes_factor=1,
             dead_channel_share=0.0,
             augments=False,
@@ -80,6 +86,22 @@ class Defaults:
             return sum(teacher.weights_of(k) is not None for k in range(self.study_teachers))
         return self.study_teachers
 
+    def teacher_passes(self, settings: Settings, usual: Schedule, teachers: int) -> int:
+        """Return the passes of each of the `teachers`. `usual` is a full training's schedule."""
+        if settings.teacher_passes:
+            return settings.teacher_passes
+        if settings.passes or settings.teachers or teachers == 1:
+            return usual.passes
+        share = int(self.teacher_share * usual.passes)
+        return min(usual.passes, max(share, _FEWEST_TEACHER_STEPS // usual.steps, 1))
+
+    def batch_factor(self, settings: Settings, teacher: NetworkPlan, student: NetworkPlan) -> int:
+        """Return the factor on the number of epochs in a step of every student of a run."""
+        if settings.batch_factor:
+            return settings.batch_factor
+        applies = _is_cheap_study(settings, teacher, student) and not settings.passes
+        return self.study_batch_factor if applies else 1
+
     def channel_dropout(self, settings: Settings, nights: Sequence[PreparedNight]) -> float:
         """Return the share of training sequences in which the student loses channels."""
         if settings.channel_dropout is not None:
@@ -98,7 +120,7 @@ class Defaults:
             return settings.trial_passes
         # The students on a Pareto front of widths are the trials themselves.
         if settings.passes or WIDTH_PARAM in settings.space:
-            return usual.passes
+            return _passes_of_usual_steps(settings, usual)
         fewest, most = (steps // usual.steps for steps in self.trial_steps)
         share = min(int(self.trial_share * usual.passes), most)
         return min(usual.passes, max(share, fewest, _FEWEST_TRIAL_PASSES))
@@ -109,7 +131,7 @@ class Defaults:
         """Return the number of passes in the training that follows a study's trials."""
         if settings.student_passes or not _is_cheap_study(settings, teacher, student):
             return settings.student_passes or usual.passes
-        longer = self.final_passes_factor * usual.passes
+        longer = self.final_passes_factor * _passes_of_usual_steps(settings, usual)
         return max(usual.passes, min(longer, self.most_final_steps // usual.steps))
 
     def trials_freeze_teacher(self, settings: TuneSettings) -> bool:
@@ -122,6 +144,11 @@ def needs_learning_teacher(settings: Settings) -> bool:
     """Return whether the user gives or searches `feedback`, which acts only on the teacher."""
     is_searched = isinstance(settings, TuneSettings) and "feedback" in settings.space
     return is_searched or bool(Hyperparameters.from_settings(settings).params.get("feedback"))
+
+
+def _passes_of_usual_steps(settings: Settings, usual: Schedule) -> int:
+    """Return the user's passes, or else those with as many steps as without `batch_factor`."""
+    return settings.passes or round(usual.enlargement * usual.passes)
 
 
 def _is_cheap_study(settings: Settings, *plans: NetworkPlan) -> bool:

@@ -43,5 +43,9 @@ class Experiment:
         return self.defaults.teachers(self.settings, self.teacher, self.student)
 
     @property
+    def batch_factor(self) -> int:
+        return self.defaults.batch_factor(self.settings, self.teacher, self.student)
+
+    @property
     def channel_dropout(self) -> float:
         return self.defaults.channel_dropout(self.settings, self.data.nights)

@@ -213,4 +213,5 @@ def job_schedule(experiment: Experiment, job: Job) -> Schedule:
         usual_passes=plan.network_class.PASSES,
         sequence=experiment.settings.sequence,
         passes=job.passes or experiment.settings.passes,
+        batch_factor=experiment.batch_factor if job.role == "student" else 1,
     )

@@ -1,10 +1,13 @@
 """The jobs of an experiment's teachers and students."""
 
+from dataclasses import replace
+
 from stgraph_kd.config import LossSettings
 from stgraph_kd.data.splits import Split
 from stgraph_kd.errors import InputError, warn
 from stgraph_kd.experiment.experiment import Experiment
 from stgraph_kd.experiment.jobs import Job, teacher_name
+from stgraph_kd.experiment.loaders import job_schedule
 from stgraph_kd.training.hyperparameters import Hyperparameters, fixed_params
 from stgraph_kd.training.torch_state import derive_seed
 
@@ -13,18 +16,28 @@ def teacher_jobs(
     experiment: Experiment, folder: str, split: Split, seed: int, variant: str = ""
 ) -> tuple[Job, ...]:
     """Return a job for each of the experiment's teachers, with `folder` as its name's prefix."""
-    return tuple(
-        Job(
-            name=folder + teacher_name(member),
-            train=split.train,
-            validation=split.validation,
-            seed=derive_seed(seed, member) if member else seed,
-            role="teacher",
-            member=member,
-            variant=variant,
-        )
-        for member in range(experiment.teachers)
+    first = Job(
+        name=folder + teacher_name(0),
+        train=split.train,
+        validation=split.validation,
+        seed=seed,
+        role="teacher",
+        variant=variant,
     )
+    usual = job_schedule(experiment, first)
+    passes = experiment.defaults.teacher_passes(experiment.settings, usual, experiment.teachers)
+    # Without a number of its own, a refit plans its passes for its larger training set.
+    first = replace(first, passes=None if passes == usual.passes else passes)
+    others = [
+        replace(
+            first,
+            name=folder + teacher_name(member),
+            seed=derive_seed(seed, member),
+            member=member,
+        )
+        for member in range(1, experiment.teachers)
+    ]
+    return first, *others
 
 
 def student_job(

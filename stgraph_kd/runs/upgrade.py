@@ -27,6 +27,8 @@ _DEFAULTS_OF_FORMAT_3 = {
     "freezes_teacher_in_trials": False,
     "searches_rate_in_short_trials": True,
     "study_teachers": 4,
+    "teacher_share": 1.0,
+    "study_batch_factor": 1,
     "final_passes_factor": 4,
     "detects_artefacts": False,
 }

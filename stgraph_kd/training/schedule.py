@@ -20,6 +20,8 @@ class Schedule:
     #: Steps in a pass.
     steps: int
     passes: int
+    #: By how much `batch_factor` has enlarged a step. The limits on a step may leave it at 1.
+    enlargement: float = 1.0
 
     @classmethod
     def plan(
@@ -31,6 +33,7 @@ class Schedule:
         usual_passes: int,
         sequence: int | None = None,
         passes: int | None = None,
+        batch_factor: int = 1,
     ) -> Schedule:
         """Plan smaller batches for a small cohort, and fewer passes for a large one.
 
@@ -41,8 +44,14 @@ class Schedule:
             usual_passes: The model's default number of passes.
             sequence: The user's choice of epochs in a sequence, which overrides the plan.
             passes: The user's choice of passes, which overrides the plan.
+            batch_factor: A factor on the share of the training set that one step takes.
         """
-        step = min(max(epochs // _STEPS_IN_A_PASS, _MIN_EPOCHS_IN_A_STEP), largest_step)
+
+        def epochs_in_a_step(factor: int) -> int:
+            share = factor * epochs // _STEPS_IN_A_PASS
+            return min(max(share, _MIN_EPOCHS_IN_A_STEP), largest_step)
+
+        step = epochs_in_a_step(batch_factor)
         if sequence is None:
             sequence = max(step // _SEQUENCES_IN_A_STEP, _SHORTEST_SEQUENCE)
             sequence = min(sequence, longest_sequence)
@@ -51,4 +60,4 @@ class Schedule:
         if passes is None:
             passes = min(usual_passes, max(4, _MAX_EPOCHS_SEEN // epochs))
             passes = max(passes, MIN_STEPS // steps)
-        return cls(sequence, batch, steps, passes)
+        return cls(sequence, batch, steps, passes, step / epochs_in_a_step(1))

@@ -95,16 +95,19 @@ class FinalTraining:
         return self.distilled, difference
 
 
-def winner_options(job: Job) -> Options:
+def winner_options(experiment: Experiment, job: Job) -> Options:
     """Return the options with which `train` repeats a job."""
     params = job.hyperparameters.params
     options: Options = {
         "method": import_name(type(job.hyperparameters.method)),
         "student_passes": job.passes,
+        "batch_factor": experiment.batch_factor,
     }
     options |= {name: params.pop(name) for name in _TOP_LEVEL_OPTIONS if name in params}
     if job.teachers:
         options |= {"teachers": len(job.teachers), "freeze_teacher": job.freeze_teacher}
+    if job.teachers and job.teachers[0].passes:
+        options["teacher_passes"] = job.teachers[0].passes
     if options.get("beta") == 0:
         options.pop("divergence", None)
     return options | {"weights": params}

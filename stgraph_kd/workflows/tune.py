@@ -144,7 +144,7 @@ def _save_results(
         refit=refit,
         details=details,
         pareto_front={trial.number: tuning.job_of(trial) for trial in front},
-        winner=winner_options(winner),
+        winner=winner_options(experiment, winner),
     )
 
 

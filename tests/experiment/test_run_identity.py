@@ -45,6 +45,7 @@ def flat_model():
 
 
 @pytest.mark.filterwarnings("ignore:The spatial term is dropped")
+@pytest.mark.slow
 def test_a_study_is_not_extended_from_other_initial_weights(features, tmp_path):
     weights = tmp_path / "start.safetensors"
     options = {"passes": 1, "workers": 1, "refit": False, "report": False}

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -8,6 +9,7 @@ from stgraph_kd.models import Network
 from stgraph_kd.report.summary import summary
 from stgraph_kd.training.checkpoint import Checkpoint
 from stgraph_kd.training.sleep_task import SleepTask
+from tests.helpers.nights import write_features
 from tests.helpers.studies import QUICK_STUDY, SHORT_STUDY
 from tests.helpers.training import same_weights
 
@@ -78,9 +80,29 @@ def test_where_the_teacher_misleads_the_student_alone_is_exported(features, tmp_
     assert same_weights(run, tmp_path / "again")
 
 
-def test_the_teacher_is_frozen_in_trials_and_learns_on_in_the_final_training(features, tmp_path):
+def test_one_teacher_is_frozen_in_trials_and_learns_on_in_the_final_training(features, tmp_path):
     run = tmp_path / "run"
-    results = study(features, run, trials=1, student_width=4, refit=False, **SHORT_STUDY)
+    results = study(features, run, trials=1, **QUICK_STUDY)
     assert results["teachers"] == 1
     states = [Checkpoint.load(run / f"work/{n}trial-00.safetensors").states for n in ("", "final-")]
     assert ["teacher" in each for each in states] == [False, True]
+
+
+@pytest.mark.slow
+def test_by_default_two_teachers_share_the_passes_and_the_student_sees_twice_as_much(
+    tmp_path, trainers
+):
+    data = write_features(tmp_path / "data", subjects=6, epochs=2400)
+    small = {"teacher_width": 8, "student_width": 4, "refit": False, "report": False}
+    train(data, tmp_path / "plain", **small)
+    usual = trainers["student"][0].schedule
+    run = tmp_path / "run"
+    study(data, run, trials=1, workers=1, **small)
+    schedules = {name: batches.schedule for name, (batches, _) in trainers.items()}
+    assert schedules["teacher"] == schedules["teacher-2"] == replace(usual, passes=20)
+    final = schedules["final-trial-00"]
+    assert final == schedules["scratch"] and final.passes == 2 * usual.passes
+    assert final.steps * final.passes == pytest.approx(usual.steps * usual.passes, rel=0.1)
+
+    train(None, tmp_path / "again", config=run / "config.toml", report=False)
+    assert same_weights(run, tmp_path / "again")

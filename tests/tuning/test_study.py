@@ -126,8 +126,9 @@ def test_a_trial_that_finds_the_gpu_full_is_trained_when_the_study_resumes(
     assert trial["state"] == "complete"
 
 
+@pytest.mark.slow
 def test_an_emptied_database_leaves_no_weights_of_its_winner(features, tmp_path, trainers):
-    options = {"trials": 1, "workers": 1, **QUICK}
+    options = {"trials": 1, "workers": 1, "teachers": 1, **QUICK}
     study(features, tmp_path / "run", **options)
     for name in ("study.db", "results.json"):
         (tmp_path / "run" / name).unlink()
