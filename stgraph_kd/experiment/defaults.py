@@ -86,14 +86,16 @@ class Defaults:
             return sum(teacher.weights_of(k) is not None for k in range(self.study_teachers))
         return self.study_teachers
 
-    def teacher_passes(self, settings: Settings, usual: Schedule, teachers: int) -> int:
-        """Return the passes of each of the `teachers`. `usual` is a full training's schedule."""
-        if settings.teacher_passes:
+    def teacher_passes(self, settings: Settings, usual: Schedule, teachers: int) -> int | None:
+        """Return the passes of each of the `teachers`, or None for those of the `usual` schedule.
+
+        With None, a refit plans its own passes for its larger training set.
+        """
+        if settings.teacher_passes or settings.passes or settings.teachers or teachers == 1:
             return settings.teacher_passes
-        if settings.passes or settings.teachers or teachers == 1:
-            return usual.passes
         share = int(self.teacher_share * usual.passes)
-        return min(usual.passes, max(share, _FEWEST_TEACHER_STEPS // usual.steps, 1))
+        passes = max(share, _FEWEST_TEACHER_STEPS // usual.steps, 1)
+        return passes if passes < usual.passes else None
 
     def batch_factor(self, settings: Settings, teacher: NetworkPlan, student: NetworkPlan) -> int:
         """Return the factor on the number of epochs in a step of every student of a run."""

@@ -26,8 +26,7 @@ def teacher_jobs(
     )
     usual = job_schedule(experiment, first)
     passes = experiment.defaults.teacher_passes(experiment.settings, usual, experiment.teachers)
-    # Without a number of its own, a refit plans its passes for its larger training set.
-    first = replace(first, passes=None if passes == usual.passes else passes)
+    first = replace(first, passes=passes)
     others = [
         replace(
             first,
