@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stgraph_kd.errors import InputError, as_input_error, listing, warn
-from stgraph_kd.io.channel_choice import available_channels, eeg_by_preference
+from stgraph_kd.io.channel_choice import eeg_by_preference
 from stgraph_kd.io.channel_statistics import ChannelStatistics, StatisticsAccumulator
-from stgraph_kd.io.channels import expand_channels, split_request
-from stgraph_kd.io.montage import Montage, Pick, name_in_own_file
+from stgraph_kd.io.montage import Pick
 from stgraph_kd.io.night import Night, OpenNight, describe_kind, open_night
 from stgraph_kd.io.positions import describe_montage
 from stgraph_kd.io.recordings.formats import PathOrName, PathOrRaw, recordings_among
@@ -42,6 +41,7 @@ from stgraph_kd.staging.card import (
     STATE,
     ModelCard,
 )
+from stgraph_kd.staging.channel_requests import ChannelRequests
 from stgraph_kd.staging.doubts import find_doubts, length_doubts, quality_doubts
 from stgraph_kd.staging.lights import LightsTime, time_in_bed
 from stgraph_kd.staging.onnx_session import open_session, with_quality_output
@@ -116,18 +116,7 @@ class Stager:
                 )
         if model.is_dir() and self.card.calibrated is None:
             self.card = _add_results_to_card(self.card, open_run(model))
-        requests = expand_channels(channels)
-        self._user_requests = {split_request(request)[0]: request for request in requests}
-        unknown = self._user_requests.keys() - set(self.card.channels)
-        if self.card.any_eeg and len(self._user_requests) > 1:
-            raise InputError(
-                f"{self.name} reads one EEG channel, and not {listing(self._user_requests)}."
-            )
-        if unknown and not (self.card.any_montage or self.card.any_eeg):
-            raise InputError(
-                f"{self.name} reads {listing(self.card.channels)}, and not {listing(unknown)}. "
-                "For a student that takes other channels, train with --channel-dropout 0.5."
-            )
+        self._requests = ChannelRequests(self.card, self.name, channels)
 
     @property
     def name(self) -> str:
@@ -234,32 +223,6 @@ class Stager:
         is_live = is_not_flat(epoch_peak_to_peak(signals)) if self.card.sfreq else signals.any(-1)
         return is_live.astype(np.float32)
 
-    def _channel_requests(self, montage: Montage, notes: list[str]) -> list[str]:
-        """Return which channels to read from a recording, each spelt as `--channels` takes it.
-
-        If the model makes do without some of its channels, a warning is appended to `notes`.
-        """
-        card = self.card
-        if (card.any_montage or card.any_eeg) and self._user_requests:
-            return list(self._user_requests.values())
-        if card.any_eeg:
-            return eeg_by_preference(montage)[:1]
-        wanted = [
-            self._user_requests.get(name) or _default_request(name, request, montage)
-            for name, request in zip(card.channels, card.requests, strict=True)
-        ]
-        if not card.any_montage:
-            return wanted
-        chosen = available_channels(montage, wanted)
-        if not chosen:
-            return wanted
-        missing = [request for request in wanted if not montage.find(request)]
-        if missing:
-            notes.append(
-                f"{montage.name} lacks {listing(missing)}; it is staged from {listing(chosen)}."
-            )
-        return chosen
-
     def pick(self, opened: OpenNight) -> list[Pick]:
         """Choose the channels of an opened recording that the student will read.
 
@@ -274,7 +237,7 @@ class Stager:
             raise InputError(
                 f"{self.name} reads {wanted}, but {opened.recording.name} holds {opened.kind}."
             )
-        return opened.pick(self._channel_requests(opened.montage, opened.recording.notes))
+        return opened.pick(self._requests.for_recording(opened.montage, opened.recording.notes))
 
     def pick_usable(self, opened: OpenNight) -> list[Pick]:
         """Do the same as `pick`, but let a packaged student pass over an EEG that is unusable.
@@ -282,13 +245,9 @@ class Stager:
         These are the channels that `stage` reads. Finding them may take a pass over the signals.
         """
         picks = self.pick(opened)
-        if self._chooses_its_channel:
+        if self._requests.is_eeg_unnamed:
             picks, _, _ = self._stage_first_usable_eeg(opened.without_notes())
         return picks
-
-    @property
-    def _chooses_its_channel(self) -> bool:
-        return self.card.any_eeg and not self._user_requests
 
     def stage(
         self,
@@ -324,7 +283,7 @@ class Stager:
         opened = open_night(recording, labelled=False)
         in_bed = time_in_bed(opened.recording, opened.epoch_count, lights_off, lights_on)
         picks = self.pick(opened)
-        if self._chooses_its_channel:
+        if self._requests.is_eeg_unnamed:
             picks, output, fingerprint_samples = self._stage_first_usable_eeg(opened)
         elif opened.features:
             night = opened.read(picks)
@@ -492,14 +451,3 @@ def _add_results_to_card(card: ModelCard, run: Run) -> ModelCard:
     results = run.results if run.finished else {}
     is_calibrated = results.get("calibrated", bool(results)) and not results.get("reference")
     return replace(card, failures=results.get("failures", []), calibrated=is_calibrated)
-
-
-def _default_request(name: str, as_in_training: str, montage: Montage) -> str:
-    """Return the `--channels` entry that finds the student's channel `name` in a recording.
-
-    The name itself is preferred. Otherwise a name that ends in "(file N)" is asked for without that
-    ending, and any other name as training asked for it.
-    """
-    if montage.find(name):
-        return name
-    return as_in_training if name_in_own_file(name) == name else f"{name}={name_in_own_file(name)}"

@@ -1,20 +1,14 @@
 """One call that tunes the distillation of a user's own PyG models on their own graphs."""
 
 import copy
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import optuna
 import torch
-import xxhash
-from filelock import FileLock, Timeout
 from optuna.trial import FrozenTrial
 from torch import Tensor, nn
 from torch_geometric.data import Data
@@ -25,7 +19,6 @@ from stgraph_kd.distill.method import Value
 from stgraph_kd.distill.methods import import_name
 from stgraph_kd.distill.suggestion import Ranges
 from stgraph_kd.errors import InputError, warn
-from stgraph_kd.experiment.channel_graphs import code_digest
 from stgraph_kd.experiment.job_store import JobStore
 from stgraph_kd.experiment.jobs import Job
 from stgraph_kd.experiment.user_model_trainers import GraphTrainerFactory
@@ -33,7 +26,7 @@ from stgraph_kd.experiment.workers import Worker, worker_pool
 from stgraph_kd.progress import log
 from stgraph_kd.runs import Run
 from stgraph_kd.runs.predictions import BASELINE
-from stgraph_kd.training.checkpoint import log_loss, state_digest
+from stgraph_kd.training.checkpoint import log_loss
 from stgraph_kd.training.graph_batches import GraphSet, Transform
 from stgraph_kd.training.graph_task import run_teacher
 from stgraph_kd.training.hyperparameters import Hyperparameters
@@ -43,11 +36,9 @@ from stgraph_kd.tuning import model_checks
 from stgraph_kd.tuning.space import Space
 from stgraph_kd.tuning.study import Study, StudyCallback
 from stgraph_kd.tuning.trial_records import PARAMS_ATTR, ranked
+from stgraph_kd.tuning.tune_models_folder import claim_folder, describe_work
 
 _VALIDATION_BATCH = 256
-_LOGITS_STORED = 6
-# This marker file exists until the first call in a folder has finished.
-_UNFINISHED = ".unfinished"
 
 
 @dataclass(frozen=True)
@@ -207,7 +198,7 @@ def tune_models(
         )
         work = partial(_train_all, study, baseline)
         with (
-            _claim_folder(trainer_factory.run, _describe_work(trainer_factory, study, graphs)),
+            claim_folder(trainer_factory.run, describe_work(trainer_factory, study, graphs)),
             worker_pool(trainer_factory, work) as worker,
         ):
             finished = _train_all(study, baseline, worker)
@@ -276,78 +267,3 @@ def _usable_space(
     return Space.from_start(
         start.replace(dict.fromkeys(unusable, 0.0)), {*fixed_params, *unusable}, user_ranges
     )
-
-
-@torch.no_grad()
-def _describe_work(
-    trainer_factory: GraphTrainerFactory, study: Study, graphs: Sequence[Data]
-) -> dict[str, Any]:
-    """Return the settings, and hashes of the models and graphs, that identify a `tune_models` call.
-
-    A later call may resume in the same folder only if all of them are equal.
-    """
-    data = xxhash.xxh3_64()
-    for graph in graphs:
-        for _, value in sorted(graph.items()):
-            is_tensor = isinstance(value, Tensor)
-            data.update(value.numpy(force=True).tobytes() if is_tensor else repr(value).encode())
-    batch = trainer_factory.validation[0]
-    models: dict[str, object] = {}
-    for role, model_input in (("teacher", batch.teacher), ("student", batch.student)):
-        model = getattr(trainer_factory, role)
-        models[f"the {role}"] = state_digest(model.state_dict())
-        # A few logits show a change to its code, or to the student's channels.
-        key = f"the {role}'s logits"
-        logits = run_model(model, model_input).logits.flatten()[:_LOGITS_STORED].tolist()
-        models[key] = _stored_if_close(logits, trainer_factory.run.stored_work.get(key))
-    transform = trainer_factory.training.transform
-    weights = trainer_factory.class_weights
-    return models | {
-        "command": "tune_models",
-        "the graphs": [len(trainer_factory.training.graphs), data.hexdigest()],
-        "transform": transform and code_digest(transform),
-        "method": [study.space.start.method.name, study.space.start.params],
-        "space": study.space.ranges,
-        "passes": study.job.passes,
-        "seed": study.job.seed,
-        "batch_size": trainer_factory.batch_size,
-        "learning_rate": trainer_factory.learning_rate,
-        "pretrained": trainer_factory.teacher_is_trained,
-        "class_weights": None if weights is None else torch.as_tensor(weights).tolist(),
-    }
-
-
-def _stored_if_close(logits: list[float], stored: list[float] | None) -> list[float]:
-    """Return the `stored` logits if these differ from them no more than two devices do."""
-    if stored is None or len(stored) != len(logits):
-        return logits
-    return stored if np.allclose(logits, stored, rtol=1e-3, atol=1e-4) else logits
-
-
-@contextmanager
-def _claim_folder(run: Run, work: dict[str, Any]) -> Iterator[None]:
-    """Lock the run folder, and refuse one that holds a finished call with other settings.
-
-    `work` has this call's settings and data hashes. Another, unfinished call's files are deleted.
-    """
-    marker = run.path / _UNFINISHED
-    if not marker.exists():
-        run.check_work(work)
-    is_new = not any(run.path.glob("*"))
-    run.path.mkdir(parents=True, exist_ok=True)
-    if is_new:
-        marker.touch()
-    try:
-        lock = FileLock(run.path / f"{_UNFINISHED}.lock").acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"Another call is working in {run.path}. Give a new folder.") from None
-    with lock:
-        if marker.exists() and not run.holds_work(work):
-            if not is_new:
-                log.warning(f"{run.path} holds another call that did not finish. It is replaced.")
-            for folder in ("tensorboard", "work"):
-                shutil.rmtree(run.path / folder, ignore_errors=True)
-            (run.path / "study.db").unlink(missing_ok=True)
-            run.replace_work(work)
-        yield
-        marker.unlink(missing_ok=True)
