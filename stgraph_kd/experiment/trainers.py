@@ -7,7 +7,7 @@ import loky
 import torch
 from safetensors.torch import load_file
 
-from stgraph_kd.config import CompareSettings, StudySettings
+from stgraph_kd.config import CompareSettings, StudySettings, TuneSettings
 from stgraph_kd.distill import Distiller, GraphHead
 from stgraph_kd.experiment.dry_run import epoch_width
 from stgraph_kd.experiment.experiment import Experiment
@@ -69,11 +69,23 @@ class SleepTrainerFactory:
 
     @property
     def threads(self) -> int:
+        return self._threads_among(self.workers)
+
+    def threads_for(self, job: Job) -> int:
+        """Return a job's threads. A study's teachers get the cores of the waiting workers."""
+        settings = self.experiment.settings
+        if job.role == "teacher" and isinstance(settings, TuneSettings):
+            teacher_jobs = self.experiment.teachers * (2 if settings.refit else 1)
+            return self._threads_among(min(self.workers, teacher_jobs))
+        return self.threads
+
+    def _threads_among(self, trainings: int) -> int:
+        """Return the threads for each of so many trainings that run at once."""
         experiment = self.experiment
         if experiment.settings.threads:
             return experiment.settings.threads
         if experiment.teacher.has_large_steps or experiment.student.has_large_steps:
-            return max(1, loky.cpu_count() // self.workers)
+            return max(1, loky.cpu_count() // trainings)
         # More threads do not speed up small operations, and all wait if one loses its core.
         return 1
 

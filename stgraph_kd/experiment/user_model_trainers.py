@@ -40,6 +40,9 @@ class GraphTrainerFactory:
     threads: int
     draws_pictures: bool = True
 
+    def threads_for(self, job: Job) -> int:
+        return self.threads
+
     def given_weights(self, job: Job) -> StateDict | None:
         is_given = job.role == "teacher" and self.teacher_is_trained
         return self.teacher.state_dict() if is_given else None

@@ -49,6 +49,7 @@ class Worker[N: nn.Module]:
         """Train a job whose lock is held and whose teachers are done."""
         if self.store.is_done(job):
             return self.store.load(job)
+        torch.set_num_threads(self.trainer_factory.threads_for(job))
         weights = self.trainer_factory.given_weights(job)
         if weights is not None:
             result = Checkpoint({"student": weights})
@@ -109,7 +110,6 @@ def _run_helper[N: nn.Module](
     """
     log.setLevel(log_level)
     with training_state(trainer_factory.device):
-        torch.set_num_threads(trainer_factory.threads)
         work(Worker(trainer_factory, draws_bars=False))
 
 

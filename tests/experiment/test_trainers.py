@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from stgraph_kd import Adapter, study
-from stgraph_kd.config import TrainSettings
+from stgraph_kd.config import TrainSettings, TuneSettings
 from stgraph_kd.experiment.setup import set_up
 from stgraph_kd.experiment.sleep_jobs import single_student_job
 from stgraph_kd.experiment.trainers import SleepTrainerFactory, build_trainer
@@ -18,6 +18,18 @@ def test_small_networks_get_one_thread_and_large_ones_the_cores(cohort, tmp_path
     for model, threads in (("stgcn", 1), ("cnn-rnn", 6)):
         with set_up([cohort], tmp_path, TrainSettings(model=model)) as experiment:
             assert SleepTrainerFactory(experiment).threads == torch.get_num_threads() == threads
+
+
+@pytest.mark.parametrize(("refit", "threads"), [(False, 6), (True, 3)])
+def test_a_large_teacher_gets_the_cores_of_waiting_workers(
+    cohort, tmp_path, monkeypatch, refit, threads
+):
+    monkeypatch.setattr("loky.cpu_count", lambda: 6)
+    settings = TuneSettings(model="cnn-rnn", workers=3, refit=refit)
+    with set_up([cohort], tmp_path, settings) as experiment:
+        factory = SleepTrainerFactory(experiment)
+        job = single_student_job(experiment, "student")
+        assert (factory.threads_for(job.teachers[0]), factory.threads_for(job)) == (threads, 2)
 
 
 def flat_teacher():
