@@ -28,7 +28,7 @@ class Defaults:
     #: A short trial favours a high learning rate, which says nothing about the whole training.
     searches_rate_in_short_trials: bool = False
     #: The next five apply only to a study whose networks are cheap to train. Two teachers of half
-    #: the passes overfit less than one, and teach a better student in the same time.
+    #: the passes take the time of one, and on recordings they teach a better student.
     study_teachers: int = 2
     teacher_share: float = 0.5
     #: A student's step of twice the epochs takes far less than twice the time. The final training
